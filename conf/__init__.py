@@ -1,0 +1,1 @@
+"""The built-in config choices, installed as `runner.conf`."""

@@ -1,0 +1,3 @@
+# Scale all tensors together down to a joint norm of threshold.
+_target_: runner.gradients.clips.global_norm
+threshold: 1.0

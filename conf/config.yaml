@@ -1,0 +1,62 @@
+# Every key is explained in docs/configuration.md.
+defaults:
+  - _self_
+  - model: mlp
+  - data: digits
+  - loss: auto
+  - optimizer: adam
+  - schedule: constant
+  - clip: none
+  - precision: float32
+  - strategy: single
+  - tracking: mlflow
+  # Last, so that a task beats these defaults and an experiment beats the task.
+  - task: supervised
+  - experiment: null
+
+name: null
+seed: 0
+output_dir: outputs
+device: auto
+compile: auto
+threads: auto
+
+train:
+  steps: 2000
+  epochs: null
+  max_time: null
+  batch_size: 32
+  accumulate: 1
+
+# Null rather than empty, so that a preset can give either a list or named entries.
+transforms: null
+penalties: null
+constraints: null
+groups: null
+roles: null
+no_decay: null
+
+average:
+  decay: null
+
+nonfinite:
+  policy: skip
+  patience: 100
+
+eval:
+  every: null
+
+early_stopping:
+  patience: null
+  min_delta: 0.0
+
+log:
+  every: null
+  layers: true
+  histograms: false
+
+checkpoint:
+  every: null
+  minutes: 10.0
+  keep: 3
+  metric: null

@@ -1,0 +1,3 @@
+# Set negative weights to 0.
+_target_: runner.gradients.constraints.non_negative
+match: kernel

@@ -1,0 +1,4 @@
+# Keys that every data source takes.
+val_fraction: 0.2
+split_seed: 0
+normalize: true

@@ -1,0 +1,2 @@
+# Keys that every loss takes.
+weight: 1.0

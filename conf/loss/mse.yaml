@@ -1,0 +1,3 @@
+# Mean squared error.
+_target_: runner.tasks.losses.mse
+_predicts_: numbers

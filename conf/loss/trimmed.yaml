@@ -1,0 +1,7 @@
+# Mean of |error|^power between two quantiles of the batch, which ignores outliers.
+_target_: runner.tasks.losses.trimmed
+_predicts_: numbers
+_coupled_: true
+power: 2.0
+lower: 0.0
+upper: 0.8

@@ -1,0 +1,7 @@
+# Adam with a trust ratio for each tensor (You et al. 2020).
+_target_: keras.optimizers.Lamb
+learning_rate: 1.0e-3
+beta_1: 0.9
+beta_2: 0.999
+epsilon: 1.0e-7
+weight_decay: null

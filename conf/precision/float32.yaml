@@ -1,0 +1,2 @@
+# Everything in float32.
+_policy_: float32

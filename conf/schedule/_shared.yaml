@@ -1,0 +1,2 @@
+# Keys that every schedule takes.
+warmup: 0

@@ -1,0 +1,2 @@
+# The same learning rate throughout.
+_target_: runner.optim.schedules.constant

@@ -1,0 +1,2 @@
+# One device.
+_target_: runner.gradients.replicas.single

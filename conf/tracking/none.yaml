@@ -1,0 +1,2 @@
+# Write only the run folder. `runner sync` can upload it later.
+{}

@@ -1,0 +1,1 @@
+"""Plain Keras builders, installed as `runner.models`. They import nothing from the runner."""

@@ -1,0 +1,43 @@
+"""A small convolutional network."""
+
+from collections.abc import Sequence
+
+import keras
+
+from .mlp import activate, dense_stack
+
+
+def build(
+    input_shape: Sequence[int],
+    outputs: int,
+    filters: Sequence[int] = (16, 32),
+    kernel_size: int = 3,
+    hidden: Sequence[int] = (),
+    activation: str = "relu",
+    dropout: float = 0.0,
+    batch_norm: bool = False,
+    init_stddev: float | None = None,
+    init_bias: float = 0.0,
+) -> keras.Model:
+    """Kernels start as Glorot uniform, or as truncated normal if `init_stddev` is given."""
+    if len(input_shape) not in (2, 3):
+        raise ValueError(
+            "it needs images, shaped (height, width) or (height, width, channels), but each "
+            f"example has shape {tuple(input_shape)}. Use model=mlp"
+        )
+    # Given as configs, so that each layer makes an initializer with a seed of its own.
+    initializers = {"bias_initializer": {"class_name": "Constant", "config": {"value": init_bias}}}
+    if init_stddev is not None:
+        normal = {"class_name": "TruncatedNormal", "config": {"stddev": init_stddev}}
+        initializers["kernel_initializer"] = normal
+
+    inputs = keras.Input(tuple(input_shape))
+    x = inputs if len(input_shape) == 3 else keras.layers.Reshape((*input_shape, 1))(inputs)
+    for count in filters:
+        x = keras.layers.Conv2D(
+            count, kernel_size, padding="same", use_bias=not batch_norm, **initializers
+        )(x)
+        x = activate(x, activation, dropout, batch_norm)
+        x = keras.layers.MaxPooling2D(padding="same")(x)
+    head = dense_stack(x, outputs, hidden, activation, dropout, batch_norm, **initializers)
+    return keras.Model(inputs, head, name="cnn")

@@ -1,0 +1,55 @@
+"""Config-driven TensorFlow experiments. The names in `__all__` are the whole public API.
+
+Importing this package is cheap: each name loads what it needs when it is first used.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from runner.api import load, train
+    from runner.errors import ConfigError, RunnerError
+    from runner.gradients.chain import Transform, Transformed
+    from runner.gradients.differentiate import Batch
+    from runner.gradients.role import Role
+    from runner.store.run import Run
+    from runner.tasks.batches import Batches
+    from runner.tasks.task import Context, Task
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Batch",
+    "Batches",
+    "ConfigError",
+    "Context",
+    "Role",
+    "Run",
+    "RunnerError",
+    "Task",
+    "Transform",
+    "Transformed",
+    "load",
+    "train",
+]
+
+_MODULES = {
+    "Batch": "gradients.differentiate",
+    "Batches": "tasks.batches",
+    "ConfigError": "errors",
+    "Context": "tasks.task",
+    "Role": "gradients.role",
+    "Run": "store.run",
+    "RunnerError": "errors",
+    "Task": "tasks.task",
+    "Transform": "gradients.chain",
+    "Transformed": "gradients.chain",
+    "load": "api",
+    "train": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'runner' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"runner.{_MODULES[name]}"), name)

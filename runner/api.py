@@ -1,0 +1,45 @@
+"""`runner.train` and `runner.load`."""
+
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from runner.build.load import load_task
+from runner.config.compose import Composer
+from runner.config.overrides import parse
+from runner.errors import ConfigError
+from runner.launch.display import Console, Display
+from runner.launch.launcher import Launcher
+from runner.store.find import find_run
+from runner.store.run import Run
+from runner.tracking.uploader import Uploader
+
+if TYPE_CHECKING:
+    import keras
+
+
+def train(overrides: Sequence[str] = (), *, quiet: bool = False) -> Run:
+    """Do what `runner train` does with these overrides, and return the run, diverged or not.
+
+    Bad config or input raises ConfigError. SIGINT and SIGTERM take effect once the run has saved.
+    """
+    request = Composer().request(parse(overrides))
+    if request.config["strategy"]["kind"] == "multi_worker":
+        raise ConfigError("strategy=multi_worker needs a process of its own. Use `runner train`.")
+    with Uploader() as uploader:
+        launcher = Launcher(Display() if quiet else Console(), uploader)
+        run = launcher.train(request)
+    if launcher.stop.signal:
+        signal.raise_signal(launcher.stop.signal)
+    assert run
+    return run
+
+
+def load(run: Run | Path | str, checkpoint: str | int = "best") -> "keras.Model":
+    """A run's model at `best`, `last` or a step. It takes raw arrays; a classifier gives logits.
+
+    `run` is a run, its folder, or its name or id under `outputs`.
+    """
+    found = run if isinstance(run, Run) else find_run(run, Path("outputs"))
+    return load_task(found, checkpoint).model

@@ -1,0 +1,85 @@
+"""The command line. Each module in `commands` has `add_arguments(parser)` and `run(arguments)`.
+
+Only the module of the command that was typed is imported, which keeps help and errors quick.
+"""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from runner import __version__, terminal
+from runner.errors import ConfigError, RunnerError, suggest
+
+COMMANDS = {
+    "train": "Train one run, or a sweep with -m",
+    "resume": "Continue a run or a sweep where it stopped",
+    "runs": "List runs with their status and main metric",
+    "sync": "Send MLflow whatever it lacks of these runs",
+    "ui": "Open the MLflow UI on this project's runs",
+    "list": "List the choices of each config group",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message}. See `{self.prog} --help`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    terminal.show_warnings()
+    try:
+        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except RunnerError as error:
+        terminal.say(f"error: {error}")
+        return error.exit_code
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # The reader has gone, as in `runner runs | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+
+
+def _dispatch(words: list[str]) -> int:
+    if words[:1] == ["--version"]:
+        print(f"runner {__version__}")
+        return 0
+    if not words or words[0] in ("-h", "--help"):
+        print(_help())
+        return 0
+    name = words[0]
+    if name not in COMMANDS:
+        advice = (
+            f"Did you mean `{terminal.command('train', *words)}`?"
+            if "=" in name
+            else suggest(name, COMMANDS)
+        )
+        raise ConfigError(f"There is no command {name!r}. {advice}")
+    command = importlib.import_module(f"runner.cli.commands.{name}")
+    parser = _Parser(
+        prog=f"runner {name}",
+        description=COMMANDS[name] + ".",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    command.add_arguments(parser)
+    return int(command.run(parser.parse_intermixed_args(words[1:])))
+
+
+def _help() -> str:
+    return f"""\
+usage: runner COMMAND [ARGUMENT ...]
+
+Config-driven TensorFlow experiments, recorded in MLflow.
+
+commands:
+{terminal.table(COMMANDS.items(), "  ")}
+
+examples:
+  runner train optimizer=adam clip=global_norm
+  runner train -m optimizer=adam,sgd clip=none,global_norm
+  runner ui
+
+`runner COMMAND --help` says more, and `runner --version` gives the version."""

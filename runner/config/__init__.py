@@ -1,0 +1,66 @@
+"""From command-line overrides to a checked config. Nothing here imports TensorFlow.
+
+A config is a plain nested dict. Where a group's choice stands, its node holds the choice's name
+under `kind`, facts about the choice under names such as `_target_`, and then its options.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+Config = dict[str, Any]
+
+# What one role may do differently from the others.
+ROLE_KEYS = (
+    "optimizer",
+    "schedule",
+    "clip",
+    "transforms",
+    "penalties",
+    "constraints",
+    "groups",
+    "no_decay",
+    "average",
+)
+
+
+def is_option(key: str) -> bool:
+    return key != "kind" and not (key.startswith("_") and key.endswith("_"))
+
+
+def options(node: Config, *, without: tuple[str, ...] = ()) -> Config:
+    """The keys of a choice that a user sets."""
+    return {key: value for key, value in node.items() if is_option(key) and key not in without}
+
+
+def is_users(node: Config) -> bool:
+    """Whether a choice points at code outside this package and Keras."""
+    return not str(node.get("_target_") or "runner.").startswith(("runner.", "keras."))
+
+
+def for_role(config: Config, role: str) -> Config:
+    return {**config, **config["roles"].get(role, {})}
+
+
+def role_views(config: Config) -> Iterator[tuple[str, Config]]:
+    """The config as each role sees it, with the prefix that its keys are typed with."""
+    yield "", config
+    for role in config["roles"]:
+        yield f"roles.{role}.", for_role(config, role)
+
+
+def loss_terms(config: Config) -> dict[str, Config]:
+    loss = config["loss"]
+    return dict(loss["terms"]) if loss["kind"] == "sum" else {loss["kind"]: loss}
+
+
+def flatten(config: Config, prefix: str = "") -> Config:
+    """Dotted keys as a user would type them: `optimizer` is `adam`, not a node."""
+    flat: Config = {}
+    for key, value in config.items():
+        if key == "kind" and prefix:
+            flat[prefix[:-1]] = value
+        elif isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{key}.")
+        elif is_option(key) or (key == "_target_" and is_users(config)):
+            flat[prefix + key] = value
+    return flat

@@ -1,0 +1,89 @@
+"""The choices of each config group: the package's own, and those in the user's `conf/`."""
+
+import copy
+import logging
+from collections.abc import Iterable
+from importlib import resources
+from pathlib import Path
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from runner.config import Config
+from runner.errors import ConfigError, suggest
+
+log = logging.getLogger(__name__)
+
+BUILT_IN = Path(str(resources.files("runner.conf")))
+
+
+class Catalog:
+    def __init__(self, extra_folders: Iterable[Path] = ()) -> None:
+        own = [folder.resolve() for folder in (Path("conf"), *extra_folders) if folder.is_dir()]
+        self.user_folders = [folder for folder in own if folder != BUILT_IN.resolve()]
+        self._options: dict[tuple[str, str], Config] = {}
+
+    def groups(self) -> list[str]:
+        return sorted({file.parent.name for file in BUILT_IN.glob("*/*.yaml")})
+
+    def files(self, group: str) -> dict[str, Path]:
+        """Each choice's file. As in Hydra's search path, a built-in choice comes first."""
+        found: dict[str, Path] = {}
+        for folder in (BUILT_IN, *self.user_folders):
+            for file in sorted((folder / group).rglob("[!_]*.yaml")):
+                found.setdefault(file.relative_to(folder / group).with_suffix("").as_posix(), file)
+        return found
+
+    def file(self, group: str, choice: object) -> Path:
+        files = self.files(group)
+        if not isinstance(choice, str) or choice not in files:
+            shown = "null" if choice is None else choice
+            raise ConfigError(f"There is no {group}={shown}. {suggest(str(choice), files)}")
+        return files[choice]
+
+    def description(self, group: str, choice: str) -> str:
+        """The first comment in the choice's file."""
+        lines = self.file(group, choice).read_text("utf-8", "replace").splitlines()
+        comments = (line[1:].strip() for line in lines if line.startswith("#"))
+        return next((text for text in comments if not text.startswith("@package")), "")
+
+    def option(self, group: str, choice: object) -> Config:
+        """A fresh node for one choice, with its defaults."""
+        if (group, str(choice)) not in self._options:
+            self._options[group, str(choice)] = self._load(group, self.file(group, choice), choice)
+        return copy.deepcopy(self._options[group, str(choice)])
+
+    def _load(self, group: str, file: Path, choice: object) -> Config:
+        self._warn_if_hidden(group, file)
+        node = read_yaml(file)
+        parents = [name for name in node.pop("defaults", []) if isinstance(name, str)]
+        if "@package _global_" in file.read_text("utf-8"):
+            node = node.get(group, {})
+        for parent in reversed(parents):
+            if parent != "_self_":
+                node = self.option(group, parent) | node
+        shared = BUILT_IN / group / "_shared.yaml"
+        if node.get("_target_") and shared.exists():
+            node |= {key: value for key, value in read_yaml(shared).items() if key not in node}
+        node.pop("kind", None)
+        return {"kind": choice, **node}
+
+    def _warn_if_hidden(self, group: str, file: Path) -> None:
+        for folder in self.user_folders:
+            twin = folder / group / file.name
+            hidden = file.is_relative_to(BUILT_IN) and twin.is_file()
+            if hidden and twin.read_bytes() != file.read_bytes():
+                log.warning("%s is ignored: a built-in choice has that name. Rename it.", twin)
+
+
+def read_yaml(file: Path) -> Config:
+    """Read a config file as Hydra does, leaving its interpolations unresolved."""
+    try:
+        node = OmegaConf.to_container(OmegaConf.load(file))
+    except (yaml.YAMLError, OmegaConfBaseException, OSError, UnicodeDecodeError) as error:
+        reason = " ".join(str(error).split())
+        raise ConfigError(f"Can't read {file} as UTF-8 YAML: {reason}") from None
+    if not isinstance(node, dict):
+        raise ConfigError(f"{file} must hold `key: value` lines, not a list.")
+    return {str(key): value for key, value in node.items()}

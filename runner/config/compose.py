@@ -1,0 +1,169 @@
+"""Composes a config: Hydra picks and merges the files, then the overrides edit the result."""
+
+import contextlib
+import copy
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+import yaml
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from runner.config import Config
+from runner.config.catalog import BUILT_IN, Catalog, read_yaml
+from runner.config.edit import Editor, UnknownKey
+from runner.config.overrides import Override
+from runner.config.refusals import refuse_impossible
+from runner.config.schema import check_types
+from runner.errors import ConfigError
+from runner.redaction import redact_override
+
+
+@dataclass(frozen=True)
+class Request:
+    """A checked config, and the overrides that made it."""
+
+    config: Config
+    overrides: list[str]
+
+
+class Composer:
+    """Composing files is slow, so it is done once for each set of group choices."""
+
+    def __init__(self, config_dirs: Sequence[Path] = (), config_name: str = "config") -> None:
+        self.catalog = Catalog(config_dirs)
+        self._config_name = config_name
+        self._composed: dict[tuple[str, ...], tuple[Config, Any]] = {}
+
+    def request(self, overrides: Sequence[Override], *, drop: bool = False) -> Request:
+        """With `drop`, as in a sweep, keys that the chosen options lack are left out."""
+        overrides = [override for override in overrides if not _is_hydras(override)]
+        choices = [override for override in overrides if self._picks_a_file(override)]
+        edits = [override for override in overrides if override not in choices]
+        config, roles = copy.deepcopy(self._from_files(choices))
+
+        # A role starts from the top-level settings, so those are settled first.
+        editor = Editor(config, self.catalog)
+        dropped = editor.apply([edit for edit in edits if edit.path[0] != "roles"], drop=drop)
+        editor.set(("roles",), roles, add=True)
+        dropped += editor.apply([edit for edit in edits if edit.path[0] == "roles"], drop=drop)
+        kept = [redact_override(item.text) for item in overrides if item not in dropped]
+        return Request(checked(config), kept)
+
+    def hydra_arguments(self, overrides: Sequence[Override]) -> list[str]:
+        """The overrides that Hydra itself applies, with the user's folders on its search path."""
+        chosen = [item for item in overrides if _is_hydras(item) or self._picks_a_file(item)]
+        folders = ",".join(_quoted(f"file://{folder}") for folder in self.catalog.user_folders)
+        arguments = [item.text if _is_hydras(item) else self._choice(item) for item in chosen]
+        return [*arguments, f"hydra.searchpath=[{folders}]"]
+
+    def hydra_config(self, overrides: Sequence[Override]) -> DictConfig:
+        """Hydra's own composition, with its `hydra` node."""
+        arguments = self.hydra_arguments(overrides)
+        try:
+            with _own_hydra(), warnings.catch_warnings(action="ignore"):
+                return hydra.compose(self._config_name, arguments, return_hydra_config=True)
+        except (
+            HydraException,
+            OmegaConfBaseException,
+            yaml.YAMLError,
+            ValueError,
+            OSError,
+        ) as error:
+            reason = " ".join(str(error).split("Config search path")[0].split())
+            raise ConfigError(f"Can't compose the config: {reason}") from None
+
+    def _picks_a_file(self, override: Override) -> bool:
+        if override.key == "experiment":
+            return True
+        is_group = Editor({}, self.catalog).group_at(override.path) == override.key
+        return is_group and isinstance(override.value, str) and self._config_name == "config"
+
+    def _choice(self, override: Override) -> str:
+        if override.key == "experiment" and override.value is None:
+            return "experiment=null"
+        read_yaml(self.catalog.file(override.key, override.value))  # For a clear error.
+        return f"{override.key}={_quoted(override.value)}"
+
+    def _from_files(self, choices: list[Override]) -> tuple[Config, Any]:
+        """The config that the files give, and apart from it their `roles`."""
+        key = tuple(choice.text for choice in choices)
+        if key not in self._composed:
+            composed = cast(Config, OmegaConf.to_container(self.hydra_config(choices)))
+            picked = composed.pop("hydra")["runtime"]["choices"]
+            roles = composed.pop("roles", None)
+            self._composed[key] = self._replay(composed, picked, {c.key for c in choices}), roles
+        return self._composed[key]
+
+    def _replay(self, composed: Config, picked: Config, typed: set[str]) -> Config:
+        """Set each composed key on the defaults, so that a typo in a file fails like any other."""
+        defaults = read_yaml(BUILT_IN / "config.yaml")
+        groups = {k: v for item in defaults.pop("defaults")[1:] for k, v in item.items() if v}
+        editor = Editor(dict.fromkeys(["task", *groups]) | defaults, self.catalog)
+        for key in ("transforms", "penalties", "constraints", "groups", "roles"):
+            editor.config[key] = {}
+        for group, default in groups.items():
+            node = composed.pop(group, None) or {}
+            if not isinstance(node, dict) or (group in picked and "kind" in node):
+                raise ConfigError(
+                    f"In a preset, choose a {group} under defaults: - override /{group}: NAME"
+                )
+            editor.set((group,), node.pop("kind", picked.get(group, default)))
+            for key, value in node.items():
+                try:
+                    editor.set((group, str(key)), value, add=True)
+                except UnknownKey as error:
+                    # A preset's key was meant for its own choice, which the command line replaced.
+                    if not (error.fits_another_choice and group in typed):
+                        raise
+        for key, value in composed.items():
+            editor.set((str(key),), value, add=True)
+        return editor.config
+
+
+def edited(config: Config, overrides: Sequence[Override]) -> Config:
+    """A checked copy of a stored config, with overrides applied."""
+    editor = Editor(copy.deepcopy(config), Catalog())
+    editor.apply(overrides)
+    return checked(editor.config, resolve=any("${" in item.text for item in overrides))
+
+
+def checked(config: Config, *, resolve: bool = True) -> Config:
+    if resolve and "${" in repr(config):
+        try:
+            config = cast(Config, OmegaConf.to_container(OmegaConf.create(config), resolve=True))
+        except OmegaConfBaseException as error:
+            reason = str(error).splitlines()[0]
+            raise ConfigError(
+                f"Can't resolve {error.full_key}: {reason}. Write \\${{ for a plain ${{."
+            ) from None
+    check_types(config)
+    refuse_impossible(config)
+    return config
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _is_hydras(override: Override) -> bool:
+    return override.key.startswith(("hydra.", "hydra/"))
+
+
+@contextlib.contextmanager
+def _own_hydra() -> Iterator[None]:
+    """Hydra is a singleton, and the caller may be a Hydra application too."""
+    outer = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_module("runner.conf", version_base="1.3"):
+            yield
+    finally:
+        GlobalHydra.instance().hydra = outer

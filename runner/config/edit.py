@@ -1,0 +1,217 @@
+"""Sets keys in a config, refusing any that the chosen options lack."""
+
+import copy
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+from runner.config import ROLE_KEYS, Config, flatten, is_users, options
+from runner.config.catalog import Catalog
+from runner.config.overrides import Override
+from runner.errors import ConfigError, listed
+
+Keys = tuple[str, ...]
+
+# Keys that hold named entries, in order, and the group that each entry is chosen from.
+LISTS = {
+    ("transforms",): "transforms",
+    ("penalties",): "penalties",
+    ("constraints",): "constraints",
+    ("loss", "terms"): "loss",
+}
+_NEW_GROUP = {
+    "match": None,
+    "exclude": None,
+    "lr_multiplier": 1.0,
+    "optimizer": None,
+    "frozen": False,
+}
+# Names from other tools, and Keras's own switches, which would bypass the gradient chain.
+_ELSEWHERE = {
+    "lr": "optimizer.learning_rate",
+    "clipnorm": "clip=norm clip.threshold=…",
+    "clipvalue": "clip=value clip.threshold=…",
+    "global_clipnorm": "clip=global_norm clip.threshold=…",
+    "use_ema": "average.decay",
+    "ema_momentum": "average.decay",
+    "ema_overwrite_frequency": "average.decay",
+    "loss_scale_factor": "precision=mixed_float16 precision.loss_scale=…",
+    "gradient_accumulation_steps": "train.accumulate",
+    "warmup_steps": "schedule.warmup",
+}
+
+
+class UnknownKey(ConfigError):
+    """`fits_another_choice` is true where the key is real, but not for the option chosen."""
+
+    def __init__(self, message: str, fits_another_choice: bool = False) -> None:
+        super().__init__(message)
+        self.fits_another_choice = fits_another_choice
+
+
+class Editor:
+    def __init__(self, config: Config, catalog: Catalog) -> None:
+        self.config = config
+        self._catalog = catalog
+        self._groups = set(catalog.groups()) - {
+            "experiment",
+            *(path[0] for path in LISTS if len(path) == 1),
+        }
+
+    def apply(self, overrides: Iterable[Override], *, drop: bool = False) -> list[Override]:
+        """Apply overrides, choices before their keys. Returns those that `drop` left out."""
+        dropped = []
+        for override in sorted(overrides, key=lambda o: (o.path[0] == "roles", len(o.path))):
+            try:
+                if override.prefix == "~":
+                    self._remove(override.path)
+                else:
+                    self.set(override.path, override.value, add=bool(override.prefix))
+            except UnknownKey as error:
+                if not (drop and error.fits_another_choice):
+                    raise
+                dropped.append(override)
+        return dropped
+
+    def set(self, path: Keys, value: Any, *, add: bool = False) -> None:
+        """With `add`, a new key is accepted where a user's own code will receive it."""
+        parent, key, local = self._node(path[:-1], path), path[-1], _local(path)
+        if group := self.group_at(path):
+            self._choose(parent, path, group, value, add)
+        elif local in LISTS and (key in parent or len(local) == 1):
+            self._set_entries(parent, path, value, add)
+        elif local in (("groups",), ("roles",)) and not value:
+            parent[key] = {}
+        elif key == "kind" and self.group_at(path[:-1]):
+            self.set(path[:-1], value)
+        elif add and is_users(parent):
+            parent[key] = value
+        elif isinstance(self._child(parent, path, path), dict) and not is_users(parent):
+            if not isinstance(value, dict):
+                example = next(iter(parent[key]), "NAME")
+                raise ConfigError(
+                    f"{_dotted(path)} is a section. Set a key in it, such as "
+                    f"{_dotted(path)}.{example}=…"
+                )
+            for name, item in value.items():
+                self.set((*path, str(name)), item, add=add)
+        else:
+            parent[key] = value
+
+    def group_at(self, path: Keys) -> str | None:
+        """The config group whose choice stands at `path`, if one does."""
+        local = _local(path)
+        if len(local) == 1 and local[0] in self._groups:
+            return local[0] if local == path or local[0] in ROLE_KEYS else None
+        if len(local) == 3 and (local[0], local[2]) == ("groups", "optimizer"):
+            return "optimizer"
+        return LISTS.get(local[:-1])
+
+    def _choose(self, parent: Config, path: Keys, group: str, value: Any, add: bool) -> None:
+        key, is_entry = path[-1], _local(path)[:-1] in LISTS
+        if path == ("loss",) and isinstance(value, list):
+            value = {"kind": "sum", "terms": value}
+        if value is None and _local(path)[0] == "groups":
+            parent[key] = None
+            return
+        if not isinstance(value, dict):
+            value = {"kind": key if value is None and is_entry else value}
+        if "kind" in value or (is_entry and key not in parent):
+            parent[key] = self._option(group, value.get("kind", key))
+        for name, item in value.items():
+            if name != "kind":
+                self.set((*path, str(name)), item, add=add)
+
+    def _option(self, group: str, kind: object) -> Config:
+        if group == "transforms" and str(kind) in self._catalog.files("clip"):
+            return self._catalog.option("clip", kind) | {"_clip_": True}
+        node = self._catalog.option(group, kind)
+        if group == "loss" and "terms" in node:
+            node["terms"] = {}
+        return node
+
+    def _set_entries(self, parent: Config, path: Keys, value: Any, add: bool) -> None:
+        if not isinstance(value, dict):
+            kinds = [] if value is None else value if isinstance(value, list) else [value]
+            value = dict.fromkeys(map(str, kinds))
+            if len(value) < len(kinds) or not all(isinstance(kind, str) for kind in kinds):
+                raise ConfigError(
+                    f"{_dotted(path)} takes a list of different names. To use one kind twice, name "
+                    f"the entries: {_dotted(path)}.first=KIND {_dotted(path)}.second=KIND"
+                )
+        parent[path[-1]] = {}
+        for name, entry in value.items():
+            self.set((*path, str(name)), entry, add=add)
+
+    def _remove(self, path: Keys) -> None:
+        parent, above = self._node(path[:-1], path), _local(path)[:-1]
+        if above not in (*LISTS, ("groups",), ("roles",), ("tracking", "tags")):
+            raise ConfigError(f"{_dotted(path)} can't be removed. Give it another value instead.")
+        self._child(parent, path, path)
+        del parent[path[-1]]
+
+    def _node(self, path: Keys, whole: Keys) -> Config:
+        node = self.config
+        for depth in range(1, len(path) + 1):
+            node = self._child(node, path[:depth], whole)
+            if not isinstance(node, dict):
+                where = _dotted(path[:depth])
+                fix = f" Choose one first: {where}=…" if self.group_at(path[:depth]) else ""
+                raise UnknownKey(f"There is no key {_dotted(whole)}: {where} has no keys.{fix}")
+        return node
+
+    def _child(self, parent: Config, path: Keys, whole: Keys) -> Any:
+        """`parent`'s value at the end of `path`. Roles, groups and tags appear on first use."""
+        key, above = path[-1], path[:-1]
+        if key not in parent:
+            if above == ("roles",):
+                parent[key] = {}
+            elif len(above) == 2 and above[0] == "roles" and key in ROLE_KEYS:
+                parent[key] = copy.deepcopy(self.config[key])
+            elif _local(above) == ("groups",):
+                parent[key] = dict(_NEW_GROUP)
+            elif above == ("tracking", "tags"):
+                parent[key] = None
+            else:
+                raise self._unknown(parent, path, whole)
+        return parent[key]
+
+    def _unknown(self, parent: Config, path: Keys, whole: Keys) -> UnknownKey:
+        key, above, typed = path[-1], path[:-1], _dotted(whole)
+        if len(above) == 2 and above[0] == "roles":
+            return UnknownKey(f"There is no key {typed}. A role can set: {listed(ROLE_KEYS)}.")
+        if group := LISTS.get(_local(above)):
+            real = key in self._catalog.files(group) or key in self._catalog.files("clip")
+            fix = f"'{_dotted(above)}=[{key if real else 'KIND'}]'"
+            return UnknownKey(f"{typed} names no entry of {_dotted(above)}. Add {fix}.", real)
+        if key in _ELSEWHERE:
+            return UnknownKey(f"There is no key {typed}. Use {_ELSEWHERE[key]}")
+        if group := self.group_at(above):
+            choices = self._catalog.files(group)
+            if others := [kind for kind in choices if key in self._catalog.option(group, kind)]:
+                return UnknownKey(
+                    f"{_dotted(above)}={parent['kind']} has no key {key}. Remove {typed}, or "
+                    f"choose a {group} that has it: {listed(others)}.",
+                    fits_another_choice=True,
+                )
+        return UnknownKey(f"There is no key {typed}. {self._advice(parent, path, whole)}")
+
+    def _advice(self, parent: Config, path: Keys, whole: Keys) -> str:
+        siblings = [*options(parent), *(["experiment"] if len(path) == 1 else [])]
+        if close := difflib.get_close_matches(path[-1], siblings, n=1, cutoff=0.7):
+            return f"Did you mean {_dotted((*path[:-1], close[0], *whole[len(path) :]))}?"
+        by_ending = {key.rpartition(".")[2]: key for key in reversed(flatten(self.config))}
+        if close := difflib.get_close_matches(whole[-1], by_ending, n=1, cutoff=0.7):
+            return f"Did you mean {by_ending[close[0]]}?"
+        if is_users(parent):
+            return f"To pass it to {parent['_target_']}, write +{_dotted(whole)}=…"
+        return f"The keys there are: {listed(siblings, limit=30)}." if siblings else "Remove it."
+
+
+def _local(path: Keys) -> Keys:
+    """`path` without a leading `roles.<name>`."""
+    return path[2:] if path[:1] == ("roles",) and len(path) > 2 else path
+
+
+def _dotted(path: Keys) -> str:
+    return ".".join(path)

@@ -1,0 +1,45 @@
+"""Fixes every default that depends on the data or on the run's length as a number."""
+
+import copy
+import math
+
+from runner.config import Config, role_views
+from runner.errors import ConfigError
+
+
+def planned(config: Config, steps_per_epoch: int | None) -> Config:
+    """A value that is already a number stays, so a resumed run keeps its first plan."""
+    config = copy.deepcopy(config)
+    train = config["train"]
+    if train["epochs"] is None:
+        eval_every = max(_round(train["steps"] / 20), min(50, _round(train["steps"] / 2)))
+    elif steps_per_epoch is None:
+        raise ConfigError(f"task={config['task']['kind']} has no epochs. Use train.steps.")
+    else:
+        train["steps"] = math.ceil(train["epochs"] * steps_per_epoch)
+        eval_every = steps_per_epoch * max(1, math.ceil(train["epochs"] / 50))
+    steps = train["steps"]
+    defaults = {
+        "eval": eval_every,
+        "log": max(_round(steps / 200), min(50, _round(steps / 10))),
+        "checkpoint": max(_round(steps / 10), min(500, _round(steps / 2))),
+    }
+    for section, every in defaults.items():
+        config[section]["every"] = config[section]["every"] or every
+    for _, view in role_views(config):
+        _plan_schedule(view["schedule"], steps)
+    return config
+
+
+def _plan_schedule(schedule: Config, steps: int) -> None:
+    if schedule.get("steps", 0) is None:
+        schedule["steps"] = max(1, steps - schedule["warmup"])
+    if schedule["kind"] == "piecewise" and schedule["boundaries"] is None:
+        drops = range(1, len(schedule["factors"]))
+        schedule["boundaries"] = [int(steps * (1 - 0.5**drop)) for drop in drops]
+
+
+def _round(steps: float) -> int:
+    """The largest of 1, 2, 5, 10, 20, 50… that is at most `steps`."""
+    decade = 10 ** int(math.log10(max(steps, 1)))
+    return int(max(digit * decade for digit in (1, 2, 5) if digit * decade <= max(steps, 1)))

@@ -1,0 +1,83 @@
+"""Combinations of valid values that can't work. docs/configuration.md lists them all."""
+
+from collections.abc import Iterator
+
+from runner.config import Config, is_users, loss_terms, role_views
+from runner.errors import ConfigError, listed
+
+
+def refuse_impossible(config: Config) -> None:
+    for reason in _run(config):
+        raise ConfigError(reason)
+    for prefix, view in role_views(config):
+        for reason in _role(view):
+            raise ConfigError(f"In {prefix[:-1]}: {reason}" if prefix else reason)
+
+
+def _run(config: Config) -> Iterator[str]:
+    strategy, terms = config["strategy"]["kind"], loss_terms(config)
+    if strategy != "single" and config["compile"] == "xla":
+        yield (
+            f"XLA can't compile a loop over the replicas of strategy={strategy}. Use compile=graph."
+        )
+    if strategy != "single" and ":" in config["device"]:
+        yield (
+            f"strategy={strategy} uses every visible GPU. Use device=gpu and CUDA_VISIBLE_DEVICES."
+        )
+    if config["loss"]["kind"] == "sum":
+        if not terms or not all(term.get("_target_") for term in terms.values()):
+            yield "A sum of losses needs named losses as its terms, such as 'loss=[mse,mae]'."
+        kinds = {term.get("_predicts_") for term in terms.values()} - {None}
+        if len(kinds) > 1 and kinds != {"numbers", "directions"}:
+            yield (
+                f"The losses {listed(terms)} need different kinds of target. "
+                "Sum losses of one kind."
+            )
+    for term in terms.values():
+        if term["kind"] == "trimmed" and term["lower"] >= term["upper"]:
+            yield "loss=trimmed keeps errors between two quantiles, so lower must be below upper."
+
+
+def _role(config: Config) -> Iterator[str]:
+    per_example = config["clip"].get("_per_example_")
+    for node in (config["task"], *loss_terms(config).values()):
+        if node.get("_coupled_"):
+            why = f"{node['kind']} compares the examples of a batch, so the batch can't be split."
+            if config["train"]["accumulate"] > 1:
+                yield f"{why} Use train.accumulate=1."
+            if config["strategy"]["kind"] != "single":
+                yield f"{why} Use strategy=single."
+            if per_example:
+                yield f"{why} Use clip=global_norm."
+    for node in config["transforms"].values():
+        if node.get("_per_example_") or not node.get("_target_"):
+            yield f"{node['kind']} can't be a transform. Use clip={node['kind']}."
+    for node in (config["clip"], *config["transforms"].values()):
+        if node["kind"] == "value" and node["min"] == node["max"] == 0:
+            yield "With min and max both 0, every gradient would be 0. Widen the range."
+    for name, node in config["constraints"].items():
+        if not is_users(node) and "max" in node and node.get("min", 0) >= node["max"]:
+            yield f"constraints.{name}.max must be above {node.get('min', 0)}."
+    for name, group in config["groups"].items():
+        if group["match"] is None and group["exclude"] is None:
+            yield f"The group {name} names no variables. Add groups.{name}.match=PATTERN."
+        if group["frozen"] and (group["optimizer"] or group["lr_multiplier"] != 1):
+            yield f"The group {name} is frozen, so it takes no optimizer or lr_multiplier."
+    optimizers = [config["optimizer"], *(group["optimizer"] for group in config["groups"].values())]
+    decays = [
+        node.get(key)
+        for node in optimizers
+        if node
+        for key in ("weight_decay", "adam_weight_decay")
+    ]
+    if config["no_decay"] and not any(decays):
+        yield "no_decay has no effect without weight decay. Set optimizer.weight_decay."
+    schedule = config["schedule"]
+    if schedule["kind"] == "piecewise":
+        boundaries, factors = schedule["boundaries"], schedule["factors"]
+        if not factors or (boundaries is not None and len(factors) != len(boundaries) + 1):
+            yield (
+                "schedule=piecewise needs one more of schedule.factors than of schedule.boundaries."
+            )
+        if boundaries and boundaries != sorted(boundaries):
+            yield "schedule.boundaries must be steps in rising order."

@@ -1,0 +1,65 @@
+"""What may change when a run is continued."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+
+from runner.config import Config, flatten
+from runner.config.compose import edited
+from runner.config.overrides import Override
+from runner.errors import ConfigError, listed
+from runner.redaction import HIDDEN, redact
+
+# Keys, and starts of keys, that leave the steps already taken as they were.
+CHANGEABLE = (
+    "train.steps",
+    "train.epochs",
+    "train.max_time",
+    "eval.every",
+    "log.",
+    "checkpoint.every",
+    "checkpoint.minutes",
+    "checkpoint.keep",
+    "early_stopping.patience",
+    "tracking",
+    "data.path",
+    "device",
+    "threads",
+    "compile",
+)
+# How one sitting is run, as opposed to what is trained.
+SITTING = ("output_dir", "tracking", "train.max_time")
+
+
+def continued(stored: Config, overrides: Sequence[Override]) -> Config:
+    """The stored config with overrides applied, unless they would rewrite its past."""
+    config = edited(stored, overrides)
+    if any(override.key == "train.steps" for override in overrides):
+        config["train"]["epochs"] = None
+    if fixed := [
+        key
+        for key in differences(stored, config)
+        if not key.startswith((*CHANGEABLE, "output_dir"))
+    ]:
+        names = [f"{key}*" if key.endswith(".") else key for key in CHANGEABLE]
+        raise ConfigError(
+            f"{fixed[0]} can't change on resume, as the steps so far were taken with the old "
+            "value. "
+            f"Start a new run, or change only: {listed(names, len(names))}."
+        )
+    for key, value in flatten(config).items():
+        if HIDDEN in str(value) and not key.startswith("tracking"):
+            raise ConfigError(f"{key} holds a secret, so it was not stored. Give it again: {key}=…")
+    return config
+
+
+def differences(old: Config, new: Config) -> dict[str, tuple[object, object]]:
+    before, after = flatten(redact(old)), flatten(redact(new))
+    pairs = {key: (before.get(key), after.get(key)) for key in before | after}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def identity(config: Config) -> str:
+    """Equal for two commands that ask for the same run."""
+    asked = [item for item in flatten(redact(config)).items() if not item[0].startswith(SITTING)]
+    return hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:16]

@@ -1,0 +1,105 @@
+"""The interface of clips and transforms, and the chain that runs them in order."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from runner.gradients.norms import squared_norm
+from runner.gradients.random import Key, fold
+
+Grads = dict[str, tf.Tensor]
+
+
+class Transformed(NamedTuple):
+    """A transform's result: gradients, its next state, and whether the update should happen."""
+
+    grads: list[tf.Tensor]
+    state: Mapping[str, tf.Tensor] | None = None
+    keep: tf.Tensor | bool = True
+
+
+class Transform:
+    """Changes gradients, may own state, and may veto the update.
+
+    A plain function of `grads` that returns new ones will do where there is no state or veto.
+    Either kind is also given `params`, `step`, `key` or `state` if it has a parameter of that name.
+    """
+
+    def initial_state(self) -> Mapping[str, Any]:
+        """Values that are checkpointed, and that a skipped update leaves as they were."""
+        return {}
+
+    __call__: Callable[..., Transformed | list[tf.Tensor]]
+
+
+def with_known_arguments(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap `function` so that keywords it has no parameter for are left out."""
+    names = set(inspect.signature(function).parameters)
+    return lambda *args, **offered: function(
+        *args, **{k: v for k, v in offered.items() if k in names}
+    )
+
+
+class Link:
+    """One transform, limited to some variables."""
+
+    def __init__(self, transform: Callable[..., Any], paths: Sequence[str], is_clip: bool) -> None:
+        self.paths = paths
+        self.is_clip = is_clip
+        initial = transform.initial_state() if isinstance(transform, Transform) else {}
+        self.state = {name: tf.Variable(value, trainable=False) for name, value in initial.items()}
+        self._transform = with_known_arguments(transform)
+
+    def __call__(
+        self, grads: Grads, params: Mapping[str, keras.Variable], **context: tf.Tensor
+    ) -> tuple[Grads, Transformed]:
+        paths = [path for path in self.paths if path in grads]
+        if not paths:
+            return grads, Transformed([])
+        result = self._transform(
+            [grads[path] for path in paths],
+            params=[tf.convert_to_tensor(params[path]) for path in paths],
+            state={name: variable.read_value() for name, variable in self.state.items()},
+            **context,
+        )
+        if not isinstance(result, Transformed):
+            result = Transformed(list(result))
+        return grads | dict(zip(paths, result.grads, strict=True)), result
+
+
+@dataclass(frozen=True)
+class Chained:
+    """`state` pairs each state variable with the value it takes if the update goes ahead."""
+
+    grads: Grads
+    keep: tf.Tensor
+    clipped: tf.Tensor
+    state: list[tuple[tf.Variable, tf.Tensor]]
+
+
+def run_chain(
+    links: Mapping[str, Link],
+    grads: Grads,
+    params: Mapping[str, keras.Variable],
+    step: tf.Tensor,
+    key: Key,
+) -> Chained:
+    keep, clipped, state = tf.constant(True), tf.constant(False), []
+    for name, link in links.items():
+        after, result = link(grads, params, step=step, key=fold(key, name))
+        if link.is_clip:
+            clipped |= changed(grads, after)
+        grads, keep = after, keep & result.keep
+        state += [(link.state[name], value) for name, value in (result.state or {}).items()]
+    return Chained(grads, keep, clipped, state)
+
+
+def changed(before: Grads, after: Grads) -> tf.Tensor:
+    """Whether any tensor's norm moved. The norms are needed anyway, so this costs no extra pass."""
+    old = tf.stack([squared_norm(grad) for grad in before.values()])
+    new = tf.stack([squared_norm(after[path]) for path in before])
+    return tf.reduce_any(tf.abs(new - old) > 1e-11 * old)

@@ -1,0 +1,76 @@
+"""What happens when a loss or a gradient isn't finite, and the loss scale that it steers."""
+
+from typing import Literal
+
+import tensorflow as tf
+
+
+class LossScale:
+    """Halves on a non-finite update, and doubles after `growth_interval` good ones in a row."""
+
+    MIN, MAX = 1.0, 2.0**24
+
+    def __init__(self, loss_scale: float, dynamic: bool, growth_interval: int) -> None:
+        self.value = tf.Variable(loss_scale, dtype=tf.float32, trainable=False)
+        self._good = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._dynamic = dynamic
+        self._interval = growth_interval
+
+    @property
+    def progress(self) -> dict[str, tf.Variable]:
+        # A fixed scale is a setting, so it is not restored.
+        return {"loss_scale": self.value, "good_updates": self._good} if self._dynamic else {}
+
+    def can_shrink(self) -> tf.Tensor:
+        return (self.value > self.MIN) & self._dynamic
+
+    def adjust(self, finite: tf.Tensor) -> None:
+        if self._dynamic:
+            good = (self._good + 1) * tf.cast(finite, tf.int64)
+            factor = tf.where(finite, tf.where(good >= self._interval, 2.0, 1.0), 0.5)
+            self.value.assign(tf.clip_by_value(self.value * factor, self.MIN, self.MAX))
+            self._good.assign(good % self._interval)
+
+
+class Guard:
+    """Decides whether an update goes ahead, and when a run has diverged."""
+
+    def __init__(
+        self, policy: Literal["skip", "zero", "stop"], patience: int, scale: LossScale | None = None
+    ) -> None:
+        self.scale = scale
+        self.zeroes = policy == "zero"
+        self._stops = policy == "stop"
+        self._patience = patience
+        self._bad = tf.Variable(0, dtype=tf.int64, trainable=False)
+
+    @property
+    def progress(self) -> dict[str, tf.Variable]:
+        return {"bad_updates": self._bad} | (self.scale.progress if self.scale else {})
+
+    def diverged(self) -> tf.Tensor:
+        return self._bad >= self._patience
+
+    def judge(self, loss_finite: tf.Tensor, grads_finite: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
+        """Whether to apply this update. `kept` is false if the chain vetoed or ruined it."""
+        finite = loss_finite & grads_finite
+        # The scale is applied after the forward pass, so a smaller one can't mend the loss itself.
+        overflow = tf.constant(False)
+        if self.scale:
+            overflow = loss_finite & ~grads_finite & self.scale.can_shrink()
+            self.scale.adjust(finite)
+
+        bad = tf.where(finite & kept, tf.zeros_like(self._bad), self._bad + 1)
+        if self._stops:
+            bad = tf.where(finite, bad, tf.constant(self._patience, tf.int64))
+        # Once diverged, stay so: a later update in the same step must not hide it.
+        self._bad.assign(tf.where(overflow | self.diverged(), self._bad, bad))
+        return kept & (~overflow if self.zeroes else finite)
+
+
+def finite_or(values: tf.Tensor, fallback: tf.Tensor | float) -> tf.Tensor:
+    return (
+        tf.where(tf.math.is_finite(values), values, fallback)
+        if values.dtype.is_floating
+        else values
+    )

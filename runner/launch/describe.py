@@ -1,0 +1,131 @@
+"""The header that says what was assembled, and the summary of how a run ended."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from runner.build.workshop import Job
+from runner.config import Config, for_role, options
+from runner.redaction import redact
+from runner.store.run import Run
+from runner.terminal import command, duration, number, short_path, table
+from runner.tracking.store import embedded_uri, tracking_uri
+
+
+def header(job: Job, run: Run, step: int) -> str:
+    config, spec, runtime = job.config, job.data.spec, job.runtime
+    sizes = ", ".join(f"{len(split):,} {name}" for name, split in job.data.splits.items())
+    targets = (
+        f"{len(spec.classes)} classes"
+        if spec.classes
+        else f"{spec.outputs} {spec.predicts.rstrip('s')}" + "s" * (spec.outputs > 1)
+    )
+    params = sum(
+        math.prod(p.shape) for u in job.program.updaters.values() for p in u.params.values()
+    )
+    rows = [
+        ("run", short_path(run.dir) + (f", from step {step:,}" if step else "")),
+        ("data", f"{config['data']['kind']}: {sizes}; shape {spec.input_shape} to {targets}"),
+        ("model", f"{_choice(config['model'])}: {params:,} trainable parameters"),
+        ("task", f"{_choice(config['task'])}, loss {_choice(config['loss'])}"),
+    ]
+    for role in job.program.updaters:
+        rows.append((f"update{job.program.suffix(role)}", _update(for_role(config, role))))
+    train = config["train"]
+    batch = f"{train['batch_size']}" + (
+        f" × {train['accumulate']} accumulated" if train["accumulate"] > 1 else ""
+    )
+    replicas = f" × {runtime.replicas.count} replicas" if runtime.replicas.count > 1 else ""
+    rows += [
+        ("steps", f"{job.plan.steps:,} of batch {batch}, seed {config['seed']}"),
+        (
+            "device",
+            f"{runtime.device.removeprefix('/device:').lower()}{replicas}, "
+            f"{config['precision']['kind']}, "
+            f"compile {job.program.mode}, threads {runtime.threads}",
+        ),
+    ]
+    if uri := tracking_uri(config):
+        own = uri == embedded_uri(Path(config["output_dir"]))
+        rows.append(("mlflow", short_path(Path(config["output_dir"], "mlflow.db")) if own else uri))
+    return table(rows)
+
+
+def summary(run: Run) -> str:
+    record = run.summary
+    why = f" ({record['reason']})" if record.get("reason") else ""
+    lines = [
+        f"{record['status'].capitalize()} at step {record['step']:,} after "
+        f"{duration(record['seconds'])}{why}"
+    ]
+    metrics, best = record["metrics"], record["best"]
+    rows = [("last", _scores(metrics, "train/loss", "val/"))]
+    if best:
+        rows.append(("best", f"{_scores(best['metrics'], 'val/')}  at step {best['step']:,}"))
+    rows += [
+        ("test", _scores(metrics, "test/")),
+        ("gradients", _scores(metrics, "grad/norm", "grad/clip_rate", "grad/skipped")),
+        ("time", "  ".join(f"{k} {duration(v)}" for k, v in record.get("timing", {}).items())),
+        ("folder", short_path(run.dir)),
+    ]
+    lines += [
+        table([row for row in rows if row[1]], "  "),
+        "Next:",
+        table(_next(run, record), "  "),
+    ]
+    return "\n".join(lines)
+
+
+def _next(run: Run, record: dict[str, Any]) -> list[tuple[str, str]]:
+    folder, config = short_path(run.dir), run.config
+    root = (
+        []
+        if run.output_dir == Path("outputs").absolute()
+        else ["--output-dir", short_path(run.output_dir)]
+    )
+    rows = []
+    if record["status"] == "diverged":
+        rate = config["optimizer"]["learning_rate"] / 10
+        kept = [
+            o
+            for o in record["overrides"]
+            if not o.startswith(("name=", "optimizer.learning_rate="))
+        ]
+        rows.append(
+            (command("train", *kept, f"optimizer.learning_rate={rate:g}"), "# try a lower rate")
+        )
+    elif record["status"] != "finished":
+        rows.append((command("resume", folder), "# go on"))
+    elif not record.get("reason"):
+        longer = f"train.steps={2 * record['step'] or 2000}"
+        rows.append((command("resume", folder, longer), "# train longer"))
+    if config["tracking"]["kind"] == "mlflow" and not config["tracking"]["uri"]:
+        rows.append((command("ui", *root), "# charts"))
+    return [*rows, (command("runs", *root), "# all runs")]
+
+
+def _update(config: Config) -> str:
+    parts = [f"{config['optimizer']['kind']} at rate {config['optimizer']['learning_rate']:g}"]
+    parts += [f"schedule {_choice(config['schedule'])}"]
+    parts += [_choice(node) for key in ("penalties", "transforms") for node in config[key].values()]
+    parts += [f"clip {_choice(config['clip'])}"]
+    parts += [_choice(node) for node in config["constraints"].values()]
+    parts += [f"group {name}" for name in config["groups"]]
+    parts += [f"average {decay}" for decay in [config["average"]["decay"]] if decay]
+    return ", ".join(parts)
+
+
+def _choice(node: Config) -> str:
+    """A choice and those of its options that are switched on."""
+    if node["kind"] == "sum":
+        return " + ".join(_choice(term) for term in node["terms"].values())
+    chosen = {k: v for k, v in options(redact(node)).items() if v and (k, v) != ("weight", 1)}
+    return node["kind"] + (
+        f"({', '.join(f'{k}={v}' for k, v in chosen.items())})" if chosen else ""
+    )
+
+
+def _scores(metrics: dict[str, float | None], *starts: str) -> str:
+    return "  ".join(
+        f"{name} {number(v)}" for name, v in metrics.items() if name.startswith(starts)
+    )

@@ -1,0 +1,213 @@
+"""Starts and resumes runs."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from runner.build import components
+from runner.build.load import SPEC_FILE
+from runner.build.workshop import Job, Workshop
+from runner.config import Config
+from runner.config.compose import Request
+from runner.config.overrides import Override
+from runner.config.resume import SITTING, continued, differences, identity
+from runner.errors import ConfigError, RunnerError, listed
+from runner.launch.display import Display
+from runner.launch.provenance import git_state, provenance
+from runner.launch.sitting import Sitting
+from runner.loop.stop import Stop
+from runner.redaction import HIDDEN
+from runner.store.files import to_json, write_text
+from runner.store.folder import folder_name
+from runner.store.run import Run, to_yaml
+from runner.tracking.uploader import Uploader
+
+
+class Launcher:
+    """Runs jobs in this process, one after another. `uploader` hears of each run as it begins.
+
+    With several workers, every one but the chief returns None and writes nothing.
+    """
+
+    def __init__(
+        self, display: Display, uploader: Uploader | None, stop: Stop | None = None
+    ) -> None:
+        self.workshop = Workshop()
+        self.stop = stop or Stop()
+        self._display = display
+        self._uploader = uploader
+
+    def train(self, request: Request, folder: Path | None = None) -> Run | None:
+        """Start a run, or continue the one that the same request began in that folder."""
+        config = request.config
+        folder = folder or Path(config["output_dir"], folder_name(config["name"]))
+        if Run.holds(folder):
+            return self._continue_named(Run(folder), config)
+        components.search_in(Path.cwd())
+        job = self._prepare(config)
+        if not job.runtime.replicas.is_chief:
+            return self._follow(job, None)
+        files = {"config.yaml": to_yaml(job.config), SPEC_FILE: to_json(asdict(job.data.spec))}
+        run = Run.create(folder, _first_summary(request, job), files)
+        with run.owned():
+            self._lead(job, run)
+        return run
+
+    def resume(self, run: Run, overrides: Sequence[Override] = ()) -> Run | None:
+        return self._resume(run, continued(run.config, overrides))
+
+    def _continue_named(self, run: Run, asked: Config) -> Run | None:
+        stored = run.config
+        if run.summary["identity"] != identity(asked):
+            changed = {
+                k: v for k, v in differences(stored, asked).items() if not k.startswith(SITTING)
+            }
+            if asked["loss"]["kind"] == "auto":
+                changed = {key: pair for key, pair in changed.items() if not key.startswith("loss")}
+            shown = [f"{key} was {old}" for key, (old, new) in changed.items() if new is not None]
+            raise ConfigError(
+                f"{run.dir} was started with another config ({listed(shown or changed, 4)}). "
+                f"Choose another name, or continue it with `runner resume {run.dir.name}`."
+            )
+        stored["tracking"], stored["train"]["max_time"] = (
+            asked["tracking"],
+            asked["train"]["max_time"],
+        )
+        return self._resume(run, continued(_with_secrets(stored, asked), ()))
+
+    def _resume(self, run: Run, config: Config) -> Run | None:
+        stored, summary = run.config, run.summary
+        config["output_dir"] = str(run.output_dir)
+        train = config["train"]
+        longer = any(train[key] != stored["train"][key] for key in ("steps", "epochs"))
+        longer |= config["early_stopping"] != stored["early_stopping"]
+        if summary["status"] in ("diverged", "pruned") or (
+            summary["status"] == "finished" and not longer
+        ):
+            self._display.nothing_to_do(run)
+            self._track(run, config)
+            return run
+
+        components.search_in(Path.cwd())
+        components.search_in(Path(summary["project_dir"]))
+        if summary["onednn"] is not None:
+            os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", summary["onednn"])
+        # The last bits depend on the number of threads, so `auto` means what it meant before.
+        pinned = config | {"threads": summary["threads"]} if config["threads"] == "auto" else config
+        with contextlib.ExitStack() as stack:
+            if config["strategy"]["kind"] != "multi_worker":
+                stack.enter_context(run.owned())  # Before the wait for TensorFlow.
+            _check_same_data(summary["data"], self.workshop.data(config).fingerprint)
+            job = self._prepare(pinned)
+            if not job.runtime.replicas.is_chief:
+                return self._follow(job, run)
+            if config["strategy"]["kind"] == "multi_worker":
+                stack.enter_context(run.owned())
+            self._lead(job, run, stored=job.config | {"threads": config["threads"]})
+        return run
+
+    def _prepare(self, config: Config) -> Job:
+        self.workshop.data(config)
+        if self._uploader:
+            self._uploader.warm_up(config)  # MLflow loads in its own process while TensorFlow does.
+        with _lost_worker_reported(config), self._display.starting():
+            return self.workshop.prepare(config)
+
+    def _lead(self, job: Job, run: Run, stored: Config | None = None) -> None:
+        with _lost_worker_reported(job.config):
+            sitting = Sitting(job, run)
+            if stored:
+                write_text(run.dir / "config.yaml", to_yaml(stored))
+            run.update(status="running", reason=None, steps=job.plan.steps, **_setup(job))
+            self._track(run, job.config)
+            with (
+                self.stop.on_signals(),
+                self._display.training(job, run, sitting.progress) as report,
+            ):
+                sitting.run(self.stop, report)
+
+    def _follow(self, job: Job, run: Run | None) -> None:
+        with _lost_worker_reported(job.config), self.stop.on_signals():
+            ending = Sitting(job, run).run(self.stop, lambda _: None)
+        if ending.status == "diverged":
+            raise Diverged(f"The run diverged: {ending.reason}.")
+
+    def _track(self, run: Run, config: Config) -> None:
+        if self._uploader:
+            self._uploader.watch(run.dir, config)
+
+
+class Diverged(RunnerError):
+    """Raised only by a worker that has no run of its own to return."""
+
+    exit_code = 3
+
+
+def _first_summary(request: Request, job: Job) -> dict[str, Any]:
+    return {
+        "name": job.config["name"],
+        "overrides": request.overrides,
+        "identity": identity(request.config),
+        "step": 0,
+        "steps": job.plan.steps,
+        "metrics": {},
+        "best": None,
+        "metric": job.plan.metric,
+        "maximize": job.plan.sign > 0,
+        "weights_sha256": None,
+        "seconds": 0.0,
+        "data": job.data.fingerprint,
+        "project_dir": str(Path.cwd()),
+        "git": git_state(str(Path.cwd())),
+        **_setup(job),
+    }
+
+
+def _setup(job: Job) -> dict[str, Any]:
+    runtime = job.runtime
+    return {
+        "compile": job.program.mode,
+        "threads": runtime.threads,
+        "device": runtime.device,
+        **provenance(),
+    }
+
+
+def _check_same_data(then: dict[str, str], now: dict[str, str]) -> None:
+    for part in then | now:
+        if then.get(part) != now.get(part):
+            raise ConfigError(
+                f"The data has changed since the run began: {part} was {then.get(part, 'absent')} "
+                "and "
+                f"is now {now.get(part, 'absent')}. Point data.path at the old data, or start a "
+                "new run."
+            )
+
+
+def _with_secrets(stored: Any, asked: Any) -> Any:
+    """`stored`, with the values that were hidden in it taken from `asked`."""
+    if isinstance(stored, dict) and isinstance(asked, dict):
+        return {key: _with_secrets(value, asked.get(key)) for key, value in stored.items()}
+    return asked if HIDDEN in str(stored) and asked is not None else stored
+
+
+@contextlib.contextmanager
+def _lost_worker_reported(config: Config) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        lost = type(error).__name__ in (
+            "UnavailableError",
+            "AbortedError",
+            "CancelledError",
+            "DeadlineExceededError",
+        )
+        if lost and config["strategy"]["kind"] == "multi_worker":
+            raise RunnerError(
+                "Lost contact with another worker. Start `runner resume` on every worker to go on "
+                "from the last checkpoint."
+            ) from error
+        raise

@@ -1,0 +1,78 @@
+"""One unbroken stretch of a run: from its newest checkpoint until it ends or is stopped."""
+
+import contextlib
+from collections.abc import Callable
+
+from runner.analysis import histograms
+from runner.build.workshop import Job
+from runner.errors import ConfigError
+from runner.loop.progress import Progress
+from runner.loop.recorder import FolderRecorder, Recorder
+from runner.loop.stop import Ending, Stop
+from runner.redaction import redact_text
+from runner.store.run import Run
+
+
+class Sitting:
+    """Making one checks the checkpoint and changes nothing. Only the chief writes to `run`."""
+
+    def __init__(self, job: Job, run: Run | None) -> None:
+        self._job = job
+        self._run = run if job.runtime.replicas.is_chief else None
+        self._checkpoint = run.checkpoints.latest(with_best=True) if run else None
+        self.progress = (
+            Progress.from_json(self._checkpoint.progress) if self._checkpoint else Progress()
+        )
+        if self.progress.step > job.plan.steps:
+            raise ConfigError(
+                f"The run is at step {self.progress.step:,}, past train.steps={job.plan.steps}. "
+                "Give a larger number."
+            )
+        if self._checkpoint:
+            job.program.restore(self._checkpoint.state)
+
+    def run(self, stop: Stop, report: Callable[[Progress], None]) -> Ending:
+        import tensorflow as tf
+
+        from runner.loop.controller import Controller
+
+        job, run = self._job, self._run
+        try:
+            recorder = Recorder()
+            if run:
+                keep = job.config["checkpoint"]["keep"]
+                recorder = FolderRecorder(run, self._checkpoint, keep, job.plan.steps)
+            self._checkpoint = None  # Its arrays are as large as the model.
+            with tf.device(job.runtime.device):
+                if job.config["strategy"]["kind"] == "multi_worker":
+                    self._follow_chief()
+                controller = Controller(
+                    job.program, job.plan, self.progress, recorder, stop, report
+                )
+                ending = controller.run()
+            if run:
+                histograms.draw(run)
+                run.update(status=ending.status, reason=ending.reason)
+            return ending
+        except BaseException as error:
+            status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+            lines = redact_text(str(error)).strip().splitlines()
+            with contextlib.suppress(OSError):  # The disk may be the very trouble.
+                if run:
+                    run.update(status=status, reason=": ".join([type(error).__name__, *lines[:1]]))
+            raise
+
+    def _follow_chief(self) -> None:
+        """Workers keep their own variables, so they must start from the same ones."""
+        import numpy as np
+
+        program, step = self._job.program, self.progress.step
+        latest, earliest = program.replicas.largest([step, -step])
+        if latest != -earliest:
+            raise ConfigError(
+                "The workers found different checkpoints. Keep output_dir on a shared file system."
+            )
+        state = program.snapshot()
+        program.restore(
+            {name: np.asarray(program.replicas.from_chief(v)) for name, v in state.items()}
+        )

@@ -1,0 +1,1 @@
+"""The training loop: plain Python around compiled chunks of steps. No Hydra or MLflow here."""

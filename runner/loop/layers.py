@@ -1,0 +1,47 @@
+"""Per-layer figures, taken around the last step of a log window."""
+
+import math
+
+import numpy as np
+
+from runner.loop.program import Program
+from runner.store import HISTOGRAM_EDGES
+
+
+def weights(program: Program) -> dict[tuple[str, str], np.ndarray]:
+    return {
+        (role, path): param.value.numpy()
+        for role, updater in program.updaters.items()
+        for path, param in updater.params.items()
+    }
+
+
+def figures(program: Program, before: dict[tuple[str, str], np.ndarray]) -> dict[str, float]:
+    """`before` holds the weights one step ago."""
+    after, result = weights(program), {}
+    for role, updater in program.updaters.items():
+        for path, squared in zip(updater.params, updater.squared_norms.numpy(), strict=True):
+            old, new, suffix = before[role, path], after[role, path], program.suffix(role)
+            with np.errstate(all="ignore"):
+                size, moved = _norm(new), _norm(new - old)
+            result[f"layer/{path}/grad_norm{suffix}"] = math.sqrt(squared)
+            result[f"layer/{path}/weight_norm{suffix}"] = size
+            result[f"layer/{path}/update_ratio{suffix}"] = moved / size if size else 0.0
+    return result
+
+
+def histograms(program: Program) -> dict[str, list[int]]:
+    """Of the latest unclipped gradients, for updaters that keep them."""
+    return {
+        path + program.suffix(role): np.bincount(
+            np.searchsorted(HISTOGRAM_EDGES[1:-1], np.abs(grad.numpy()).ravel(), side="right"),
+            minlength=len(HISTOGRAM_EDGES) - 1,
+        ).tolist()
+        for role, updater in program.updaters.items()
+        for path, grad in updater.last_grads.items()
+    }
+
+
+def _norm(array: np.ndarray) -> float:
+    flat = np.ravel(array)
+    return math.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64))

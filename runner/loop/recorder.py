@@ -1,0 +1,101 @@
+"""Writes what the loop produces into the run's folder."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from runner.loop.progress import Progress
+from runner.store.checkpoints import Checkpoint
+from runner.store.files import PARTIAL
+from runner.store.run import Run
+
+_SECONDS_BETWEEN_FLUSHES = 2.0
+
+
+class Recorder:
+    """Records nothing. Every worker but the chief has one of these."""
+
+    def trace(self, rows: Mapping[str, np.ndarray]) -> None: ...
+
+    def metrics(self, step: int, values: Mapping[str, float]) -> None: ...
+
+    def histograms(self, step: int, counts: Mapping[str, list[int]]) -> None: ...
+
+    def publish(self, progress: Progress) -> None:
+        """Let readers see the run so far, if it has been a while."""
+
+    def checkpoint(self, state: Mapping[str, np.ndarray], progress: Progress) -> None: ...
+
+    def best_state(self) -> Mapping[str, np.ndarray] | None:
+        return None
+
+    def close(self, progress: Progress, **summary: Any) -> None: ...
+
+
+class FolderRecorder(Recorder):
+    """Starts from `checkpoint`, and drops whatever the folder holds from later than that."""
+
+    def __init__(
+        self, run: Run, checkpoint: Checkpoint | None, keep: int, total_steps: int
+    ) -> None:
+        self._run = run
+        self._keep, self._total_steps = keep, total_steps
+        self._tables = {name: run.table(name) for name in ("trace", "metrics", "histograms")}
+        self._flushed = time.monotonic()
+        run.checkpoints.discard_after(checkpoint.step if checkpoint else -1)
+        for name, table in self._tables.items():
+            table.truncate(checkpoint.progress["rows"].get(name, 0) if checkpoint else 0)
+        for folder in (*self._tables, "checkpoints"):
+            for leftover in (run.dir / folder).glob(f".*{PARTIAL}"):
+                leftover.unlink()
+
+    def trace(self, rows: Mapping[str, np.ndarray]) -> None:
+        self._tables["trace"].append(rows)
+
+    def metrics(self, step: int, values: Mapping[str, float]) -> None:
+        if count := len(values):
+            numbers = np.array(list(values.values()), np.float64)
+            when = {"step": np.full(count, step), "time": np.full(count, time.time())}
+            self._tables["metrics"].append({**when, "name": list(values), "value": numbers})
+
+    def histograms(self, step: int, counts: Mapping[str, list[int]]) -> None:
+        if counts:
+            columns = {
+                "step": [step] * len(counts),
+                "path": [*counts],
+                "counts": [*counts.values()],
+            }
+            self._tables["histograms"].append(columns)
+
+    def publish(self, progress: Progress) -> None:
+        if time.monotonic() - self._flushed > _SECONDS_BETWEEN_FLUSHES:
+            self.close(progress)
+
+    def checkpoint(self, state: Mapping[str, np.ndarray], progress: Progress) -> None:
+        # In this order, a kill at any point leaves a checkpoint whose rows and best are all there.
+        self._flush()
+        rows = {name: len(table) for name, table in self._tables.items()}
+        checkpoint = Checkpoint(state, progress.to_json() | {"rows": rows})
+        self._run.checkpoints.save(checkpoint)
+        self._run.checkpoints.prune(checkpoint, self._keep, self._total_steps)
+
+    def best_state(self) -> Mapping[str, np.ndarray]:
+        return self._run.checkpoints.select("best").state
+
+    def close(self, progress: Progress, **summary: Any) -> None:
+        self._flush()
+        self._run.update(
+            step=progress.step,
+            metrics=progress.metrics,
+            best=progress.best,
+            seconds=sum(progress.timing.values()),
+            timing=progress.timing,
+            **summary,
+        )
+        self._flushed = time.monotonic()
+
+    def _flush(self) -> None:
+        for table in self._tables.values():
+            table.flush()

@@ -1,0 +1,42 @@
+"""Asking a run to stop between two chunks."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: str
+    reason: str | None = None
+
+
+class Stop:
+    def __init__(self) -> None:
+        self.ending: Ending | None = None
+        self.signal: int | None = None
+
+    def request(self, status: str, reason: str) -> None:
+        self.ending = self.ending or Ending(status, reason)
+
+    @contextlib.contextmanager
+    def on_signals(self) -> Iterator[None]:
+        """SIGINT and SIGTERM ask for a stop, so the run saves. A second SIGINT doesn't wait."""
+
+        def handle(number: int, _: object) -> None:
+            if self.signal == number == signal.SIGINT:
+                raise KeyboardInterrupt
+            self.signal = number
+            self.request("interrupted", signal.Signals(number).name)
+
+        # Python delivers signals to the main thread only.
+        on_main = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if on_main else ()
+        before = {number: signal.signal(number, handle) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)

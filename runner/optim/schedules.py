@@ -1,0 +1,158 @@
+"""Schedules: the factor on the learning rate, as a function of the steps done since warm-up.
+
+`step` is a float64 scalar, and `steps` the span of the decay.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import tensorflow as tf
+
+from runner.gradients import random
+from runner.gradients.chain import with_known_arguments
+
+
+class Schedule:
+    """A curve, after a linear warm-up that starts at 1 / `warmup`."""
+
+    def __init__(self, curve: Callable[..., tf.Tensor], warmup: int = 0) -> None:
+        self._plateau = curve if isinstance(curve, Plateau) else None
+        self._curve = with_known_arguments(curve)
+        self._warmup = warmup
+
+    def __call__(self, step: tf.Tensor, key: random.Key) -> tf.Tensor:
+        step = tf.cast(step, tf.float64)
+        factor = self._curve(tf.maximum(step - self._warmup, 0), key=key, warmup=self._warmup)
+        ramp = tf.minimum((step + 1) / max(self._warmup, 1), 1)
+        return tf.cast(tf.maximum(ramp * tf.cast(factor, tf.float64), 0), tf.float32)
+
+    @property
+    def state(self) -> dict[str, tf.Variable]:
+        return self._plateau.state if self._plateau else {}
+
+    def observe(self, step: int, score: float) -> None:
+        """Hear of a validation, where a higher score is better."""
+        if self._plateau and step >= self._warmup:
+            self._plateau.observe(score)
+
+
+def constant(step: tf.Tensor) -> tf.Tensor:
+    return tf.ones_like(step)
+
+
+def cosine(step: tf.Tensor, steps: int, final: float = 0.0) -> tf.Tensor:
+    return final + (1 - final) * _wave(tf.minimum(step / steps, 1))
+
+
+def exponential(step: tf.Tensor, steps: int, rate: float, staircase: bool = False) -> tf.Tensor:
+    return tf.exp(math.log(rate) * _spans(step, steps, staircase))
+
+
+def inverse_time(step: tf.Tensor, steps: int, rate: float, staircase: bool = False) -> tf.Tensor:
+    return 1 / (1 + rate * _spans(step, steps, staircase))
+
+
+def polynomial(
+    step: tf.Tensor, steps: int, final: float = 0.0, power: float = 1.0, cycle: bool = False
+) -> tf.Tensor:
+    """With `cycle`, the span grows to the next multiple of `steps` whenever it is passed."""
+    span = steps * tf.maximum(tf.math.ceil(step / steps), 1) if cycle else steps
+    return final + (1 - final) * (1 - tf.minimum(step / span, 1)) ** power
+
+
+def piecewise(
+    step: tf.Tensor, warmup: int, boundaries: Sequence[int], factors: Sequence[float]
+) -> tf.Tensor:
+    """The next factor applies once the run has done that many steps, warm-up included."""
+    passed = step + warmup >= tf.constant(boundaries, tf.float64)
+    return tf.gather(tf.constant(factors, tf.float64), tf.reduce_sum(tf.cast(passed, tf.int64)))
+
+
+def cosine_restarts(
+    step: tf.Tensor,
+    steps: int,
+    cycles: int,
+    stretch: float = 2.0,
+    shrink: float = 1.0,
+    final: float = 0.0,
+) -> tf.Tensor:
+    """`cycles` cosines fill the span, each `stretch` times as long and `shrink` times as high.
+
+    SGDR, Loshchilov and Hutter 2017.
+    """
+    # The small offset keeps rounding from putting a restart's own step in the cycle before.
+    if stretch == 1:
+        cycle = tf.floor(step * cycles / steps + 1e-9)
+        within = step * cycles / steps - cycle
+    else:
+        grown = 1 + step / steps * (stretch**cycles - 1)
+        cycle = tf.floor(tf.math.log(grown) / math.log(stretch) + 1e-9)
+        within = (grown / tf.exp(cycle * math.log(stretch)) - 1) / (stretch - 1)
+    return final + (1 - final) * tf.exp(cycle * math.log(shrink)) * _wave(within)
+
+
+def linear_cosine(
+    step: tf.Tensor,
+    steps: int,
+    periods: float = 0.5,
+    alpha: tf.Tensor | float = 0.0,
+    beta: float = 0.001,
+) -> tf.Tensor:
+    """Bello et al. 2017."""
+    done = tf.minimum(step / steps, 1)
+    return (alpha + 1 - done) * _wave(2 * periods * done) + beta
+
+
+def noisy_linear_cosine(
+    step: tf.Tensor,
+    key: random.Key,
+    steps: int,
+    periods: float = 0.5,
+    alpha: float = 0.0,
+    beta: float = 0.001,
+    variance: float = 1.0,
+    decay: float = 0.55,
+) -> tf.Tensor:
+    """`linear_cosine`, with N(0, variance / (1 + step)^decay) added to its linear part."""
+    deviation = tf.sqrt(variance / (1 + tf.minimum(step, steps)) ** decay)
+    noise = deviation * tf.cast(random.normal(key, []), tf.float64)
+    return linear_cosine(step, steps, periods, alpha + noise, beta)
+
+
+class Plateau:
+    """Times `factor` after `patience` validations in a row without improvement, down to `final`."""
+
+    def __init__(
+        self, factor: float, patience: int, min_delta: float = 0.0, final: float = 0.0
+    ) -> None:
+        self._factor, self._patience, self._min_delta, self._final = (
+            factor,
+            patience,
+            min_delta,
+            final,
+        )
+        start = {"factor": 1.0, "best": tf.float64.min, "stale": 0.0}
+        self.state = {
+            k: tf.Variable(v, dtype=tf.float64, trainable=False) for k, v in start.items()
+        }
+
+    def __call__(self, step: tf.Tensor) -> tf.Tensor:
+        return self.state["factor"].read_value()
+
+    def observe(self, score: float) -> None:
+        factor, best, stale = self.state.values()
+        if score > float(best) + self._min_delta:
+            best.assign(score)
+            stale.assign(0.0)
+        elif stale.assign_add(1.0) >= self._patience:
+            factor.assign(max(float(factor) * self._factor, self._final))
+            stale.assign(0.0)
+
+
+def _wave(phase: tf.Tensor) -> tf.Tensor:
+    """From 1 at phase 0 down to 0 at phase 1."""
+    return (1 + tf.cos(math.pi * phase)) / 2
+
+
+def _spans(step: tf.Tensor, steps: int, staircase: bool) -> tf.Tensor:
+    return tf.floor(step / steps + 1e-12) if staircase else step / steps

@@ -1,0 +1,108 @@
+"""Checkpoints: one `.npz` file each, with named arrays and the run's progress as JSON."""
+
+import json
+import logging
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from runner.errors import ConfigError, listed
+from runner.store.files import replacing
+
+log = logging.getLogger(__name__)
+
+_PROGRESS = "progress.json"
+_STRETCHES = 5
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    state: Mapping[str, np.ndarray]
+    progress: dict[str, Any]
+
+    @property
+    def step(self) -> int:
+        return int(self.progress["step"])
+
+    @property
+    def best_step(self) -> int:
+        """The best step so far. Before any validation, or without one, that is this step."""
+        return int(self.progress["best"]["step"]) if self.progress["best"] else self.step
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def file(self, step: int) -> Path:
+        return self._folder / f"step-{step:09d}.npz"
+
+    def steps(self) -> list[int]:
+        return sorted(
+            int(file.stem[5:])
+            for file in self._folder.glob(f"step-{'[0-9]' * 9}*.npz")
+            if file.stem[5:].isdigit()
+        )
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        arrays: dict[str, Any] = {
+            **checkpoint.state,
+            _PROGRESS: np.array(json.dumps(checkpoint.progress).encode()),
+        }
+        with replacing(self.file(checkpoint.step)) as file:
+            np.savez(file, **arrays)
+
+    def read(self, step: int) -> Checkpoint:
+        try:
+            with self.file(step).open("rb") as file, np.load(file, allow_pickle=False) as archive:
+                state = dict(archive)
+            return Checkpoint(state, json.loads(state.pop(_PROGRESS).item()))
+        except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
+            raise ConfigError(
+                f"The checkpoint {self.file(step)} is missing or damaged ({type(error).__name__})."
+            ) from None
+
+    def latest(self, *, with_best: bool = False) -> Checkpoint | None:
+        """The newest whole checkpoint. With `with_best`, the one it calls best is whole too."""
+        for step in reversed(self.steps()):
+            try:
+                checkpoint = self.read(step)
+                if with_best and checkpoint.best_step != step:
+                    self.read(checkpoint.best_step)
+                return checkpoint
+            except ConfigError as error:
+                log.warning("%s Going back to an earlier one.", error)
+        return None
+
+    def select(self, which: str | int) -> Checkpoint:
+        """`best`, `last` or a step."""
+        if which in ("best", "last") and (last := self.latest()):
+            return (
+                last
+                if which == "last" or last.best_step == last.step
+                else self.read(last.best_step)
+            )
+        steps = self.steps()
+        if not steps:
+            raise ConfigError(f"{self._folder.parent} has no checkpoint yet. Resume the run first.")
+        if not str(which).isdecimal() or int(which) not in steps:
+            raise ConfigError(
+                f"There is no checkpoint {which}. Choose best, last or a step: {listed(steps)}."
+            )
+        return self.read(int(which))
+
+    def prune(self, newest: Checkpoint, keep: int, total_steps: int) -> None:
+        """Keep the last few, the best, and the earliest in each fifth of the run."""
+        steps = [step for step in self.steps() if step <= newest.step]
+        spread = {step * _STRETCHES // max(total_steps, 1): step for step in reversed(steps)}
+        for step in set(steps) - {*steps[-keep:], newest.best_step, *spread.values()}:
+            self.file(step).unlink()
+
+    def discard_after(self, step: int) -> None:
+        for later in self.steps():
+            if later > step:
+                self.file(later).unlink()

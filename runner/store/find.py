@@ -1,0 +1,82 @@
+"""Finds runs and sweeps by what a user would type."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from runner.errors import ConfigError, listed
+from runner.store.files import read_json
+from runner.store.folder import folder_name
+from runner.store.run import Run, Sweep
+
+log = logging.getLogger(__name__)
+
+MLFLOW_LINK = "mlflow.json"
+
+
+def open_folder(path: Path) -> Run | Sweep | None:
+    return Run(path) if Run.holds(path) else Sweep(path) if Sweep.holds(path) else None
+
+
+def top_level(output_dir: Path) -> list[Run | Sweep]:
+    """The single runs and the sweeps, without the sweeps' jobs."""
+    return [folder for path in sorted(output_dir.glob("[!.]*")) if (folder := open_folder(path))]
+
+
+def summaries(folders: Iterable[Run | Sweep]) -> Iterator[tuple[Run | Sweep, dict[str, Any]]]:
+    """Each folder with its summary. One that is damaged is named and passed over."""
+    for folder in folders:
+        try:
+            yield folder, folder.summary
+        except ConfigError as error:
+            log.warning("%s", error)
+
+
+def find(reference: str | Path, output_dir: Path) -> Run | Sweep:
+    """By folder, name, id, MLflow id, a unique start of one of those, or `last`."""
+    text = str(reference)
+    if text != "last":
+        for path in (Path(text).expanduser(), output_dir / text, output_dir / folder_name(text)):
+            if folder := open_folder(path):
+                return folder
+    tops = top_level(output_dir)
+    if text == "last" and (known := list(summaries(tops))):
+        return max(known, key=lambda pair: created(pair[1]))[0]
+    jobs = [run for top in tops if isinstance(top, Sweep) for run in top.runs()]
+    matches = [
+        folder
+        for folder, summary in summaries([*tops, *jobs])
+        if text and any(name.startswith(text) for name in _names(folder, summary))
+    ]
+    if len(matches) > 1:
+        names = listed(folder.dir.relative_to(output_dir.absolute()) for folder in matches)
+        raise ConfigError(f"{text!r} could be any of: {names}. Type more of it.")
+    if not matches:
+        raise ConfigError(
+            f"There is no run {text!r} in {output_dir}. `runner runs` lists them; "
+            "give a folder's path or --output-dir if it is elsewhere."
+        )
+    return matches[0]
+
+
+def find_run(reference: str | Path, output_dir: Path) -> Run:
+    folder = find(reference, output_dir)
+    if isinstance(folder, Sweep):
+        raise ConfigError(
+            f"{reference} is a sweep. Name one of its runs: see `runner runs {folder.dir.name}`."
+        )
+    return folder
+
+
+def created(summary: dict[str, Any]) -> float:
+    return datetime.fromisoformat(summary["created"]).timestamp()
+
+
+def _names(folder: Run | Sweep, summary: dict[str, Any]) -> Iterator[str]:
+    yield summary["run_id"]
+    if isinstance(folder, Sweep) or not folder.sweep:
+        yield folder.dir.name
+    if (folder.dir / MLFLOW_LINK).exists():
+        yield read_json(folder.dir / MLFLOW_LINK)["run_id"]

@@ -1,0 +1,77 @@
+"""One run's folder."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from runner.errors import ConfigError
+from runner.redaction import redact
+from runner.store.folder import Folder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from runner.store.checkpoints import Checkpoints
+    from runner.store.table import Table
+
+
+class Run(Folder):
+    """`dir`, `summary` and `trace()` are public. NumPy and Arrow load only when they are needed."""
+
+    record_file = "summary.json"
+
+    def trace(self) -> pd.DataFrame:
+        """One row for every step."""
+        import pandas as pd
+
+        rows = self.table("trace").read()
+        return (
+            pd.DataFrame({"step": pd.Series(dtype="int64")}) if rows is None else rows.to_pandas()
+        )
+
+    @property
+    def config(self) -> dict[str, Any]:
+        file = self.dir / "config.yaml"
+        try:
+            return dict(yaml.load(file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+        except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
+            reason = " ".join(str(error).split())
+            raise ConfigError(f"Can't read {file}: {reason}. Restore it from a copy.") from None
+
+    def table(self, name: str) -> Table:
+        from runner.store.table import Table
+
+        return Table(self.dir / name)
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        from runner.store.checkpoints import Checkpoints
+
+        return Checkpoints(self.dir / "checkpoints")
+
+    @property
+    def sweep(self) -> Sweep | None:
+        return Sweep(self.dir.parent) if Sweep.holds(self.dir.parent) else None
+
+    @property
+    def output_dir(self) -> Path:
+        """Where the folder is now, which after a move is not where its config says."""
+        return (self.sweep or self).dir.parent
+
+
+class Sweep(Folder):
+    """A folder that holds a run folder for each job."""
+
+    record_file = "sweep.json"
+
+    def runs(self) -> list[Run]:
+        return [Run(path) for path in sorted(self.dir.glob("[!.]*")) if Run.holds(path)]
+
+
+def to_yaml(config: dict[str, Any]) -> str:
+    """A config as it is stored and shown: in its own order, and without secrets."""
+    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+    return yaml.dump(redact(config), Dumper=dumper, sort_keys=False, allow_unicode=True)

@@ -1,0 +1,79 @@
+"""A table that grows on disk, in bounded memory, without ever holding a half-written file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from runner.errors import ConfigError
+from runner.store.files import replacing
+
+SEGMENT_ROWS = 32_768
+
+
+class Table:
+    """A folder of Parquet files. Each holds SEGMENT_ROWS rows but the last, which is rewritten."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._sealed = 0
+        self._tail: list[pa.Table] = []
+        self._tail_rows = 0
+        self._unsaved = False
+
+    def __len__(self) -> int:
+        """The rows that this writer has kept or appended."""
+        return self._sealed * SEGMENT_ROWS + self._tail_rows
+
+    def read(self, start: int = 0) -> pa.Table | None:
+        """The saved rows from `start` on, or None if there is no file for them."""
+        first, offset = divmod(start, SEGMENT_ROWS)
+        segments: list[pa.Table] = []
+        while self._file(first + len(segments)).exists():
+            segments.append(self._read(first + len(segments)))
+        return pa.concat_tables(segments).slice(offset) if segments else None
+
+    def append(self, columns: Mapping[str, Any]) -> None:
+        self._tail.append(pa.table(columns))
+        self._tail_rows += len(self._tail[-1])
+        self._unsaved = True
+        if self._tail_rows >= SEGMENT_ROWS:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._unsaved:
+            return
+        tail = pa.concat_tables(self._tail).combine_chunks()
+        while len(tail):
+            with replacing(self._file(self._sealed)) as file:
+                text = [field.name for field in tail.schema if pa.types.is_string(field.type)]
+                pq.write_table(tail.slice(0, SEGMENT_ROWS), file, use_dictionary=text)
+            if len(tail) < SEGMENT_ROWS:
+                break
+            tail, self._sealed = tail.slice(SEGMENT_ROWS), self._sealed + 1
+        self._tail, self._tail_rows, self._unsaved = [tail], len(tail), False
+
+    def truncate(self, rows: int) -> None:
+        """Keep the first `rows` saved rows, and go on writing after them."""
+        self._sealed, self._tail_rows = divmod(rows, SEGMENT_ROWS)
+        self._tail = [self._read(self._sealed).slice(0, self._tail_rows)] if self._tail_rows else []
+        first_unwanted = self._sealed + bool(self._tail)
+        for file in sorted(self._folder.glob("[0-9]*.parquet"), reverse=True):
+            if int(file.stem) >= first_unwanted:
+                file.unlink()
+        self._unsaved = bool(self._tail)
+        self.flush()
+
+    def _file(self, segment: int) -> Path:
+        return self._folder / f"{segment:06d}.parquet"
+
+    def _read(self, segment: int) -> pa.Table:
+        try:
+            with self._file(segment).open("rb") as file:
+                return pq.ParquetFile(file).read(use_threads=False)
+        except (OSError, pa.ArrowException) as error:
+            raise ConfigError(
+                f"Can't read {self._file(segment)}: {error}. Restore it from a copy."
+            ) from None

@@ -1,0 +1,1 @@
+"""Sweeps: many jobs under one folder and one parent run."""

@@ -1,0 +1,1 @@
+"""Tasks, one file for each algorithm, and what they share."""

@@ -1,0 +1,38 @@
+"""The configured loss: a sum of named, weighted terms."""
+
+from collections.abc import Callable, Mapping
+
+import keras
+import tensorflow as tf
+
+from runner.data.dataset import Spec
+from runner.gradients.chain import with_known_arguments
+
+
+class Objective:
+    """Each term is a function of (y, prediction) with one value per example.
+
+    It is also given `sample_weight` or the data's `spec` if it has a parameter of that name. A term
+    that is a Keras layer may have variables, which are trained with the model.
+    """
+
+    def __init__(
+        self, terms: Mapping[str, tuple[float, Callable[..., tf.Tensor]]], spec: Spec
+    ) -> None:
+        self.layers = [term for _, term in terms.values() if isinstance(term, keras.Layer)]
+        self._spec = spec
+        self._terms = {
+            name: (
+                weight,
+                with_known_arguments(term.call if isinstance(term, keras.Layer) else term),
+            )
+            for name, (weight, term) in terms.items()
+        }
+
+    def __call__(
+        self, y: tf.Tensor, prediction: tf.Tensor, weight: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        return {
+            name: factor * term(y, prediction, sample_weight=weight, spec=self._spec)
+            for name, (factor, term) in self._terms.items()
+        }

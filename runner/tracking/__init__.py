@@ -1,0 +1,1 @@
+"""MLflow, as a view of the run folders. It is only ever imported in a process of its own."""

@@ -1,0 +1,55 @@
+"""How a run's folder is described in MLflow: its name, parameters and tags."""
+
+import json
+import re
+from typing import Any
+
+from runner.config import Config, flatten
+from runner.redaction import redact
+
+STATUSES = {
+    "running": "RUNNING",
+    "finished": "FINISHED",
+    "pruned": "FINISHED",
+    "interrupted": "KILLED",
+    "diverged": "FAILED",
+    "failed": "FAILED",
+}
+# Where a run is stored and tracked says nothing about what it is.
+_PLUMBING = ("output_dir", "tracking", "sweep.", "hydra")
+
+
+def name(summary: dict[str, Any], is_sweep: bool) -> str:
+    """The name that it was given, or else its overrides."""
+    telling = [
+        text
+        for text in summary["overrides"]
+        if not text.lstrip("+").startswith((*_PLUMBING, "name="))
+    ]
+    described = " ".join(telling) or "defaults"
+    return str(summary["name"] or (f"sweep {described}" if is_sweep else described))[:250]
+
+
+def parameters(config: Config) -> dict[str, str]:
+    flat = flatten(config)
+    return {key(k): _text(v) for k, v in flat.items() if not k.startswith(_PLUMBING)}
+
+
+def tags(summary: dict[str, Any], tracking: Config) -> dict[str, str]:
+    own = {
+        "runner.status": summary["status"],
+        "runner.reason": summary.get("reason") or "",
+        "runner.weights_sha256": summary.get("weights_sha256") or "",
+    }
+    if git := summary.get("git"):
+        own["mlflow.source.git.commit"] = git["commit"]
+    return {key(k): _text(v) for k, v in redact(tracking["tags"]).items()} | own
+
+
+def key(text: str) -> str:
+    """Within the characters and the length that MLflow accepts, and nothing like a path trick."""
+    return re.sub(r"[^\w./ -]|^[./]|/$|(?<=/)[./]", "_", text)[:250]
+
+
+def _text(value: object) -> str:
+    return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:5000]
