@@ -1,5 +1,6 @@
 """Loads the configured data, before TensorFlow is imported."""
 
+import inspect
 from typing import Any
 
 from runner.build import components
@@ -13,13 +14,18 @@ _PREPARATION = ("val_fraction", "split_seed", "normalize")
 
 def load(config: Config) -> Dataset:
     node = config["data"]
-    source = components.bound(node, "data", without=_PREPARATION)()
-    return prepare(source, predicts(config), **{key: node[key] for key in _PREPARATION})
+    read = components.bound(node, "data", without=_PREPARATION)
+    # A source that splits or scales for itself asks for these by naming them as parameters.
+    shared: dict[str, Any] = {key: node[key] for key in _PREPARATION} | {
+        "predicts": predicts(config)
+    }
+    asked = inspect.signature(read).parameters
+    return prepare(read(**{key: shared[key] for key in shared if key in asked}), **shared)
 
 
 def predicts(config: Config) -> Predicts | None:
     """The kind of target that the loss needs, if it says."""
-    kinds = {term.get("_predicts_") for term in loss_terms(config).values()} - {None}
+    kinds = [term["_predicts_"] for term in loss_terms(config).values() if "_predicts_" in term]
     return min(kinds, default=None)  # Of numbers and directions, the one that isn't rescaled.
 
 
@@ -30,7 +36,7 @@ def with_loss_chosen(config: Config, spec: Spec) -> Config:
 
 
 def spec_from_json(saved: dict[str, Any]) -> Spec:
-    scalings = {
+    scalings: dict[str, Any] = {
         key: saved[key] and Scaling(**saved[key]) for key in ("input_scaling", "target_scaling")
     }
-    return Spec(**saved | scalings | {"input_shape": tuple(saved["input_shape"])})
+    return Spec(**dict(saved, **scalings, input_shape=tuple(saved["input_shape"])))

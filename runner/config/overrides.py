@@ -57,7 +57,7 @@ def _parse(text: str, sweep: bool) -> Override:
     prefix, key, typed = shape["prefix"] or "", shape["key"], shape["value"]
     if typed is None or typed == "null":
         return Override(text, prefix, key, None)
-    if _TEXT_KEY.fullmatch(key) and not key.startswith("data.exclude") and typed[:1] not in "'\"":
+    if _TEXT_KEY.fullmatch(key) and key != "data.exclude" and typed[:1] not in "'\"":
         several = sweep and "," in typed and key != "name"
         return Override(
             text, prefix, key, types.ChoiceSweep(list=[*typed.split(",")]) if several else typed

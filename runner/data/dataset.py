@@ -1,7 +1,7 @@
 """What a source returns, and what a task receives."""
 
-from dataclasses import dataclass
-from typing import Literal, Self
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -34,12 +34,18 @@ class Split:
 
 @dataclass(frozen=True)
 class Source:
-    """Data as it was read. `white` is the value of a white pixel, where the source knows it."""
+    """Data as it was read. `white` is the value of a white pixel, where the source knows it.
+
+    A source that makes its own features says how in `encoding`, as JSON with a `kind`, and they are
+    not scaled again. `fingerprint` describes parts of the data, to say which of them has changed.
+    """
 
     train: Split
     val: Split | None = None
     test: Split | None = None
     white: float | None = None
+    encoding: dict[str, Any] | None = None
+    fingerprint: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,7 @@ class Spec:
     class_counts: list[int] | None = None
     input_scaling: Scaling | None = None
     target_scaling: Scaling | None = None
+    encoding: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)

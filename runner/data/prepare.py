@@ -23,7 +23,7 @@ def prepare(
     for name, split in (("val", source.val), ("test", source.test)):
         if split is not None:
             splits[name] = checked(split, name, splits["train"])
-    fingerprint = {name: _fingerprint(split) for name, split in splits.items()}
+    fingerprint = source.fingerprint | {name: _fingerprint(split) for name, split in splits.items()}
 
     predicts = predicts or targets.guess(splits["train"].y)
     splits, classes = targets.encode(splits, predicts)
@@ -34,6 +34,7 @@ def prepare(
         splits |= {"train": whole.take(~held), "val": whole.take(held)}
 
     train = splits["train"]
+    scale_inputs = normalize and (source.white is not None or source.encoding is None)
     spec = Spec(
         input_shape=train.x.shape[1:],
         outputs=train.y.shape[1] if classes is None else 1 if predicts == "flags" else len(classes),
@@ -42,7 +43,8 @@ def prepare(
         class_counts=None
         if classes is None
         else np.bincount(train.y, minlength=len(classes)).tolist(),
-        input_scaling=_input_scaling(train.x, source.white) if normalize else None,
+        input_scaling=_input_scaling(train.x, source.white) if scale_inputs else None,
+        encoding=source.encoding,
         target_scaling=standardizing(train.y) if normalize and predicts == "numbers" else None,
     )
     return Dataset(splits, spec, fingerprint)

@@ -6,6 +6,7 @@ from the key, and new batch-norm statistics come back as values for the updater 
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import keras
@@ -89,16 +90,14 @@ class Differentiator:
 
     def __call__(self, loss: Loss, batch: Batch, key: Key) -> Gradients:
         differentiate = self._per_example if self.example_clip else self._plain
-        result = self._summed(lambda piece: differentiate(loss, piece), batch, key)
+        result = self._summed(partial(differentiate, loss), batch, key)
         of_loss = result.unclipped or result.grads
         for name, penalty in self.penalties.items():
             if penalty.on_gradients:
                 # By the chain rule: the Hessian times the penalty's slope. That is a sum over
                 # examples again, so it stays exact over micro-batches and replicas.
                 term, slope = _slope(penalty, of_loss)
-                product = self._summed(
-                    lambda p, v=slope: self._hessian_times(v, loss, p), batch, key
-                )  # type: ignore[misc]
+                product = self._summed(partial(self._hessian_times, slope, loss), batch, key)
                 result.add(name, term, product.grads)
             else:
                 result.add(name, *_slope(penalty, self._params))

@@ -6,10 +6,11 @@ A key is two non-negative int64s, which `tf.random.stateless_*` takes as its see
 import math
 import zlib
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import tensorflow as tf
 
-Key = tf.Tensor
+Key: TypeAlias = tf.Tensor
 
 _PRIME = 2**31 - 1
 _MULTIPLIER = 1_583_458_089

@@ -49,7 +49,8 @@ class Launcher:
         components.search_in(Path.cwd())
         job = self._prepare(config)
         if not job.runtime.replicas.is_chief:
-            return self._follow(job, None)
+            self._follow(job, None)
+            return None
         files = {"config.yaml": to_yaml(job.config), SPEC_FILE: to_json(asdict(job.data.spec))}
         run = Run.create(folder, _first_summary(request, job), files)
         with run.owned():
@@ -103,7 +104,8 @@ class Launcher:
             _check_same_data(summary["data"], self.workshop.data(config).fingerprint)
             job = self._prepare(pinned)
             if not job.runtime.replicas.is_chief:
-                return self._follow(job, run)
+                self._follow(job, run)
+                return None
             if config["strategy"]["kind"] == "multi_worker":
                 stack.enter_context(run.owned())
             self._lead(job, run, stored=job.config | {"threads": config["threads"]})

@@ -135,7 +135,8 @@ class Program:
         )
 
     def _eager_loop(self, inputs: Any, start: int, count: int) -> tuple[np.ndarray, bool]:
-        figures, diverged = [], False
+        figures: list[np.ndarray] = []
+        diverged = False
         while len(figures) < count and not diverged:
             row, diverged = self._step(inputs, tf.constant(start + len(figures), tf.int64))
             figures.append(row.numpy())

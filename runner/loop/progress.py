@@ -27,7 +27,8 @@ class Progress:
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
         known = {key: value for key, value in saved.items() if key in cls.__dataclass_fields__}
-        return cls(**known | {"window": Window(**saved["window"])})
+        known["window"] = Window(**saved["window"])
+        return cls(**known)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -1,5 +1,6 @@
 """Supervised learning, of classes or of numbers."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -45,7 +46,7 @@ class Supervised(Task):
         if self._splits:
             self._batches = Batches(self._splits["train"], context.batch_size)
             self.steps_per_epoch = self._batches.steps_per_epoch
-        self._eval_size = 4 * context.batch_size
+        self._eval_size = max(4 * context.batch_size, 2**16 // math.prod(spec.input_shape))
         self._predict = context.function(lambda x: self._network(tf.cast(x, tf.float32)))
         self._score = context.function(self._terms)
 

@@ -31,10 +31,9 @@ class Connections:
         if not (found := client.get_experiment_by_name(name)):
             # Beside an embedded store, and not in whichever folder the command was typed.
             file = sqlite_file(uri)
+            artifacts = file.with_name("mlflow-artifacts").as_uri() if file else None
             try:
-                return client.create_experiment(
-                    name, file and file.with_name("mlflow-artifacts").as_uri()
-                )
+                return client.create_experiment(name, artifacts)
             except MlflowException:
                 if not (found := client.get_experiment_by_name(name)):  # Unless we lost a race.
                     raise

@@ -69,7 +69,8 @@ class Mirror:
 
     def _forget(self) -> None:
         """After an error we can't know what arrived, so the store is asked again."""
-        self._id = self._status = ""
+        self._id: str = ""
+        self._status: str = ""
         self._tags: dict[str, str] = {}
         self._sent: dict[str, int] = {}
         self._rows_read = 0

@@ -1,0 +1,1 @@
+"""Using a trained model: evaluation, prediction and export."""

@@ -1,0 +1,63 @@
+import os
+import sys
+
+import pytest
+from hypothesis import settings
+
+from runner.build import runtime
+from runner.launch.display import Display
+from runner.launch.launcher import Launcher
+from runner.tracking.store import ENVIRONMENT
+from support import program_on_path, request
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+os.environ.update(ENVIRONMENT)
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+# Before any test imports TensorFlow: the settings of a real run, and two CPU devices for replicas.
+runtime.start(request("device=cpu", "strategy=mirrored", "strategy.replicas=2").config)
+
+
+def pytest_sessionfinish(session):
+    """With NO_SKIPS set, as CI does, a skipped test fails the run."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("NO_SKIPS") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    """Each test works in an empty folder, and forgets the modules that it wrote there."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    before = set(sys.modules)
+    yield tmp_path
+    for name in set(sys.modules) - before:
+        known = vars(sys.modules[name])
+        if str(tmp_path) in f"{known.get('__file__')} {known.get('__path__')}":
+            del sys.modules[name]
+
+
+@pytest.fixture(scope="session")
+def launcher():
+    """Untracked, and shared so that tests of one config share its compiled program."""
+    return Launcher(Display(), uploader=None)
+
+
+@pytest.fixture
+def train(launcher):
+    return lambda *overrides: launcher.train(request("tracking=none", *overrides))
+
+
+@pytest.fixture
+def page():
+    """A page in real Chromium."""
+    from playwright.sync_api import sync_playwright
+
+    chromium = program_on_path("chromium", "chromium-browser")
+    flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
+        yield browser.new_page(viewport={"width": 1500, "height": 900})
+        browser.close()

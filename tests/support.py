@@ -1,0 +1,89 @@
+"""Helpers for tests. Fixtures are in conftest.py."""
+
+import contextlib
+import io
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from runner.cli import main
+from runner.config.catalog import BUILT_IN
+from runner.config.compose import Composer
+from runner.config.overrides import parse
+from runner.tracking.store import embedded_uri
+
+ROOT = Path(__file__).parent.parent
+RUNNER = [sys.executable, "-P", "-m", "runner"]
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+
+def cli(*words):
+    """Run a command in this process, which spares the import of TensorFlow."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        code = main([str(word) for word in words])
+    return Result(code, out.getvalue(), err.getvalue())
+
+
+def process(*words, timeout=600, **keywords):
+    """Run a command in a process of its own."""
+    command = [*RUNNER, *map(str, words)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **keywords)
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+def request(*overrides):
+    return Composer().request(parse(overrides))
+
+
+def choices(group):
+    """The built-in choices of a group, so that a contract test covers a new one at once."""
+    return sorted(file.stem for file in (BUILT_IN / group).glob("[!_]*.yaml"))
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return value
+
+
+def store(output_dir="outputs"):
+    """A client for the embedded MLflow store, and its runs."""
+    from mlflow import MlflowClient
+
+    assert Path(output_dir, "mlflow.db").exists()
+    client = MlflowClient(embedded_uri(Path(output_dir)))
+    return client, client.search_runs([e.experiment_id for e in client.search_experiments()])
+
+
+def program_on_path(*names):
+    for name in names:
+        if found := shutil.which(name):
+            return found
+    return pytest.skip(f"needs the program {names[0]}")
+
+
+def loopback_only():
+    """The start of a command that runs in a network namespace with nothing but loopback."""
+    prefix = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("needs unshare, ip and user namespaces, to keep servers on loopback")
+    return prefix
+
+
+def write(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text)
