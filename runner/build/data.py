@@ -6,7 +6,7 @@ from typing import Any
 from runner.build import components
 from runner.config import Config, loss_terms
 from runner.config.catalog import Catalog
-from runner.data.dataset import Dataset, Predicts, Scaling, Spec
+from runner.data.dataset import Dataset, Predicts, Spec
 from runner.data.prepare import prepare
 
 _PREPARATION = ("val_fraction", "split_seed", "normalize")
@@ -36,7 +36,4 @@ def with_loss_chosen(config: Config, spec: Spec) -> Config:
 
 
 def spec_from_json(saved: dict[str, Any]) -> Spec:
-    scalings: dict[str, Any] = {
-        key: saved[key] and Scaling(**saved[key]) for key in ("input_scaling", "target_scaling")
-    }
-    return Spec(**dict(saved, **scalings, input_shape=tuple(saved["input_shape"])))
+    return Spec.from_json(saved)

@@ -1,60 +1,93 @@
 """Refuses arrays that can't be trained on, and puts the rest in a standard form."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
-from runner.data.dataset import Split
-from runner.errors import ConfigError
+from runner.data.dataset import Arrays, Split, each, labelled
+from runner.data.stored import Stored, pieces
+from runner.errors import ConfigError, listed
+
+_EXACT_IN_FLOAT32 = 2**24
 
 
 def checked(split: Split, name: str, train: Split | None = None) -> Split:
     """`train` is the checked training split, whose shapes the others must share."""
     if not len(split):
         raise ConfigError(f"x_{name} is empty. Give it examples, or leave it out.")
-    for part, array in (("y", split.y), ("w", split.weight)):
+    arrays = named_arrays(split, name)
+    for label, array in arrays.items():
         if array.shape[:1] != (len(split),):
             raise ConfigError(
-                f"x_{name} has {len(split):,} examples but {part}_{name} has "
+                f"{next(iter(arrays))} has {len(split):,} examples but {label} has "
                 f"{len(array) if array.ndim else 1:,}. They must be equally long."
             )
-    x = _numbers(split.x[:, None] if split.x.ndim == 1 else split.x, f"x_{name}")
-    y = split.y[:, 0] if split.y.shape[1:] == (1,) else split.y
-    if y.dtype.kind == "S":
-        y = np.char.decode(y, "utf-8", "replace")
-    if y.dtype.kind != "U":
-        _numbers(y, f"y_{name}")
-    weight = _numbers(split.weight, f"w_{name}").astype(np.float32)
-    if weight.size != len(x) or (weight < 0).any() or not weight.any():
+        if array.dtype.kind not in "SU" or not label.startswith("y"):
+            _check_numbers(array, label)
+    weight = split.weight.astype(np.float32).ravel()
+    if len(weight) != len(split) or (weight < 0).any() or not weight.any():
         raise ConfigError(
             f"w_{name} must hold one weight of 0 or more for each example, not all 0."
         )
-    for part, array, model in (("x", x, train.x), ("y", y, train.y)) if train else ():
-        if array.shape[1:] != model.shape[1:]:
-            raise ConfigError(
-                f"Each row of {part}_{name} has shape {array.shape[1:]}, but each row of "
-                f"{part}_train has {model.shape[1:]}. They must match."
-            )
-    return Split(x, y, weight.ravel(), split.row)
+    split = replace(split, x=each(_input, split.x), y=each(_target, split.y), weight=weight)
+    if train:
+        _check_alike(split.x, train.x, "x", name)
+        _check_alike(split.y, train.y, "y", name)
+    return split
 
 
-def _numbers(array: np.ndarray, name: str) -> np.ndarray:
-    """As float32, except that bytes stay bytes, which keeps images a quarter of the size."""
+def named_arrays(split: Split, name: str) -> dict[str, Any]:
+    inputs, targets = labelled(split.x, f"x_{name}"), labelled(split.y, f"y_{name}")
+    return inputs | targets | {f"w_{name}": split.weight}
+
+
+def _input(x: np.ndarray | Stored) -> np.ndarray | Stored:
+    """As float32, except bytes, which keep images small, and ids that float32 would round."""
+    if isinstance(x, Stored):
+        return x
+    x = x[:, None] if x.ndim == 1 else x
+    if x.dtype.kind in "ui" and max(int(x.max()), -int(x.min())) > _EXACT_IN_FLOAT32:
+        return x.astype(np.int64, copy=False)
+    return x if x.dtype == np.uint8 else x.astype(np.float32, copy=False)
+
+
+def _target(y: np.ndarray) -> np.ndarray:
+    y = y[:, 0] if y.shape[1:] == (1,) else y
+    return np.char.decode(y, "utf-8", "replace") if y.dtype.kind == "S" else y
+
+
+def _check_numbers(array: np.ndarray | Stored, label: str) -> None:
     if array.dtype.kind not in "buif":
-        raise ConfigError(f"{name} holds {array.dtype} values. Convert them to real numbers.")
-    if not array.size:
-        raise ConfigError(f"{name} has shape {array.shape}, so it holds nothing to learn from.")
-    if array.dtype == np.uint8:
-        return array
+        what = "text" if array.dtype.kind in "SU" else f"{array.dtype} values"
+        raise ConfigError(f"{label} holds {what}. Convert it to real numbers.")
+    if 0 in array.shape:
+        raise ConfigError(f"{label} has shape {array.shape}, so it holds nothing to learn from.")
+    if array.dtype.kind != "f":
+        return
     with np.errstate(over="ignore"):
-        single = array.astype(np.float32, copy=False)
-    bad = ~np.isfinite(single).reshape(len(array), -1).all(axis=1)
+        singles = (piece.astype(np.float32, copy=False) for piece in pieces(array))
+        bad = ~np.concatenate([np.isfinite(s).reshape(len(s), -1).all(axis=1) for s in singles])
     if bad.any():
         row = int(bad.argmax())
-        what = (
-            "NaN"
-            if np.isnan(single[row]).any()
-            else "an infinite value, or one too large for float32,"
-        )
+        is_nan = np.isnan(array[row : row + 1]).any()
+        what = "NaN" if is_nan else "an infinite value, or one too large for float32,"
         raise ConfigError(
-            f"{name} has {what} in row {row} ({bad.sum():,} bad in all). Drop or fill those rows."
+            f"{label} has {what} in row {row} ({bad.sum():,} bad in all). Drop or fill those rows."
         )
-    return single
+
+
+def _check_alike(arrays: Arrays, train: Arrays, part: str, name: str) -> None:
+    label = f"{part}_{name}"
+    ours, theirs = labelled(arrays, label), labelled(train, label)
+    if ours.keys() != theirs.keys():
+        raise ConfigError(
+            f"The data has {listed(ours)}, but {listed(labelled(train, f'{part}_train'))}. "
+            "Give every split the same entries."
+        )
+    for key, array in ours.items():
+        if array.shape[1:] != theirs[key].shape[1:]:
+            raise ConfigError(
+                f"Each row of {key} has shape {array.shape[1:]}, but each row of "
+                f"{part}_train has {theirs[key].shape[1:]}. They must match."
+            )

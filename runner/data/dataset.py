@@ -1,35 +1,75 @@
 """What a source returns, and what a task receives."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
+
+from runner.data.stored import Stored
 
 # classes: one of several. flags: a yes or no for each output. numbers: quantities, which may be
 # standardised. directions: vectors, which may not.
 Predicts = Literal["classes", "flags", "numbers", "directions"]
+
+# An array with a row for each example, or a dictionary of them. An input may also be `Stored`.
+Arrays: TypeAlias = Any
+
+
+def each(function: Callable[[Any], Any], arrays: Arrays) -> Arrays:
+    if isinstance(arrays, dict):
+        return {name: function(array) for name, array in arrays.items()}
+    return function(arrays)
+
+
+def labelled(arrays: Arrays, label: str) -> dict[str, Any]:
+    """Each array under the name that a message gives it, such as `x_train[photo]`."""
+    if isinstance(arrays, dict):
+        return {f"{label}[{name}]": array for name, array in arrays.items()}
+    return {label: arrays}
+
+
+def count(arrays: Arrays) -> int:
+    return len(next(iter(arrays.values())) if isinstance(arrays, dict) else arrays)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Random changes to each training picture. `crop` is in pixels, `noise_snr` in decibels."""
+
+    flip: bool = False
+    crop: int = 0
+    noise_snr: float | None = None
 
 
 @dataclass(frozen=True)
 class Split:
     """Examples. `row` says where each stands in the source, counting from 0."""
 
-    x: np.ndarray
-    y: np.ndarray
+    x: Arrays
+    y: Arrays
     weight: np.ndarray
     row: np.ndarray
+    augmentation: Augmentation | None = None
 
     @classmethod
-    def of(cls, x: np.ndarray, y: np.ndarray, weight: np.ndarray | None = None) -> Self:
-        return cls(
-            x, y, np.ones(len(x), np.float32) if weight is None else weight, np.arange(len(x))
-        )
+    def of(cls, x: Arrays, y: Arrays, weight: np.ndarray | None = None) -> Self:
+        weight = np.ones(count(x), np.float32) if weight is None else weight
+        return cls(x, y, weight, np.arange(count(x)))
 
     def __len__(self) -> int:
         return len(self.row)
 
+    @property
+    def streamed(self) -> bool:
+        return any(isinstance(array, Stored) for array in labelled(self.x, "x").values())
+
     def take(self, indices: np.ndarray) -> Self:
-        return type(self)(self.x[indices], self.y[indices], self.weight[indices], self.row[indices])
+        def taken(array: np.ndarray | Stored) -> np.ndarray | Stored:
+            return array.select(indices) if isinstance(array, Stored) else array[indices]
+
+        x, y = each(taken, self.x), each(taken, self.y)
+        return replace(self, x=x, y=y, weight=self.weight[indices], row=self.row[indices])
 
 
 @dataclass(frozen=True)
@@ -57,8 +97,21 @@ class Scaling:
 
 
 @dataclass(frozen=True)
+class Input:
+    """One entry of a dictionary of inputs."""
+
+    shape: tuple[int, ...]
+    scaling: Scaling | None = None
+
+
+@dataclass(frozen=True)
 class Spec:
-    """All that a model needs to know of its data. It is stored, so that loading needs no data."""
+    """All that a model needs to know of its data. It is stored, so that loading needs no data.
+
+    For a dictionary of inputs, `inputs` takes the place of `input_shape` and `input_scaling`. For a
+    dictionary of targets, `heads` describes each as if it were the only one, and `outputs` is their
+    total.
+    """
 
     input_shape: tuple[int, ...]
     outputs: int
@@ -68,6 +121,24 @@ class Spec:
     input_scaling: Scaling | None = None
     target_scaling: Scaling | None = None
     encoding: dict[str, Any] | None = None
+    inputs: dict[str, Input] | None = None
+    heads: dict[str, "Spec"] | None = None
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Spec":
+        def scaling(numbers: dict[str, list[float]] | None) -> Scaling | None:
+            return Scaling(**numbers) if numbers else None
+
+        inputs, heads = saved.get("inputs") or {}, saved.get("heads") or {}
+        return replace(
+            cls(**saved),
+            input_shape=tuple(saved["input_shape"]),
+            input_scaling=scaling(saved["input_scaling"]),
+            target_scaling=scaling(saved["target_scaling"]),
+            inputs={k: Input(tuple(v["shape"]), scaling(v["scaling"])) for k, v in inputs.items()}
+            or None,
+            heads={name: cls.from_json(head) for name, head in heads.items()} or None,
+        )
 
 
 @dataclass(frozen=True)

@@ -1,53 +1,65 @@
 """Turns a source into a data set: checked, split, encoded and measured."""
 
-import hashlib
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from runner.data import targets
-from runner.data.checks import checked
-from runner.data.dataset import Dataset, Predicts, Scaling, Source, Spec, Split
-from runner.errors import ConfigError
+from runner.data.checks import checked, named_arrays
+from runner.data.dataset import Dataset, Input, Predicts, Source, Spec, Split
+from runner.data.measures import fingerprint, input_scaling, standardizing
+from runner.errors import ConfigError, listed
+
+# What the loss needs: one kind of target, or a kind for each of its terms. None is a guess.
+Wanted = Predicts | Mapping[str, Predicts | None] | None
 
 
 def prepare(
     source: Source,
-    predicts: Predicts | None = None,
+    predicts: Wanted = None,
     *,
     val_fraction: float = 0.2,
     split_seed: int = 0,
     normalize: bool = True,
 ) -> Dataset:
-    """Without `predicts`, the kind of target is guessed from the training data."""
     splits = {"train": checked(source.train, "train")}
     for name, split in (("val", source.val), ("test", source.test)):
         if split is not None:
             splits[name] = checked(split, name, splits["train"])
-    fingerprint = source.fingerprint | {name: _fingerprint(split) for name, split in splits.items()}
+    arrays = (item for name, split in splits.items() for item in named_arrays(split, name).items())
+    prints = source.fingerprint | {label: fingerprint(array) for label, array in arrays}
 
-    predicts = predicts or targets.guess(splits["train"].y)
-    splits, classes = targets.encode(splits, predicts)
+    splits, kinds = _encoded(splits, predicts)
     if "val" not in splits and val_fraction:
         whole = splits["train"]
-        strata = np.zeros(len(whole), int) if classes is None else whole.y
-        held = hold_out(strata, val_fraction, split_seed)
-        splits |= {"train": whole.take(~held), "val": whole.take(held)}
+        labels = (_head(whole, name).y for name, kind in kinds.items() if kind[1] is not None)
+        held = hold_out(next(labels, np.zeros(len(whole), int)), val_fraction, split_seed)
+        val = replace(whole.take(held), augmentation=None)
+        splits |= {"train": whole.take(~held), "val": val}
+        if not (splits["train"].weight.any() and val.weight.any()):
+            raise ConfigError(
+                "After the split, every training or every validation example weighs 0. "
+                "Drop those examples, or try another data.split_seed."
+            )
 
     train = splits["train"]
-    scale_inputs = normalize and (source.white is not None or source.encoding is None)
-    spec = Spec(
-        input_shape=train.x.shape[1:],
-        outputs=train.y.shape[1] if classes is None else 1 if predicts == "flags" else len(classes),
-        predicts=predicts,
-        classes=None if classes is None else classes.tolist(),
-        class_counts=None
-        if classes is None
-        else np.bincount(train.y, minlength=len(classes)).tolist(),
-        input_scaling=_input_scaling(train.x, source.white) if scale_inputs else None,
-        encoding=source.encoding,
-        target_scaling=standardizing(train.y) if normalize and predicts == "numbers" else None,
-    )
-    return Dataset(splits, spec, fingerprint)
+    heads = {name: _described(_head(train, name).y, *k, normalize) for name, k in kinds.items()}
+    if isinstance(train.y, dict):
+        spec = Spec((), sum(head.outputs for head in heads.values()), "numbers", heads=heads)
+    else:
+        spec = heads[""]
+    scaled = normalize and (source.white is not None or source.encoding is None)
+
+    def measured(x: np.ndarray) -> Input:
+        return Input(x.shape[1:], input_scaling(x, source.white) if scaled else None)
+
+    if isinstance(train.x, dict):
+        spec = replace(spec, inputs={name: measured(x) for name, x in train.x.items()})
+    else:
+        only = measured(train.x)
+        spec = replace(spec, input_shape=only.shape, input_scaling=only.scaling)
+    return Dataset(splits, replace(spec, encoding=source.encoding), prints)
 
 
 def hold_out(strata: np.ndarray, fraction: float, seed: int) -> np.ndarray:
@@ -68,29 +80,53 @@ def hold_out(strata: np.ndarray, fraction: float, seed: int) -> np.ndarray:
     return held
 
 
-def standardizing(values: np.ndarray) -> Scaling:
-    """Zero mean and unit variance along the last axis. A constant feature is divided by 1."""
-    rows = values.reshape(-1, values.shape[-1])
-    varies = rows.min(axis=0) < rows.max(axis=0)
-    scale = np.where(varies, rows.std(axis=0, dtype=np.float64), 1.0)
-    return Scaling(rows.mean(axis=0, dtype=np.float64).tolist(), scale.tolist())
+def for_one_target(wanted: Wanted) -> Predicts | None:
+    if not isinstance(wanted, Mapping):
+        return wanted
+    kinds = {kind for kind in wanted.values() if kind}
+    if len(kinds) > 1 and kinds != {"numbers", "directions"}:
+        raise ConfigError(
+            f"The losses {listed(wanted)} need different kinds of target. Sum losses of one kind."
+        )
+    return min(kinds, default=None)  # Of numbers and directions, the one that isn't rescaled.
 
 
-def _input_scaling(x: np.ndarray, white: float | None) -> Scaling:
-    has_channels = x.ndim == 4 and x.shape[-1] in (1, 3, 4)
-    if white is None and x.dtype == np.uint8 and (has_channels or x.ndim == 3):
-        white = 255 if x.max() > 1 else 1
-    if white is not None:
-        return Scaling([0.0], [float(white)])
-    if has_channels:  # Float pixels don't say what white is, so their range does.
-        low, high = min(0.0, float(x.min())), float(x.max())
-        return Scaling([low], [(high - low) or 1.0])
-    return standardizing(x)
+def _encoded(
+    splits: dict[str, Split], wanted: Wanted
+) -> tuple[dict[str, Split], dict[str, tuple[Predicts, np.ndarray | None]]]:
+    """The splits with encoded targets, and each target's kind and classes. A lone one is ''."""
+    y = splits["train"].y
+    if not isinstance(y, dict):
+        predicts = for_one_target(wanted) or targets.guess(y)
+        splits, classes = targets.encode(splits, predicts)
+        return splits, {"": (predicts, classes)}
+    encoded, kinds = {}, {}
+    for head in y:
+        own = wanted[head] if isinstance(wanted, Mapping) and head in wanted else wanted
+        if isinstance(own, Mapping) and own.keys() & y.keys():
+            own = None  # The loss lacks a term for it, which is refused with the loss.
+        predicts = for_one_target(own) or targets.guess(y[head])
+        try:
+            alone = {name: _head(split, head) for name, split in splits.items()}
+            encoded[head], classes = targets.encode(alone, predicts)
+        except ConfigError as error:
+            raise ConfigError(f"For the output {head}: {error}") from None
+        kinds[head] = predicts, classes
+    return {
+        name: replace(split, y={head: encoded[head][name].y for head in y})
+        for name, split in splits.items()
+    }, kinds
 
 
-def _fingerprint(split: Split) -> str:
-    digest = hashlib.sha256()
-    for array in (split.x, split.y, split.weight):
-        digest.update(f"{array.dtype}{array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).view(np.uint8).data)
-    return f"{len(split)} examples, sha256 {digest.hexdigest()[:16]}"
+def _head(split: Split, name: str) -> Split:
+    return replace(split, y=split.y[name]) if isinstance(split.y, dict) else split
+
+
+def _described(
+    y: np.ndarray, predicts: Predicts, classes: np.ndarray | None, normalize: bool
+) -> Spec:
+    if classes is None:
+        scaling = standardizing(y) if normalize and predicts == "numbers" else None
+        return Spec((), y.shape[1], predicts, target_scaling=scaling)
+    counts = np.bincount(y, minlength=len(classes)).tolist()
+    return Spec((), 1 if predicts == "flags" else len(classes), predicts, classes.tolist(), counts)

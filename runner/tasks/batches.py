@@ -1,37 +1,74 @@
-"""Feeds a data set that fits on the device, by gathering rows inside the compiled step."""
+"""Feeds a split to the compiled step, which gathers each batch's rows for itself."""
 
+import functools
+import math
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from runner.data.dataset import Split
+from runner.data.dataset import Split, each, labelled
 from runner.data.order import Order
 from runner.gradients.differentiate import Batch
+from runner.gradients.random import fold, key_for
+from runner.tasks.augment import augmented
+from runner.tasks.stream import Stream
 
 _INDICES_PER_BLOCK = 2**17
+# A streamed block is small, so that a run starts, and stops on Ctrl-C, at once.
+_STREAMED_EXAMPLES, _STREAMED_BYTES = 512, 2**23
 
 
 class Batches:
-    """The host only supplies indices, for a block of steps at a time."""
+    """The host supplies indices for a block of steps at a time.
+
+    They point into the whole split where that is in memory, and so on the device. Where it is on
+    disk, they point into the block's own examples. Each step sees the same batch either way.
+    """
 
     def __init__(self, split: Split, batch_size: int) -> None:
         self._split = split
         self._order = Order(len(split), batch_size)
-        self._block = min(max(_INDICES_PER_BLOCK // batch_size, 1), 4096)
         self._examples: Batch | None = None
+        self._stream: Stream | None = None
         self.steps_per_epoch = self._order.steps_per_epoch
+        examples = _INDICES_PER_BLOCK
+        if split.streamed:
+            arrays = labelled(split.x, "x").values()
+            size = sum(math.prod(x.shape[1:]) * x.dtype.itemsize for x in arrays)
+            examples = min(_STREAMED_EXAMPLES, _STREAMED_BYTES // size)
+        self._block = min(max(examples // batch_size, 1), 4096)
+        if split.streamed:
+            self._stream = Stream(functools.partial(_read, split, self._order, self._block))
 
     def collect(self, step: int, seed: int) -> tuple[Any, int]:
-        if self._examples is None:
-            whole = Batch((self._split.x, self._split.y), self._split.weight, self._split.row)
-            self._examples = tf.nest.map_structure(tf.constant, whole)
         start = step - step % self._block
-        indices, real = self._order.batches(seed, start, self._block)
-        return (self._examples, tf.constant(indices), tf.constant(real)), start + self._block
+        if self._stream:
+            examples, indices, real = self._stream.block(seed, start // self._block)
+        else:
+            if self._examples is None:
+                whole = Batch((self._split.x, self._split.y), self._split.weight, self._split.row)
+                self._examples = tf.nest.map_structure(tf.constant, whole)
+            examples = self._examples
+            indices, real = map(tf.constant, self._order.batches(seed, start, self._block))
+        return (examples, indices, real, tf.constant(seed, tf.int64)), start + self._block
 
     def at(self, inputs: Any, step: tf.Tensor) -> Batch:
         """Compiled: the step's batch, whose `data` is (x, y)."""
-        examples, indices, real = inputs
+        examples, indices, real, seed = inputs
         rows, is_real = tf.gather(indices, step % self._block), tf.gather(real, step % self._block)
         batch: Batch = tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), examples)
+        if how := self._split.augmentation:
+            x, y = batch.data
+            batch = batch._replace(data=(augmented(x, how, fold(key_for(seed, step), "data")), y))
         return batch._replace(weight=tf.where(is_real, batch.weight, 0.0))
+
+
+def _read(split: Split, order: Order, steps: int, seed: int, block: int) -> Any:
+    indices, real = order.batches(seed, block * steps, steps)
+    # A small split comes round several times in a block, and each example is still read once.
+    rows, places = np.unique(indices, return_inverse=True)
+    filled = np.resize(np.arange(len(rows)), min(indices.size, len(split)))
+    data = tuple(each(lambda array: array[rows][filled], part) for part in (split.x, split.y))
+    examples = Batch(data, split.weight[rows[filled]], split.row[rows[filled]])
+    return examples, places.reshape(indices.shape).astype(np.int32), real

@@ -43,7 +43,7 @@ class Supervised(Task):
             self.metrics = {"accuracy": "max", "loss": "min"}
         else:
             self.metrics = {"loss": "min", "rmse": "min", "mae": "min", "r2": "max"}
-        if self._splits:
+        if "train" in self._splits:
             self._batches = Batches(self._splits["train"], context.batch_size)
             self.steps_per_epoch = self._batches.steps_per_epoch
         self._eval_size = max(4 * context.batch_size, 2**16 // math.prod(spec.input_shape))
@@ -76,6 +76,14 @@ class Supervised(Task):
         return (
             result if self._classifies else result | scores.regression(data.y, output, data.weight)
         )
+
+    def predictions(self, split: str) -> tuple[Any, Any, np.ndarray] | None:
+        """A split's targets, what `model` returns for it, and its example weights."""
+        if (data := self._splits.get(split)) is None:
+            return None
+        parts = range(0, len(data), self._eval_size)
+        output = np.concatenate([self.model(data.x[i : i + self._eval_size]) for i in parts])
+        return data.y, output, data.weight
 
     def _terms(self, y: tf.Tensor, output: tf.Tensor, weight: tf.Tensor) -> tuple[Terms, Terms]:
         if scaling := self._spec.target_scaling:

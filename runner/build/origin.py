@@ -1,0 +1,110 @@
+"""The earlier run or `.keras` file that a run starts from, and what the run keeps of it.
+
+The run's folder gets a description of the origin's network, and its checkpoints hold the weights.
+So it loads and resumes after the origin has gone. Nothing here needs TensorFlow.
+"""
+
+import json
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from runner.config import Config
+from runner.errors import ConfigError
+from runner.store.files import read_json
+from runner.store.find import find_run
+from runner.store.run import Run
+
+if TYPE_CHECKING:
+    from runner.store.checkpoints import Checkpoint
+
+ORIGIN_FILE = "origin.json"
+SPEC_FILE = "data.json"
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """`record` has a file's `architecture`, or a run's `model` and `spec`."""
+
+    record: Record
+    file: Path | None = None
+    checkpoint: "Checkpoint | None" = None
+
+
+def files(config: Config) -> dict[str, str]:
+    """What a new run's folder must hold to outlive its origin."""
+    if not config["model"].get("_pretrained_"):
+        return {}
+    # Not strict JSON: a layer's settings may be infinite, and must come back so.
+    return {ORIGIN_FILE: json.dumps(find(config).record, indent=1) + "\n"}
+
+
+def continuing(config: Config, run: Run) -> Config:
+    """The config for building `run` again, whose checkpoints will supply the weights."""
+    model = dict(config["model"])
+    for key in ("path", "code") if model.get("_from_file_") or model.get("_pretrained_") else ():
+        if model.get(key):
+            model[key] = _followed(model[key], Path(run.summary["project_dir"]))
+    starts_from_weights = model.get("_pretrained_") or model.get("weights")
+    if starts_from_weights and run.checkpoints.latest(with_best=True):
+        model["_kept_"] = _record_of(run) or True
+    return config | {"model": model}
+
+
+def find(config: Config) -> Origin:
+    node = config["model"]
+    if node.get("_kept_"):
+        return Origin(node["_kept_"])
+    path = Path(node["path"])
+    if path.is_file() or path.suffix == ".keras":
+        if node["checkpoint"] != "best":
+            raise ConfigError(
+                f"{path} is a file, so it has no checkpoints. Remove model.checkpoint."
+            )
+        return Origin({"source": str(path), "architecture": _architecture(path)}, file=path)
+    # A name, an id or `last` was made a path like any other value of that key.
+    typed = path.name if path.parent == Path.cwd() and not path.exists() else path
+    run = find_run(typed, Path(config["output_dir"]))
+    checkpoint, stored = run.checkpoints.select(node["checkpoint"]), run.config
+    if stored["task"]["kind"] != "supervised":
+        raise ConfigError(
+            f"{run.dir} ran task={stored['task']['kind']}, and only a supervised run can be "
+            "fine-tuned. Export its model, and give that .keras file."
+        )
+    record = {
+        "source": str(run.dir),
+        "run_id": run.summary["run_id"],
+        "step": checkpoint.step,
+        "project_dir": run.summary["project_dir"],
+        "model": continuing(stored, run)["model"],
+        "spec": read_json(run.dir / SPEC_FILE),
+    }
+    return Origin(record, checkpoint=checkpoint)
+
+
+def _record_of(run: Run) -> Record | None:
+    return read_json(run.dir / ORIGIN_FILE) if (run.dir / ORIGIN_FILE).exists() else None
+
+
+def _followed(reference: str, project: Path) -> str:
+    """Where a file of the user's project is now, if the project has moved to this folder."""
+    file = Path(reference.rpartition(":")[0] if ".py:" in reference else reference)
+    if not file.exists() and file.is_relative_to(project) and file.relative_to(project).exists():
+        return str(Path(reference).relative_to(project).absolute())
+    return reference
+
+
+def _architecture(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise ConfigError(f"There is no file {path}. Set model.path to a run or a .keras file.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return dict(json.loads(archive.read("config.json")))
+    except (OSError, KeyError, ValueError, TypeError, zipfile.BadZipFile):
+        raise ConfigError(
+            f"{path} is not a whole .keras file. Write one with model.save('NAME.keras'); "
+            "a file of weights alone goes with model=application."
+        ) from None
