@@ -1,0 +1,47 @@
+"""Compares runs and sweeps, and ends a sweep with its answer."""
+
+from collections.abc import Sequence
+
+from runner import terminal
+from runner.analysis import compare_page, groups, ranking, report
+from runner.errors import ConfigError
+from runner.store.files import write_text
+from runner.store.find import summaries
+from runner.store.run import Run, Sweep
+
+_ROWS_AFTER_A_SWEEP = 20
+
+
+def compare(
+    folders: Sequence[Run | Sweep], metric: str | None = None, maximize: bool | None = None
+) -> ranking.Comparison:
+    """Without a metric, a search is ranked by the one that it searched on."""
+    runs = [run for f in folders for run in (f.runs() if isinstance(f, Sweep) else [f])]
+    if not metric and all(isinstance(folder, Sweep) for folder in folders):
+        goals = {(record.get("metric"), record.get("maximize")) for _, record in summaries(folders)}
+        if len(goals) == 1:
+            metric, searched = goals.pop()
+            maximize = searched if maximize is None else maximize
+    if not (results := groups.read(runs)):
+        raise ConfigError("There are no runs to compare. `runner runs` lists what there is.")
+    return ranking.compare(results, metric, maximize)
+
+
+def conclude_sweep(sweep: Sweep) -> str:
+    """Write the sweep's page. Returns its ranking and the command that repeats the winner.
+
+    Call it before the sweep is marked as ended, which is when the page goes to MLflow.
+    """
+    try:
+        comparison = compare([sweep])
+    except ConfigError as error:  # The jobs are done and saved, so this is no reason to fail.
+        return f"The sweep can't be ranked. {error}"
+    page = sweep.dir / "artifacts" / "compare.html"
+    write_text(page, compare_page.html(comparison, sweep.summary.get("name") or sweep.dir.name))
+    return "\n".join(
+        [
+            *(f"warning: {warning}" for warning in comparison.warnings),
+            report.text(comparison, _ROWS_AFTER_A_SWEEP),
+            f"Charts: {terminal.short_path(page)}",
+        ]
+    )

@@ -1,0 +1,121 @@
+"""Sorts runs into groups that differ only in seed, and finds the settings that set groups apart."""
+
+import json
+import logging
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from runner.config import Config, flatten
+from runner.errors import ConfigError
+from runner.store.find import created
+from runner.store.run import Run
+
+log = logging.getLogger(__name__)
+
+# Keys that say how a run was carried out and recorded. They can't change its score.
+_INCIDENTAL = re.compile(
+    r"seed|name|output_dir|train\.max_time|checkpoint\.(every|minutes|keep)"
+    r"|(tracking|sweep|search|hydra|log)(\..*)?"
+)
+# Unless they are typed, these follow from the run's length or its task.
+_PLANNED = re.compile(r"eval\.every|checkpoint\.metric|(.+\.)?schedule\.(steps|boundaries)")
+
+
+@dataclass(frozen=True)
+class Result:
+    """A run as it was when it was read. `settings` has its config's dotted keys."""
+
+    run: Run
+    summary: dict[str, Any]
+    seed: int
+    settings: Config
+
+    @property
+    def status(self) -> str:
+        return str(self.summary["status"])
+
+    def score(self, metric: str) -> float | None:
+        """At the best checkpoint if validation gives the metric, else at the end."""
+        best = (self.summary["best"] or {}).get("metrics", {})
+        return _finite(best[metric]) if metric in best else self.final(metric)
+
+    def final(self, metric: str) -> float | None:
+        return _finite(self.summary["metrics"].get(metric))
+
+
+Group = list[Result]
+
+
+def read(runs: Iterable[Run]) -> list[Result]:
+    """Oldest first. A damaged folder is named and passed over."""
+    results = []
+    for run in {run.dir: run for run in runs}.values():
+        try:
+            summary, config = run.summary, run.config
+        except ConfigError as error:
+            log.warning("%s", error)
+            continue
+        # A job that failed before its first step has recorded none of these.
+        summary = {"overrides": [], "metrics": {}, "best": None, "seconds": 0.0} | summary
+        settings = {k: v for k, v in flatten(config).items() if not _INCIDENTAL.fullmatch(k)}
+        results.append(Result(run, summary, config.get("seed", 0), settings))
+    return sorted(results, key=lambda result: created(result.summary))
+
+
+def by_settings(results: Iterable[Result]) -> list[Group]:
+    """One run for each seed. A repeat is no new evidence: the furthest and newest counts."""
+    groups: dict[str, dict[int, Result]] = {}
+    for result in results:
+        seeds = groups.setdefault(json.dumps(result.settings, sort_keys=True, default=str), {})
+        if _progress(result) >= _progress(seeds.get(result.seed, result)):
+            seeds[result.seed] = result
+    return [[seeds[seed] for seed in sorted(seeds)] for seeds in groups.values()]
+
+
+def telling_keys(groups: Sequence[Group]) -> list[str]:
+    """The keys that differ, less those that only follow from another, such as Adam's `beta_1`."""
+    settings = [
+        {key: as_typed(value) for key, value in group[0].settings.items()} for group in groups
+    ]
+    typed = {
+        override.lstrip("+~").partition("=")[0]
+        for group in groups
+        for result in group
+        for override in result.summary["overrides"]
+    }
+    keys = list({key: None for each in settings for key in each})
+    differing = [key for key in keys if len({each.get(key) for each in settings}) > 1]
+
+    def follows_from(key: str, others: Sequence[str]) -> bool:
+        seen: dict[tuple[str | None, ...], str | None] = {}
+        return all(
+            seen.setdefault(tuple(map(each.get, others)), each.get(key)) == each.get(key)
+            for each in settings
+        )
+
+    def tells(key: str) -> bool:
+        if key in typed and len({each[key] for each in settings if key in each}) > 1:
+            return True
+        if _PLANNED.fullmatch(key):
+            return not follows_from(key, [k for k in differing if not _PLANNED.fullmatch(k)])
+        return not follows_from(key, [k for k in differing if key.startswith(f"{k}.")])
+
+    return list(filter(tells, differing))
+
+
+def as_typed(value: Any) -> str:
+    """A config value as it would stand in an override."""
+    if isinstance(value, list):
+        return f"[{','.join(map(as_typed, value))}]"
+    return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def _progress(result: Result) -> tuple[bool, int]:
+    return result.status in ("finished", "diverged"), result.summary.get("step", 0)
+
+
+def _finite(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and math.isfinite(value) else None

@@ -1,0 +1,62 @@
+"""`runner compare`."""
+
+import argparse
+from pathlib import Path
+
+from runner import terminal
+from runner.cli.common import RUN_HELP, add_output_dir, split_words
+from runner.errors import ConfigError
+from runner.store.files import to_json, write_text
+from runner.store.find import find, top_level
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("words", nargs="*", metavar="RUN_OR_SWEEP", help=f"{RUN_HELP} (default: all)")
+    add("--metric", metavar="M", help="rank by this (default: the runs' main metric)")
+    goal = parser.add_mutually_exclusive_group().add_argument
+    goal("--maximize", action="store_const", const=True, help="higher is better")
+    goal("--minimize", action="store_const", const=False, dest="maximize", help="lower is better")
+    add("--json", action="store_true", help="print JSON instead of the table")
+    add("--csv", type=Path, metavar="FILE", help="also write the table as CSV")
+    add("--html", type=Path, metavar="FILE", help="also write a page with charts")
+    add_output_dir(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    # A run may be named `=1+1`, so a word with = is looked up like any other.
+    output_dir, names, others = split_words(arguments, arguments.words)
+    folders = [find(name, output_dir) for name in names + others] or top_level(output_dir)
+    if not folders:
+        raise ConfigError(
+            f"There are no runs in {terminal.short_path(output_dir)}. Try `runner train`, or give "
+            "--output-dir if they are elsewhere."
+        )
+
+    from runner.analysis import compare_page, report
+    from runner.analysis.compare import compare
+
+    comparison = compare(folders, arguments.metric, arguments.maximize)
+    for warning in comparison.warnings:
+        terminal.say(f"warning: {warning}")
+    if arguments.csv:
+        _write(arguments.csv, report.spreadsheet(comparison))
+    if arguments.html:
+        title = ", ".join(names + others) or output_dir.name
+        if len(folders) == 1:
+            title = folders[0].summary.get("name") or folders[0].dir.name
+        _write(arguments.html, compare_page.html(comparison, title))
+    if arguments.json:
+        print(to_json(report.records(comparison)))
+    else:
+        terminal.show(report.text(comparison))
+    return 0
+
+
+def _write(file: Path, text: str) -> None:
+    try:
+        write_text(file.expanduser(), text)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", "it is a folder")
+        raise ConfigError(f"Can't write {file}: {reason}. Choose another file.") from None
+    terminal.say(f"Wrote {file}")
