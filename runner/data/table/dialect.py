@@ -1,0 +1,37 @@
+"""How a table is written, and how large it may be."""
+
+from dataclasses import dataclass
+
+from runner.errors import ConfigError
+
+MAX_COLUMNS = 5_000
+MAX_CELLS = 250_000_000
+MAX_LINE_BYTES = 2**20
+MAX_CATEGORIES = 1_000
+MAX_FEATURE_VALUES = 1_000_000_000
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """The config's keys of the same names. What is None is worked out from the file."""
+
+    header: bool | int = True
+    separator: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    encoding: str | None = None
+    missing: list[str] | None = None
+    max_megabytes: int = 1024
+
+
+def check_size(name: str, rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise ConfigError(
+            f"{name} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Save wider data as arrays, for data=npz."
+        )
+    if rows * columns > MAX_CELLS:
+        raise ConfigError(
+            f"{name} has {rows:,} rows of {columns:,} columns, and the limit is "
+            f"{MAX_CELLS:,} cells. Use fewer rows or columns."
+        )

@@ -1,0 +1,44 @@
+"""Which spellings mean the same: of column names, of categories, and of a missing value."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?", ".")
+# Among numbers or dates these can mean nothing else, but each could name a category.
+ALSO_MISSING = ("none", "nil", "missing", "n.a.", "-nan", "-", "--", "–", "—", "..", "…", "...")
+
+
+def caseless(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def loose(name: str) -> str:
+    """The same for `Body Mass (g)` and `body_mass_g`."""
+    return re.sub(r"[\s_()\[\].:-]+", "", caseless(name)) or name
+
+
+def category_key(text: str, match_case: bool) -> str:
+    """The same for `Yes`, `yes` and `yes.`, and for `3` and `3.0`. A lone letter keeps its case."""
+    if match_case or len(text) == 1:
+        return unicodedata.normalize("NFC", text)
+    key = re.sub(r"^(-?\d+)\.0+$", r"\1", caseless(text))
+    return key.rstrip(".") or key
+
+
+class Names:
+    """Finds a column by its exact name, or else by the only name that is spelled much like it."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._by_spelling: dict[tuple[int, str], list[int]] = {}
+        for index, name in enumerate(names):
+            for spelling in _spellings(name):
+                self._by_spelling.setdefault(spelling, []).append(index)
+
+    def matches(self, name: str) -> Sequence[int]:
+        found = (self._by_spelling.get(spelling) for spelling in _spellings(name))
+        return next(filter(None, found), [])
+
+
+def _spellings(name: str) -> Iterable[tuple[int, str]]:
+    return enumerate((name.strip(), caseless(name), loose(name)))
