@@ -15,6 +15,8 @@ from runner.cli import main
 from runner.config.catalog import BUILT_IN
 from runner.config.compose import Composer
 from runner.config.overrides import parse
+from runner.launch.display import Display
+from runner.launch.launcher import Launcher
 from runner.tracking.store import embedded_uri
 
 ROOT = Path(__file__).parent.parent
@@ -87,3 +89,18 @@ def loopback_only():
 def write(path, text):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_text(text)
+
+
+def interrupted_at(launcher, step, *overrides):
+    """A run that was asked to stop at `step`, as Ctrl-C would."""
+
+    class StopsThere(Display):
+        @contextlib.contextmanager
+        def training(self, job, run, progress):
+            yield lambda now: now.step >= step and brief.stop.request("interrupted", "SIGINT")
+
+    brief = Launcher(StopsThere(), uploader=None)
+    brief.workshop = launcher.workshop
+    run = brief.train(request("tracking=none", *overrides))
+    assert run.summary["status"] == "interrupted"
+    return run

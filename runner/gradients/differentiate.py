@@ -91,6 +91,10 @@ class Differentiator:
     def __call__(self, loss: Loss, batch: Batch, key: Key) -> Gradients:
         differentiate = self._per_example if self.example_clip else self._plain
         result = self._summed(partial(differentiate, loss), batch, key)
+        if not result.grads:
+            raise ConfigError(
+                "The loss reaches no trainable variable. Check that it uses the model's output."
+            )
         of_loss = result.unclipped or result.grads
         for name, penalty in self.penalties.items():
             if penalty.on_gradients:
@@ -101,10 +105,6 @@ class Differentiator:
                 result.add(name, term, product.grads)
             else:
                 result.add(name, *_slope(penalty, self._params))
-        if not result.grads:
-            raise ConfigError(
-                "The loss reaches no trainable variable. Check that it uses the model's output."
-            )
         result.grads = {path: result.grads[path] for path in self._params if path in result.grads}
         return result
 
@@ -192,7 +192,7 @@ class Differentiator:
             metrics = {name: tf.reshape(value, []) for name, value in metrics.items()}
             return clipped, raw, tf.cast(changed(raw, clipped), tf.float32), terms, metrics
 
-        each = tf.vectorized_map(one, (piece.batch, tf.range(piece.share.shape[0])), warn=False)
+        each = _for_each(one, (piece.batch, tf.range(piece.share.shape[0])))
         mean = tf.nest.map_structure(lambda t: tf.tensordot(piece.share, t, 1), each)
         result = Gradients(mean[0], mean[3], mean[4], unclipped=mean[1], clipped=mean[2])
         if regularisers:  # They belong to no example, so they are added unclipped.
@@ -213,6 +213,8 @@ class Differentiator:
         state = [(seed, layer_seed(piece.key, i)) for i, seed in enumerate(self.seeds)]
         state = [(seed, tf.cast(value, seed.dtype)) for seed, value in state]
         state += [(self._weights[path], value) for path, value in piece.statistics.items()]
+        # Keras finds a regularised weight only if the scope holds it.
+        state += [(w, w.value) for w in self._weights.values() if w.trainable and w.regularizer]
         with keras.StatelessScope(state, collect_losses=True) as scope:
             result = loss(piece.batch, fold(piece.key, "loss"))
             terms, metrics = result if isinstance(result, tuple) else (result, {})
@@ -226,7 +228,9 @@ class Differentiator:
                     f"The loss term {name!r} has shape {values.shape}. Return one value for each "
                     "example, as with tf.reduce_mean(…, axis=-1)."
                 )
-        updates = {path: scope.get_current_value(weight) for path, weight in self._weights.items()}
+        updates = {
+            p: scope.get_current_value(w) for p, w in self._weights.items() if not w.trainable
+        }
         statistics = {path: value for path, value in updates.items() if value is not None}
         return (
             {k: _float(v) for k, v in terms.items()},
@@ -258,6 +262,15 @@ def _slope(penalty: Penalty, inputs: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor
         tape.watch(chosen)
         term = penalty.weight * penalty.function(list(chosen.values()))
     return term, tape.gradient(term, chosen, unconnected_gradients="zero")
+
+
+def _for_each(function: Callable[[Any], Any], examples: Any) -> Any:
+    """Stack the results for each example: vectorised, or one at a time under `compile=eager`."""
+    if not tf.executing_eagerly():
+        return tf.vectorized_map(function, examples, warn=False)
+    rows = zip(*map(tf.unstack, tf.nest.flatten(examples)), strict=True)
+    results = [function(tf.nest.pack_sequence_as(examples, row)) for row in rows]
+    return tf.nest.map_structure(lambda *parts: tf.stack(parts), *results)
 
 
 def _cut(tensors: Any, place: tf.Tensor | int, size: int) -> Any:
