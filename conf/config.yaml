@@ -10,6 +10,7 @@ defaults:
   - precision: float32
   - strategy: single
   - tracking: mlflow
+  - search: grid
   # Last, so that a task beats these defaults and an experiment beats the task.
   - task: supervised
   - experiment: null
@@ -60,3 +61,9 @@ checkpoint:
   minutes: 10.0
   keep: 3
   metric: null
+
+# With `search`, only for `runner train -m`. See docs/sweeps.md.
+sweep:
+  workers: auto
+  engine: local
+  address: null

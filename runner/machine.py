@@ -1,15 +1,55 @@
 """What this process is allowed to use."""
 
+import itertools
 import math
 import os
+import subprocess
+from collections.abc import Iterator
 from pathlib import Path
+
+_GROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def cores() -> int:
-    """CPU cores, after affinity masks and a container's quota."""
+    """CPU cores, after affinity masks and the quotas of a container or a batch job."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quotas = [math.ceil(int(quota) / int(period)) for quota, period in _limits("cpu.max")]
+    return min([count or 1, *quotas])
+
+
+def memory() -> int:
+    """Bytes that are free, and within the limit of a container or a batch job."""
+    import psutil
+
+    limits = [int(limit) for (limit,) in _limits("memory.max")]
+    return min([psutil.virtual_memory().available, *limits])
+
+
+def gpus() -> list[str]:
+    """Each GPU as CUDA_VISIBLE_DEVICES would name it. Found without loading TensorFlow."""
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        names = (name.strip() for name in visible.split(","))
+        # CUDA reads up to the first entry that names no device, such as -1.
+        return list(itertools.takewhile(lambda n: n.isdigit() or n[:4] in ("GPU-", "MIG-"), names))
+    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
     try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return min(count or 1, math.ceil(int(quota) / int(period)))
-    except (OSError, ValueError):  # No control group, or a quota of "max".
-        return count or 1
+        found = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return found.stdout.split()
+
+
+def _limits(name: str) -> Iterator[list[str]]:
+    """The fields of one limit, in this process's control group and in those above it."""
+    try:
+        own = Path(_MEMBERSHIP.read_text().rpartition("0::/")[2].strip())
+    except OSError:
+        return
+    for group in (own, *own.parents):
+        try:
+            fields = (_GROUPS / group / name).read_text().split()
+        except OSError:
+            continue
+        if fields and fields[0] != "max":
+            yield fields

@@ -4,7 +4,7 @@ import json
 import math
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runner.build import data as data_builder
@@ -31,8 +31,6 @@ _OUTSIDE = (
     "eval",
     "checkpoint",
     "early_stopping",
-    "search",
-    "sweep",
 )
 _OUTSIDE_KEYS = ("train.steps", "train.epochs", "train.max_time", "log.every", "log.layers")
 _SETTINGS = ("optimizer.learning_rate", "clip.threshold")
@@ -66,30 +64,39 @@ class Workshop:
         key = json.dumps([config["data"], data_builder.predicts(config)])
         return _cached(self._data, key, 1, lambda: data_builder.load(config))
 
-    def prepare(self, config: Config) -> Job:
+    def assemble(self, config: Config) -> Job:
+        """Build everything, and compile nothing. That is enough to check a config."""
         data = self.data(config)
         config = data_builder.with_loss_chosen(config, data.spec)
         _check_validation(config, data)
         runtime = runtime_builder.start(config)
         import tensorflow as tf
 
-        from runner.build.program import build_program, build_task, rehearse
-
-        def compiled() -> "Program":
-            with without_notices():
-                rehearse(fresh, config)
-            self.compiled += 1
-            return fresh
+        from runner.build.program import build_program, build_task
 
         with tf.device(runtime.device):
             task = build_task(config, data.spec, data.splits)
             config = planned(config, task.steps_per_epoch)
             plan = _plan(config, task)
-            fresh = build_program(config, task, runtime)
-            program = _cached(self._programs, program_key(config), self._capacity, compiled)
-            if program is not fresh:
-                program.adopt(fresh)
-        return Job(config, data, runtime, program, plan)
+            return Job(config, data, runtime, build_program(config, task, runtime), plan)
+
+    def prepare(self, config: Config) -> Job:
+        fresh = self.assemble(config)
+        import tensorflow as tf
+
+        from runner.build.program import rehearse
+
+        def compiled() -> "Program":
+            with without_notices():
+                rehearse(fresh.program, fresh.config)
+            self.compiled += 1
+            return fresh.program
+
+        with tf.device(fresh.runtime.device):
+            program = _cached(self._programs, program_key(fresh.config), self._capacity, compiled)
+            if program is not fresh.program:
+                program.adopt(fresh.program)
+        return replace(fresh, program=program)
 
 
 def program_key(config: Config) -> str:

@@ -25,6 +25,9 @@ from runner.config.schema import check_types
 from runner.errors import ConfigError
 from runner.redaction import redact_override
 
+# Sections that belong to a sweep as a whole, and so stand in no run's config.
+SWEEP_SECTIONS = ("search", "sweep")
+
 
 @dataclass(frozen=True)
 class Request:
@@ -39,12 +42,16 @@ class Composer:
 
     def __init__(self, config_dirs: Sequence[Path] = (), config_name: str = "config") -> None:
         self.catalog = Catalog(config_dirs)
-        self._config_name = config_name
+        self.config_name = config_name
+        self._group_at = Editor({}, self.catalog).group_at
         self._composed: dict[tuple[str, ...], tuple[Config, Any]] = {}
 
     def request(self, overrides: Sequence[Override], *, drop: bool = False) -> Request:
         """With `drop`, as in a sweep, keys that the chosen options lack are left out."""
-        overrides = [override for override in overrides if not _is_hydras(override)]
+        overrides = [override for override in overrides if not override.is_hydras]
+        for override in overrides:
+            if override.path[0] in SWEEP_SECTIONS:
+                raise ConfigError(f"{override.key} only applies to a sweep. Add -m, or remove it.")
         choices = [override for override in overrides if self._picks_a_file(override)]
         edits = [override for override in overrides if override not in choices]
         config, roles = copy.deepcopy(self._from_files(choices))
@@ -55,21 +62,28 @@ class Composer:
         editor.set(("roles",), roles, add=True)
         dropped += editor.apply([edit for edit in edits if edit.path[0] == "roles"], drop=drop)
         kept = [redact_override(item.text) for item in overrides if item not in dropped]
+        for section in SWEEP_SECTIONS:
+            del config[section]
         return Request(checked(config), kept)
+
+    def sweep_settings(self, overrides: Sequence[Override]) -> Config:
+        """The `search` and `sweep` sections, from these overrides and the preset they choose."""
+        config, _ = self._from_files([item for item in overrides if item.key == "experiment"])
+        return with_sweep_settings({key: config[key] for key in SWEEP_SECTIONS}, overrides)
 
     def hydra_arguments(self, overrides: Sequence[Override]) -> list[str]:
         """The overrides that Hydra itself applies, with the user's folders on its search path."""
-        chosen = [item for item in overrides if _is_hydras(item) or self._picks_a_file(item)]
-        folders = ",".join(_quoted(f"file://{folder}") for folder in self.catalog.user_folders)
-        arguments = [item.text if _is_hydras(item) else self._choice(item) for item in chosen]
+        chosen = [item for item in overrides if item.is_hydras or self._picks_a_file(item)]
+        folders = ",".join(quoted(f"file://{folder}") for folder in self.catalog.user_folders)
+        arguments = [item.text if item.is_hydras else self._choice(item) for item in chosen]
         return [*arguments, f"hydra.searchpath=[{folders}]"]
 
     def hydra_config(self, overrides: Sequence[Override]) -> DictConfig:
         """Hydra's own composition, with its `hydra` node."""
         arguments = self.hydra_arguments(overrides)
         try:
-            with _own_hydra(), warnings.catch_warnings(action="ignore"):
-                return hydra.compose(self._config_name, arguments, return_hydra_config=True)
+            with own_hydra(), warnings.catch_warnings(action="ignore"):
+                return hydra.compose(self.config_name, arguments, return_hydra_config=True)
         except (
             HydraException,
             OmegaConfBaseException,
@@ -83,14 +97,14 @@ class Composer:
     def _picks_a_file(self, override: Override) -> bool:
         if override.key == "experiment":
             return True
-        is_group = Editor({}, self.catalog).group_at(override.path) == override.key
-        return is_group and isinstance(override.value, str) and self._config_name == "config"
+        is_group = self._group_at(override.path) == override.key
+        return is_group and isinstance(override.value, str) and self.config_name == "config"
 
     def _choice(self, override: Override) -> str:
         if override.key == "experiment" and override.value is None:
             return "experiment=null"
         read_yaml(self.catalog.file(override.key, override.value))  # For a clear error.
-        return f"{override.key}={_quoted(override.value)}"
+        return f"{override.key}={quoted(override.value)}"
 
     def _from_files(self, choices: list[Override]) -> tuple[Config, Any]:
         """The config that the files give, and apart from it their `roles`."""
@@ -135,6 +149,13 @@ def edited(config: Config, overrides: Sequence[Override]) -> Config:
     return checked(editor.config, resolve=any("${" in item.text for item in overrides))
 
 
+def with_sweep_settings(settings: Config, overrides: Sequence[Override]) -> Config:
+    editor = Editor(copy.deepcopy(settings), Catalog())
+    editor.apply(override for override in overrides if override.path[0] in SWEEP_SECTIONS)
+    check_types(editor.config)
+    return editor.config
+
+
 def checked(config: Config, *, resolve: bool = True) -> Config:
     if resolve and "${" in repr(config):
         try:
@@ -149,16 +170,12 @@ def checked(config: Config, *, resolve: bool = True) -> Config:
     return config
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
-def _is_hydras(override: Override) -> bool:
-    return override.key.startswith(("hydra.", "hydra/"))
-
-
 @contextlib.contextmanager
-def _own_hydra() -> Iterator[None]:
+def own_hydra() -> Iterator[None]:
     """Hydra is a singleton, and the caller may be a Hydra application too."""
     outer = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()

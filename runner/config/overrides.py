@@ -1,9 +1,11 @@
 """Reads `key=value` arguments, in Hydra's grammar but with paths and patterns typed as they are."""
 
 import functools
+import math
+import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from hydra.core.override_parser import types
@@ -18,6 +20,17 @@ _SHAPE = re.compile(r"(?P<prefix>\+\+|\+|~)?(?P<key>[\w$][\w$./@-]*)(=(?P<value>
 _TEXT_KEY = re.compile(
     r"name|output_dir|tracking\.(uri|experiment|tags\..+)|(.+\.)?(match|exclude|no_decay|\w*path)"
 )
+_SWEEP_FUNCTION = re.compile(r"(range|choice|interval|glob|tag|sort|shuffle|logspace)\(")
+# These say where a sweep is kept, so they have one value, commas and all.
+_NEVER_SPLIT = ("name", "output_dir", "tracking.")
+_MOST_POINTS = 10_000
+
+
+@dataclass
+class Texts(types.Sweep):
+    """A sweep over values that are outside Hydra's grammar, each as it was typed."""
+
+    texts: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -34,6 +47,10 @@ class Override:
         if self.key.startswith("tracking.tags."):  # A tag's own name may hold dots.
             return tuple(self.key.split(".", 2))
         return tuple(self.key.split("."))
+
+    @property
+    def is_hydras(self) -> bool:
+        return self.key.startswith(("hydra.", "hydra/"))
 
     @property
     def is_sweep(self) -> bool:
@@ -57,17 +74,17 @@ def _parse(text: str, sweep: bool) -> Override:
     prefix, key, typed = shape["prefix"] or "", shape["key"], shape["value"]
     if typed is None or typed == "null":
         return Override(text, prefix, key, None)
-    if _TEXT_KEY.fullmatch(key) and key != "data.exclude" and typed[:1] not in "'\"":
-        several = sweep and "," in typed and key != "name"
-        return Override(
-            text, prefix, key, types.ChoiceSweep(list=[*typed.split(",")]) if several else typed
-        )
+    may_sweep = sweep and not key.startswith(_NEVER_SPLIT)
+    is_function = bool(_SWEEP_FUNCTION.match(typed))
+    if is_text(key) and typed[:1] not in "'\"" and not (may_sweep and is_function):
+        return Override(text, prefix, key, _split(typed) if may_sweep else typed)
     try:
         value = _plain(parser().parse_override(f"key={typed}").value())
     except HydraException as error:
-        if re.match(r"(range|choice|interval|glob|tag|sort|shuffle|logspace)\(", typed):
+        if is_function:
             raise ConfigError(f"Can't read {text}: {str(error).splitlines()[0]}") from None
-        value = typed  # Outside the grammar, so it is text. The key's type decides if that will do.
+        # Outside the grammar, so it is text. The key's type decides if that will do.
+        value = _split(typed) if may_sweep else typed
     override = Override(text, prefix, key, value)
     if override.is_sweep and not sweep:
         raise ConfigError(
@@ -77,9 +94,40 @@ def _parse(text: str, sweep: bool) -> Override:
     return override
 
 
+def is_text(key: str) -> bool:
+    """Whether the key's value is taken as it is typed."""
+    return bool(_TEXT_KEY.fullmatch(key)) and key != "data.exclude"
+
+
 @functools.cache
 def parser() -> OverridesParser:
-    return OverridesParser.create()
+    hydras = OverridesParser.create()
+    hydras.functions.register("logspace", _logspace)
+    return hydras
+
+
+def _logspace(start: int | float, stop: int | float, count: int) -> types.ChoiceSweep:
+    """`count` values at equal ratios, both ends included, to four significant digits."""
+    if not (0 < start < math.inf and 0 < stop < math.inf and 2 <= count <= _MOST_POINTS):
+        raise ValueError(
+            f"give the first and last values, both above 0, and a count from 2 to {_MOST_POINTS}, "
+            "as in logspace(1e-5,1,11)"
+        )
+    inner = (start * (stop / start) ** (i / (count - 1)) for i in range(1, count - 1))
+    return types.ChoiceSweep(list=[start, *(float(f"{x:.4g}") for x in inner), stop])
+
+
+def _split(typed: str) -> Texts | str:
+    """At commas outside brackets, as in the pattern `a{1,2}`. A file's own name stays whole."""
+    texts, depth = [""], 0
+    for character in typed:
+        depth += (character in "([{") - (character in ")]}")
+        if character == "," and depth == 0:
+            texts.append("")
+        else:
+            texts[-1] += character
+    is_file = os.path.exists(os.path.expanduser(typed))  # noqa: PTH110, PTH111 (Path's can raise.)
+    return typed if len(texts) == 1 or is_file else Texts(texts=texts)
 
 
 def _plain(value: Any) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from runner.build import components
+from runner.build import components, origin
 from runner.build.load import SPEC_FILE
 from runner.build.workshop import Job, Workshop
 from runner.config import Config
@@ -19,7 +19,7 @@ from runner.launch.display import Display
 from runner.launch.provenance import git_state, provenance
 from runner.launch.sitting import Sitting
 from runner.loop.stop import Stop
-from runner.redaction import HIDDEN
+from runner.redaction import HIDDEN, redact_override
 from runner.store.files import to_json, write_text
 from runner.store.folder import folder_name
 from runner.store.run import Run, to_yaml
@@ -40,27 +40,39 @@ class Launcher:
         self._display = display
         self._uploader = uploader
 
-    def train(self, request: Request, folder: Path | None = None) -> Run | None:
-        """Start a run, or continue the one that the same request began in that folder."""
+    def train(
+        self, request: Request, folder: Path | None = None, changes: Sequence[Override] = ()
+    ) -> Run | None:
+        """Start a run, or continue the one that the same request began in that folder.
+
+        `changes` are those of a resume, for a sweep's job that may or may not have begun.
+        """
         config = request.config
         folder = folder or Path(config["output_dir"], folder_name(config["name"]))
-        if Run.holds(folder):
-            return self._continue_named(Run(folder), config)
+        if was_built(folder):
+            return self._continue_named(Run(folder), config, changes)
         components.search_in(Path.cwd())
-        job = self._prepare(config)
+        job = self._prepare(continued(config, changes) if changes else config)
         if not job.runtime.replicas.is_chief:
             self._follow(job, None)
             return None
         files = {"config.yaml": to_yaml(job.config), SPEC_FILE: to_json(asdict(job.data.spec))}
-        run = Run.create(folder, _first_summary(request, job), files)
+        files |= origin.files(job.config)
+        record = _first_summary(request, job)
+        record["overrides"] = _with_changes(request.overrides, changes)
+        run = Run(folder) if (retried := Run.holds(folder)) else Run.create(folder, record, files)
         with run.owned():
+            if retried:  # It keeps its id, and so its place in MLflow.
+                for name, text in files.items():
+                    write_text(folder / name, text)
+                run.update(**record)
             self._lead(job, run)
         return run
 
     def resume(self, run: Run, overrides: Sequence[Override] = ()) -> Run | None:
         return self._resume(run, continued(run.config, overrides))
 
-    def _continue_named(self, run: Run, asked: Config) -> Run | None:
+    def _continue_named(self, run: Run, asked: Config, changes: Sequence[Override]) -> Run | None:
         stored = run.config
         if run.summary["identity"] != identity(asked):
             changed = {
@@ -77,10 +89,15 @@ class Launcher:
             asked["tracking"],
             asked["train"]["max_time"],
         )
-        return self._resume(run, continued(_with_secrets(stored, asked), ()))
+        config = continued(with_secrets(stored, asked), changes)
+        return self._resume(run, config, _with_changes(run.summary["overrides"], changes))
 
-    def _resume(self, run: Run, config: Config) -> Run | None:
+    def _resume(self, run: Run, config: Config, overrides: list[str] | None = None) -> Run | None:
         stored, summary = run.config, run.summary
+        if not summary["data"]:
+            raise ConfigError(
+                f"{run.dir} failed before it began. Use `runner resume SWEEP --retry-failed`."
+            )
         config["output_dir"] = str(run.output_dir)
         train = config["train"]
         longer = any(train[key] != stored["train"][key] for key in ("steps", "epochs"))
@@ -102,13 +119,16 @@ class Launcher:
             if config["strategy"]["kind"] != "multi_worker":
                 stack.enter_context(run.owned())  # Before the wait for TensorFlow.
             _check_same_data(summary["data"], self.workshop.data(config).fingerprint)
-            job = self._prepare(pinned)
+            job = self._prepare(origin.continuing(pinned, run))
             if not job.runtime.replicas.is_chief:
                 self._follow(job, run)
                 return None
             if config["strategy"]["kind"] == "multi_worker":
                 stack.enter_context(run.owned())
-            self._lead(job, run, stored=job.config | {"threads": config["threads"]})
+            if overrides:
+                run.update(overrides=overrides)
+            as_asked = {key: config[key] for key in ("threads", "model")}
+            self._lead(job, run, stored=job.config | as_asked)
         return run
 
     def _prepare(self, config: Config) -> Job:
@@ -148,10 +168,21 @@ class Diverged(RunnerError):
     exit_code = 3
 
 
+def was_built(folder: Path) -> bool:
+    """False too for the folder of a sweep's job that failed before it had a model."""
+    return Run.holds(folder) and bool(Run(folder).summary["data"])
+
+
+def _with_changes(overrides: list[str], changes: Sequence[Override]) -> list[str]:
+    changed = {change.key for change in changes}
+    changed |= {"train.epochs"} if "train.steps" in changed else set()
+    kept = [text for text in overrides if text.partition("=")[0].lstrip("+") not in changed]
+    return [*kept, *(redact_override(change.text) for change in changes)]
+
+
 def _first_summary(request: Request, job: Job) -> dict[str, Any]:
     return {
         "name": job.config["name"],
-        "overrides": request.overrides,
         "identity": identity(request.config),
         "step": 0,
         "steps": job.plan.steps,
@@ -189,10 +220,10 @@ def _check_same_data(then: dict[str, str], now: dict[str, str]) -> None:
             )
 
 
-def _with_secrets(stored: Any, asked: Any) -> Any:
+def with_secrets(stored: Any, asked: Any) -> Any:
     """`stored`, with the values that were hidden in it taken from `asked`."""
     if isinstance(stored, dict) and isinstance(asked, dict):
-        return {key: _with_secrets(value, asked.get(key)) for key, value in stored.items()}
+        return {key: with_secrets(value, asked.get(key)) for key, value in stored.items()}
     return asked if HIDDEN in str(stored) and asked is not None else stored
 
 

@@ -5,13 +5,20 @@ import argparse
 from runner.cli.common import RUN_HELP, add_output_dir, conclude, split_words
 from runner.config.overrides import parse
 from runner.errors import ConfigError
-from runner.store.find import find_run
+from runner.store.find import find
+from runner.store.run import Sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help=RUN_HELP)
+    parser.add_argument("run", metavar="RUN_OR_SWEEP", help=RUN_HELP)
     parser.add_argument(
-        "overrides", nargs="*", metavar="KEY=VALUE", help="such as train.steps=5000"
+        "overrides",
+        nargs="*",
+        metavar="KEY=VALUE",
+        help="such as train.steps=5000; for a sweep, seed=3,4 adds seeds",
+    )
+    parser.add_argument(
+        "--retry-failed", action="store_true", help="run a sweep's failed jobs again"
     )
     add_output_dir(parser)
 
@@ -22,7 +29,13 @@ def run(arguments: argparse.Namespace) -> int:
         raise ConfigError(
             f"Resume one run at a time, and write overrides as key=value, not {extra[0]!r}."
         )
-    found = find_run(arguments.run, output_dir)
+    found = find(arguments.run, output_dir)
+    if isinstance(found, Sweep):
+        from runner.sweep.commands import resume
+
+        return resume(found, parse(overrides, sweep=True), retry_failed=arguments.retry_failed)
+    if arguments.retry_failed:
+        raise ConfigError("--retry-failed is for sweeps. A single run is retried without it.")
 
     from runner.launch.display import Console
     from runner.launch.launcher import Launcher

@@ -1,6 +1,7 @@
 """`runner runs`."""
 
 import argparse
+from collections import Counter
 from typing import Any
 
 from runner import terminal
@@ -8,6 +9,7 @@ from runner.cli.common import add_output_dir, split_words
 from runner.errors import ConfigError
 from runner.store.find import created, find, summaries, top_level
 from runner.store.run import Run, Sweep
+from runner.sweep.folder import ENDED, waiting
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
         if isinstance(folder, Sweep):
             jobs = summaries(folder.runs())
             rows += [_row(job, record, f"{folder.dir.name}/{job.dir.name}") for job, record in jobs]
+            rows += _waiting(folder)
     if not rows:
         terminal.say(
             f"There are no runs in {terminal.short_path(output_dir)} yet. Try `runner train`."
@@ -35,12 +38,24 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _waiting(sweep: Sweep) -> list[tuple[str, ...]]:
+    return [
+        (f"{sweep.dir.name}/{name}", "waiting", "", "", "", _typed(overrides))
+        for name, overrides in waiting(sweep)
+    ]
+
+
+def _typed(overrides: list[str]) -> str:
+    return " ".join(text for text in overrides if not text.startswith("output_dir="))
+
+
 def _row(folder: Run | Sweep, summary: dict[str, Any], name: str) -> tuple[str, ...]:
-    overrides = " ".join(
-        text for text in summary["overrides"] if not text.startswith("output_dir=")
-    )
+    overrides = _typed(summary["overrides"])
     if isinstance(folder, Sweep):
-        return name, summary["status"], "", "", "", f"-m {overrides}"
+        ended = Counter(job["status"] for _, job in summaries(folder.runs()))
+        done = sum(count for status, count in ended.items() if status in ENDED)
+        jobs = f"{done}/{summary.get('jobs', ended.total())} jobs"
+        return name, summary["status"], jobs, "", "", f"-m {overrides}"
     metric, best = summary["metric"], summary["best"]
     score = f"{metric} {terminal.number(best['metrics'][metric])}" if best else ""
     steps = f"{summary['step']}/{summary['steps']}"

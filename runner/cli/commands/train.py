@@ -78,7 +78,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.multirun:
         if arguments.cfg:
             raise ConfigError("--cfg shows one job's config. Use --dry-run to list a sweep's jobs.")
-        from runner.sweep.grid import start
+        from runner.sweep.commands import start
 
         return start(composer, overrides, dry_run=arguments.dry_run)
 
@@ -89,7 +89,7 @@ def run(arguments: argparse.Namespace) -> int:
         terminal.show(to_yaml(section(request.config, arguments.package)).rstrip())
         return 0
     for override in overrides:
-        if override.key.startswith(("hydra.", "hydra/")):
+        if override.is_hydras:
             raise ConfigError(
                 f"{override.key} only applies to a sweep's launcher. Runs go under output_dir."
             )

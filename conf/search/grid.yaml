@@ -1,0 +1,2 @@
+# Run every combination of the swept values.
+{}

@@ -1,0 +1,29 @@
+"""What a sweep's folder holds beside its runs: `jobs/NAME.json` for every job that was planned."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from runner.errors import ConfigError
+from runner.store.files import read_json
+from runner.store.run import Run, Sweep
+
+JOBS = "jobs"
+# Statuses from which a job doesn't go on by itself.
+ENDED = ("finished", "diverged", "pruned", "failed")
+
+
+def job_files(sweep: Sweep) -> list[Path]:
+    return sorted((sweep.dir / JOBS).glob("[0-9]*.json"))
+
+
+def status(folder: Path) -> str:
+    return Run(folder).summary["status"] if Run.holds(folder) else "waiting"
+
+
+def waiting(sweep: Sweep) -> Iterator[tuple[str, list[str]]]:
+    """The name and overrides of each job that hasn't begun."""
+    for file in job_files(sweep):
+        if not Run.holds(sweep.dir / file.stem):
+            with contextlib.suppress(ConfigError):  # `resume` reports a damaged one.
+                yield file.stem, read_json(file)["overrides"]

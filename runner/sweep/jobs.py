@@ -1,0 +1,96 @@
+"""A sweep's jobs. Each is stored with its whole config, so later edits to conf/ can't change it."""
+
+import contextlib
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from runner.build.workshop import program_key
+from runner.config.compose import Request
+from runner.config.resume import identity
+from runner.errors import ConfigError
+from runner.redaction import redact, redact_text
+from runner.store.files import read_json, to_json, write_text
+from runner.store.run import Run, Sweep, to_yaml
+from runner.sweep.folder import JOBS, job_files
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """`name` is that of its run's folder. `point` is what a search drew for it."""
+
+    name: str
+    request: Request
+    point: dict[str, Any] | None = None
+
+    @classmethod
+    def numbered(cls, number: int, request: Request, point: dict[str, Any] | None = None) -> Self:
+        return cls(f"{number:04d}", request, point)
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        saved = read_json(file)
+        if not {"config", "overrides", "point"} <= saved.keys():
+            raise ConfigError(f"{file} is damaged. Restore it from a copy.")
+        config = saved["config"] | {"output_dir": str(file.parents[2])}  # It may have been moved.
+        return cls(file.stem, Request(config, saved["overrides"]), saved["point"])
+
+    @functools.cached_property
+    def program(self) -> str:
+        return program_key(self.request.config)
+
+    @property
+    def file(self) -> str:
+        return f"{JOBS}/{self.name}.json"
+
+    def to_text(self) -> str:
+        config, overrides = redact(self.request.config), self.request.overrides
+        return to_json({"overrides": overrides, "point": self.point, "config": config}) + "\n"
+
+
+class Jobs:
+    """All the jobs of one sweep, in order. None is there twice."""
+
+    def __init__(self, sweep: Sweep, known: list[Job] | None = None) -> None:
+        self.sweep = sweep
+        self.all = [Job.read(file) for file in job_files(sweep)] if known is None else known
+        self._identities = {identity(job.request.config) for job in self.all}
+
+    def folder(self, job: Job) -> Path:
+        return self.sweep.dir / job.name
+
+    def add(self, request: Request, point: dict[str, Any] | None = None) -> Job | None:
+        """None if the sweep already has that job."""
+        if (key := identity(request.config)) in self._identities:
+            return None
+        job = Job.numbered(int(self.all[-1].name) + 1 if self.all else 0, request, point)
+        write_text(self.sweep.dir / job.file, job.to_text())
+        self._identities.add(key)
+        self.all.append(job)
+        return job
+
+
+def record_failure(job: Job, folder: Path, reason: str, details: str = "") -> None:
+    """A job that failed before it had a folder gets one, so that no failure goes unseen."""
+    if not Run.holds(folder):
+        record = {
+            "name": None,
+            "overrides": job.request.overrides,
+            "identity": identity(job.request.config),
+            "step": 0,
+            "steps": job.request.config["train"]["steps"],
+            "metrics": {},
+            "data": {},
+            "seconds": 0.0,
+            **dict.fromkeys(["best", "metric", "maximize", "weights_sha256"]),
+        }
+        Run.create(folder, record, {"config.yaml": to_yaml(job.request.config)})
+    run = Run(folder)
+    # If another process holds the run, the failure was only ours to get at it.
+    with contextlib.suppress(ConfigError), run.owned():
+        if details:
+            write_text(folder / "error.txt", redact_text(details))
+        # A worker may die just after its job has ended in good order.
+        if run.summary["status"] not in ("finished", "diverged", "pruned"):
+            run.update(status="failed", reason=redact_text(reason))
