@@ -6,6 +6,8 @@ from typing import Any
 
 from runner.build.workshop import Job
 from runner.config import Config, for_role, options
+from runner.data.dataset import Spec
+from runner.errors import listed
 from runner.redaction import redact
 from runner.store.run import Run
 from runner.terminal import command, duration, number, short_path, table
@@ -15,17 +17,16 @@ from runner.tracking.store import embedded_uri, tracking_uri
 def header(job: Job, run: Run, step: int) -> str:
     config, spec, runtime = job.config, job.data.spec, job.runtime
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in job.data.splits.items())
-    targets = (
-        f"{len(spec.classes)} classes"
-        if spec.classes
-        else f"{spec.outputs} {spec.predicts.rstrip('s')}" + "s" * (spec.outputs > 1)
-    )
+    shape = {k: v.shape for k, v in spec.inputs.items()} if spec.inputs else spec.input_shape
+    heads = [f"{name}: {_targets(head)}" for name, head in (spec.heads or {}).items()]
+    targets = ", ".join(heads) or _targets(spec)
     params = sum(
         math.prod(p.shape) for u in job.program.updaters.values() for p in u.params.values()
     )
     rows = [
         ("run", short_path(run.dir) + (f", from step {step:,}" if step else "")),
-        ("data", f"{config['data']['kind']}: {sizes}; shape {spec.input_shape} to {targets}"),
+        ("data", f"{config['data']['kind']}: {sizes}; shape {shape} to {targets}"),
+        *_columns(spec),
         ("model", f"{_choice(config['model'])}: {params:,} trainable parameters"),
         ("task", f"{_choice(config['task'])}, loss {_choice(config['loss'])}"),
     ]
@@ -49,6 +50,27 @@ def header(job: Job, run: Run, step: int) -> str:
         own = uri == embedded_uri(Path(config["output_dir"]))
         rows.append(("mlflow", short_path(Path(config["output_dir"], "mlflow.db")) if own else uri))
     return table(rows)
+
+
+def _targets(spec: Spec) -> str:
+    if spec.classes:
+        return f"{len(spec.classes)} classes"
+    return f"{spec.outputs} {spec.predicts.rstrip('s')}" + "s" * (spec.outputs > 1)
+
+
+def _columns(spec: Spec) -> list[tuple[str, str]]:
+    """A table's columns, under the keys that would change their types."""
+    if not spec.encoding or spec.encoding["kind"] != "table":
+        return []
+    rows = [("target", listed(target["name"] for target in spec.encoding["targets"]))]
+    for key, kind in (("numbers", "number"), ("categories", "category"), ("dates", "date")):
+        names = [
+            column["name"] + (f" ({len(column['levels'])})" if kind == "category" else "")
+            for column in spec.encoding["columns"]
+            if column["type"] == kind
+        ]
+        rows.append((key, listed(names, 40)))
+    return [(f"  {key}", names) for key, names in rows if names]
 
 
 def summary(run: Run) -> str:

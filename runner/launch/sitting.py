@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from runner.analysis import histograms
 from runner.build.workshop import Job
+from runner.deploy import artifacts
 from runner.errors import ConfigError
 from runner.loop.progress import Progress
 from runner.loop.recorder import FolderRecorder, Recorder
@@ -40,6 +41,7 @@ class Sitting:
         try:
             recorder = Recorder()
             if run:
+                artifacts.discard(run)
                 keep = job.config["checkpoint"]["keep"]
                 recorder = FolderRecorder(run, self._checkpoint, keep, job.plan.steps)
             self._checkpoint = None  # Its arrays are as large as the model.
@@ -52,6 +54,8 @@ class Sitting:
                 ending = controller.run()
             if run:
                 histograms.draw(run)
+                if ending.status == "finished":  # The controller has restored the best weights.
+                    artifacts.leave(job, run)
                 run.update(status=ending.status, reason=ending.reason)
             return ending
         except BaseException as error:

@@ -17,6 +17,7 @@ Type = Literal["number", "date", "category"]
 
 # More different words than this, in a tenth of the cells, are codes rather than slips.
 _MOST_STRAYS = 20
+_DATE_NAME = re.compile(r"(?<![a-z])(date|datum|timestamp)|(?<!candi)date$|ed[ _]?(at|on)$")
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def inferred(cells: Cells) -> Column:
         return typed(cells, "category")
     if strays.any():
         raise _stray(cells, kind, strays, advice=True)
-    named_date = re.search(r"(?<![a-z])dat(e|um)|(?<!candi)date$", caseless(cells.name))
+    named_date = _DATE_NAME.search(caseless(cells.name))
     if (
         kind == "number"
         and named_date
@@ -95,10 +96,8 @@ def _parsed(cells: Cells, kind: Type) -> tuple[np.ndarray, np.ndarray]:
     """Each distinct value as a number, and whether it is neither that nor missing."""
     values = numbers.parse(cells) if kind == "number" else dates.parse(cells)
     strays = np.isnan(values) & ~cells.missing(among_text=False) & (cells.counts > 0)
-    if kind == "number":  # So that data.missing=[-999] finds -999.0 too.
-        words = cells.table.dialect.missing or ()
-        markers = [float(word) for word in words if re.fullmatch(r"-?\d+(\.\d*)?", word)]
-        values[np.isin(values, markers)] = np.nan
+    if kind == "number":
+        values[np.isin(values, cells.table.dialect.markers)] = np.nan
     return values, strays
 
 

@@ -1,6 +1,8 @@
 """How a table is written, and how large it may be."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, fields
+from typing import Any
 
 from runner.errors import ConfigError
 
@@ -22,6 +24,21 @@ class Dialect:
     encoding: str | None = None
     missing: list[str] | None = None
     max_megabytes: int = 1024
+
+    @property
+    def markers(self) -> list[float]:
+        """The numbers that stand for a missing value, so that −999 finds -999.0 too."""
+        return [float(word) for word in self.missing or () if re.fullmatch(r"-?\d+(\.\d*)?", word)]
+
+
+KEYS = [f"data.{field.name}" for field in fields(Dialect)]
+
+
+def from_config(keys: dict[str, Any]) -> dict[str, Any]:
+    """The config's values as a Dialect takes them."""
+    if (words := keys.get("missing")) is None:
+        return keys
+    return keys | {"missing": list(map(str, words if isinstance(words, list) else [words]))}
 
 
 def check_size(name: str, rows: int, columns: int) -> None:

@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 Fitted = dict[str, Any]
 
+# Stands for any category that training never saw. No table holds this control character.
+UNSEEN = "\x1a"
 _YEAR = 365.2425 * DAY
 
 
@@ -42,6 +44,7 @@ def fit_quantity(column: Column, rows: np.ndarray, normalize: bool) -> Fitted:
         "scale": float(filled.std()) if scaled and varies else 1.0,
         "flag": len(known) < len(values),
         "periods": _periods(known) if column.type == "date" and varies else [],
+        "markers": column.cells.table.dialect.markers,
         "whole": bool((column.values == np.round(column.values)).all()),
     }
 

@@ -99,7 +99,7 @@ def model_inputs(table: Table, encoding: Encoding) -> dict[str, np.ndarray]:
             inputs[fitted["name"]] = column.values
             continue
         levels = features.level_indices(column, fitted)
-        spelled = np.array([*(level[0] for level in fitted["levels"]), "\0"], object)
+        spelled = np.array([*(level[0] for level in fitted["levels"]), features.UNSEEN], object)
         inputs[fitted["name"]] = spelled[levels]
         if len(unseen := np.flatnonzero((levels < 0) & column.present)):
             flagged = np.arange(len(column.cells.values)) == column.values[unseen[0]]

@@ -1,5 +1,6 @@
 """Which spellings mean the same: of column names, of categories, and of a missing value."""
 
+import keyword
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -24,6 +25,20 @@ def category_key(text: str, match_case: bool) -> str:
         return unicodedata.normalize("NFC", text)
     key = re.sub(r"^(-?\d+)\.0+$", r"\1", caseless(text))
     return key.rstrip(".") or key
+
+
+def identifiers(names: Iterable[str]) -> list[str]:
+    """Distinct names that Keras, a graph and Python accept: `Body Mass (g)` is `Body_Mass_g`."""
+    taken: dict[str, None] = {}
+    for name in names:
+        bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name))
+        word = re.sub(r"\W+", "_", bare, flags=re.ASCII).strip("_") or str(len(taken))
+        if word[0].isdigit() or keyword.iskeyword(word) or word == "self":
+            word = f"column_{word}"
+        while word in taken:
+            word += "_2"
+        taken[word] = None
+    return list(taken)
 
 
 class Names:

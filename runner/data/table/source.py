@@ -13,7 +13,7 @@ from runner.data.prepare import hold_out
 from runner.data.table import dates, features, holdout, labels, later, numbers, roles, screening
 from runner.data.table.cells import Table
 from runner.data.table.columns import Column, inferred, typed
-from runner.data.table.dialect import Dialect
+from runner.data.table.dialect import Dialect, from_config
 from runner.data.table.files import data_rows, open_table
 from runner.data.table.names import caseless, loose
 from runner.data.table.roles import References, Roles, as_list
@@ -38,7 +38,7 @@ def read(
     """`keys` are those that name columns, and those of a Dialect."""
     named = {key: keys.pop(key, None) for key in roles.KEYS}
     _check_split(named, val_path, val_fraction)
-    written = dialect_keys(keys)
+    written = from_config(keys)
     expected = [name for key in named for name in as_list(named[key]) if isinstance(name, str)]
     table = data_rows(open_table(path, Dialect(**written), expected))
     role = roles.assign(table, named)
@@ -102,13 +102,6 @@ def read(
             splits[name], parts = later.labelled(later.open_like(file, encoding, **given), encoding)
             fingerprint |= {f"{part} of data.{name}_path": text for part, text in parts.items()}
     return Source(**splits, encoding=encoding, fingerprint=fingerprint)  # type: ignore[arg-type]
-
-
-def dialect_keys(keys: dict[str, Any]) -> dict[str, Any]:
-    """The config's values as a Dialect takes them."""
-    if keys.get("missing") is None:
-        return keys
-    return keys | {"missing": [str(word) for word in as_list(keys["missing"])]}
 
 
 def _check_split(named: dict[str, References], val_path: str | None, fraction: float) -> None:

@@ -1,0 +1,53 @@
+"""`runner export`."""
+
+import argparse
+from pathlib import Path
+
+from runner import terminal
+from runner.cli.common import RUN_HELP, add_output_dir, split_words
+from runner.errors import ConfigError
+from runner.store.find import find_run
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help=RUN_HELP)
+    parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--output", metavar="PATH", help="a .keras file, or a folder for the other formats"
+    )
+    parser.add_argument(
+        "--format",
+        choices=("keras", "saved_model", "mlflow"),
+        help="default: keras if PATH ends in .keras, else saved_model. "
+        "mlflow without --output adds the model to the run, for `runner sync` to upload",
+    )
+    parser.add_argument("--checkpoint", default="best", help="best (the default), last or a step")
+    add_output_dir(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    output_dir, extra, overrides = split_words(arguments, arguments.words)
+    if extra or overrides or not (arguments.output or arguments.format == "mlflow"):
+        raise ConfigError(
+            "Give one run and where to write it: runner export RUN --output model.keras"
+        )
+    found = find_run(arguments.run, output_dir)
+
+    from runner.deploy import artifacts, formats, portable
+
+    path = Path(arguments.output or found.dir / artifacts.MODEL).expanduser().absolute()
+    kind = arguments.format or ("keras" if path.suffix == ".keras" else "saved_model")
+    formats.check_destination(path, kind)
+    trained = portable.of_run(found, arguments.checkpoint)
+    formats.write(trained, path, kind)
+    rows = [("wrote", f"{terminal.short_path(path)} ({kind}, step {trained.card['step']:,})")]
+    for i, entry in enumerate(trained.card["inputs"] if kind != "mlflow" else ()):
+        shape = ", ".join(map(str, ["examples", *entry["shape"]]))
+        name = "" if entry["name"] is None else f"{entry['name']}: "
+        column = entry.get("column", entry["name"])
+        source = "" if column == entry["name"] else f", from column {column!r}"
+        rows.append(("" if i else "takes", f"{name}{entry['dtype']} [{shape}]{source}"))
+    if not arguments.output:
+        rows.append(("upload", terminal.command("sync", terminal.short_path(found.dir))))
+    terminal.show(terminal.table(rows))
+    return 0

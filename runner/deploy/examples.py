@@ -1,0 +1,125 @@
+"""Reads the examples to predict on. There is a reader for each kind of `Spec.encoding`."""
+
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from runner.deploy import standalone
+from runner.deploy.standalone import Arrays, Card
+from runner.errors import ConfigError, listed
+
+Encoding = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """`labels` are columns that tell the rows of the answer apart."""
+
+    batches: Callable[[Card], Iterator[Arrays]]
+    labels: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+def read(
+    path: Path, encoding: Encoding | None, dialect: Mapping[str, Any], keep: Sequence[str]
+) -> Examples:
+    """Needs no TensorFlow, so most bad input is refused quickly."""
+    if not path.exists():
+        raise ConfigError(f"There is no {path}. Give the examples to predict on.")
+    kind = encoding["kind"] if encoding else None
+    if encoding and kind == "table":
+        return _table(path, encoding, dialect, keep)
+    if dialect or keep:
+        given = f"data.{next(iter(dialect))}" if dialect else "--keep"
+        raise ConfigError(f"{given} is for tables, and this model takes none. Remove it.")
+    if encoding and kind == "images" and path.suffix.lower() not in (".npy", ".npz"):
+        return _pictures(path, encoding)
+    return _arrays(path)
+
+
+def _table(
+    path: Path, encoding: Encoding, dialect: Mapping[str, Any], keep: Sequence[str]
+) -> Examples:
+    from runner.data.table import later
+
+    table = later.open_like(path, encoding, **dialect)
+    inputs, labels = later.model_inputs(table, encoding), {}
+    for name in keep:
+        cells = table.cells(table.position(int(name) if name.isdecimal() else name, "--keep"))
+        labels[cells.name] = np.array(cells.values.to_pylist(), object)[cells.codes]
+    return Examples(lambda card: standalone.batches(inputs, card), labels)
+
+
+def _pictures(path: Path, encoding: Encoding) -> Examples:
+    from runner.data.images import picture_files, read_picture
+
+    files, shape = picture_files(path), tuple(encoding["shape"])
+
+    def batches(card: Card) -> Iterator[np.ndarray]:
+        size = standalone.batch_size(card)
+        for start in range(0, len(files), size):
+            yield np.stack([read_picture(file, shape) for file in files[start : start + size]])
+
+    root = path if path.is_dir() else path.parent
+    names = [file.relative_to(root).as_posix().encode(errors="replace").decode() for file in files]
+    return Examples(batches, {"file": np.array(names, object)})
+
+
+def _arrays(path: Path) -> Examples:
+    try:
+        with path.open("rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            arrays = {"x": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+        raise ConfigError(
+            f"This model takes arrays, and {path} is not a .npy or .npz file of numbers. "
+            "Write one with np.save(path, x), with a row for each example."
+        ) from None
+
+    def batches(card: Card) -> Iterator[Arrays]:
+        inputs = {
+            e["name"]: _fitted(_chosen(arrays, e["name"], path), e, path) for e in card["inputs"]
+        }
+        if len({len(array) for array in inputs.values()}) > 1:
+            raise ConfigError(
+                f"The arrays in {path} differ in length. Give each a row per example."
+            )
+        return standalone.batches(inputs.get(None, inputs), card)
+
+    return Examples(batches)
+
+
+def _chosen(arrays: dict[str, np.ndarray], name: str | None, path: Path) -> np.ndarray:
+    only = list(arrays) if len(arrays) == 1 else []
+    for key in ["x", "x_test", *only] if name is None else [name]:
+        if key in arrays:
+            return np.asarray(arrays[key])
+    raise ConfigError(
+        f"{path} has no array {name or 'x or x_test'}, only: {listed(arrays)}. "
+        f"Write it with np.savez(path, {name or 'x'}=…)."
+    )
+
+
+def _fitted(array: np.ndarray, entry: dict[str, Any], path: Path) -> np.ndarray:
+    """A last axis of length 1, such as a grey picture's channel, may be left out."""
+    shape, name = tuple(entry["shape"]), f"{entry['name'] or 'The array'} in {path.name}"
+    if array.ndim == len(shape) and shape[-1:] == (1,):
+        array = array[..., None]
+    sizes = zip(shape, array.shape[1:], strict=False)
+    if array.ndim != len(shape) + 1 or any(want not in (None, got) for want, got in sizes):
+        raise ConfigError(
+            f"{name} has shape {array.shape}. The model takes one row of shape {shape} for each "
+            "example."
+        )
+    if array.dtype.kind not in "buif":
+        raise ConfigError(f"{name} holds {array.dtype} values. Convert them to real numbers.")
+    good = (np.abs(array) <= np.finfo(np.float32).max).all(axis=tuple(range(1, array.ndim)))
+    if not good.all():
+        raise ConfigError(
+            f"{name} has a value that isn't finite in row {good.argmin()}. Fill it in."
+        )
+    return array

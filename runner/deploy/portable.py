@@ -1,0 +1,97 @@
+"""A trained model with its preprocessing inside, and the card that describes it."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from runner.build.load import SPEC_FILE, load_task
+from runner.data.dataset import Spec
+from runner.data.table.names import identifiers
+from runner.deploy.standalone import Card
+from runner.errors import ConfigError
+from runner.store.files import read_json
+from runner.store.run import Run
+
+if TYPE_CHECKING:
+    import keras
+
+    from runner.tasks.task import Task
+
+CARD_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Portable:
+    """The card's `inputs` and `outputs` are lists, in which a lone array has the name None."""
+
+    model: "keras.Model"
+    card: Card
+
+
+def stored_spec(run: Run) -> Spec:
+    if not (run.dir / SPEC_FILE).exists():
+        raise ConfigError(f"{run.dir} failed before it had a model. Choose another run.")
+    return Spec.from_json(read_json(run.dir / SPEC_FILE))
+
+
+def of_run(run: Run, checkpoint: str | int = "best") -> Portable:
+    spec, step = stored_spec(run), run.checkpoints.select(checkpoint).step
+    return of_task(load_task(run, step), spec, run, step)
+
+
+def of_task(task: "Task", spec: Spec, run: Run, step: int) -> Portable:
+    """Shares the task's variables."""
+    from runner.tasks.supervised import Supervised
+
+    model, encoding = task.model, spec.encoding
+    inputs = {
+        name: {"name": name, "shape": list(tensor.shape[1:]), "dtype": tensor.dtype}
+        for name, tensor in _named(model, "input", run).items()
+    }
+    if [tuple(entry["shape"]) for entry in inputs.values()] != [spec.input_shape]:
+        encoding = None  # Such as a generator, which takes noise and not the data.
+    elif encoding and encoding["kind"] == "table":
+        from runner.deploy.table_layers import on_columns
+
+        model = on_columns(model, encoding["columns"])
+        columns = [fitted["name"] for fitted in encoding["columns"]]
+        inputs = {
+            name: {"name": name, "shape": [], "dtype": model.input[name].dtype, "column": column}
+            for name, column in zip(identifiers(columns), columns, strict=True)
+        }
+    outputs = _named(model, "output", run)
+    # What another task's model returns is not about the data's targets, so it stays numbers.
+    heads: dict[Any, Spec] = (spec.heads or {None: spec}) if isinstance(task, Supervised) else {}
+    card = {
+        "format": CARD_FORMAT,
+        "run_id": run.summary["run_id"],
+        "step": step,
+        "encoding": encoding,
+        "inputs": list(inputs.values()),
+        "outputs": [_output(name, tensor, heads.get(name)) for name, tensor in outputs.items()],
+    }
+    return Portable(model, card)
+
+
+def _named(model: "keras.Model", side: str, run: Run) -> dict[str | None, "keras.KerasTensor"]:
+    tensors = getattr(model, side, None)
+    if isinstance(tensors, list | tuple) and len(tensors) == 1:
+        tensors = tensors[0]
+    named = tensors if isinstance(tensors, dict) else {None: tensors}
+    if not all(hasattr(tensor, "shape") for tensor in named.values()):
+        raise ConfigError(
+            f"The model of task={run.config['task']['kind']} doesn't declare one {side} or a "
+            "dictionary of them. Build it as keras.Model(inputs, outputs), or use runner.load."
+        )
+    return named
+
+
+def _output(name: str | None, tensor: "keras.KerasTensor", head: Spec | None) -> dict[str, Any]:
+    targets = (head.encoding or {}).get("targets", []) if head else []
+    return {
+        "name": name,
+        "size": math.prod(tensor.shape[1:]),
+        "predicts": head.predicts if head else "numbers",
+        "classes": head.classes if head else None,
+        "columns": [target["name"] for target in targets],
+    }

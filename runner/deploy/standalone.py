@@ -1,0 +1,147 @@
+"""Runs an exported model, and turns its outputs into labels and probabilities.
+
+This file is copied into each MLflow model as its loader, so it must import nothing of its package.
+A *card* is the JSON that travels with a model and says what it takes and returns.
+"""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Card = dict[str, Any]
+# An array with a row for each example, or a dictionary of them.
+Arrays = Any
+Call = Callable[[Arrays], Arrays]
+
+CARD_FILE = "runner.json"
+_VALUES_PER_BATCH = 2**20
+
+
+def open_model(path: Path) -> Call:
+    """A `.keras` file or a SavedModel, as a function of tensors."""
+    if path.is_dir():
+        import tensorflow as tf
+
+        loaded = tf.saved_model.load(str(path))
+        return lambda inputs: loaded.serve(inputs)  # Its variables live as long as `loaded` does.
+    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+    import keras
+
+    return keras.saving.load_model(path)
+
+
+def batch_size(card: Card) -> int:
+    values = sum(int(np.prod([n or 1 for n in entry["shape"]])) for entry in card["inputs"])
+    return int(np.clip(_VALUES_PER_BATCH // values, 1, 4096))
+
+
+def batches(inputs: Arrays, card: Card) -> Iterator[Arrays]:
+    size, named = batch_size(card), isinstance(inputs, dict)
+    for start in range(0, len(next(iter(inputs.values())) if named else inputs), size):
+        rows = slice(start, start + size)
+        yield {name: array[rows] for name, array in inputs.items()} if named else inputs[rows]
+
+
+def predict(call: Call, card: Card, parts: Iterator[Arrays]) -> dict[str, np.ndarray]:
+    """The columns of the answer, with one row for each example."""
+    import tensorflow as tf
+
+    found: dict[str | None, list[np.ndarray]] = {
+        output["name"]: [np.zeros((0, output["size"]), np.float32)] for output in card["outputs"]
+    }
+    for part in parts:
+        arrays = part if isinstance(part, dict) else {None: part}
+        tensors = {
+            entry["name"]: tf.constant(
+                np.asarray(arrays[entry.get("column", entry["name"])], _numpy_type(entry)),
+                entry["dtype"],
+            )
+            for entry in card["inputs"]
+        }
+        outputs = call(tensors.get(None, tensors))
+        for name, so_far in found.items():
+            values = np.asarray(outputs if name is None else outputs[name], np.float32)
+            so_far.append(values.reshape(len(values), -1))
+    return answers({name: np.concatenate(values) for name, values in found.items()}, card)
+
+
+def _numpy_type(entry: dict[str, Any]) -> Any:
+    return object if entry["dtype"] == "string" else entry["dtype"]
+
+
+def answers(outputs: dict[str | None, np.ndarray], card: Card) -> dict[str, np.ndarray]:
+    columns: dict[str, np.ndarray] = {}
+    for output in card["outputs"]:
+        prefix = "" if output["name"] is None else f"{output['name']}_"
+        decoded = _decoded(outputs[output["name"]], output)
+        columns |= {prefix + name: values for name, values in decoded.items()}
+    return columns
+
+
+def _decoded(values: np.ndarray, output: dict[str, Any]) -> dict[str, np.ndarray]:
+    if output["predicts"] == "flags":  # A logit for yes is the pair of logits (0, it).
+        chances = _softmax(np.stack([np.zeros_like(values), values], axis=-1))
+    if classes := output["classes"]:
+        chances = chances[:, 0] if output["predicts"] == "flags" else _softmax(values)
+        each = {f"probability_{name}": chances[:, i] for i, name in enumerate(classes)}
+        return {"prediction": np.array(classes)[chances.argmax(axis=1)], **each}
+    names = [f"_{name}" for name in output["columns"] or range(output["size"])]
+    names = names if len(names) > 1 else [""]
+    if output["predicts"] == "flags":
+        yes = {f"prediction{n}": (values[:, i] > 0).astype(np.int64) for i, n in enumerate(names)}
+        return yes | {f"probability{name}": chances[:, i, 1] for i, name in enumerate(names)}
+    return {f"prediction{name}": values[:, i] for i, name in enumerate(names)}
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return powers / powers.sum(axis=-1, keepdims=True)
+
+
+class Served:
+    """What MLflow calls, once it has checked the input against the signature."""
+
+    def __init__(self, folder: Path) -> None:
+        self._card = json.loads((folder / CARD_FILE).read_bytes())
+        self._call = open_model(next(folder.glob("model*")))
+
+    def predict(self, model_input: Any, params: Any = None) -> Any:
+        import pandas as pd
+
+        index, encoding = None, self._card["encoding"] or {}
+        if encoding.get("kind") == "table":
+            index = model_input.index
+            model_input = {
+                c["name"]: _column(model_input[c["name"]], c) for c in encoding["columns"]
+            }
+        return pd.DataFrame(
+            predict(self._call, self._card, batches(model_input, self._card)), index
+        )
+
+
+def _column(series: Any, fitted: dict[str, Any]) -> np.ndarray:
+    import pandas as pd
+
+    if fitted["type"] == "number":
+        values = series.to_numpy(np.float64, na_value=np.nan)
+        return np.where(np.isin(values, fitted["markers"]), np.nan, values)
+    if fitted["type"] == "date":
+        times = pd.to_datetime(series, utc=True, format="ISO8601")
+        return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(na_value=np.nan)
+    texts = ["" if pd.isna(value) else str(value).strip() for value in series]
+    known = (
+        {}
+        if fitted["match_case"]
+        else {
+            text.casefold(): text for level in fitted["levels"] for text in level if len(text) > 1
+        }
+    )
+    return np.array([known.get(text.casefold(), text) for text in texts], object)
+
+
+def _load_pyfunc(path: str) -> Served:
+    return Served(Path(path))
