@@ -14,7 +14,7 @@ from runner.data.table.names import identifiers
 
 
 def on_columns(model: keras.Model, figures: Sequence[Fitted]) -> keras.Model:
-    """`model`, taking a dictionary with one value a row for each column, under its `identifiers`."""
+    """`model`, taking a dictionary of columns under their `identifiers`."""
 
     def declared(names: Sequence[str]) -> list[keras.KerasTensor]:
         dtypes = ["string" if fitted["type"] == "category" else "float64" for fitted in figures]
