@@ -6,17 +6,22 @@ from typing import Any
 HIDDEN = "***"
 
 _KEY = re.compile(
-    r"(^|[_-])(password|passwd|secret|(api|access|secret)_?key|(auth|access|api|hf)_token)$|^token$",
+    r"(^|[._-])(password|passwd|secret|(api|access|secret|private)[_-]?key"
+    r"|(auth|access|api|bearer|hf|tracking)[_-]token)$|(^|\.)token$",
     re.IGNORECASE,
 )
-# Greedy up to the last @, because passwords are often typed without percent-encoding.
-_URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)\S+(?=@)")
-_URL_QUERY = re.compile(r"([?&](?:password|pwd|token|access_token|secret)=)[^\s&]+", re.IGNORECASE)
+# Greedy up to the last @, because passwords are often typed without percent-encoding. For the
+# same reason, one may hold spaces where the URL is a whole value and not part of a sentence.
+_PASSWORD_IN_TEXT = re.compile(r"(://[^\s:/]*:)\S+(?=@)")
+PASSWORD_IN_URL = re.compile(r"\A([\w+]+://[^\s:/]*:)(.+)(?=@)", re.DOTALL)
+_QUERY = re.compile(r"([?&;]\w*(?:password|pwd|token|secret|api_?key)=)[^\s&]+", re.IGNORECASE)
+# One entry of a dictionary in an override, as in {user:me,password:x}.
+_ENTRY = re.compile(r"""([\w.-]+)(\s*:\s*)('[^']*'|"[^"]*"|[^,{}]+)""")
 
 
 def redact_text(text: str) -> str:
     """Hide the passwords of any URLs in `text`."""
-    return _URL_QUERY.sub(rf"\1{HIDDEN}", _URL_PASSWORD.sub(rf"\1{HIDDEN}", text))
+    return _QUERY.sub(rf"\1{HIDDEN}", _PASSWORD_IN_TEXT.sub(rf"\1{HIDDEN}", text))
 
 
 def redact(value: Any, key: str = "") -> Any:
@@ -27,9 +32,18 @@ def redact(value: Any, key: str = "") -> Any:
         return [redact(item, key) for item in value]
     if value is not None and not isinstance(value, bool) and _KEY.search(key):
         return HIDDEN
-    return redact_text(value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return redact_text(PASSWORD_IN_URL.sub(rf"\1{HIDDEN}", value))
+    return value
 
 
 def redact_override(override: str) -> str:
     key, equals, value = override.partition("=")
-    return key + equals + redact(value, key.rpartition(".")[2].lstrip("+")) if equals else key
+    if not equals:
+        return redact(override)
+    if _KEY.search(key.lstrip("+~")):
+        return f"{key}={HIDDEN}"
+    if value.startswith("{"):
+        value = _ENTRY.sub(lambda entry: entry[1] + entry[2] + redact(entry[3], entry[1]), value)
+    bare = value.lstrip("'\"")
+    return f"{key}={value.removesuffix(bare)}{redact(bare)}"

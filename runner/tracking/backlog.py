@@ -1,36 +1,57 @@
 """Uploads stored runs, such as those made offline or with `tracking=none`."""
 
+import copy
+import logging
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from runner.config import Config
 from runner.config.catalog import Catalog
 from runner.config.edit import Editor
 from runner.config.overrides import Override
 from runner.config.schema import check_types
+from runner.errors import ConfigError
 from runner.store.run import Run, Sweep
 from runner.tracking.uploader import Uploader
+
+log = logging.getLogger(__name__)
 
 
 def send(folders: Iterable[Run | Sweep], overrides: Sequence[Override] = ()) -> tuple[int, int]:
     """Returns how many folders were tried, and how many of those failed."""
-    count, catalog = 0, Catalog()
+    catalog = Catalog()
+    default = catalog.option("tracking", "mlflow")
+    _target(default, Path(), overrides, catalog)  # A bad override is an error even with no runs.
+    targets: dict[Path, Config] = {}
+    damaged = 0
+    for folder in folders:
+        for run in folder.runs() if isinstance(folder, Sweep) else [folder]:
+            try:
+                tracking = run.config.get("tracking", default)
+            except ConfigError as error:
+                log.warning("%s", error)
+                damaged += 1
+                continue
+            tracking = default if tracking["kind"] == "none" else tracking
+            targets[run.dir] = _target(tracking, run.output_dir, overrides, catalog)
+            if sweep := run.sweep:  # Even for one job, or its parent would stay "running".
+                targets.setdefault(sweep.dir, targets[run.dir])
     with Uploader() as uploader:
-        for folder in folders:
-            runs = folder.runs() if isinstance(folder, Sweep) else [folder]
-            targets = [(run.dir, _target(run, overrides, catalog)) for run in runs]
-            if isinstance(folder, Sweep) and targets:
-                targets.append((folder.dir, targets[0][1]))
-            for path, config in targets:
-                uploader.watch(path, config)
-            count += len(targets)
-    return count, len(uploader.failures)
+        for path, config in targets.items():
+            uploader.watch(path, config)
+    return len(targets) + damaged, len(uploader.failures) + damaged
 
 
-def _target(run: Run, overrides: Sequence[Override], catalog: Catalog) -> Config:
-    tracking = run.config["tracking"]
-    if tracking["kind"] == "none":
-        tracking = catalog.option("tracking", "mlflow")
-    editor = Editor({"tracking": tracking, "output_dir": str(run.output_dir)}, catalog)
+def _target(
+    tracking: Config, output_dir: Path, overrides: Sequence[Override], catalog: Catalog
+) -> Config:
+    """As much of a config as says where to track, with `tracking.` overrides applied."""
+    for override in overrides:
+        if override.path[0] != "tracking" or (override.value == "none" and len(override.path) == 1):
+            raise ConfigError(
+                f"This command takes keys under tracking, such as tracking.uri, not {override.key}."
+            )
+    editor = Editor({"tracking": copy.deepcopy(tracking), "output_dir": str(output_dir)}, catalog)
     editor.apply(overrides)
     check_types(editor.config)
     return editor.config

@@ -1,11 +1,13 @@
 """How a run's folder is described in MLflow: its name, parameters and tags."""
 
+import functools
 import json
 import re
 from typing import Any
 
 from runner.config import Config, flatten
 from runner.redaction import redact
+from runner.terminal import command
 
 STATUSES = {
     "running": "RUNNING",
@@ -27,7 +29,7 @@ def name(summary: dict[str, Any], is_sweep: bool) -> str:
         if not text.lstrip("+").startswith((*_PLUMBING, "name="))
     ]
     described = " ".join(telling) or "defaults"
-    return str(summary["name"] or (f"sweep {described}" if is_sweep else described))[:250]
+    return _text(summary.get("name") or (f"sweep {described}" if is_sweep else described))[:250]
 
 
 def parameters(config: Config) -> dict[str, str]:
@@ -35,21 +37,26 @@ def parameters(config: Config) -> dict[str, str]:
     return {key(k): _text(v) for k, v in flat.items() if not k.startswith(_PLUMBING)}
 
 
-def tags(summary: dict[str, Any], tracking: Config) -> dict[str, str]:
+def tags(summary: dict[str, Any], tracking: Config, is_sweep: bool) -> dict[str, str]:
     own = {
+        "runner.run_id": summary["run_id"],
+        "runner.command": command("train", *["-m"] * is_sweep, *summary["overrides"]),
         "runner.status": summary["status"],
         "runner.reason": summary.get("reason") or "",
         "runner.weights_sha256": summary.get("weights_sha256") or "",
     }
     if git := summary.get("git"):
         own["mlflow.source.git.commit"] = git["commit"]
-    return {key(k): _text(v) for k, v in redact(tracking["tags"]).items()} | own
+    return {key(k): _text(v) for k, v in (redact(tracking["tags"]) | own).items()}
 
 
+@functools.cache
 def key(text: str) -> str:
     """Within the characters and the length that MLflow accepts, and nothing like a path trick."""
-    return re.sub(r"[^\w./ -]|^[./]|/$|(?<=/)[./]", "_", text)[:250]
+    return re.sub(r"[^\w./ -]|^[./]|/$|(?<=/)[./]", "_", text)[:250] or "_"
 
 
 def _text(value: object) -> str:
-    return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:5000]
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    # A file's name may hold bytes that are not UTF-8, which no database takes.
+    return text.encode("utf-8", "backslashreplace").decode()[:5000]

@@ -1,176 +1,180 @@
-"""Sends a store whatever it lacks of one folder. Doing so twice sends nothing twice."""
+"""Sends a store whatever it lacks of one folder. Doing so twice sends nothing twice.
 
+Each pass asks the store what it has, under a lock. So a lost reply, a killed uploader, a second
+uploader and a deleted store all need no code of their own.
+"""
+
+import contextlib
 import hashlib
 import json
-import shutil
+import math
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow import entities
+from mlflow.entities import Param, RunTag
+from mlflow.exceptions import MlflowException
 
 from runner.config import Config
 from runner.errors import RunnerError
 from runner.store.files import write_json
 from runner.store.find import MLFLOW_LINK, created, open_folder
 from runner.store.run import Run, Sweep
-from runner.tracking import entry
-from runner.tracking.connection import Connections
+from runner.tracking import artifacts, entry
+from runner.tracking.connection import Connection
 
-# MLflow's limits for one call.
-_METRICS_PER_BATCH = 1000
-_PARAMS_PER_BATCH = 100
+_PER_BATCH = 100  # MLflow's limit for parameters, and for tags.
+_ROWS_AT_ONCE = 20_000
+_LOCK = ".mlflow.lock"
+_LOCK_SECONDS = 300
 
 
 class Mirror:
-    def __init__(self, path: Path, uri: str, tracking: Config, connections: Connections) -> None:
-        self.uri = uri
-        self._path, self._tracking, self._connections = path, tracking, connections
-        self._lock = FileLock(path / ".upload.lock")
-        self._forget()
+    def __init__(self, path: Path, tracking: Config, connection: Connection) -> None:
+        self.connection = connection
+        self._path, self._tracking = path, tracking
+        self._start_over("")
 
     def sync(self, *, wait: bool) -> bool:
         """Returns whether the folder's work has ended, and the store has all of it."""
         if (folder := open_folder(self._path)) is None:
             raise RunnerError(f"{self._path} is gone.")
         try:
-            # A killed run's uploader may still be at work when the run is resumed.
-            self._lock.acquire(timeout=120 if wait else 0)
+            with FileLock(self._path / _LOCK, timeout=_LOCK_SECONDS if wait else 0):
+                return self._pass(folder)
         except Timeout:
             if wait:
                 raise
             return False
+
+    def _start_over(self, run_id: str) -> None:
+        """All that is kept between passes, which only saves work."""
+        self._id = run_id
+        self._seen: object = None
+        self._files_sent: dict[str, artifacts.Stamp] = {}
+        self._rows_read = 0
+        self._last_row: list[dict[str, Any]] = []
+
+    def _pass(self, folder: Run | Sweep) -> bool:
         summary = folder.summary  # First: once it says the run has ended, every row is on disk.
-        client = self._connections.client(self.uri)
-        if not self._id:
-            self._open(client, folder, summary)
-        if isinstance(folder, Run):
-            self._send_metrics(client, folder)
         ended = summary["status"] != "running"
-        tags = entry.tags(summary, self._tracking)
-        if ended:
-            tags["runner.artifacts"] = self._send_artifacts(client, folder, summary)
-        self._send_tags(client, tags)
-        status = entry.STATUSES[summary["status"]]
-        if status != self._status and ended:
-            client.set_terminated(
-                self._id, status, int(1000 * (self._path / folder.record_file).stat().st_mtime)
-            )
-        elif status != self._status:
+        files = artifacts.extras(folder, self._tracking["artifacts"])
+        state = summary, artifacts.stamps(files)
+        if not ended and state == self._seen:
+            return False
+
+        stored = self._fetch() or self._find_or_create(folder, summary)
+        if stored.info.run_id != self._id:
+            self._start_over(stored.info.run_id)
+        client, status = self.connection.client(), entry.STATUSES[summary["status"]]
+        if not ended and stored.info.status != status:
             client.update_run(self._id, status)
-        self._status = status
+        tags = entry.tags(summary, self._tracking, isinstance(folder, Sweep))
+        parameters = entry.parameters(folder.config) if isinstance(folder, Run) else {}
+        if isinstance(folder, Run):
+            self._send_metrics(folder, stored)
+        try:
+            if ended:
+                files |= artifacts.results(folder, self._tracking["artifacts"])
+            mark = self._send_files(files, stored.data.tags.get("runner.artifacts"))
+            tags |= {"runner.artifacts": mark} if ended else {}
+        finally:  # An artifact store that refuses us mustn't leave the run bare, or running.
+            self._describe(stored, parameters, tags)
+            end_time = int(1000 * (self._path / folder.record_file).stat().st_mtime)
+            if ended and (stored.info.status, stored.info.end_time) != (status, end_time):
+                client.set_terminated(self._id, status, end_time)
+        self._seen = state
         return ended
 
-    def close(self) -> None:
-        self._lock.release(force=True)
-        self._forget()
+    def _fetch(self) -> entities.Run | None:
+        try:
+            stored = self.connection.client().get_run(self._id) if self._id else None
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
+        return stored if stored and stored.info.lifecycle_stage == "active" else None
 
-    def _forget(self) -> None:
-        """After an error we can't know what arrived, so the store is asked again."""
-        self._id: str = ""
-        self._status: str = ""
-        self._tags: dict[str, str] = {}
-        self._sent: dict[str, int] = {}
-        self._rows_read = 0
-
-    def _open(self, client: MlflowClient, folder: Run | Sweep, summary: dict[str, Any]) -> None:
-        found = self._find_or_create(client, folder, summary)
-        run_id = found.info.run_id
-        self._status, self._tags = found.info.status, dict(found.data.tags)
-        self._sent = {
-            key: max(point.step for point in client.get_metric_history(run_id, key))
-            for key in found.data.metrics
-        }
-        self._id = run_id
-        if isinstance(folder, Run):
-            wanted, had = entry.parameters(folder.config), found.data.params
-            new = [Param(key, value) for key, value in wanted.items() if key not in had]
-            for start in range(0, len(new), _PARAMS_PER_BATCH):
-                client.log_batch(run_id, params=new[start : start + _PARAMS_PER_BATCH])
-            # A parameter can't change, so what a resume changed becomes a tag.
-            self._send_tags(
-                client, {f"resumed.{k}": v for k, v in wanted.items() if had.get(k, v) != v}
-            )
-
-    def _find_or_create(
-        self, client: MlflowClient, folder: Run | Sweep, summary: dict[str, Any]
-    ) -> Any:
+    def _find_or_create(self, folder: Run | Sweep, summary: dict[str, Any]) -> entities.Run:
         """By our own id, since a request to create a run may succeed though its reply is lost."""
-        experiment = self._connections.experiment(self.uri, self._tracking["experiment"])
-        if not summary["run_id"].isalnum():
+        if not str(summary["run_id"]).isalnum():  # It is about to stand in a query.
             raise RunnerError(f"{folder.dir} has a damaged run_id.")
-        with FileLock(folder.dir / ".create.lock", timeout=120):
-            query = f"tags.`runner.run_id` = '{summary['run_id']}'"
-            if matches := client.search_runs([experiment], query, max_results=1):
-                found = matches[0]
-            else:
-                tags = {"runner.run_id": summary["run_id"], "runner.folder": folder.dir.name}
-                if isinstance(folder, Run) and (sweep := folder.sweep):
-                    tags["mlflow.parentRunId"] = self._find_or_create(
-                        client, sweep, sweep.summary
-                    ).info.run_id
-                name = entry.name(summary, isinstance(folder, Sweep))
-                found = client.create_run(experiment, int(1000 * created(summary)), tags, name)
-            write_json(
-                folder.dir / MLFLOW_LINK, {"run_id": found.info.run_id, "experiment_id": experiment}
-            )
-        return found
+        client = self.connection.client()
+        experiment = self.connection.experiment(self._tracking["experiment"])
+        query = f"tags.`runner.run_id` = '{summary['run_id']}'"
+        if matches := client.search_runs([experiment], query, max_results=1):
+            stored = matches[0]
+        else:
+            is_sweep = isinstance(folder, Sweep)
+            tags = entry.tags(summary, self._tracking, is_sweep)
+            tags = {key: value for key, value in tags.items() if value}
+            name = tags.pop("mlflow.runName", entry.name(summary, is_sweep))
+            tags["runner.folder"] = folder.dir.name
+            if isinstance(folder, Run) and (sweep := folder.sweep):
+                tags["runner.folder"] = f"{sweep.dir.name}/{folder.dir.name}"
+                tags["mlflow.parentRunId"] = self._parent(sweep, experiment)
+            stored = client.create_run(experiment, int(1000 * created(summary)), tags, name)
+        link = {"run_id": stored.info.run_id, "experiment_id": experiment}
+        with contextlib.suppress(OSError):  # Only a convenience, so a full disk needn't stop us.
+            write_json(folder.dir / MLFLOW_LINK, link)
+        return stored
 
-    def _send_metrics(self, client: MlflowClient, run: Run) -> None:
+    def _parent(self, sweep: Sweep, experiment: str) -> str:
+        parents, key = self.connection.parents, (experiment, str(sweep.dir))
+        if key not in parents:
+            with FileLock(sweep.dir / _LOCK, timeout=_LOCK_SECONDS):
+                parents[key] = self._find_or_create(sweep, sweep.summary).info.run_id
+        return parents[key]
+
+    def _send_metrics(self, run: Run, stored: entities.Run) -> None:
         """Only steps past the store's last, as a resumed run repeats those since its checkpoint."""
-        table = run.table("metrics").read(self._rows_read)
-        rows = [] if table is None else table.to_pylist()
-        points = []
-        for row in rows:
-            key = entry.key(row["name"])
-            if row["step"] > self._sent.get(key, -1):
-                points.append(Metric(key, row["value"], int(1000 * row["time"]), row["step"]))
-                self._sent[key] = row["step"]
-        for start in range(0, len(points), _METRICS_PER_BATCH):
-            client.log_batch(self._id, metrics=points[start : start + _METRICS_PER_BATCH])
-        self._rows_read += len(rows)
+        table = run.table("metrics").read(max(self._rows_read - 1, 0))
+        if self._rows_read and table and table.slice(0, 1).to_pylist() == self._last_row:
+            table = table.slice(1)
+        elif self._rows_read:  # A resume has cut the table short since the last pass.
+            table, self._rows_read = run.table("metrics").read(), 0
+        if not table:
+            return
+        latest = {point.key: point.step for point in stored.data.to_proto().metrics}
+        for batch in table.select(["name", "value", "time", "step"]).to_batches(_ROWS_AT_ONCE):
+            points = []
+            for name, value, time, step in zip(*batch.to_pydict().values(), strict=True):
+                if step > latest.get(key := entry.key(name), -1):
+                    latest[key] = step
+                    # MLflow would store infinity as 1.8e308, which flattens the whole chart.
+                    value = value if math.isfinite(value) else math.nan
+                    points.append((key, value, int(1000 * time), step))
+            if points:
+                self.connection.add_points(self._id, points)
+        self._rows_read += len(table)
+        self._last_row = table.slice(len(table) - 1).to_pylist()
 
-    def _send_tags(self, client: MlflowClient, tags: dict[str, str]) -> None:
-        new = [
-            RunTag(key, value) for key, value in tags.items() if self._tags.get(key, "") != value
-        ]
-        for start in range(0, len(new), _PARAMS_PER_BATCH):
-            client.log_batch(self._id, tags=new[start : start + _PARAMS_PER_BATCH])
-        self._tags |= tags
-
-    def _send_artifacts(
-        self, client: MlflowClient, folder: Run | Sweep, summary: dict[str, Any]
-    ) -> str:
-        """Returns a mark of what was sent, which the store keeps as a tag."""
-        files = _artifacts(folder, summary, self._tracking["artifacts"])
-        sizes = {name: file.stat().st_size for name, file in files.items()}
-        mark = hashlib.sha256(json.dumps([summary, sizes]).encode()).hexdigest()[:16]
-        if files and self._tags.get("runner.artifacts") != mark:
+    def _send_files(self, files: dict[str, Path], mark_in_store: str | None) -> str:
+        """Returns a mark of the files, which the store keeps so that they aren't sent again."""
+        stamps = artifacts.stamps(files)
+        mark = hashlib.sha256(json.dumps(stamps).encode()).hexdigest()[:16]
+        new = {name: files[name] for name in stamps if stamps[name] != self._files_sent.get(name)}
+        if new and mark != mark_in_store:
             with tempfile.TemporaryDirectory() as staging:
-                for name, file in files.items():
-                    Path(staging, name).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(file, Path(staging, name))
-                client.log_artifacts(self._id, staging)
+                artifacts.stage(new, Path(staging))
+                self.connection.client().log_artifacts(self._id, staging)
+        self._files_sent = stamps
         return mark
 
-
-def _artifacts(folder: Run | Sweep, summary: dict[str, Any], amount: str) -> dict[str, Path]:
-    """By their names in the store."""
-    if amount == "none":
-        return {}
-    files = {folder.record_file: folder.dir / folder.record_file}
-    extras = folder.dir / "artifacts"
-    files |= {
-        file.relative_to(extras).as_posix(): file
-        for file in sorted(extras.rglob("[!.]*"))
-        if file.is_file()
-    }
-    if isinstance(folder, Run):
-        files["config.yaml"] = folder.dir / "config.yaml"
-        if last := folder.checkpoints.latest():
-            files["checkpoints/best.npz"] = folder.checkpoints.file(last.best_step)
-            if amount == "all":
-                files["checkpoints/last.npz"] = folder.checkpoints.file(last.step)
-    return files
+    def _describe(
+        self, stored: entities.Run, parameters: dict[str, str], tags: dict[str, str]
+    ) -> None:
+        had, had_tags = stored.data.params, stored.data.tags
+        # A parameter can't change, so what a resume changed becomes a tag.
+        for key, value in parameters.items():
+            if had.get(key, value) != value or f"resumed.{key}" in had_tags:
+                tags[entry.key(f"resumed.{key}")] = value
+        new = [Param(key, value) for key, value in parameters.items() if key not in had]
+        new_tags = [RunTag(k, value) for k, value in tags.items() if had_tags.get(k, "") != value]
+        for start in range(0, max(len(new), len(new_tags)), _PER_BATCH):
+            part = slice(start, start + _PER_BATCH)
+            self.connection.client().log_batch(
+                self._id, params=new[part], tags=new_tags[part], synchronous=True
+            )

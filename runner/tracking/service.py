@@ -5,6 +5,8 @@ folder fared, and exits.
 """
 
 import contextlib
+import gc
+import importlib
 import json
 import logging
 import os
@@ -14,54 +16,99 @@ import sys
 import threading
 import time
 import warnings
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runner.redaction import redact_text
+from runner.errors import RunnerError
+from runner.redaction import HIDDEN, redact, redact_text
+from runner.tracking import embedded
 from runner.tracking.store import sqlite_file
 
 if TYPE_CHECKING:
+    from runner.tracking.connection import Connection
     from runner.tracking.mirror import Mirror
 
-_SECONDS_BETWEEN_ROUNDS = 2.0
+_SECONDS_BETWEEN_ROUNDS = 1.0
+_MOST_ROUNDS_SKIPPED = 60
+# How long the workers of a killed sweep get to stop, so that their runs aren't left "running".
+_SECONDS_FOR_ORPHANS = 15.0
 
 
 class Service:
-    def __init__(self) -> None:
-        from runner.tracking.connection import Connections
+    """`errors` has every folder that it has tried, with None if all went well."""
 
-        self._connections = Connections()
+    def __init__(self) -> None:
+        self._connections: dict[str, Connection] = {}
         self._mirrors: dict[str, Mirror] = {}
+        self._failures: Counter[str] = Counter()
+        self._rounds = 0
         self.errors: dict[str, str | None] = {}
 
-    def hear(self, message: dict[str, Any]) -> None:
+    @property
+    def busy(self) -> bool:
+        """Whether some folder is still being worked on, as far as could be told."""
+        return any(not self.errors.get(folder) for folder in self._mirrors)
+
+    def warm_up(self, uri: str) -> None:
+        """Do the slow loading now, while the trainer does its own. This writes to no store."""
+        importlib.import_module("runner.tracking.mirror")
+        importlib.import_module("runner.store.table")
+        if file := sqlite_file(uri):
+            importlib.import_module("mlflow.store.tracking.sqlalchemy_store")
+            importlib.import_module("sqlalchemy.orm").configure_mappers()
+            if not file.exists():
+                with contextlib.suppress(Exception):  # It will come up again, and be reported.
+                    embedded.empty_store()
+
+    def watch(self, folder: str, uri: str, tracking: dict[str, Any]) -> None:
+        from runner.tracking.connection import Connection
         from runner.tracking.mirror import Mirror
 
-        if folder := message.get("folder"):
-            if folder in self._mirrors:
-                self._mirrors.pop(folder).close()
-            self._mirrors[folder] = Mirror(
-                Path(folder), message["uri"], message["tracking"], self._connections
-            )
-        elif (file := sqlite_file(message["uri"])) and not file.exists():
-            self._connections.empty_store.prepare()
+        connection = self._connections.setdefault(uri, Connection(uri))
+        self._mirrors[folder] = Mirror(Path(folder), tracking, connection)
 
     def round(self, *, final: bool) -> None:
-        """A store that fails is left alone until the next round, so it costs one time-out."""
-        down: dict[str, str] = {}
+        """A store that is down costs one try a round, however many folders wait for it."""
+        self._rounds += 1
+        down: dict[Connection, str] = {}
         for folder, mirror in list(self._mirrors.items()):
-            if mirror.uri in down:
-                self.errors[folder] = down[mirror.uri]
-                continue
-            try:
-                if mirror.sync(wait=final):
-                    self._mirrors.pop(folder).close()
-                self.errors[folder] = None
-            except Exception as error:  # Whatever went wrong, the folder still has everything.
-                mirror.close()
-                self.errors[folder] = reason = redact_text(" ".join(str(error).split()))[:400]
-                if not self._connections.answers(mirror.uri):
-                    down[mirror.uri] = reason
+            connection = mirror.connection
+            if connection in down:
+                self.errors[folder] = down[connection]
+            elif final or not self._rounds % min(2 ** self._failures[folder], _MOST_ROUNDS_SKIPPED):
+                # The last round has no next one to fall back on, so it tries twice.
+                for _ in range(2 if final else 1):
+                    if not (error := self._sync(folder, wait=final)):
+                        break
+                    if not connection.answers():
+                        down[connection] = error
+                        break
+                    self._failures[folder] += 1
+
+    def _sync(self, folder: str, *, wait: bool) -> str | None:
+        mirror = self._mirrors[folder]
+        try:
+            if mirror.sync(wait=wait):
+                del self._mirrors[folder]
+        except Exception as error:  # Whatever went wrong, the folder still has everything.
+            mirror.connection.forget()
+            self.errors[folder] = _explain(error, mirror.connection.uri)
+        else:
+            self.errors[folder] = None
+            del self._failures[folder]
+        return self.errors[folder]
+
+
+def _explain(error: BaseException, uri: str) -> str:
+    """The first cause, since each library on the way up wraps it in a paragraph of its own."""
+    while not isinstance(error, RunnerError) and (cause := error.__cause__ or error.__context__):
+        error = cause
+    reason = redact_text(" ".join(str(error).split()))[:300] or type(error).__name__
+    reason = f"{reason.rstrip('.')} (store: {redact(uri)})."
+    if f":{HIDDEN}@" in uri:
+        reason += " Its password wasn't stored, so give tracking.uri again."
+    return reason
 
 
 def main() -> None:
@@ -71,20 +118,33 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # Lets temporary files be removed.
     logging.disable(logging.CRITICAL)
     warnings.simplefilter("ignore")
+    gc.disable()  # Importing MLflow makes no garbage, and looking for it takes a third of the time.
 
-    service, final = Service(), False
-    while not final:
-        deadline = time.monotonic() + _SECONDS_BETWEEN_ROUNDS
-        with contextlib.suppress(queue.Empty):
-            while not final:
-                if message := messages.get(timeout=max(deadline - time.monotonic(), 0)):
-                    service.hear(message)
-                    deadline = 0 if "folder" in message else deadline
-                final = message is None
-        service.round(final=final)
+    service, orderly = Service(), False
+    next_round = 0.0
+    while True:
+        try:
+            message = messages.get(timeout=max(next_round - time.monotonic(), 0))
+        except queue.Empty:
+            service.round(final=False)
+            next_round = time.monotonic() + _SECONDS_BETWEEN_ROUNDS
+            continue
+        if message is None or (orderly := "end" in message):
+            break
+        if not gc.isenabled():
+            service.warm_up(message["uri"])
+            gc.freeze()
+            gc.enable()
+        if "folder" in message:
+            service.watch(**message)
+
+    service.round(final=True)
+    deadline = time.monotonic() + _SECONDS_FOR_ORPHANS
+    while not orderly and service.busy and time.monotonic() < deadline:
+        time.sleep(0.2)
+        service.round(final=False)
     with contextlib.suppress(BrokenPipeError):
-        for folder, error in service.errors.items():
-            print(json.dumps({"folder": folder, "error": error}), flush=True)
+        print(f"\n{json.dumps({'errors': service.errors})}", flush=True)
     os._exit(0)  # Tearing MLflow down takes longer than the upload.
 
 

@@ -1,16 +1,14 @@
-"""Which MLflow store a config means, and how to make an embedded one safely."""
+"""Which MLflow store a config means."""
 
-import contextlib
 import os
-import shutil
-import sqlite3
-import tempfile
+import re
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from runner.config import Config
-from runner.redaction import redact_text
-from runner.store.files import PARTIAL
+from runner.errors import ConfigError
+from runner.redaction import HIDDEN, PASSWORD_IN_URL, redact
 
 ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -19,18 +17,50 @@ ENVIRONMENT = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
 # With MLflow's own retries, one call to a server that is down blocks for four minutes.
-IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
+IMPATIENT = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "PGCONNECT_TIMEOUT": "10",
+}
 
 _SQLITE = "sqlite:///"
+# A scheme, or one of the forms that Databricks and SageMaker use. A bare path would mean MLflow's
+# file store, which MLflow itself now refuses.
+_URI = re.compile(r"sqlite:///[^:].*|(?!sqlite:)[\w+-]+://.+|databricks.*|arn:.+", re.DOTALL)
 
 
 def tracking_uri(config: Config) -> str | None:
     if config["tracking"]["kind"] == "none":
         return None
     given, ambient = config["tracking"]["uri"], os.environ.get("MLFLOW_TRACKING_URI")
-    if ambient and given in (None, redact_text(ambient)):  # A stored URI lacks its password.
-        return ambient
-    return given or embedded_uri(Path(config["output_dir"]))
+    source = "tracking.uri"
+    if ambient and given in (None, redact(ambient)):  # A stored URI lacks its password.
+        source, given = "MLFLOW_TRACKING_URI", ambient
+    if not given:
+        return embedded_uri(Path(config["output_dir"]))
+    if not _URI.fullmatch(given):
+        raise ConfigError(
+            f"{source} is not the address of an MLflow store. Write a server as http://HOST:PORT "
+            "and a file as sqlite:///PATH, or use tracking=none."
+        )
+    return str(given)
+
+
+def connectable(uri: str) -> str:
+    """The URI as a library must have it."""
+    if found := PASSWORD_IN_URL.match(uri):
+        start, rest = found[1], uri[found.end() :]
+        if found[2] != HIDDEN:
+            # Typed as it is, a / or # would end the password, and errors would show the pieces.
+            uri = start + quote(unquote(found[2]), safe="") + rest
+        elif uri.startswith("http"):  # The password wasn't stored. Let the environment log in.
+            uri = f"{start.partition('://')[0]}://{rest[1:]}"
+        else:
+            uri = start[:-1] + rest
+    # SQLAlchemy's default driver is not the one that the `postgres` extra installs.
+    if uri.startswith("postgresql://") and not find_spec("psycopg"):
+        return uri.replace("postgresql", "postgresql+psycopg2", 1)
+    return uri
 
 
 def embedded_uri(output_dir: Path) -> str:
@@ -39,46 +69,6 @@ def embedded_uri(output_dir: Path) -> str:
 
 
 def sqlite_file(uri: str) -> Path | None:
-    return (
-        Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])).absolute()
-        if uri.startswith(_SQLITE)
-        else None
-    )
-
-
-class EmptyStore:
-    """An empty database to copy into place.
-
-    MLflow makes its tables in many steps, so a kill or a second process in that time would leave
-    a store that can't be opened.
-    """
-
-    def __init__(self) -> None:
-        self._content: bytes | None = None
-
-    def prepare(self) -> bytes:
-        if self._content is None:
-            from mlflow import MlflowClient
-
-            with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-                MlflowClient(embedded_uri(Path(folder))).search_experiments(max_results=1)
-                with contextlib.closing(sqlite3.connect("mlflow.db")) as database:
-                    self._content = database.serialize()
-        return self._content
-
-    def ensure(self, file: Path) -> None:
-        if file.exists():
-            return
-        content = self.prepare()
-        file.parent.mkdir(parents=True, exist_ok=True)
-        partial = file.with_name(f".{file.name}.{os.getpid()}{PARTIAL}")
-        try:
-            partial.write_bytes(content)
-            os.link(partial, file)  # Unlike a rename, this never replaces another process's store.
-        except FileExistsError:
-            pass
-        except OSError:  # A file system without hard links.
-            if not file.exists():
-                shutil.move(partial, file)
-        finally:
-            partial.unlink(missing_ok=True)
+    if not uri.startswith(_SQLITE):
+        return None
+    return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])).absolute()

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -16,9 +17,12 @@ from typing import Any
 
 from runner import terminal
 from runner.errors import ConfigError, RunnerError
+from runner.redaction import redact
 from runner.store.find import MLFLOW_LINK, summaries, top_level
+from runner.store.run import Sweep
 from runner.tracking.backlog import send
-from runner.tracking.store import ENVIRONMENT, embedded_uri, sqlite_file
+from runner.tracking.embedded import follow_move
+from runner.tracking.store import ENVIRONMENT, connectable, sqlite_file
 
 HOST = "127.0.0.1"
 # Left to itself the UI opens on pages for generative AI, and folds a sweep's jobs out of sight.
@@ -29,10 +33,9 @@ _CHARTS = (
 )
 
 
-def serve(output_dir: Path, port: int | None, *, open_browser: bool) -> int:
-    uri = os.environ.get("MLFLOW_TRACKING_URI") or embedded_uri(output_dir)
+def serve(uri: str, output_dir: Path, port: int | None, *, open_browser: bool) -> int:
     if uri.startswith(("http://", "https://")):
-        terminal.show(f"MLFLOW_TRACKING_URI names a server, which has its own UI: {uri}")
+        terminal.show(f"The runs go to a server, which has its own UI: {redact(uri)}")
         return 0
     if (file := sqlite_file(uri)) and not file.exists():
         raise ConfigError(
@@ -41,21 +44,18 @@ def serve(output_dir: Path, port: int | None, *, open_browser: bool) -> int:
         )
     port = _free_port(port)
     _report_killed_runs(output_dir)
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        HOST,
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
+    if file:
+        with contextlib.suppress(sqlite3.Error):  # The server will say what is wrong with it.
+            follow_move(file)
+    command = [sys.executable, "-P", "-m", "mlflow", "server", f"--host={HOST}", f"--port={port}"]
+    # One worker and no job runners: 2 processes instead of 16. The server's own artifact store
+    # would be a new folder wherever the command was typed, which no run here uses.
+    command += ["--workers=1", "--no-serve-artifacts"]
     # The URI goes in the environment, as a command line would show its password to other users.
-    settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    settings = {
+        "MLFLOW_BACKEND_STORE_URI": connectable(uri),
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     signal.signal(signal.SIGHUP, lambda *_: sys.exit(129))
     terminal.say("Starting the MLflow UI…")
@@ -95,7 +95,9 @@ def _free_port(wanted: int | None) -> int:
 
 def _report_killed_runs(output_dir: Path) -> None:
     """Where a whole machine went down, nothing told the store, which would say running for ever."""
-    tracked = [folder for folder in top_level(output_dir) if (folder.dir / MLFLOW_LINK).exists()]
+    tops = top_level(output_dir)
+    jobs = [run for top in tops if isinstance(top, Sweep) for run in top.runs()]
+    tracked = [folder for folder in [*tops, *jobs] if (folder.dir / MLFLOW_LINK).exists()]
     send(folder for folder, summary in summaries(tracked) if summary.get("killed"))
 
 

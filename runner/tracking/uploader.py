@@ -13,10 +13,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from runner.config import Config
-from runner.terminal import command, short_path
+from runner.store.run import Sweep
+from runner.terminal import command, say, short_path
 from runner.tracking.store import ENVIRONMENT, IMPATIENT, tracking_uri
 
 log = logging.getLogger(__name__)
+
+_SECONDS_OF_SILENCE = 10
 
 
 class Uploader:
@@ -34,39 +37,50 @@ class Uploader:
         self.close()
 
     def warm_up(self, config: Config) -> None:
-        """Start loading MLflow now. Nothing is written to the store or to `output_dir` yet."""
-        if uri := tracking_uri(config):
+        """Check the store's address and start loading MLflow. Nothing is written to it yet."""
+        if (uri := tracking_uri(config)) and not self._process:
             self._send({"uri": uri})
 
     def watch(self, folder: Path, config: Config) -> None:
         """Keep the store in step with a run's or a sweep's folder until its work has ended."""
         if uri := tracking_uri(config):
-            self._watched.append(str(folder))
-            self._send({"uri": uri, "folder": str(folder), "tracking": config["tracking"]})
+            path = str(folder.absolute())
+            self._watched.append(path)
+            self._send({"uri": uri, "folder": path, "tracking": config["tracking"]})
 
     def close(self) -> None:
         if not (process := self._process):
             return
-        self._process = None
-        if not self._watched:
+        self._send({"end": True})
+        watched, self._watched, self._process = self._watched, [], None
+        if not watched:
             process.terminate()
-        output, errors = process.communicate()
-        reports = [json.loads(line) for line in output.splitlines() if line.startswith('{"folder"')]
-        outcomes = {report["folder"]: report["error"] for report in reports}
-        crash = (errors.strip().splitlines() or ["the uploading process ended early"])[-1]
-        self.failures = {f: e for f in self._watched if (e := outcomes.get(f, crash))}
-        self._watched = []
-        for folder, error in list(self.failures.items())[:1]:
-            count = len(self.failures)
-            what, retry = (
-                ("this run", [short_path(Path(folder))]) if count == 1 else (f"{count} runs", [])
-            )
-            log.warning(
-                "MLflow lacks part of %s: %s\nNothing is lost. Send it later with: %s",
-                what,
-                error,
-                command("sync", *retry),
-            )
+        try:
+            output, errors = process.communicate(timeout=_SECONDS_OF_SILENCE)
+        except subprocess.TimeoutExpired:
+            say("Waiting for MLflow. Ctrl-C leaves the upload to finish in the background.")
+            output, errors = process.communicate()
+        reports = [line for line in output.splitlines() if line.startswith('{"errors"')]
+        outcomes = json.loads(reports[-1])["errors"] if reports else {}
+        crash = (errors.strip().splitlines() or ["The uploading process ended early."])[-1]
+        self.failures = {f: e for f in watched if (e := outcomes.get(f, crash))}
+        if self.failures:
+            self._warn()
+
+    def _warn(self) -> None:
+        paths = [Path(folder) for folder in self.failures]
+        tops = list({path.parent if Sweep.holds(path.parent) else path: None for path in paths})
+        retry = (
+            [short_path(top) for top in tops]
+            if len(tops) <= 3
+            else ["--output-dir", short_path(tops[0].parent)]
+        )
+        log.warning(
+            "MLflow lacks part of %s: %s\nNothing is lost. Send it later with: %s",
+            "this run" if len(paths) == 1 else f"{len(paths)} runs",
+            next(iter(self.failures.values())),
+            command("sync", *retry),
+        )
 
     def _send(self, message: dict[str, Any]) -> None:
         if not self._process:
@@ -76,9 +90,11 @@ class Uploader:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 text=True,
+                errors="replace",
                 env=IMPATIENT | dict(os.environ) | ENVIRONMENT,
                 start_new_session=True,  # Out of reach of Ctrl-C, so that it can record the stop.
             )
         assert self._process.stdin
         with contextlib.suppress(BrokenPipeError):  # `close` reports it.
-            print(json.dumps(message), file=self._process.stdin, flush=True)
+            self._process.stdin.write(json.dumps(message) + "\n")
+            self._process.stdin.flush()

@@ -22,14 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     output_dir, names, words = split_words(arguments, arguments.words)
-    overrides = parse(words)
-    for override in overrides:
-        if override.path[0] != "tracking" or (override.value == "none" and len(override.path) == 1):
-            raise ConfigError(
-                "`runner sync` takes keys under tracking, such as tracking.uri, not "
-                f"{override.key}."
-            )
     folders = [find(name, output_dir) for name in names] or top_level(output_dir)
-    sent, failed = send(folders, overrides)
+    sent, failed = send(folders, parse(words))
+    if not sent:
+        raise ConfigError(
+            f"There are no runs in {terminal.short_path(output_dir)}. Give their folders, or "
+            "--output-dir if they are elsewhere."
+        )
     terminal.show(f"MLflow is up to date with {sent - failed} of {sent} runs and sweeps.")
     return 1 if failed else 0

@@ -3,12 +3,15 @@
 import argparse
 
 from runner.cli.common import add_output_dir, split_words
+from runner.config.overrides import parse
 from runner.errors import ConfigError
+from runner.redaction import redact_override
+from runner.tracking.store import tracking_uri
 from runner.tracking.ui import serve
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
+    parser.add_argument("words", nargs="*", metavar="tracking.uri=URI", help="another store")
     parser.add_argument(
         "--port", type=int, metavar="N", help="default: 5000, or a free one if that is taken"
     )
@@ -18,9 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     output_dir, names, overrides = split_words(arguments, arguments.words)
-    if names or overrides:
+    if wrong := names + [text for text in overrides if not text.startswith("tracking.uri=")]:
         raise ConfigError(
-            f"`runner ui` takes no {[*names, *overrides][0]}. "
-            "For another store, set MLFLOW_TRACKING_URI."
+            f"`runner ui` shows a whole store, and takes no {redact_override(wrong[0])}. "
+            "For another store, give --output-dir or tracking.uri."
         )
-    return serve(output_dir, arguments.port, open_browser=not arguments.no_browser)
+    given = parse(overrides)[-1].value if overrides else None
+    uri = tracking_uri({"tracking": {"kind": "mlflow", "uri": given}, "output_dir": output_dir})
+    assert uri
+    return serve(uri, output_dir, arguments.port, open_browser=not arguments.no_browser)

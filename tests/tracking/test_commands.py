@@ -1,0 +1,135 @@
+"""`runner train` and `runner sync` with their uploading process."""
+
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from fabricate import make_run, make_sweep
+
+import runner
+from runner.tracking.uploader import Uploader
+from support import RUNNER, cli, request, store, wait_for, write
+
+
+@pytest.fixture
+def closed_port():
+    """Ours, so that nothing else can answer on it, but not listening."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+def test_runs_made_at_different_times_share_a_store_that_has_every_logged_point(train):
+    tracked = runner.train(["train.steps=40"], quiet=True)
+    offline = train("train.steps=40", "seed=1")
+    assert len(store()[1]) == 1
+    assert cli("sync").out == "MLflow is up to date with 2 of 2 runs and sweeps.\n"
+    client, runs = store()
+    by_id = {stored.data.tags["runner.run_id"]: stored for stored in runs}
+    assert len(runs) == 2
+    for run in (tracked, offline):
+        stored, rows = by_id[run.summary["run_id"]], run.table("metrics").read().to_pylist()
+        points = [
+            (point.key, point.step, point.value)
+            for key in stored.data.metrics
+            for point in client.get_metric_history(stored.info.run_id, key)
+        ]
+        assert sorted(points) == sorted((r["name"], r["step"], r["value"]) for r in rows)
+        assert {"train/loss", "grad/norm", "val/accuracy"} <= stored.data.metrics.keys()
+        assert stored.info.status == "FINISHED"
+    assert [path.name for path in Path.cwd().iterdir()] == ["outputs"]
+
+
+def test_processes_that_create_the_store_at_once_all_succeed_and_make_each_run_once():
+    sweep = make_sweep("seed=0,1,2,3")
+    jobs = [make_run(inside=sweep, seed=seed, points=[(1, "loss", seed)]) for seed in range(4)]
+    targets = [job.dir for job in jobs] + [sweep.dir]
+    racers = [subprocess.Popen([*RUNNER, "sync", target]) for target in targets]
+    assert [racer.wait(600) for racer in racers] == [0] * 5
+    runs = store()[1]
+    assert sorted(run.data.metrics.get("loss", -1) for run in runs) == [-1, 0, 1, 2, 3]
+    assert {run.info.status for run in runs} == {"FINISHED"}
+
+
+TRAINER = """
+import sys, time
+from runner.store.run import Run
+from runner.tracking.uploader import Uploader
+run = Run(sys.argv[1])
+with Uploader() as uploader, run.owned():
+    uploader.watch(run.dir, run.config)
+    time.sleep(600)
+"""
+
+
+def test_a_killed_trainer_leaves_a_killed_run_and_no_process(monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "false")
+    run = make_run(status="running", points=[(1, "loss", 1.0)])
+    trainer = subprocess.Popen([sys.executable, "-c", TRAINER, run.dir])
+    try:
+        wait_for((run.dir / "mlflow.json").exists)
+        [service] = psutil.Process(trainer.pid).children()
+        assert service.environ()["MLFLOW_DISABLE_TELEMETRY"] == "true"
+        assert store()[1][0].info.status == "RUNNING"
+        assert cli("sync").code == 0  # It doesn't wait for the run's own uploader to finish.
+    finally:
+        trainer.kill()
+        trainer.wait()
+    wait_for(lambda: not service.is_running() or service.status() == psutil.STATUS_ZOMBIE)
+    [stored] = store()[1]
+    assert (stored.info.status, stored.data.metrics) == ("KILLED", {"loss": 1.0})
+
+
+@pytest.mark.parametrize("scheme", ["http", "postgresql"])
+def test_a_store_that_is_down_costs_a_warning_that_keeps_its_password(scheme, closed_port):
+    if scheme == "postgresql":
+        pytest.importorskip("psycopg2")
+    uri = f"{scheme}://me:hun/ter#two@three@127.0.0.1:{closed_port}/mlflow"
+    result = cli("train", "train.steps=2", f"tracking.uri={uri}", "tracking.tags.api_key=hunter")
+    assert result.code == 0
+    assert "Connection refused" in result.err
+    assert "Send it later with: runner sync outputs/" in result.err
+    assert cli("sync", "tracking.uri=null").code == 0
+    assert store()[1][0].data.tags["api_key"] == "***"
+    texts = [file.read_bytes() for file in Path.cwd().rglob("*") if file.is_file()]
+    texts.append((result.out + result.err).encode())
+    assert not [text for text in texts if any(w in text for w in (b"hun/", b"hunter", b"two@"))]
+
+
+def test_sync_fails_when_the_store_is_down_and_says_that_the_password_is_missing(closed_port):
+    make_run(f"tracking.uri=http://me:secret@127.0.0.1:{closed_port}")
+    damaged = make_run()
+    write(damaged.dir / "config.yaml", "{")
+    result = cli("sync")
+    assert (result.code, result.out) == (1, "MLflow is up to date with 0 of 2 runs and sweeps.\n")
+    assert "give tracking.uri again" in result.err
+    assert f"Can't read {damaged.dir}" in result.err
+
+
+def test_warming_up_writes_nothing():
+    with Uploader() as uploader:
+        uploader.warm_up(request().config)
+    assert not list(Path.cwd().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["train", "tracking.uri=localhost:5000"], "http://HOST:PORT"),
+        (["train", "tracking.uri=./mlruns"], "sqlite:///PATH"),
+        (["sync"], "There are no runs"),
+        (["sync", "seed=1"], "takes keys under tracking"),
+        (["sync", "tracking.url=x"], "no key tracking.url"),
+        (["sync", "tracking.artifacts=some"], "best"),
+        (["ui"], "runner sync"),
+        (["ui", "last"], "whole store"),
+    ],
+)
+def test_bad_input_is_refused_with_the_fix_and_leaves_nothing(words, message):
+    result = cli(*words)
+    assert result.code == 2
+    assert message in result.err
+    assert not list(Path.cwd().iterdir())
