@@ -191,7 +191,7 @@ class Editor:
             if others := [kind for kind in choices if key in self._catalog.option(group, kind)]:
                 return UnknownKey(
                     f"{_dotted(above)}={parent['kind']} has no key {key}. Remove {typed}, or "
-                    f"choose a {group} that has it: {listed(others)}.",
+                    f"choose one that has it: {listed(others)}.",
                     fits_another_choice=True,
                 )
         return UnknownKey(f"There is no key {typed}. {self._advice(parent, path, whole)}")

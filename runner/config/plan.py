@@ -12,7 +12,9 @@ def planned(config: Config, steps_per_epoch: int | None) -> Config:
     config = copy.deepcopy(config)
     train = config["train"]
     if train["epochs"] is None:
-        eval_every = max(_round(train["steps"] / 20), min(50, _round(train["steps"] / 2)))
+        # About 20 times, but a pass over large validation data must not outweigh the training.
+        least = max(50, _round((steps_per_epoch or 0) / 2))
+        eval_every = max(_round(train["steps"] / 20), min(least, _round(train["steps"] / 2)))
     elif steps_per_epoch is None:
         raise ConfigError(f"task={config['task']['kind']} has no epochs. Use train.steps.")
     else:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from runner.config import Config, is_users, loss_terms, role_views
-from runner.errors import ConfigError, listed
+from runner.errors import ConfigError
 
 
 def refuse_impossible(config: Config) -> None:
@@ -24,15 +24,9 @@ def _run(config: Config) -> Iterator[str]:
         yield (
             f"strategy={strategy} uses every visible GPU. Use device=gpu and CUDA_VISIBLE_DEVICES."
         )
-    if config["loss"]["kind"] == "sum":
-        if not terms or not all(term.get("_target_") for term in terms.values()):
-            yield "A sum of losses needs named losses as its terms, such as 'loss=[mse,mae]'."
-        kinds = {term.get("_predicts_") for term in terms.values()} - {None}
-        if len(kinds) > 1 and kinds != {"numbers", "directions"}:
-            yield (
-                f"The losses {listed(terms)} need different kinds of target. "
-                "Sum losses of one kind."
-            )
+    named = terms and all(term.get("_target_") for term in terms.values())
+    if config["loss"]["kind"] == "sum" and not named:
+        yield "A sum of losses needs named losses as its terms, such as 'loss=[mse,mae]'."
     for term in terms.values():
         if term["kind"] == "trimmed" and term["lower"] >= term["upper"]:
             yield "loss=trimmed keeps errors between two quantiles, so lower must be below upper."

@@ -124,9 +124,13 @@ class Controller:
             improved = self._keep_if_best(scores)
             self._count_patience(plan.sign * scores[plan.metric])
         overdue = time.monotonic() - self._saved > plan.checkpoint_seconds
-        due = improved or progress.step % plan.checkpoint_every == 0
-        if due or self._program.replicas.largest([overdue])[0]:
+        if (
+            progress.step % plan.checkpoint_every == 0
+            or self._program.replicas.largest([overdue])[0]
+        ):
             return self._save()
+        if improved:
+            return self._save(hold=True)
         with progress.timed("saving"):
             self._recorder.publish(progress)
         return None
@@ -169,12 +173,12 @@ class Controller:
         for updater in self._program.updaters.values():
             updater.schedule.observe(progress.step, score)
 
-    def _save(self) -> Ending | None:
+    def _save(self, *, hold: bool = False) -> Ending | None:
         with self._progress.timed("saving"):
             state = self._program.snapshot()
             if name := _ruined(state):
                 return Ending("diverged", f"{name} was no longer finite")
-            self._recorder.checkpoint(state, self._progress)
+            self._recorder.checkpoint(state, self._progress, hold=hold)
             self._recorder.publish(self._progress)
         self._saved = time.monotonic()
         return None

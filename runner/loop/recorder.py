@@ -13,6 +13,8 @@ from runner.store.run import Run
 
 _SECONDS_BETWEEN_FLUSHES = 2.0
 
+State = Mapping[str, np.ndarray]
+
 
 class Recorder:
     """Records nothing. Every worker but the chief has one of these."""
@@ -26,9 +28,10 @@ class Recorder:
     def publish(self, progress: Progress) -> None:
         """Let readers see the run so far, if it has been a while."""
 
-    def checkpoint(self, state: Mapping[str, np.ndarray], progress: Progress) -> None: ...
+    def checkpoint(self, state: State, progress: Progress, *, hold: bool = False) -> None:
+        """With `hold` it may wait until the next `publish`, in case a better one replaces it."""
 
-    def best_state(self) -> Mapping[str, np.ndarray] | None:
+    def best_state(self) -> State | None:
         return None
 
     def close(self, progress: Progress, **summary: Any) -> None: ...
@@ -43,6 +46,7 @@ class FolderRecorder(Recorder):
         self._run = run
         self._keep, self._total_steps = keep, total_steps
         self._tables = {name: run.table(name) for name in ("trace", "metrics", "histograms")}
+        self._held: list[Checkpoint] = []
         self._flushed = time.monotonic()
         run.checkpoints.discard_after(checkpoint.step if checkpoint else -1)
         for name, table in self._tables.items():
@@ -73,15 +77,17 @@ class FolderRecorder(Recorder):
         if time.monotonic() - self._flushed > _SECONDS_BETWEEN_FLUSHES:
             self.close(progress)
 
-    def checkpoint(self, state: Mapping[str, np.ndarray], progress: Progress) -> None:
-        # In this order, a kill at any point leaves a checkpoint whose rows and best are all there.
-        self._flush()
+    def checkpoint(self, state: State, progress: Progress, *, hold: bool = False) -> None:
         rows = {name: len(table) for name, table in self._tables.items()}
         checkpoint = Checkpoint(state, progress.to_json() | {"rows": rows})
-        self._run.checkpoints.save(checkpoint)
-        self._run.checkpoints.prune(checkpoint, self._keep, self._total_steps)
+        self._held = [
+            held for held in self._held if held.step == checkpoint.best_step != checkpoint.step
+        ]
+        self._held.append(checkpoint)
+        if not hold:
+            self._flush()
 
-    def best_state(self) -> Mapping[str, np.ndarray]:
+    def best_state(self) -> State:
         return self._run.checkpoints.select("best").state
 
     def close(self, progress: Progress, **summary: Any) -> None:
@@ -97,5 +103,10 @@ class FolderRecorder(Recorder):
         self._flushed = time.monotonic()
 
     def _flush(self) -> None:
+        # In this order, a kill at any point leaves a checkpoint whose rows and best are all there.
         for table in self._tables.values():
             table.flush()
+        while self._held:
+            checkpoint = self._held.pop(0)
+            self._run.checkpoints.save(checkpoint)
+            self._run.checkpoints.prune(checkpoint, self._keep, self._total_steps)

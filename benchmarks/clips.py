@@ -1,0 +1,49 @@
+"""What each clip costs on the `mlp` workload, as a ratio to `clip=none`.
+
+uv run python benchmarks/clips.py
+"""
+
+import time
+from statistics import median
+
+from workloads import WORKLOADS
+
+from runner.build.workshop import Workshop
+from runner.config.compose import Composer
+from runner.config.overrides import parse
+from runner.terminal import table
+
+ROUNDS = 9
+STEPS = 300
+
+
+def main() -> None:
+    composer, workshop = Composer(), Workshop()
+    clips = sorted(composer.catalog.files("clip"), key=lambda clip: clip != "none")
+    requests = {
+        c: composer.request(parse([*WORKLOADS["mlp"].overrides, f"clip={c}"])) for c in clips
+    }
+    programs = {
+        clip: workshop.prepare(request.config).program for clip, request in requests.items()
+    }
+    times: dict[str, list[float]] = {clip: [] for clip in clips}
+    for _ in range(ROUNDS):
+        for clip, program in programs.items():
+            inputs, _ = program.collect(0)
+            steps = STEPS // 30 if clip == "per_example" else STEPS
+            start = time.perf_counter()
+            program.run(inputs, 0, steps)
+            times[clip].append((time.perf_counter() - start) / steps)
+    rows = [
+        (
+            clip,
+            f"{median(each) * 1e6:,.0f}",
+            f"{median(t / base for t, base in zip(each, times['none'], strict=True)):.2f}",
+        )
+        for clip, each in times.items()
+    ]
+    print(table([("clip", "µs/step", "× none"), *rows]))
+
+
+if __name__ == "__main__":
+    main()

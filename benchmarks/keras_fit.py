@@ -1,0 +1,55 @@
+"""The peer: Keras's `Model.fit` on the runner's network and split. Prints its figures as JSON."""
+
+import argparse
+import importlib
+import json
+import os
+import time
+
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # As the runner does.
+
+import keras
+from workloads import WORKLOADS
+
+from runner.data.prepare import prepare
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("--tuned", choices=["graph", "xla"], help="50 steps per execution")
+    parser.add_argument("--probe", action="store_true", help="time only 50 steps")
+    arguments = parser.parse_args()
+    workload = WORKLOADS[arguments.workload]
+
+    data = prepare(importlib.import_module(f"runner.data.{workload.data}").read())
+    white = data.spec.input_scaling.scale[0]
+    train, val = (
+        (s.x.astype("float32") / white, s.y) for s in map(data.splits.get, ("train", "val"))
+    )
+    epochs = workload.epochs
+    if arguments.probe:
+        train, epochs = tuple(part[: 50 * workload.batch_size] for part in train), 2
+
+    keras.utils.set_random_seed(0)
+    build = importlib.import_module(f"runner.models.{workload.model}").build
+    model = build(data.spec.input_shape, data.spec.outputs, hidden=workload.hidden)
+    tuning = {"steps_per_execution": 50, "jit_compile": arguments.tuned == "xla"}
+    model.compile(
+        keras.optimizers.Adam(global_clipnorm=1.0),
+        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+        metrics=["accuracy"],
+        **(tuning if arguments.tuned else {}),
+    )
+    marks = []
+    clock = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: marks.append((time.perf_counter(), int(model.optimizer.iterations)))
+    )
+    model.fit(*train, batch_size=workload.batch_size, epochs=epochs, callbacks=[clock], verbose=0)
+    (start, first), (end, last) = marks[0], marks[-1]
+    accuracy = (model(val[0]).numpy().argmax(1) == val[1]).mean()
+    print(json.dumps({"step": (end - start) / (last - first), "accuracy": accuracy}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,134 @@
+"""The runner beside Keras's `Model.fit`, and its start-up time and memory.
+
+    uv run python benchmarks/speed.py [tiny mlp cnn startup memory]
+
+Run it while nothing else does. Every contender is a process of its own, and they take turns.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from workloads import RUNNER, WORKLOADS
+
+from runner import Run
+from runner.terminal import table
+
+Figures = dict[str, float]
+
+
+def timed(*command: str | Path, expect: int = 0) -> tuple[float, str]:
+    start = time.perf_counter()
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode != expect:
+        sys.exit(done.stderr)
+    return time.perf_counter() - start, done.stdout
+
+
+def ours(name: str) -> Figures:
+    """After the first epoch, with the validation, checkpoints and MLflow that a user gets."""
+    workload = WORKLOADS[name]
+    with tempfile.TemporaryDirectory() as folder:
+        length = [f"train.epochs={workload.epochs}", f"output_dir={folder}", "name=run"]
+        seconds, _ = timed(*RUNNER, "train", *workload.overrides, *length)
+        run = Run(Path(folder, "run"))
+        rows = run.table("metrics").read().to_pandas().query("name == 'val/accuracy'")
+    first, last = rows.iloc[0], rows.iloc[-1]
+    step = (last["time"] - first["time"]) / (last["step"] - first["step"])
+    return {"step": step, "command": seconds, "accuracy": last["value"]}
+
+
+def fit(name: str, *flags: str) -> Figures:
+    seconds, output = timed(sys.executable, Path(__file__).with_name("keras_fit.py"), name, *flags)
+    return json.loads(output) | {"command": seconds}
+
+
+def medians(contenders: dict[str, Callable[[], Figures]], rounds: int) -> dict[str, Figures]:
+    results = [{name: measure() for name, measure in contenders.items()} for _ in range(rounds)]
+    return {
+        name: {key: median(result[name][key] for result in results) for key in figures}
+        for name, figures in results[0].items()
+    }
+
+
+def workload(name: str, rounds: int) -> None:
+    tuning = min(("graph", "xla"), key=lambda mode: fit(name, "--probe", "--tuned", mode)["step"])
+    contenders = {
+        "runner": partial(ours, name),
+        "default fit": partial(fit, name),
+        f"tuned fit ({tuning})": partial(fit, name, "--tuned", tuning),
+    }
+    results = medians(contenders, rounds)
+    rows = [(name, "µs/step", "× runner", "whole command", "× runner", "accuracy")]
+    for who, r in results.items():
+        step, command = (f"{r[key] / results['runner'][key]:.2f}" for key in ("step", "command"))
+        rows.append(
+            (
+                who,
+                f"{r['step'] * 1e6:,.0f}",
+                step,
+                f"{r['command']:.1f} s",
+                command,
+                f"{r['accuracy']:.3f}",
+            )
+        )
+    print(table(rows), end="\n\n", flush=True)
+
+
+def startup(rounds: int) -> None:
+    def measure(*command: str, expect: int = 0) -> Callable[[], Figures]:
+        return lambda: {"seconds": timed(*command, expect=expect)[0]}
+
+    contenders = {
+        "import tensorflow": measure(sys.executable, "-c", "import tensorflow"),
+        "runner --help": measure(*RUNNER, "--help"),
+        "runner train lr=0.1": measure(*RUNNER, "train", "lr=0.1", expect=2),
+    }
+    results = {name: figures["seconds"] for name, figures in medians(contenders, rounds).items()}
+    rows = [
+        (name, f"{s:.2f} s", f"{s / results['import tensorflow']:.3f}")
+        for name, s in results.items()
+    ]
+    print(table([("startup", "time", "× import"), *rows]), end="\n\n", flush=True)
+
+
+def memory() -> None:
+    peaks = {}
+    for steps in (100_000, 1_000_000):
+        with tempfile.TemporaryDirectory() as folder:
+            words = [*WORKLOADS["tiny"].overrides, f"train.steps={steps}", f"output_dir={folder}"]
+            child = subprocess.Popen(
+                [*RUNNER, "train", *words], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            )
+            _, status, usage = os.wait4(child.pid, 0)
+            if status:
+                sys.exit(f"The run of {steps:,} steps failed.")
+        peaks[steps] = usage.ru_maxrss / 1024
+    rows = [
+        (f"{n:,} steps", f"{peak:.0f} MB", f"{peak / peaks[100_000]:.3f}")
+        for n, peak in peaks.items()
+    ]
+    print(table([("memory", "peak", "ratio"), *rows]), end="\n\n", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=[*WORKLOADS, "startup", "memory"])
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    parts = {name: partial(workload, name, arguments.rounds) for name in WORKLOADS}
+    parts |= {"startup": partial(startup, arguments.rounds), "memory": memory}
+    for name in arguments.parts:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()

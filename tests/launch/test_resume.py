@@ -1,0 +1,168 @@
+import random
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import runner
+from bench import small_data
+from runner import ConfigError, Run
+from runner.config.overrides import parse
+from support import RUNNER, cli, interrupted_at, process, store, wait_for
+
+RECIPE = [
+    "model.dropout=0.2",
+    "model.batch_norm=true",
+    "schedule=cosine",
+    "schedule.warmup=50",
+    "clip=global_norm",
+    "train.steps=9000",
+    "checkpoint.every=700",
+    "log.every=100",
+]
+SHORT = ["train.steps=120", "eval.every=20", "checkpoint.every=40"]
+
+
+def started(*words):
+    """A process of its own, once it is training and has made a checkpoint."""
+    folder = Path("outputs/job/checkpoints")
+    known = set(folder.glob("step-*"))
+    child = subprocess.Popen(
+        [*RUNNER, *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
+    wait_for(lambda: child.poll() is not None or set(folder.glob("step-*")) - known)
+    return child
+
+
+def test_a_run_killed_at_arbitrary_moments_ends_like_one_left_alone(train):
+    moments, run = random.Random(0), Run("outputs/job")
+    for words in (
+        ["train", *RECIPE, "name=job"],
+        ["resume", "job"],
+        ["train", *RECIPE, "name=job"],
+    ):
+        child = started(*words)
+        time.sleep(moments.uniform(0, 0.25))
+        child.kill()
+        assert child.wait() == -signal.SIGKILL, child.stderr.read()
+        assert run.summary["status"] == "interrupted"
+    assert process("resume", "job").code == 0
+
+    alone = train(*RECIPE)
+    assert run.summary["weights_sha256"] == alone.summary["weights_sha256"]
+    assert run.summary["best"] == alone.summary["best"]
+    pd.testing.assert_frame_equal(run.trace(), alone.trace(), check_exact=True)
+    client, (tracked,) = store()
+    assert tracked.info.status == "FINISHED"
+    rows = alone.table("metrics").read().to_pandas()
+    for name in ("train/loss", "grad/norm", "val/accuracy", "layer/head/kernel/update_ratio"):
+        points = sorted(
+            (p.step, p.value) for p in client.get_metric_history(tracked.info.run_id, name)
+        )
+        np.testing.assert_allclose(points, rows[rows["name"] == name][["step", "value"]], rtol=1e-9)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_first_and_a_live_run_cannot_be_resumed(number):
+    child = started("train", "name=job", "train.steps=1e8", "tracking=none")
+    run = Run("outputs/job")
+    try:
+        second = cli("resume", "job")
+        assert (second.code, run.summary["status"]) == (2, "running")
+        assert "running in another process" in second.err
+    finally:
+        child.send_signal(number)
+    out, err = child.communicate(timeout=120)
+    assert child.returncode == 128 + number
+    assert "runner resume outputs/job" in out
+    assert "Traceback" not in err
+    assert run.summary["status"] == "interrupted"
+    assert run.checkpoints.steps()[-1] == run.summary["step"] == len(run.trace()) > 0
+
+
+def test_a_time_limit_stops_with_exit_code_0_and_the_same_command_goes_on():
+    words = ["train", "name=job", "train.steps=1e8", "train.max_time=0.3s", "tracking=none"]
+    steps = []
+    for _ in range(2):
+        assert cli(*words).code == 0
+        summary = Run("outputs/job").summary
+        assert summary["status"] == "interrupted"
+        steps.append(summary["step"])
+    assert 0 < steps[0] < steps[1]
+
+
+def test_a_name_continues_its_own_config_and_refuses_another(train):
+    run = train(*SHORT, "name=<b>a/b</b>")
+    before = (run.dir / "summary.json").read_bytes()
+    assert train(*SHORT, "name=<b>a/b</b>").dir == run.dir
+    with pytest.raises(ConfigError, match=r"another config \(seed was 0\)"):
+        train(*SHORT, "name=<b>a/b</b>", "seed=1")
+    assert (run.dir / "summary.json").read_bytes() == before
+    assert run.dir.parent == Path("outputs").absolute()
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["optimizer.learning_rate=0.1", "clip=norm", "seed=1", "train.batch_size=8", "train.steps=10"],
+)
+def test_a_change_that_would_rewrite_the_past_is_refused_and_nothing_is_touched(launcher, change):
+    run = interrupted_at(launcher, 60, *SHORT)
+    files = {file: file.read_bytes() for file in run.dir.rglob("[!.]*.*")}
+    with pytest.raises(ConfigError, match=change.partition("=")[0]):
+        launcher.resume(run, parse([change]))
+    assert {file: file.read_bytes() for file in run.dir.rglob("[!.]*.*")} == files
+
+
+def test_a_longer_run_keeps_the_span_of_its_schedule(train, launcher):
+    run = train(*SHORT, "schedule=cosine", "schedule.final=0.5")
+    launcher.resume(run, parse(["train.steps=150"]))
+    assert (run.config["schedule"]["steps"], run.config["train"]["steps"]) == (120, 150)
+    np.testing.assert_allclose(run.trace()["lr"][120:], 5e-4)
+
+
+def test_a_moved_run_resumes_and_loads(train, launcher):
+    run = interrupted_at(launcher, 60, *SHORT)
+    moved = Run(shutil.move(run.dir, "é 100% #1"))
+    launcher.resume(moved)
+    whole = train(*SHORT)
+    assert moved.summary["weights_sha256"] == whole.summary["weights_sha256"]
+    for checkpoint in ("best", "last", 80):
+        pair = [runner.load(one.dir, checkpoint).get_weights()[-1] for one in (moved, whole)]
+        np.testing.assert_array_equal(*pair)
+
+
+def test_a_damaged_checkpoint_is_passed_over(train, launcher, caplog):
+    run = interrupted_at(launcher, 100, *SHORT)
+    newest = run.checkpoints.file(100)
+    newest.write_bytes(newest.read_bytes()[:999])
+    launcher.resume(run)
+    assert "damaged" in caplog.text
+    pd.testing.assert_frame_equal(run.trace(), train(*SHORT).trace(), check_exact=True)
+
+
+def test_resuming_on_other_data_is_refused(launcher):
+    run = interrupted_at(launcher, 60, *small_data(50), *SHORT)
+    small_data(51)
+    result = cli("resume", run.dir)
+    assert result.code == 2
+    assert "50 examples" in result.err
+    assert "51 examples" in result.err
+
+
+def test_a_crash_is_recorded_and_can_be_resumed(train, launcher, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("runner.loop.layers.figures", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            train(*SHORT, "name=job")
+    run = Run("outputs/job")
+    assert (run.summary["status"], run.summary["reason"]) == (
+        "failed",
+        "ZeroDivisionError: division by zero",
+    )
+    launcher.resume(run)
+    assert run.summary["weights_sha256"] == train(*SHORT).summary["weights_sha256"]
