@@ -18,10 +18,8 @@ def compare(
     """Without a metric, a search is ranked by the one that it searched on."""
     runs = [run for f in folders for run in (f.runs() if isinstance(f, Sweep) else [f])]
     if not metric and all(isinstance(folder, Sweep) for folder in folders):
-        goals = {(record.get("metric"), record.get("maximize")) for _, record in summaries(folders)}
-        if len(goals) == 1:
-            metric, searched = goals.pop()
-            maximize = searched if maximize is None else maximize
+        searched = {record.get("metric") for _, record in summaries(folders)}
+        metric = searched.pop() if len(searched) == 1 else None
     if not (results := groups.read(runs)):
         raise ConfigError("There are no runs to compare. `runner runs` lists what there is.")
     return ranking.compare(results, metric, maximize)

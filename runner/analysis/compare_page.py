@@ -1,6 +1,7 @@
 """The page of a comparison: its tables, learning curves, and the metric against each setting."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from runner.analysis import report
 from runner.analysis.charts import Axis, Chart, Series, chart
-from runner.analysis.groups import Result, as_typed
+from runner.analysis.groups import Result, as_shown, as_typed
 from runner.analysis.page import render
 from runner.analysis.ranking import Comparison, Ranking, Row
 from runner.errors import ConfigError
@@ -46,7 +47,7 @@ def _section(ranking: Ranking) -> dict[str, Any]:
     rows = [
         {
             "style": style,
-            "name": ", ".join(filter(None, (r.summary.get("name") for r in row.results))),
+            "name": row.names,
             "settings": report.settings(ranking, row),
             "figures": report.figures(ranking, row),
             "standing": report.standing(ranking, row),
@@ -147,28 +148,28 @@ def _effect(ranking: Ranking, key: str, styles: Sequence[str]) -> Chart | None:
         if row.estimate and key in row.settings
     ]
     values = [row.settings[key] for row, _ in rows]
-    if len(set(map(as_typed, values))) < 2:
+    if len(set(map(as_shown, values))) < 2:
         return None
     numeric = all(type(value) in (int, float) and np.isfinite(value) for value in values)
     # A few values read best evenly spaced, each under its own name.
     categories = list(
-        dict.fromkeys(map(as_typed, sorted(values, key=None if numeric else as_typed)))
+        dict.fromkeys(map(as_shown, sorted(values, key=None if numeric else as_typed)))
     )
     if numeric and len(categories) > 6:
         categories = []
-    places = [categories.index(as_typed(value)) for value in values] if categories else values
-    series, best = [], {}
+    places = [categories.index(as_shown(value)) for value in values] if categories else values
+    series, best, sharing, left = [], {}, Counter(places), Counter(places)
     for (row, style), place in reversed(list(zip(rows, places, strict=True))):
         assert row.estimate
         best[place] = row.estimate.mean
         scores = list(row.scores.values())
-        spread = np.linspace(-0.1, 0.1, len(scores) + 2)[1:-1] * bool(categories)
-        series.append(Series(row.label, place + spread, scores, style, dots=True))
-    caption = "Each dot is a run."
-    if numeric and len(best) < len(rows):
-        caption += " The line joins the best configuration at each value."
+        # Configurations with the same value stand side by side, the best on the left.
+        shift = 0.6 * (left[place] / (sharing[place] + 1) - 0.5) if categories else 0
+        left[place] -= 1
+        series.append(Series(row.label, [place + shift] * len(scores), scores, style, dots=True))
+    caption = "A dot for each run."
     if numeric and (len(best) < len(rows) or len(ranking.keys) == 1):
-        xs = sorted(best)
+        xs, caption = sorted(best), "A dot for each run, a line through the best means."
         series.insert(0, Series("best mean", xs, [best[x] for x in xs], "guide"))
     return chart(
         f"{ranking.metric} by {key}",

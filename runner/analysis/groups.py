@@ -62,6 +62,8 @@ def read(runs: Iterable[Run]) -> list[Result]:
         summary = {"overrides": [], "metrics": {}, "best": None, "seconds": 0.0} | summary
         settings = {k: v for k, v in flatten(config).items() if not _INCIDENTAL.fullmatch(k)}
         results.append(Result(run, summary, config.get("seed", 0), settings))
+    built = [result for result in results if result.summary.get("data")]
+    results = [each if each.summary.get("data") else _as_if_built(each, built) for each in results]
     return sorted(results, key=lambda result: created(result.summary))
 
 
@@ -69,7 +71,7 @@ def by_settings(results: Iterable[Result]) -> list[Group]:
     """One run for each seed. A repeat is no new evidence: the furthest and newest counts."""
     groups: dict[str, dict[int, Result]] = {}
     for result in results:
-        seeds = groups.setdefault(json.dumps(result.settings, sort_keys=True, default=str), {})
+        seeds = groups.setdefault(signature(result.settings), {})
         if _progress(result) >= _progress(seeds.get(result.seed, result)):
             seeds[result.seed] = result
     return [[seeds[seed] for seed in sorted(seeds)] for seeds in groups.values()]
@@ -78,7 +80,7 @@ def by_settings(results: Iterable[Result]) -> list[Group]:
 def telling_keys(groups: Sequence[Group]) -> list[str]:
     """The keys that differ, less those that only follow from another, such as Adam's `beta_1`."""
     settings = [
-        {key: as_typed(value) for key, value in group[0].settings.items()} for group in groups
+        {key: signature(value) for key, value in group[0].settings.items()} for group in groups
     ]
     typed = {
         override.lstrip("+~").partition("=")[0]
@@ -111,6 +113,44 @@ def as_typed(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(as_typed, value))}]"
     return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def as_shown(value: Any) -> str:
+    """A search draws numbers with 17 digits. The command that repeats a run keeps them all."""
+    return f"{value:.6g}" if isinstance(value, float) else as_typed(value)
+
+
+def signature(value: Any) -> str:
+    """Equal for equal settings, whatever their order, and whether 1 or 1.0 was typed."""
+    if isinstance(value, dict):
+        return repr(sorted((key, signature(item)) for key, item in value.items()))
+    if isinstance(value, list):
+        return repr([signature(item) for item in value])
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _as_if_built(job: Result, built: Sequence[Result]) -> Result:
+    """A job that failed while it was being built never read its data or fixed its defaults.
+
+    It takes those from the run most like it, so that it counts as a failure of that configuration.
+    """
+
+    def source(result: Result) -> Config:
+        return {k: v for k, v in result.settings.items() if k.startswith(("data", "task"))}
+
+    own = source(job)
+    if not (peers := [result for result in built if source(result) == own]):
+        return job
+    peer = max(peers, key=lambda r: sum(r.settings.get(k) == v for k, v in job.settings.items()))
+    fixed = {
+        key: value
+        for key, value in peer.settings.items()
+        if (_PLANNED.fullmatch(key) and job.settings.get(key, 0) is None)
+        or (key.partition(".")[0] == "loss" and job.settings.get("loss") == "auto")
+        or (key == "train.steps" and job.settings.get("train.epochs"))
+    }
+    summary = job.summary | {"data": peer.summary["data"]}
+    return Result(job.run, summary, job.seed, job.settings | fixed)
 
 
 def _progress(result: Result) -> tuple[bool, int]:

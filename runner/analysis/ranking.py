@@ -1,20 +1,22 @@
 """Ranks groups of runs, keeping apart those whose scores don't measure the same thing."""
 
 import enum
-import json
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from runner.analysis import groups, statistics
-from runner.analysis.groups import Group, Result, as_typed
+from runner.analysis.groups import Group, Result, as_shown, as_typed, signature
 from runner.analysis.statistics import Difference, Estimate
 from runner.config import Config
 from runner.errors import ConfigError, listed, suggest
 
-_HIGHER = re.compile(r"accuracy|r2|auc|f1|precision|recall|return|reward|per_second")
-_LOWER = re.compile(r"loss|error|entropy|perplexity|mse|mae|huber|nll")
+_HIGHER = {"accuracy", "r2", "auc", "f1", "precision", "recall", "return", "reward", "speed"}
+_LOWER = {"loss", "error", "entropy", "perplexity", "mse", "rmse", "mae", "huber"}
+# The keys that decide which examples a run is scored on, given the content of its data.
+_SPLIT = ("data.val_fraction", "data.split_seed", "data.group", "data.time")
+_SOURCE = ("task", "task.env", "data", "data.target", "data.weight", *_SPLIT)
 
 
 class Tier(enum.IntEnum):
@@ -46,8 +48,13 @@ class Row:
         return [f"{key}={as_typed(value)}" for key, value in self.settings.items()]
 
     @property
+    def names(self) -> str:
+        return ", ".join(filter(None, (result.summary.get("name") for result in self.results)))
+
+    @property
     def label(self) -> str:
-        return " ".join(self.overrides) or self.results[0].summary.get("name") or "all runs"
+        shown = " ".join(f"{key}={as_shown(value)}" for key, value in self.settings.items())
+        return shown or self.names or "all runs"
 
     @property
     def example(self) -> Result:
@@ -82,10 +89,16 @@ def compare(
     cohorts = _cohorts(results, metric)
     grounds = [ground for ground, _, _ in cohorts]
     apart = [key for key in {k: 0 for g in grounds for k in g} if _varies(grounds, key)]
+    # Fingerprints are long, so they are shown only where no key tells the rankings apart.
+    shown = [key for key in apart if "[" not in key]
+    if len({signature([ground.get(key) for key in shown]) for ground in grounds}) < len(grounds):
+        shown = apart
     comparison = Comparison([])
     for ground, name, members in cohorts:
         ranking = _rank(members, name, _direction(name, results) if maximize is None else maximize)
-        ranking.scope = ", ".join(f"{k}={as_typed(ground[k])}" for k in apart if k in ground)
+        path = members[0].settings.get("data.path") if any("[" in k for k in apart) else None
+        scope = {"data.path": path} | {key: ground.get(key) for key in shown}
+        ranking.scope = ", ".join(f"{k}={as_typed(v)}" for k, v in scope.items() if v is not None)
         comparison.rankings.append(ranking)
         comparison.warnings += _cautions(ranking, members)
     if len(cohorts) > 1:
@@ -101,7 +114,7 @@ def _cohorts(
 ) -> list[tuple[Config, str, list[Result]]]:
     """Runs whose scores mean the same, with what they have in common and their metric."""
     cohorts = []
-    for ground, members in _split([(_test_set(result, results), result) for result in results]):
+    for ground, members in _split([(_test_set(result), result) for result in results]):
         mains = Counter(filter(None, (result.summary.get("metric") for result in members)))
         name = metric or next(iter(dict(mains.most_common(1))), "val/loss")
         # Accuracy means the same under any loss. The loss itself doesn't.
@@ -113,23 +126,15 @@ def _cohorts(
 def _split(pairs: Sequence[tuple[Config, Result]]) -> list[tuple[Config, list[Result]]]:
     parts: dict[str, tuple[Config, list[Result]]] = {}
     for ground, result in pairs:
-        key = json.dumps(ground, sort_keys=True, default=str)
-        parts.setdefault(key, (ground, []))[1].append(result)
+        parts.setdefault(signature(ground), (ground, []))[1].append(result)
     return list(parts.values())
 
 
-def _test_set(result: Result, others: Sequence[Result]) -> Config:
-    """What decides the examples that a run is scored on. The content counts, not the path."""
-    keys = ("task", "task.env", "data", "data.target", "data.val_fraction", "data.split_seed")
-
-    def source(each: Result) -> Config:
-        return {key: each.settings[key] for key in keys if key in each.settings}
-
-    own = source(result)
-    # A job that failed before it read its data belongs with those that asked for the same.
-    donors = (r for r in others if r.summary.get("data") and source(r) == own)
-    fingerprint = result.summary.get("data") or next(donors, result).summary.get("data") or {}
-    return own | {f"data[{part}]": text for part, text in fingerprint.items()}
+def _test_set(result: Result) -> Config:
+    """What a run is scored on. The data's content counts, not its path."""
+    source = {key: result.settings[key] for key in _SOURCE if key in result.settings}
+    fingerprint = result.summary.get("data") or {}
+    return source | {f"data[{part}]": text for part, text in fingerprint.items()}
 
 
 def _loss(result: Result) -> Config:
@@ -144,11 +149,11 @@ def _is_loss(metric: str, results: Sequence[Result]) -> bool:
 
 
 def _varies(grounds: Sequence[Config], key: str) -> bool:
-    return len({as_typed(ground.get(key)) for ground in grounds}) > 1
+    return len({signature(ground.get(key)) for ground in grounds}) > 1
 
 
 def _kind_of_difference(key: str) -> str:
-    if key in ("data.val_fraction", "data.split_seed"):
+    if key in _SPLIT:
         return "splits"
     return {"task": "tasks", "loss": "losses"}.get(key.partition(".")[0], "data")
 
@@ -159,8 +164,9 @@ def _direction(metric: str, results: Sequence[Result]) -> bool:
     for result in results:
         if (result.summary.get("metric") or "").partition("/")[2] == stem:
             return bool(result.summary["maximize"])
-    if _LOWER.search(stem) or _HIGHER.search(stem):
-        return not _LOWER.search(stem)
+    words = set(re.split(r"[/_@]", metric))
+    if words & (_LOWER | _HIGHER):
+        return not words & _LOWER
     raise ConfigError(f"Is a higher {metric} better? Add --maximize or --minimize.")
 
 

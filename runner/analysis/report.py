@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from runner import terminal
-from runner.analysis.groups import as_typed
+from runner.analysis.groups import as_shown, as_typed
 from runner.analysis.ranking import Comparison, Ranking, Row, Tier
 from runner.analysis.statistics import LEVEL, Interval
 
@@ -20,7 +20,7 @@ def text(comparison: Comparison, limit: int | None = None) -> str:
     blocks = []
     for ranking in comparison.rankings:
         rows = [
-            {"#": str(place), **settings(ranking, row), **figures(ranking, row)}
+            {"#": str(place), "name": row.names, **settings(ranking, row), **figures(ranking, row)}
             for place, row in enumerate(ranking.rows[:limit], start=1)
         ]
         columns = [key for key in rows[0] if any(row[key] not in (_NOTHING, "") for row in rows)]
@@ -41,7 +41,8 @@ def heading(ranking: Ranking) -> str:
 
 def settings(ranking: Ranking, row: Row) -> dict[str, str]:
     return {
-        key: _short(row.settings[key]) if key in row.settings else _NOTHING for key in ranking.keys
+        key: as_shown(row.settings[key]) if key in row.settings else _NOTHING
+        for key in ranking.keys
     }
 
 
@@ -77,11 +78,14 @@ def figures(ranking: Ranking, row: Row) -> dict[str, str]:
 
 
 def standing(ranking: Ranking, row: Row) -> str:
-    if not row.tied_with_best:
+    """`likely worse` would be a clear loss if this were the only comparison."""
+    if not row.tied_with_best or len(ranking.rows) == 1:
         return ""
-    if row.difference:
-        return "" if row.difference.p is None else "tied"
-    return "best" if len(ranking.rows) > 1 else ""
+    if not row.difference:
+        return "winner" if _has_winner(ranking) else "leads"
+    if row.difference.p is None:
+        return ""
+    return "tied" if row.difference.p > LEVEL else "likely worse"
 
 
 def mishaps(row: Row) -> list[str]:
@@ -91,7 +95,7 @@ def mishaps(row: Row) -> list[str]:
 def verdict(ranking: Ranking) -> str:
     leader, *others = ranking.rows
     if not leader.scores:
-        return f"No run has a usable {ranking.metric}."
+        return f"No run has a usable {ranking.metric}, so there is no ranking."
     if not others:
         return "There is only one configuration, so there is nothing to rank it against."
     tied = [row for row in others if row.tied_with_best]
@@ -101,13 +105,16 @@ def verdict(ranking: Ranking) -> str:
     }.get(leader.tier, "")
     if not any(row.tier == leader.tier for row in others):
         return f"{leader.label} leads, as no other has a score to match against it.{caveat}"
-    if not tied:
+    if _has_winner(ranking):
         return f"{leader.label} wins, with {CONFIDENCE} confidence.{caveat}"
     if all(row.difference and row.difference.p is None for row in tied):
         return (
             f"{leader.label} leads, but one seed can't tell a lead from luck. "
             f"Sweep over seed='range(5)' to find out.{caveat}"
         )
+    likely = sum(standing(ranking, row) == "likely worse" for row in tied)
+    if likely:
+        caveat = f" Of those, {likely} would likely fall behind with more seeds.{caveat}"
     count = f"{len(tied)} other{'s' if len(tied) > 1 else ''}"
     return (
         f"{leader.label} leads, but these seeds can't tell it from {count} "
@@ -141,6 +148,12 @@ def spreadsheet(comparison: Comparison) -> str:
     return output.getvalue()
 
 
+def _has_winner(ranking: Ranking) -> bool:
+    leader, *others = ranking.rows
+    rivals = [row for row in others if row.tier == leader.tier]
+    return bool(rivals) and not any(row.tied_with_best for row in rivals)
+
+
 def _records(comparison: Comparison) -> Iterator[tuple[Row, dict[str, Any]]]:
     for ranking in comparison.rankings:
         for place, row in enumerate(ranking.rows, start=1):
@@ -148,6 +161,7 @@ def _records(comparison: Comparison) -> Iterator[tuple[Row, dict[str, Any]]]:
             record = {
                 "rank": place,
                 "overrides": row.overrides,
+                "name": row.names,
                 "metric": ranking.metric,
                 "runs": len(row.results),
                 "scored": len(row.scores),
@@ -174,11 +188,6 @@ def _command(row: Row) -> str:
     # Under its own name, the command would only reopen the run that is there.
     overrides = row.example.summary["overrides"]
     return terminal.command("train", *(o for o in overrides if not o.startswith("name=")))
-
-
-def _short(value: Any) -> str:
-    """A search draws numbers with 17 digits. The command that repeats a run keeps them all."""
-    return f"{value:.6g}" if isinstance(value, float) else as_typed(value)
 
 
 def _cell(value: Any) -> str:

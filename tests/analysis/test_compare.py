@@ -1,0 +1,247 @@
+import csv
+import json
+import math
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fabricate import make_run, make_seeds, make_sweep
+from scipy import stats
+
+from runner.analysis.compare import conclude_sweep
+from runner.store.run import Run
+from support import cli, write
+
+GOOD, POOR = [0.95, 0.97, 0.96], [0.70, 0.73, 0.69]
+UNBUILT = {"status": "failed", "metrics": {}, "best": None, "data": {}, "metric": None}
+
+
+def ranked(*words):
+    result = cli("compare", "--json", *words)
+    assert result.code == 0, result.err
+    return json.loads(result.out, parse_constant=pytest.fail)
+
+
+def labels(*words):
+    return [" ".join(row["overrides"]) for row in ranked(*words)]
+
+
+def test_seeds_are_grouped_and_ranked_by_their_best_checkpoints():
+    make_seeds("optimizer=sgd", scores=POOR)
+    make_seeds("optimizer=adam", scores=GOOD)
+    best, other = ranked()
+    assert (best["overrides"], best["runs"], best["diverged"]) == (["optimizer=adam"], 3, 0)
+    assert (best["mean"], best["std"], best["final"]) == pytest.approx((0.96, 0.01, 0.95))
+    assert best["interval"] == pytest.approx(stats.t.interval(0.95, 2, 0.96, stats.sem(GOOD)))
+    assert other["p_value"] == pytest.approx(stats.ttest_rel(POOR, GOOD).pvalue)
+    assert (best["tied_with_best"], other["tied_with_best"]) == (True, False)
+    assert "optimizer=adam wins, with 95% confidence" in cli("compare").out
+
+
+@pytest.mark.parametrize(
+    ("rival", "verdict"),
+    [([0.96, 0.95, 0.96], "can't tell it from 1 other"), ([0.1], "one seed can't tell")],
+)
+def test_it_says_when_the_seeds_cannot_tell(rival, verdict):
+    make_seeds("optimizer=adam", scores=GOOD)
+    make_seeds("optimizer=sgd", scores=rival)
+    assert [row["tied_with_best"] for row in ranked()] == [True, True]
+    out = cli("compare").out
+    assert verdict in out
+    assert "win" not in out
+
+
+def test_a_loss_that_only_one_comparison_would_prove_is_called_likely():
+    make_seeds("optimizer=adam", scores=GOOD)
+    make_seeds("optimizer=sgd", scores=[0.96, 0.95, 0.96])
+    make_seeds("optimizer=lion", scores=[0.88, 0.94, 0.91])
+    last = ranked()[-1]
+    assert (0.025 < last["p_value"] < 0.05, last["tied_with_best"]) == (True, True)
+    assert "likely worse" in cli("compare").out
+
+
+def test_only_settings_that_differ_and_follow_from_no_other_are_shown():
+    make_run("optimizer=sgd", "name=a", "log.every=7", score=0.9)
+    make_run("clip=global_norm", "clip.threshold=2", score=0.8)
+    make_run("clip=global_norm", "clip.threshold=3", "tracking=none", score=0.7)
+    assert labels() == [
+        "optimizer=sgd clip=none",
+        "optimizer=adam clip=global_norm clip.threshold=2.0",
+        "optimizer=adam clip=global_norm clip.threshold=3.0",
+    ]
+
+
+def test_settings_that_a_preset_changed_are_shown():
+    make_run(score=0.9)
+    make_run("experiment=clip_demo", score=0.8)
+    assert "model.hidden=[64,64] optimizer=adam" in labels()[0]
+
+
+def test_a_repeated_run_is_not_counted_as_another_seed():
+    make_run("clip=norm", "clip.threshold=1")
+    make_run("clip=norm", "clip.threshold=1.0")
+    make_run("clip=norm", status="interrupted", score=0.2)
+    [row] = ranked()
+    assert (row["runs"], row["mean"], row["std"]) == (1, 0.9, None)
+    assert "repeats" in cli("compare").err
+
+
+@pytest.mark.parametrize("metric", ["val/accuracy", "val/loss"])
+def test_diverged_and_nan_rank_last_whatever_they_scored_before(metric):
+    make_run("optimizer=sgd", score=0.99, status="diverged")
+    make_run("optimizer=lion", score=math.nan)
+    make_run("optimizer=adamw", score=0.99)
+    make_run("optimizer=adamw", score=0.99, seed=1, status="diverged")
+    make_run("optimizer=nadam", score=0.98, status="pruned")
+    make_seeds("optimizer=adam", scores=POOR)
+    rows = ranked("--metric", metric)
+    names = [row["overrides"][0].removeprefix("optimizer=") for row in rows]
+    assert (names[:3], set(names[3:])) == (["adam", "nadam", "adamw"], {"sgd", "lion"})
+    assert [row["mean"] for row in rows[3:]] == [None, None]
+    assert (rows[2]["runs"], rows[2]["diverged"], rows[1]["note"]) == (2, 1, "1 pruned")
+    assert [row["tied_with_best"] for row in rows] == [True, False, False, False, False]
+
+
+def test_an_unfinished_seed_does_not_drag_down_the_mean():
+    make_seeds(scores=GOOD)
+    make_run(seed=9, score=0.1, status="interrupted")
+    [row] = ranked()
+    assert (row["runs"], row["scored"], row["mean"]) == (4, 3, pytest.approx(0.96))
+
+
+def test_a_job_that_failed_to_build_counts_against_its_configuration(train):
+    train("train.steps=4")
+    make_run("train.steps=4", seed=1, **UNBUILT)
+    make_run("train.steps=4", "optimizer=sgd", **UNBUILT)
+    rows = [(row["overrides"], row["runs"], row["note"]) for row in ranked()]
+    assert rows == [(["optimizer=adam"], 2, "1 failed"), (["optimizer=sgd"], 1, "1 failed")]
+    assert cli("compare").err == ""
+
+
+@pytest.mark.parametrize(
+    ("overrides", "summary", "metric", "flag"),
+    [
+        ([], {"data": {"x_train": "other"}}, "val/accuracy", "different data"),
+        (["data.split_seed=1"], {}, "val/accuracy", "different splits"),
+        (["data.val_fraction=0.5"], {}, "val/accuracy", "different splits"),
+        (["loss=cross_entropy"], {}, "val/loss", "different losses"),
+    ],
+)
+def test_runs_that_measure_different_things_are_ranked_apart(overrides, summary, metric, flag):
+    make_seeds(scores=GOOD)
+    make_seeds(*overrides, scores=POOR, **summary)
+    first, second = ranked("--metric", metric)
+    assert (first["rank"], second["rank"], second["difference"]) == (1, 1, None)
+    assert first["scope"] != second["scope"]
+    assert flag in cli("compare", "--metric", metric, "--html", "page.html").err
+    assert flag in Path("page.html").read_text()
+
+
+def test_accuracy_ranks_different_losses_together_with_a_warning():
+    make_run("loss=cross_entropy", score=0.8)
+    make_run("loss=cross_entropy", "loss.label_smoothing=0.1", score=0.9)
+    assert [row["rank"] for row in ranked()] == [1, 2]
+    assert "different losses" in cli("compare").err
+
+
+def test_a_metric_of_unknown_direction_needs_a_flag():
+    make_run("optimizer=sgd", metrics={"grad/norm": 2.0, "test/accuracy": 0.5})
+    make_run("optimizer=adam", metrics={"grad/norm": 1.0, "test/accuracy": 0.4})
+    assert labels("--metric", "test/accuracy")[0] == "optimizer=sgd"
+    assert "--maximize or --minimize" in cli("compare", "--metric", "grad/norm").err
+    assert labels("--metric", "grad/norm", "--minimize")[0] == "optimizer=adam"
+    assert labels("--metric", "grad/norm", "--maximize")[0] == "optimizer=sgd"
+
+
+def test_only_what_is_named_is_compared_and_each_run_once():
+    sweep = make_sweep()
+    job, _ = make_seeds(scores=GOOD[:2], inside=sweep)
+    make_run("optimizer=sgd")
+    assert [row["runs"] for row in ranked(sweep.dir.name, job.dir)] == [2]
+
+
+def test_a_damaged_run_is_named_and_passed_over():
+    runs = make_seeds(scores=GOOD)
+    write(runs[0].dir / "summary.json", "{")
+    write(runs[1].dir / "metrics/000000.parquet", "")
+    assert ranked()[0]["runs"] == 2
+    result = cli("compare", "--html", "page.html")
+    assert result.code == 0
+    assert [str(run.dir) in result.err for run in runs] == [True, True, False]
+
+
+def test_text_stays_text_in_the_csv_and_numbers_stay_numbers():
+    values = ["=1+1", "@SUM(A1)", "-1+1", " =1", 'a,"b"']
+    for index, value in enumerate(values):
+        make_seeds("optimizer=adamw", f"no_decay={value}", scores=np.array(GOOD) - index / 10)
+    assert cli("compare", "--csv", "deep/table.csv").code == 0
+    with Path("deep/table.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [r["no_decay"] for r in rows] == ["'=1+1", "'@SUM(A1)", "'-1+1", "' =1", 'a,"b"']
+    assert float(rows[1]["difference"]) == pytest.approx(-0.1)
+    assert float(rows[0]["interval_low"]) == pytest.approx(ranked()[0]["interval"][0])
+
+
+def test_a_run_named_like_a_formula_is_found_and_stays_text(train):
+    train("name==1+1", "train.steps=4")
+    assert cli("compare", "=1+1", "--csv", "table.csv").code == 0
+    with Path("table.csv").open(newline="") as file:
+        assert [row["name"] for row in csv.DictReader(file)] == ["'=1+1"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--metric", "val/acuracy"], "Did you mean val/accuracy?"),
+        (["nothing"], "There is no run 'nothing'"),
+        (["--output-dir", "empty"], "There are no runs"),
+        (["--html", "outputs"], "Can't write outputs"),
+        (["--csv", "."], "Can't write ."),
+    ],
+)
+def test_bad_input_is_refused_with_the_fix(words, message):
+    make_run()
+    result = cli("compare", *words)
+    assert (result.code, result.out) == (2, "")
+    assert message in result.err
+
+
+def test_neither_tensorflow_nor_mlflow_is_imported():
+    make_run(points=[(1, "train/loss", 1.0)])
+    script = (
+        "import sys; from runner.cli import main; assert main(['compare', '--html', 'a']) == 0;"
+        "assert not {'tensorflow', 'keras', 'mlflow', 'pandas'} & set(sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_sweep_ends_with_a_command_that_repeats_its_winner(train):
+    sweep = make_sweep()
+    for rate in (1e-6, 0.01):
+        run = train("train.steps=20", f"optimizer.learning_rate={rate}")
+        winner = Run(run.dir.rename(sweep.dir / run.dir.name))
+    [line] = [line for line in conclude_sweep(sweep).splitlines() if "runner train" in line]
+    again = train(*shlex.split(line)[2:])
+    assert again.summary["weights_sha256"] == winner.summary["weights_sha256"]
+    assert "grad/norm" in (sweep.dir / "artifacts/compare.html").read_text()
+
+
+def test_a_search_is_ranked_by_its_own_metric():
+    sweep = make_sweep(metric="val/loss")
+    make_run(inside=sweep)
+    assert conclude_sweep(sweep).startswith("val/loss, lower is better")
+    assert ranked(sweep.dir)[0]["metric"] == "val/loss"
+
+
+def test_a_sweep_without_a_single_score_still_ends():
+    sweep = make_sweep()
+    assert "can't be ranked" in conclude_sweep(sweep)
+    make_run(inside=sweep, **UNBUILT)
+    make_run("optimizer=sgd", inside=sweep, **UNBUILT)
+    ending = conclude_sweep(sweep)
+    assert "1 failed" in ending
+    assert "no ranking" in ending
+    assert "runner train" not in ending
