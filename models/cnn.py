@@ -20,19 +20,13 @@ def build(
     init_bias: float = 0.0,
 ) -> keras.Model:
     """Kernels start as Glorot uniform, or as truncated normal if `init_stddev` is given."""
-    if len(input_shape) not in (2, 3):
-        raise ValueError(
-            "it needs images, shaped (height, width) or (height, width, channels), but each "
-            f"example has shape {tuple(input_shape)}. Use model=mlp"
-        )
     # Given as configs, so that each layer makes an initializer with a seed of its own.
     initializers = {"bias_initializer": {"class_name": "Constant", "config": {"value": init_bias}}}
     if init_stddev is not None:
         normal = {"class_name": "TruncatedNormal", "config": {"stddev": init_stddev}}
         initializers["kernel_initializer"] = normal
 
-    inputs = keras.Input(tuple(input_shape))
-    x = inputs if len(input_shape) == 3 else keras.layers.Reshape((*input_shape, 1))(inputs)
+    inputs, x = pictures(input_shape)
     for count in filters:
         x = keras.layers.Conv2D(
             count, kernel_size, padding="same", use_bias=not batch_norm, **initializers
@@ -41,3 +35,15 @@ def build(
         x = keras.layers.MaxPooling2D(padding="same")(x)
     head = dense_stack(x, outputs, hidden, activation, dropout, batch_norm, **initializers)
     return keras.Model(inputs, head, name="cnn")
+
+
+def pictures(input_shape: Sequence[int]) -> tuple[keras.KerasTensor, keras.KerasTensor]:
+    """The model's input, and that with an axis for channels."""
+    if len(input_shape) not in (2, 3):
+        raise ValueError(
+            "it needs images, shaped (height, width) or (height, width, channels), but each "
+            f"example has shape {tuple(input_shape)}. Use model=mlp"
+        )
+    inputs = keras.Input(tuple(input_shape))
+    x = inputs if len(input_shape) == 3 else keras.layers.Reshape((*input_shape, 1))(inputs)
+    return inputs, x

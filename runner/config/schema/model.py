@@ -14,5 +14,13 @@ SECTIONS: dict[str, dict[str, r.Rule]] = {
         "batch_norm": r.FLAG,
         "init_stddev": r.POSITIVE | r.NULL,
         "init_bias": r.NUMBER,
+        "blocks": r.COUNT,
+        "name": r.TEXT,
+        "weights": r.NULL | r.one_of("imagenet") | r.PATH,
+        "alpha": r.POSITIVE | r.NULL,
+        "path": r.PATH | r.NULL,
+        "code": r.PATH | r.NULL,
+        "checkpoint": r.one_of("best", "last") | r.whole(0),
+        "head": r.one_of("auto", "keep", "new"),
     },
 }
