@@ -2,10 +2,13 @@
 
 import functools
 import importlib
+import importlib.util
 import inspect
 import sys
+import zlib
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from runner.config import Config, is_users, options
@@ -20,6 +23,8 @@ def search_in(project: Path) -> None:
 
 def locate(node: Config, where: str) -> Callable[..., Any]:
     """An error inside the user's own module passes through, with its traceback."""
+    if node.get("_from_file_"):
+        return _in_file(str(node["path"]), f"{where}.path")
     target = str(node.get("_target_"))
     module, _, name = target.rpartition(".")
     wrong = f"{where}={node['kind']} has _target_: {target}"
@@ -40,18 +45,50 @@ def locate(node: Config, where: str) -> Callable[..., Any]:
     return getattr(found, name)
 
 
+def name_of(node: Config) -> str:
+    return str(node["path"] if node.get("_from_file_") else node["_target_"])
+
+
+def import_file(path: str, key: str) -> ModuleType:
+    """Run a Python file as a module, once. It can import the files beside it."""
+    file = Path(path)
+    if not file.is_file() or file.suffix != ".py":
+        raise ConfigError(f"There is no Python file {file}. Check {key}.")
+    search_in(file.parent)
+    importlib.invalidate_caches()
+    name = file.stem
+    if name.isidentifier() and (known := sys.modules.get(name) or importlib.util.find_spec(name)):
+        place = getattr(known, "__file__", None) or getattr(known, "origin", None)
+        if place and Path(place).resolve() == file.resolve():
+            return importlib.import_module(name)
+    # Its name is another module's, or can't be one.
+    name = f"file_{zlib.crc32(bytes(file)):08x}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec and spec.loader
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
 def bound(
     node: Config, where: str, *, without: tuple[str, ...] = (), **replaced: Any
 ) -> Callable[..., Any]:
     """The target, with the options as its keywords. `without` names those that the runner uses."""
     target = locate(node, where)
     keywords = options(node, without=without) | replaced
+    if node.get("_from_file_"):
+        del keywords["path"]
     if is_users(node):
         parameters = inspect.signature(target).parameters
         takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         for key in [] if takes_any else keywords.keys() - parameters.keys():
             raise ConfigError(
-                f"{node['_target_']} takes no {key}, so remove {where}.{key}. "
+                f"{name_of(node)} takes no {key}, so remove {where}.{key}. "
                 f"{suggest(key, parameters)}"
             )
     return functools.partial(target, **keywords)
@@ -70,6 +107,7 @@ def call(
 ) -> Any:
     """A ValueError from built-in code means a bad option. A user's own code keeps its traceback."""
     function = bound(node, where, without=without, **replaced)
+    check_call(function, node, where, *arguments)
     try:
         return function(*arguments)
     except ValueError as error:
@@ -78,3 +116,28 @@ def call(
         raise ConfigError(
             f"Can't build {where}={node['kind']}: {' '.join(str(error).split())}"
         ) from None
+
+
+def check_call(
+    function: Callable[..., Any], node: Config, where: str, /, *arguments: Any, **keywords: Any
+) -> None:
+    """A call that can't be made has no traceback in the user's code, so it is a config error."""
+    try:
+        if is_users(node):
+            inspect.signature(function).bind(*arguments, **keywords)
+    except (TypeError, ValueError) as error:
+        first = "(input_shape, outputs) and then " if where == "model" else ""
+        raise ConfigError(
+            f"Can't call {name_of(node)}: {error}. It is given {first}the keys of {where} by name. "
+            f"Add one with +{where}.KEY=…"
+        ) from None
+
+
+def _in_file(reference: str, key: str) -> Callable[..., Any]:
+    """`net.py:name`, or `net.py` for its `build`."""
+    path, _, name = (reference if ".py:" in reference else f"{reference}:build").rpartition(":")
+    module = import_file(path, key)
+    if not callable(getattr(module, name, None)):
+        own = (k for k, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__)
+        raise ConfigError(f"{path} has no function {name}. {suggest(name, own)}")
+    return getattr(module, name)

@@ -1,39 +1,72 @@
-"""Loads the configured data, before TensorFlow is imported."""
+"""Loads the configured data. A built-in source needs no TensorFlow for that."""
 
 import inspect
 from typing import Any
 
-from runner.build import components
-from runner.config import Config, loss_terms
+from runner.build import components, runtime
+from runner.config import Config, is_users, loss_terms
 from runner.config.catalog import Catalog
-from runner.data.dataset import Dataset, Predicts, Spec
-from runner.data.prepare import prepare
+from runner.data.dataset import Dataset, Spec
+from runner.data.own import source_of
+from runner.data.prepare import Wanted, for_one_target, prepare
+from runner.errors import ConfigError, listed
 
 _PREPARATION = ("val_fraction", "split_seed", "normalize")
 
 
 def load(config: Config) -> Dataset:
     node = config["data"]
+    if is_users(node):
+        # It may use TensorFlow, whose threads and devices can't be set after the first operation.
+        runtime.start(config)
+        components.locate(node, "data")
+        import keras
+
+        keras.utils.set_random_seed(node["split_seed"])  # An unseeded shuffle must repeat too.
     read = components.bound(node, "data", without=_PREPARATION)
+    preparation: dict[str, Any] = {key: node[key] for key in _PREPARATION}
     # A source that splits or scales for itself asks for these by naming them as parameters.
-    shared: dict[str, Any] = {key: node[key] for key in _PREPARATION} | {
-        "predicts": predicts(config)
-    }
     asked = inspect.signature(read).parameters
-    return prepare(read(**{key: shared[key] for key in shared if key in asked}), **shared)
+    offered = {key: value for key, value in preparation.items() if key in asked}
+    if "predicts" in asked:
+        offered["predicts"] = for_one_target(predicts(config))
+    components.check_call(read, node, "data", **offered)
+    source = source_of(read(**offered), node["_target_"])
+    return prepare(source, predicts(config), **preparation)
 
 
-def predicts(config: Config) -> Predicts | None:
-    """The kind of target that the loss needs, if it says."""
-    kinds = [term["_predicts_"] for term in loss_terms(config).values() if "_predicts_" in term]
-    return min(kinds, default=None)  # Of numbers and directions, the one that isn't rescaled.
+def predicts(config: Config) -> Wanted:
+    """The kind of target that the loss needs, if it says. A sum says so for each term."""
+    if config["loss"]["kind"] != "sum":
+        return config["loss"].get("_predicts_")
+    return {name: term.get("_predicts_") for name, term in loss_terms(config).items()}
 
 
 def with_loss_chosen(config: Config, spec: Spec) -> Config:
+    def suited(head: Spec) -> Config:
+        return Catalog().option("loss", "cross_entropy" if head.classes else "mse")
+
     if config["loss"]["kind"] != "auto":
+        _check_terms(config, spec)
         return config
-    return config | {"loss": Catalog().option("loss", "cross_entropy" if spec.classes else "mse")}
+    if not spec.heads:
+        return config | {"loss": suited(spec)}
+    terms = {name: suited(head) for name, head in spec.heads.items()}
+    return config | {"loss": Catalog().option("loss", "sum") | {"terms": terms}}
 
 
-def spec_from_json(saved: dict[str, Any]) -> Spec:
-    return Spec.from_json(saved)
+def terms_for(config: Config, head: str | None) -> dict[str, Config]:
+    """A term that is named after an output serves that one. Otherwise all terms serve each."""
+    terms = loss_terms(config)
+    return {terms[head]["kind"]: terms[head]} if head in terms else terms
+
+
+def _check_terms(config: Config, spec: Spec) -> None:
+    terms = loss_terms(config)
+    named = any(name != term["kind"] for name, term in terms.items())
+    if spec.heads and named and terms.keys() != spec.heads.keys():
+        example = " ".join(f"loss.terms.{name}=…" for name in spec.heads)
+        raise ConfigError(
+            f"The loss has the terms {listed(terms)}, and the data has the outputs "
+            f"{listed(spec.heads)}. Give each output one: loss=sum {example}"
+        )

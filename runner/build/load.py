@@ -5,17 +5,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.build import components, runtime
-from runner.build.data import spec_from_json
+from runner.build.origin import SPEC_FILE, continuing
 from runner.config import Config
-from runner.data.dataset import Split
-from runner.errors import ConfigError
+from runner.data.dataset import Spec, Split
 from runner.store.files import read_json
 from runner.store.run import Run
 
 if TYPE_CHECKING:
     from runner.tasks.task import Task
 
-SPEC_FILE = "data.json"
+__all__ = ["SPEC_FILE", "load_task"]
 
 
 def load_task(
@@ -30,18 +29,10 @@ def load_task(
     components.search_in(Path.cwd())
     components.search_in(Path(run.summary["project_dir"]))
     runtime.import_tensorflow()
+    from runner.build.model import assign
     from runner.build.program import build_task
 
-    task = build_task(
-        config or run.config, spec_from_json(read_json(run.dir / SPEC_FILE)), splits or {}
-    )
-    for name, role in task.roles.items():
-        for path, weight in role.weights.items():
-            value = state.get(f"{name}/average/{path}", state.get(f"{name}/weights/{path}"))
-            if value is None or value.shape != weight.shape:
-                raise ConfigError(
-                    f"The checkpoint has no {path} of shape {weight.shape}. "
-                    "Go back to the model code that made the run."
-                )
-            weight.assign(value)
+    spec = Spec.from_json(read_json(run.dir / SPEC_FILE))
+    task = build_task(continuing(config or run.config, run), spec, splits or {})
+    assign(task.roles, state)
     return task

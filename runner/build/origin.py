@@ -45,19 +45,21 @@ def files(config: Config) -> dict[str, str]:
 def continuing(config: Config, run: Run) -> Config:
     """The config for building `run` again, whose checkpoints will supply the weights."""
     model = dict(config["model"])
-    for key in ("path", "code") if model.get("_from_file_") or model.get("_pretrained_") else ():
-        if model.get(key):
-            model[key] = _followed(model[key], Path(run.summary["project_dir"]))
+    key = "path" if model.get("_from_file_") else "code"
+    if isinstance(model.get(key), str):
+        model[key] = _followed(model[key], Path(run.summary["project_dir"]))
     starts_from_weights = model.get("_pretrained_") or model.get("weights")
     if starts_from_weights and run.checkpoints.latest(with_best=True):
-        model["_kept_"] = _record_of(run) or True
+        model["_run_"] = str(run.dir)
+        if model.get("_pretrained_"):
+            model["_origin_"] = read_json(run.dir / ORIGIN_FILE)
     return config | {"model": model}
 
 
 def find(config: Config) -> Origin:
     node = config["model"]
-    if node.get("_kept_"):
-        return Origin(node["_kept_"])
+    if "_origin_" in node:
+        return Origin(node["_origin_"])
     path = Path(node["path"])
     if path.is_file() or path.suffix == ".keras":
         if node["checkpoint"] != "best":
@@ -83,10 +85,6 @@ def find(config: Config) -> Origin:
         "spec": read_json(run.dir / SPEC_FILE),
     }
     return Origin(record, checkpoint=checkpoint)
-
-
-def _record_of(run: Run) -> Record | None:
-    return read_json(run.dir / ORIGIN_FILE) if (run.dir / ORIGIN_FILE).exists() else None
 
 
 def _followed(reference: str, project: Path) -> str:

@@ -1,20 +1,23 @@
 """Assembles a task, its updaters and the compiled loop around them."""
 
 import contextlib
+import inspect
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import keras
 import tensorflow as tf
 
-from runner.build import components
+from runner.build import components, model
+from runner.build.data import terms_for
 from runner.build.runtime import Runtime
 from runner.build.updater import UpdaterBuilder
-from runner.config import Config, for_role, loss_terms
+from runner.config import Config, for_role
 from runner.data.dataset import Spec, Split
 from runner.errors import ConfigError, listed, suggest
 from runner.gradients.role import by_path
 from runner.loop.program import Mode, Program
+from runner.store.run import Run
 from runner.tasks.objective import Objective
 from runner.tasks.task import Context, Task
 
@@ -22,25 +25,28 @@ log = logging.getLogger(__name__)
 
 
 def build_task(config: Config, spec: Spec, splits: Mapping[str, Split]) -> Task:
-    def objective() -> Objective:
+    def objective(head: str | None = None) -> Objective:
         terms = {
-            name: (node["weight"], components.callable_of(node, "loss", without=("weight",)))
-            for name, node in loss_terms(config).items()
+            name: (node["weight"], _loss(node)) for name, node in terms_for(config, head).items()
         }
-        return Objective(terms, spec)
+        return Objective(terms, spec.heads[head] if spec.heads and head else spec)
 
-    context = Context(
-        spec,
-        splits,
-        batch_size=config["train"]["batch_size"] * config["train"]["accumulate"],
-        model=lambda shape, outputs: components.call(
-            config["model"], "model", tuple(shape), outputs
-        ),
-        objective=objective,
-        eager=config["compile"] == "eager",
-    )
+    # Only the first job imports a user's module, so that must not draw from the job's seed.
+    for where, node in (("task", config["task"]), ("model", config["model"])):
+        components.locate(node, where)
     with _fresh_keras(config):
+        build, spec = model.builder(config, spec)
+        context = Context(
+            spec,
+            splits,
+            batch_size=config["train"]["batch_size"] * config["train"]["accumulate"],
+            model=build,
+            objective=objective,
+            eager=config["compile"] == "eager",
+        )
         task: Task = components.bound(config["task"], "task")(context)
+    if "_run_" in config["model"]:  # Its origin was not read, and tracing copies some weights.
+        model.assign(task.roles, Run(config["model"]["_run_"]).checkpoints.select("last").state)
     return task
 
 
@@ -82,6 +88,13 @@ def rehearse(program: Program, config: Config) -> None:
             log.warning(
                 "These variables get no gradient, and are left alone: %s.", listed(unreached)
             )
+
+
+def _loss(node: Config) -> Callable[..., tf.Tensor]:
+    """Keras's losses expect probabilities unless they are told, and here a loss is given logits."""
+    asks = "from_logits" in inspect.signature(components.locate(node, "loss")).parameters
+    told = {"from_logits": True} if asks else {}
+    return components.callable_of(node, "loss", without=("weight",), **told)
 
 
 def _mode(config: Config, task: Task, runtime: Runtime) -> Mode:

@@ -12,6 +12,7 @@ from runner.data.dataset import Source, Split
 from runner.errors import ConfigError
 
 DEBIAN = Path("/usr/share/datasets/fashion-mnist")
+MAX_BYTES = 2**30
 
 
 def read(path: str | None = None) -> Source:
@@ -34,15 +35,17 @@ def _idx(folder: Path, stem: str, rank: int) -> np.ndarray:
             f"There is no {folder / names[0]}. Set data.path to the folder of the four IDX files."
         )
     try:
-        content = file.read_bytes()
-        if content.startswith(b"\x1f\x8b"):  # By content: browsers unzip and keep the name.
-            content = gzip.decompress(content)
-        magic, *shape = struct.unpack_from(f">{1 + rank}I", content)
-        values = np.frombuffer(content, np.uint8, offset=4 * (1 + rank))
+        with file.open("rb") as stored:
+            zipped = stored.peek(2)[:2] == b"\x1f\x8b"  # Browsers unzip, and keep the name.
+            content = gzip.GzipFile(fileobj=stored) if zipped else stored
+            magic, *shape = struct.unpack(f">{1 + rank}I", content.read(4 * (1 + rank)))
+            # No more than the header announces, so that a damaged file can't fill the memory.
+            size = math.prod(shape) if math.prod(shape) <= MAX_BYTES else 0
+            values = np.frombuffer(content.read(size + 1), np.uint8)
         if magic != 0x800 + rank or len(values) != math.prod(shape):
             raise ValueError("its header doesn't describe its contents")
     except (OSError, EOFError, ValueError, struct.error, zlib.error) as error:
-        raise ConfigError(f"{file} is not a whole IDX file: {error}. Download it again.") from None
+        raise ConfigError(f"{file} is not a whole IDX file: {error}. Get it again.") from None
     return values.reshape(shape)
 
 

@@ -1,6 +1,7 @@
 """Arrays in a NumPy `.npz` file."""
 
 import logging
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -8,13 +9,19 @@ from pathlib import Path
 
 import numpy as np
 
-from runner.data.dataset import Source, Split
+from runner.data.dataset import Arrays, Source, Split, labelled
+from runner.data.stored import free_memory
 from runner.errors import ConfigError, listed
 
 log = logging.getLogger(__name__)
 
-_NAMES = [f"{part}_{split}" for split in ("train", "val", "test") for part in "xyw"]
+NAMES = [f"{part}_{split}" for split in ("train", "val", "test") for part in "xyw"]
 _HOW = "Write it with np.savez(path, x_train=…, y_train=…)."
+# A header may claim any size, and an archive may be encrypted or use an unknown compression.
+_DAMAGE = (
+    *(ValueError, OSError, EOFError, MemoryError, RuntimeError, SyntaxError, tokenize.TokenError),
+    *(zipfile.BadZipFile, zlib.error),
+)
 
 
 def read(path: str) -> Source:
@@ -24,9 +31,10 @@ def read(path: str) -> Source:
         raise ConfigError(f"{path} is not an .npz archive, or is cut short. {_HOW}")
     try:
         with np.load(path, allow_pickle=False) as archive:
-            arrays = {name: np.asarray(archive[name]) for name in archive if name in _NAMES}
-            others = [name for name in archive if name not in _NAMES]
-    except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            _check_size(archive.zip, path)
+            arrays = {name: np.asarray(archive[name]) for name in archive if name in NAMES}
+            others = [name for name in archive if name not in NAMES]
+    except _DAMAGE as error:
         if "allow_pickle" in str(error):
             raise ConfigError(
                 f"{path} holds Python objects, which need pickle. Save numbers or text instead, "
@@ -38,12 +46,12 @@ def read(path: str) -> Source:
     source = from_arrays(arrays)
     if others:
         log.warning(
-            "Ignored in %s: %s. The names read are %s.", path, listed(others), listed(_NAMES)
+            "Ignored in %s: %s. The names read are %s.", path, listed(others), listed(NAMES)
         )
     return source
 
 
-def from_arrays(arrays: Mapping[str, np.ndarray]) -> Source:
+def from_arrays(arrays: Mapping[str, Arrays]) -> Source:
     """From `x_train`, `y_train` and optional example weights `w_train`; likewise val and test."""
     splits = {}
     for name in ("train", "val", "test"):
@@ -55,7 +63,17 @@ def from_arrays(arrays: Mapping[str, np.ndarray]) -> Source:
                 f"The data lacks {'x' if x is None else 'y'}_{name}. "
                 f"Give both x_{name} and y_{name}."
             )
-        if x.ndim == 0:
-            raise ConfigError(f"x_{name} is a single value. It needs one row for each example.")
+        for label, array in labelled(x, f"x_{name}").items():
+            if array.ndim == 0:
+                raise ConfigError(f"{label} is a single value. It needs a row for each example.")
         splits[name] = Split.of(x, y, weight)
     return Source(splits["train"], splits.get("val"), splits.get("test"))
+
+
+def _check_size(archive: zipfile.ZipFile, path: str) -> None:
+    read = (item for item in archive.infolist() if item.filename.removesuffix(".npy") in NAMES)
+    if (size := sum(item.file_size for item in read)) > free_memory():
+        raise ConfigError(
+            f"{path} unpacks to {size / 2**30:.1f} GiB, more memory than is free. Use fewer "
+            "examples, or stream them from a data function that returns a tf.data dataset."
+        )

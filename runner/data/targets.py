@@ -11,8 +11,8 @@ MAX_GUESSED_CLASSES = 20
 
 
 def guess(y: np.ndarray) -> Predicts:
-    """Classes for text or a few distinct whole numbers, else numbers."""
-    if y.dtype.kind == "U":
+    """Classes for text, one-hot rows or a few distinct whole numbers, else numbers."""
+    if y.dtype.kind == "U" or (y.ndim == 2 and _one_hot(y)):
         return "classes"
     few = y.ndim == 1 and _whole(y) and len(np.unique(y)) <= MAX_GUESSED_CLASSES
     return "classes" if few else "numbers"
@@ -24,9 +24,8 @@ def encode(
     """The splits with encoded targets, and the sorted class names if there are classes."""
     y = splits["train"].y
     if predicts == "classes" and y.ndim == 2 and all(_one_hot(s.y) for s in splits.values()):
-        return {name: replace(s, y=s.y.argmax(1)) for name, s in splits.items()}, np.arange(
-            y.shape[1]
-        )
+        indexed = {name: replace(s, y=s.y.argmax(1)) for name, s in splits.items()}
+        return indexed, np.arange(y.shape[1])
     if predicts == "classes" or (predicts == "flags" and y.ndim == 1):
         classes = _classes(y, predicts)
         return {name: _indexed(s, name, classes) for name, s in splits.items()}, classes

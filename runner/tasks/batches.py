@@ -2,6 +2,8 @@
 
 import functools
 import math
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -62,6 +64,16 @@ class Batches:
             x, y = batch.data
             batch = batch._replace(data=(augmented(x, how, fold(key_for(seed, step), "data")), y))
         return batch._replace(weight=tf.where(is_real, batch.weight, 0.0))
+
+
+def over_split(function: Callable[[Any], Any], split: Split, batch_size: int) -> Any:
+    """What `function` returns for the split's inputs, run a few batches' worth at a time."""
+    values = sum(math.prod(x.shape[1:]) for x in labelled(split.x, "x").values())
+    size = min(max(4 * batch_size, 2**16 // values), len(split))
+    # The last part is filled up, so that one graph serves them all.
+    parts = np.resize(np.arange(len(split)), (-(-len(split) // size), size))
+    results = [function(each(operator.itemgetter(rows), split.x)) for rows in parts]
+    return tf.nest.map_structure(lambda *some: np.concatenate(some)[: len(split)], *results)
 
 
 def _read(split: Split, order: Order, steps: int, seed: int, block: int) -> Any:

@@ -5,17 +5,19 @@ import keras
 from runner.data.dataset import Scaling
 
 
-def normalized(x: keras.KerasTensor, scaling: Scaling | None) -> keras.KerasTensor:
+def normalized(
+    x: keras.KerasTensor, scaling: Scaling | None, prefix: str = ""
+) -> keras.KerasTensor:
     """In float32 under any precision: raw values may be far beyond the range of float16."""
     if scaling is None:
         return x
     if any(scaling.mean):  # A layer of its own, because x/scale − mean/scale would cancel badly.
-        x = _rescale("centre", offset=[-mean for mean in scaling.mean])(x)
-    return _rescale("scale", scale=[1 / scale for scale in scaling.scale])(x)
+        x = _rescale(f"{prefix}centre", offset=[-mean for mean in scaling.mean])(x)
+    return _rescale(f"{prefix}scale", scale=[1 / scale for scale in scaling.scale])(x)
 
 
-def restored(y: keras.KerasTensor, scaling: Scaling | None) -> keras.KerasTensor:
-    return _rescale("units", scale=scaling.scale, offset=scaling.mean)(y) if scaling else y
+def restored(y: keras.KerasTensor, scaling: Scaling | None, prefix: str = "") -> keras.KerasTensor:
+    return _rescale(f"{prefix}units", scale=scaling.scale, offset=scaling.mean)(y) if scaling else y
 
 
 def _rescale(name: str, **numbers: list[float]) -> keras.Layer:

@@ -1,7 +1,7 @@
 """What the loop asks of a task, and what a task is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -21,13 +21,15 @@ class Context:
 
     `splits` is empty when a run is only loaded, so a constructor should build from `spec`.
     `batch_size` counts the examples of one update: all its micro-batches, on all replicas.
+    `model(input_shape, outputs)` builds the configured model, and `objective()` the configured
+    loss. For data with several outputs, `objective(name)` builds that of one of them.
     """
 
     spec: Spec
     splits: Mapping[str, Split]
     batch_size: int
-    model: Callable[[Sequence[int], int], keras.Model]
-    objective: Callable[[], Objective]
+    model: Callable[[Any, Any], keras.Model]
+    objective: Callable[..., Objective]
     eager: bool = False
 
     def function(self, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,0 +1,76 @@
+"""Makes the configured model's builder, which may start from an origin's network and weights."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from runner.build import components, origin, pretrained
+from runner.config import Config, is_users
+from runner.data.dataset import Spec
+from runner.errors import ConfigError
+from runner.gradients.role import Role
+from runner.tasks.network import Network
+
+Builder = Callable[[Any, Any], keras.Model]
+
+
+def builder(config: Config, spec: Spec) -> tuple[Builder, Spec]:
+    """The builder, and the data's description with the scaling that the weights are used to."""
+    node = config["model"]
+    if not node.get("_pretrained_"):
+        return lambda shape, outputs: _built(node, shape, outputs), spec
+    found = origin.find(config)
+    if "architecture" in found.record:
+        network, known = pretrained.from_file(found, node["code"], spec)
+    else:
+        network, known = _from_run(found, config)
+    return pretrained.adapted(network, known, spec, node["head"])
+
+
+def assign(roles: Mapping[str, Role], state: Mapping[str, np.ndarray]) -> None:
+    """Give the roles a checkpoint's weights, or their averages where it kept those."""
+    for name, role in roles.items():
+        for path, weight in role.weights.items():
+            value = state.get(f"{name}/average/{path}", state.get(f"{name}/weights/{path}"))
+            if value is None or value.shape != weight.shape:
+                raise ConfigError(
+                    f"The checkpoint has no {path} of shape {weight.shape}. "
+                    "Go back to the model code that made the run."
+                )
+            weight.assign(value)
+        _refresh(role.layers)
+
+
+def _built(node: Config, shape: Any, outputs: Any) -> keras.Model:
+    if not is_users(node) and (isinstance(shape, dict) or isinstance(outputs, dict)):
+        raise ConfigError(
+            f"model={node['kind']} has one input and one output, and the data has a dictionary of "
+            "them. Use a model of your own: model=file model.path=net.py:build"
+        )
+    # A run's checkpoint replaces a weights file, which may be gone by now.
+    spared = "_run_" in node and not is_users(node) and node.get("weights") != "imagenet"
+    shape = shape if isinstance(shape, dict) else tuple(shape)
+    model = components.call(node | {"weights": None} if spared else node, "model", shape, outputs)
+    if not isinstance(model, keras.Model):
+        raise ConfigError(
+            f"{components.name_of(node)} returned {type(model).__name__}. Return a keras.Model."
+        )
+    return model
+
+
+def _from_run(found: origin.Origin, config: Config) -> tuple[keras.Model, Spec]:
+    record = found.record
+    components.search_in(Path(record["project_dir"]))
+    network = Network(*builder(config | {"model": record["model"]}, Spec.from_json(record["spec"])))
+    if found.checkpoint:
+        assign({"model": Role(network.core)}, found.checkpoint.state)
+    return network.core, network.spec
+
+
+def _refresh(layers: Iterable[keras.Layer]) -> None:
+    for layer in layers:
+        if isinstance(layer, keras.layers.Normalization):
+            layer.finalize_state()  # It computes with copies of its weights.

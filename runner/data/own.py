@@ -1,0 +1,94 @@
+"""Makes a source of what a user's data function returns: arrays or `tf.data` datasets."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from runner.data.dataset import Arrays, Source
+from runner.data.npz import NAMES, from_arrays
+from runner.data.stored import Stored
+from runner.errors import ConfigError, listed, suggest
+
+_SPLITS = ("train", "val", "test")
+_HOW = "Return {'train': (x, y), 'val': (x, y)}, or a tf.data dataset in place of each pair."
+
+
+def source_of(result: Any, function: str) -> Source:
+    if isinstance(result, Source):
+        return result
+    if _is_dataset(result) or (isinstance(result, tuple) and not any(map(_is_split, result))):
+        result = {"train": result}
+    if not isinstance(result, Mapping):
+        what = "splits without names" if isinstance(result, tuple) else type(result).__name__
+        raise ConfigError(f"{function} returned {what}. {_HOW}")
+    given = {str(key): value for key, value in result.items() if value is not None}
+    for key in sorted(given.keys() - {*_SPLITS, *NAMES}):
+        known = NAMES if "_" in key else _SPLITS
+        advice = "Did you mean val?" if key.startswith("valid") else suggest(key, known)
+        raise ConfigError(f"{function} returned {key!r}, which names no split. {advice}")
+    if not given.keys() & {"train", "x_train"}:
+        raise ConfigError(f"{function} returned no training data. {_HOW}")
+
+    if datasets := {k: v for k, v in given.items() if k in _SPLITS and _is_dataset(v)}:
+        from runner.data.pipelines import read_all
+
+        given |= read_all(datasets)
+    for name in given.keys() & _SPLITS:
+        parts = given.pop(name)
+        if not isinstance(parts, tuple | list) or len(parts) not in (2, 3):
+            raise ConfigError(f"{function} returned a {name} that isn't (x, y) or (x, y, weight).")
+        given |= {f"{part}_{name}": value for part, value in zip("xyw", parts, strict=False)}
+    return from_arrays({label: _arrays(value, label) for label, value in given.items()})
+
+
+def check_structure(value: Any, label: str) -> None:
+    """Several inputs or targets must be named, with names that suit a layer and a config key."""
+    if isinstance(value, Mapping):
+        odd = [repr(key) for key in value if not re.fullmatch(r"[\w-]+", str(key), re.ASCII)]
+        if odd or not value or label.startswith("w"):
+            raise ConfigError(
+                f"{label} can't be a dictionary with the keys [{listed(odd or value)}]. "
+                "Name inputs "
+                "and targets with letters, digits, _ and -, and give each example one weight."
+            )
+    entries = value.values() if isinstance(value, Mapping) else [value]
+    if any(isinstance(entry, tuple | Mapping) for entry in entries):
+        raise ConfigError(
+            f"{label} is a tuple, or is nested. Give several inputs or targets as one flat "
+            "dictionary, such as {'photo': …, 'age': …}."
+        )
+
+
+def _arrays(value: Any, label: str) -> Arrays:
+    check_structure(value, label)
+    if isinstance(value, Mapping):
+        return {str(key): _array(entry, f"{label}[{key}]") for key, entry in value.items()}
+    return _array(value, label)
+
+
+def _array(value: Any, label: str) -> Any:
+    if isinstance(value, Stored):
+        return value
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind != "O":
+            return array
+        # As pandas and TensorFlow hold text, and columns of mixed types.
+        for kind in (str, bytes):
+            if all(isinstance(item, kind) for item in array.flat):
+                return array.astype(kind)
+        return array.astype(np.float64)
+    except (ValueError, TypeError) as error:
+        raise ConfigError(
+            f"{label} is not an array of numbers, or of text, with rows of one shape: {error}"
+        ) from None
+
+
+def _is_dataset(value: Any) -> bool:
+    return hasattr(value, "as_numpy_iterator")
+
+
+def _is_split(value: Any) -> bool:
+    return _is_dataset(value) or isinstance(value, tuple)
