@@ -1,0 +1,138 @@
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+from trials import refusal, resumed, sha, trained
+
+import runner
+from support import write
+
+X = np.random.default_rng(0).normal(50, 10, (60, 4)).astype(np.float32)
+FROZEN = ("groups.body.exclude=^head", "groups.body.frozen=true")
+DOUBLE = """\
+import keras
+class Double(keras.Layer):
+    def call(self, x):
+        return 2 * x
+def build(input_shape, outputs):
+    dense = keras.layers.Dense
+    return keras.Sequential([keras.Input(input_shape), dense(5), Double(), dense(outputs)])
+"""
+
+
+def on(name, y, x=X):
+    np.savez(f"{name}.npz", x_train=x, y_train=y)
+    return "data=npz", f"data.path={name}.npz", "compile=eager"
+
+
+def classes(count, x=X):
+    return on(f"classes{count}", np.arange(60) % count, x)
+
+
+def tuning(origin):
+    return "model=pretrained", f"model.path={origin}"
+
+
+def weights(run, checkpoint="last"):
+    return {weight.path: weight.numpy() for weight in runner.load(run, checkpoint).weights}
+
+
+def changed(before, after):
+    return sorted(path for path in after if not np.array_equal(before.get(path), after[path]))
+
+
+@pytest.mark.parametrize("y", [np.arange(60) % 3, X[:, 0] * 7], ids=["classes", "numbers"])
+@pytest.mark.parametrize("origin", ["first", "first.keras"])
+def test_tuning_starts_with_the_origins_answers_though_the_new_data_has_another_scale(origin, y):
+    first = trained(*on("old", y), "name=first", "model.batch_norm=true", "average.decay=0.5")
+    runner.load(first).save("first.keras")
+    second = trained(*on("new", y * (1 + (y.dtype.kind == "f")), 3 * X), *tuning(origin), steps=0)
+    np.testing.assert_allclose(runner.load(second)(X), runner.load(first)(X), rtol=1e-6)
+
+
+@pytest.mark.parametrize("origin", ["last", "first.keras"])
+def test_new_classes_get_a_new_head_and_a_frozen_body_keeps_even_its_statistics(origin):
+    first = trained(*classes(3), "model.batch_norm=true")
+    runner.load(first).save("first.keras")
+    second = trained(*classes(5), *tuning(origin), *FROZEN)
+    before, after = weights(first, "best"), weights(second)
+    assert changed(before, after) == ["head/bias", "head/kernel"]
+    assert after["head/kernel"].shape == (64, 5)
+
+
+def test_the_head_is_kept_only_for_the_same_classes_unless_told():
+    first = trained(*classes(2))
+    before, renamed = weights(first, 0), on("renamed", np.array(["a", "b"] * 30))
+
+    def differs(*overrides):
+        run = trained(*tuning(first.dir), "model.checkpoint=0", *overrides, steps=0)
+        return changed(before, weights(run))
+
+    assert differs(*classes(2)) == differs(*renamed, "model.head=keep") == []
+    assert differs(*renamed) == differs(*classes(2), "model.head=new") == ["head/kernel"]
+    assert "model.head=new" in refusal(*classes(3), *tuning(first.dir), "model.head=keep")
+
+
+def test_a_run_loads_resumes_and_is_tuned_again_after_its_origin_has_gone():
+    first = trained(*classes(3), "model.dropout=0.2")
+    settings = (*classes(4), *tuning(first.dir))
+    whole, part = trained(*settings), trained(*settings, steps=3)
+    shutil.rmtree(first.dir)
+    assert sha(resumed(part, "train.steps=6")) == sha(whole)
+
+    third = trained(*classes(4), *tuning(part.dir), "model.checkpoint=last", steps=0)
+    shutil.rmtree(part.dir)
+    np.testing.assert_array_equal(runner.load(third)(X), runner.load(whole, "last")(X))
+
+
+def test_a_file_from_plain_keras_keeps_its_normalisation_after_it_has_gone():
+    scale = layers.Normalization()
+    scale.adapt(X)
+    body = [scale, layers.Dense(6, "tanh", trainable=False), layers.Dense(3, "softmax")]
+    model = keras.Sequential([keras.Input((4,)), *body])
+    model.compile("adam", "sparse_categorical_crossentropy")
+    model.save("plain.keras")
+    settings = (*classes(3), *tuning("plain.keras"), "data.normalize=false")
+    whole, part = trained(*settings), trained(*settings, steps=0)
+    Path("plain.keras").unlink()
+
+    np.testing.assert_allclose(keras.ops.softmax(runner.load(part)(X)), model(X), atol=1e-6)
+    assert sha(resumed(part, "train.steps=6")) == sha(whole)
+    assert len(changed(weights(part, 0), weights(part))) == 4
+
+
+def test_a_network_saved_without_its_top_is_kept_whole_and_takes_the_runs_precision():
+    body = [layers.Conv2D(3, 3, name="conv"), layers.BatchNormalization()]
+    saved = keras.Sequential([keras.Input((None, None, 1)), *body])
+    saved.save("body.keras")
+    run = trained(*tuning("body.keras"), "precision=mixed_bfloat16", steps=0)
+    network = runner.load(run).get_layer("pretrained")
+    np.testing.assert_array_equal(network.get_layer("conv").kernel, body[0].kernel)
+    assert network.get_layer("conv").compute_dtype == "bfloat16"
+    assert network.get_layer("head").kernel.shape == (3, 10)
+
+
+def test_the_users_own_layers_come_from_their_run_or_from_model_code():
+    write("net.py", DOUBLE)
+    first = trained(*classes(3), "model=file", "model.path=net.py")
+    runner.load(first).save("first.keras")
+    assert "model.code=" in refusal(*classes(3), *tuning("first.keras"))
+    for origin in (tuning(first.dir), (*tuning("first.keras"), "model.code=net.py")):
+        second = trained(*classes(3), *origin, steps=0)
+        np.testing.assert_array_equal(runner.load(second)(X), runner.load(first)(X))
+
+
+def test_an_origin_that_cannot_be_used_is_refused():
+    first = trained(*classes(3), steps=0)
+    runner.load(first).save("first.keras")
+    write("text.keras", "hello")
+    assert "There is no run" in refusal(*tuning("absent"))
+    assert "There is no file" in refusal(*tuning("absent.keras"))
+    assert "not a whole .keras file" in refusal(*tuning("text.keras"))
+    assert "no checkpoint 5" in refusal(*tuning(first.dir), "model.checkpoint=5")
+    assert "Remove model.checkpoint" in refusal(*tuning("first.keras"), "model.checkpoint=5")
+    for origin in (first.dir, "first.keras"):
+        assert "shape (4,)" in refusal(*tuning(origin))
