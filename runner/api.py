@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from runner.build.load import load_task
 from runner.config.compose import Composer
 from runner.config.overrides import parse
+from runner.deploy.portable import of_run, stored_spec
 from runner.errors import ConfigError
 from runner.launch.display import Console, Display
 from runner.launch.launcher import Launcher
@@ -42,4 +43,6 @@ def load(run: Run | Path | str, checkpoint: str | int = "best") -> "keras.Model"
     `run` is a run, its folder, or its name or id under `outputs`.
     """
     found = run if isinstance(run, Run) else find_run(run, Path("outputs"))
+    if (stored_spec(found).encoding or {}).get("kind") == "table":
+        return of_run(found, checkpoint).model  # With the encoding of the columns in front.
     return load_task(found, checkpoint).model

@@ -66,14 +66,17 @@ def neutral(data, launcher, tmp_path_factory):
     return last_state(launcher.train(request(*recipe(data, "clip=none"), f"output_dir={folder}")))
 
 
-@pytest.mark.parametrize("component", COMPONENTS)
+@pytest.mark.parametrize("component", COMPONENTS, scope="class")  # So its program stays cached.
 class TestEveryComponent:
     def test_compiled_equals_eager(self, train, data, neutral, component):
         compiled, eager = (
             train(*recipe(data, component), f"compile={mode}") for mode in ("xla", "eager")
         )
         state = last_state(compiled)
-        assert_all_close(state.values(), last_state(eager).values(), rtol=1e-5, atol=1e-5)
+        for name, value in last_state(eager).items():
+            # A slot may be in other units than the weights: Ftrl's are theirs over the rate.
+            unit = max(1, np.abs(value).max()) if "/optimizer/" in name else 1
+            np.testing.assert_allclose(state[name], value, 1e-5, 1e-5 * unit, err_msg=name)
         np.testing.assert_allclose(compiled.trace(), eager.trace(), rtol=1e-5, atol=1e-5)
         weights = "model/weights/dense/kernel"
         acted = not np.array_equal(

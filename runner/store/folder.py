@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import re
 import secrets
 import shutil
@@ -28,7 +29,7 @@ class Folder:
 
     @classmethod
     def holds(cls, path: Path) -> bool:
-        return (path / cls.record_file).is_file()
+        return os.path.isfile(path / cls.record_file)  # noqa: PTH113 - False for an impossible name too.
 
     @classmethod
     def create(cls, path: Path, record: Mapping[str, Any], files: Mapping[str, str]) -> Self:

@@ -64,7 +64,7 @@ def test_a_diverged_run_exits_with_3_and_its_advice_can_be_pasted():
         "train",
         "optimizer=sgd",
         "optimizer.learning_rate=1e9",
-        "model.hidden=[8,8]",
+        "model.hidden=[64,64]",
         "tracking=none",
     )
     assert result.code == 3

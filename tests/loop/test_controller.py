@@ -29,9 +29,9 @@ OVERFIT = [
 ]
 
 
-def noise_data(**extra):
+def noise_data(file="noise.npz", **extra):
     random = np.random.default_rng(0)
-    np.savez("noise.npz", x_train=random.normal(size=(100, 8)), y_train=np.arange(100) % 2, **extra)
+    np.savez(file, x_train=random.normal(size=(100, 8)), y_train=np.arange(100) % 2, **extra)
 
 
 def logged(run, name):
@@ -72,6 +72,7 @@ def test_what_is_logged_and_where_chunks_end_changes_no_bit(train, monkeypatch):
 
 def test_a_longer_run_equals_a_finished_one_that_was_extended(train, launcher):
     settings = [*NOISY, "eval.every=20", "schedule=plateau", "schedule.patience=1"]
+    settings.append("schedule.min_delta=0.1")
     settings.remove("schedule.steps=200")
     short = train(*settings, "train.steps=93")
     launcher.resume(short, parse(["train.steps=200"]))
@@ -130,9 +131,9 @@ def test_early_stopping_and_the_best_checkpoint_survive_a_resume(train, launcher
 def test_test_data_is_scored_once_on_the_best_checkpoint_and_never_picks_it(train):
     x, y = np.random.default_rng(1).normal(size=(40, 8)), np.arange(40) % 2
     runs = []
-    for labels in (y, 1 - y):
-        noise_data(x_test=x, y_test=labels)
-        runs.append(train(*OVERFIT, "train.steps=100"))
+    for file, labels in (("one.npz", y), ("other.npz", 1 - y)):
+        noise_data(file, x_test=x, y_test=labels)
+        runs.append(train(*OVERFIT, "train.steps=100", f"data.path={file}"))
         loss = keras.losses.sparse_categorical_crossentropy(
             labels, runner.load(runs[-1].dir)(x), from_logits=True
         )
@@ -190,7 +191,7 @@ def test_weights_ruined_by_finite_gradients_never_push_out_a_good_checkpoint(tra
 
 
 def test_gradients_that_overflow_at_every_scale_end_the_run(train):
-    np.savez("huge.npz", x_train=np.full((9, 1), 5e3), y_train=np.linspace(1e4, 2e4, 9))
+    np.savez("huge.npz", x_train=np.full((9, 1), 5e3), y_train=np.linspace(1e4, 2e4, 9) + 0.5)
     run = train(
         "data=npz",
         "data.path=huge.npz",
