@@ -49,7 +49,7 @@ def _table(
     table = later.open_like(path, encoding, **dialect)
     inputs, labels = later.model_inputs(table, encoding), {}
     for name in keep:
-        cells = table.cells(table.position(int(name) if name.isdecimal() else name, "--keep"))
+        cells = table.cells(table.position(name, "--keep"))
         labels[cells.name] = np.array(cells.values.to_pylist(), object)[cells.codes]
     return Examples(lambda card: standalone.batches(inputs, card), labels)
 

@@ -1,6 +1,7 @@
 """A table of text. Each column is parsed through its distinct values, which are often few."""
 
 import functools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -63,8 +64,8 @@ class Table:
         if (index := self.find(str(reference))) is not None:
             return index
         width = len(self.names)
-        if type(reference) is int and -width <= reference < width:
-            return reference % width
+        if re.fullmatch(r"-?\d{1,9}", str(reference)) and -width <= int(reference) < width:
+            return int(reference) % width
         if self.dialect.header is False:
             advice = f"With data.header=false, give a position from 0 to {width - 1}, or -1."
         elif width == 1 and self.separator:

@@ -17,7 +17,7 @@ Type = Literal["number", "date", "category"]
 
 # More different words than this, in a tenth of the cells, are codes rather than slips.
 _MOST_STRAYS = 20
-_DATE_NAME = re.compile(r"(?<![a-z])(date|datum|timestamp)|(?<!candi)date$|ed[ _]?(at|on)$")
+_DATE_NAME = re.compile(r"(?<![a-z])(date|datum|timestamp)|(?<!candi)date$|(ed|[ _])(at|on)$")
 
 
 @dataclass(frozen=True)
@@ -81,13 +81,7 @@ def inferred(cells: Cells) -> Column:
         return typed(cells, "category")
     if strays.any():
         raise _stray(cells, kind, strays, advice=True)
-    named_date = _DATE_NAME.search(caseless(cells.name))
-    if (
-        kind == "number"
-        and named_date
-        and np.isfinite(values).any()
-        and dates.could_be_dates(values)
-    ):
+    if kind == "number" and _are_dates(cells, values):
         return typed(cells, "date")
     return Column(cells, kind, values[cells.codes])
 
@@ -99,6 +93,17 @@ def _parsed(cells: Cells, kind: Type) -> tuple[np.ndarray, np.ndarray]:
     if kind == "number":
         values[np.isin(values, cells.table.dialect.markers)] = np.nan
     return values, strays
+
+
+def _are_dates(cells: Cells, values: np.ndarray) -> bool:
+    """Numbers like 20240131, or a spreadsheet's days from 1950 to 2079 under a date's name."""
+    known = ~np.isnan(values)
+    if not known.any():
+        return False
+    low, high = values[known].min(), values[known].max()
+    serial = 18_264 <= low <= high < 65_746 and _DATE_NAME.search(caseless(cells.name))
+    compact = 19_000_101 <= low < high <= 20_991_231
+    return bool(serial or compact) and not np.isnan(dates.parse(cells)[known]).any()
 
 
 def _are_codes(cells: Cells) -> bool:

@@ -85,12 +85,6 @@ def share(cells: Cells) -> float:
     )
 
 
-def could_be_dates(values: np.ndarray) -> bool:
-    """Whether numbers are a spreadsheet's days from 1950 to 2079, or look like 20240131."""
-    low, high = np.nanmin(values), np.nanmax(values)
-    return bool(18_264 <= low <= high < 65_746 or 19_000_101 <= low <= high <= 20_991_231)
-
-
 def order_shown_by(table: Table) -> str | None:
     """The order of day and month that the file's dates prove, if they prove just one."""
     proven = set()

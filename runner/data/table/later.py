@@ -1,6 +1,7 @@
 """Reads another file as the training file was read: to validate, test or predict on."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 Encoding = dict[str, Any]
 
 
-def open_like(file: str | Path, encoding: Encoding, **given: Any) -> Table:
+def open_like(file: str | Path, encoding: Encoding, /, **given: Any) -> Table:
     """`given` are keys of a Dialect. How the training file was written settles only what's open."""
     usual = Dialect(**encoding["dialect"])
     # A separator that is never guessed, such as a space, must be inherited.
@@ -52,6 +53,12 @@ def _by_position(table: Table, encoding: Encoding) -> list[str]:
 
 def columns(table: Table, figures: Sequence[Fitted]) -> list[Column]:
     places = [table.find(fitted["name"]) for fitted in figures]
+    for place, count in Counter(places).items():
+        if place is not None and count > 1:  # Spelled like several of the model's, it is only one.
+            places = [
+                None if found == place and fitted["name"] != table.names[place] else found
+                for fitted, found in zip(figures, places, strict=True)
+            ]
     if absent := [f["name"] for f, place in zip(figures, places, strict=True) if place is None]:
         raise ConfigError(
             f"{table.file} lacks the column{'s' * (len(absent) > 1)} {listed(map(repr, absent))}, "

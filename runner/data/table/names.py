@@ -15,8 +15,8 @@ def caseless(text: str) -> str:
 
 
 def loose(name: str) -> str:
-    """The same for `Body Mass (g)` and `body_mass_g`."""
-    return re.sub(r"[\s_()\[\].:-]+", "", caseless(name)) or name
+    """The same for `Body Mass (g)` and `body_mass_g`, but not for `t-1` and `t1`."""
+    return re.sub(r"[\s_()\[\]:]|[-.](?!\d)", "", caseless(name)) or name
 
 
 def category_key(text: str, match_case: bool) -> str:
