@@ -1,0 +1,55 @@
+"""What leaving an MLflow model adds to a run, beside MLflow's own way to save one.
+
+python benchmarks/table_model_logging.py
+"""
+
+import contextlib
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+from sklearn.datasets import load_wine
+
+from runner.config.compose import Composer
+from runner.config.overrides import parse
+from runner.deploy import artifacts
+from runner.launch.display import Display
+from runner.launch.launcher import Launcher
+from runner.tracking.store import ENVIRONMENT
+
+
+def seconds(work: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def save_with_mlflow(model: Any) -> None:
+    import mlflow.keras
+
+    mlflow.keras.save_model(model, "peer", pip_requirements=["keras"])
+
+
+def main() -> None:
+    os.environ.update(ENVIRONMENT)
+    load_wine(as_frame=True).frame.to_csv("wine.csv", index=False)
+    launcher = Launcher(Display(), uploader=None)
+    request = Composer().request(parse(["data=csv", "data.path=wine.csv", "data.target=target"]))
+    start = time.perf_counter()
+    run = launcher.train(request)
+    whole = time.perf_counter() - start
+    assert run
+    job = launcher.workshop.prepare(request.config)
+    ours = statistics.median(seconds(lambda: artifacts.leave(job, run)) for _ in range(3))
+    theirs = seconds(lambda: save_with_mlflow(job.program.task.model))
+    print(f"a default run on a table of 13 columns, imports included  {whole:.2f} s")
+    print(f"of which the model and the scores by class  {ours:.2f} s, {ours / whole:.1%}")
+    print(f"importing MLflow and its save_model instead  {theirs:.2f} s, ×{theirs / ours:.1f}")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        main()

@@ -1,0 +1,138 @@
+import json
+import shutil
+import site
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_digits
+from table_samples import as_csv, houses, keys, save
+
+import runner
+from runner.build import data
+from runner.build.load import load_task
+from runner.deploy import formats
+from support import choices, cli, write
+
+OWN_MODEL = """
+import keras
+
+class Squared(keras.Layer):
+    def __init__(self, factor):
+        super().__init__()
+        self.factor = factor
+
+    def call(self, x):
+        return self.factor * x * x
+
+def build(input_shape, outputs):
+    x = keras.Input(input_shape)
+    hidden = Squared(0.5)(keras.layers.Dense(8)(keras.layers.Flatten()(x)))
+    return keras.Model(x, keras.layers.Dense(outputs)(keras.layers.Dropout(0.5)(hidden)))
+"""
+
+
+def predicted(model, file):
+    result = cli("predict", model, file, "--output", "p.csv")
+    assert result.code == 0, result.err
+    return pd.read_csv("p.csv")
+
+
+def export(run, *words):
+    result = cli("export", run, "--output", *words)
+    assert result.code == 0, result.err
+    return result
+
+
+def test_every_format_gives_predicts_answers_with_and_without_this_package(classifier, train):
+    rows = houses(30, seed=2)
+    rows[0][1], rows[1][0], rows[2][4] = "Basel", None, None
+    save(as_csv(rows))
+    np.save("x.npy", load_digits().images[:5, ..., None].astype(np.float32))
+    write("own_net.py", OWN_MODEL)
+    write("conf/model/own.yaml", "_target_: own_net.build\n")
+    custom = train("model=own", "train.steps=10").dir
+    table, digits = predicted(classifier, "t.csv"), predicted(custom, "x.npy")
+    for run, name in ((classifier, "table"), (custom, "custom")):
+        export(run, name), export(run, f"{name}_mlflow", "--format", "mlflow")
+    assert (
+        "Area_m2: float64 [examples], from column 'Area (m²)'"
+        in export(classifier, "table.keras").out
+    )
+    assert "your own code" in export(custom, "custom.keras").err
+    for name in ("table.keras", "table", "table_mlflow"):
+        pd.testing.assert_frame_equal(predicted(name, "t.csv"), table, atol=1e-6)
+    assert "--format saved_model" in cli("predict", "custom.keras", "x.npy").err
+
+    Path("own_net.py").unlink()
+    script = shutil.copy(Path(__file__).with_name("elsewhere.py"), ".")
+    # Without `site`, the libraries are there and the link to this checkout is not.
+    libraries = [p for p in sys.path if p.endswith("site-packages")] or site.getsitepackages()
+    done = subprocess.run(
+        [sys.executable, "-I", "-S", script, *libraries],
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stderr
+    probabilities, labels = json.loads(done.stdout)
+    for name, values in probabilities.items():
+        expected = digits if name.startswith("custom") else table
+        np.testing.assert_allclose(values, expected.iloc[:, 1:], atol=1e-5, err_msg=name)
+    assert labels["signature"] == labels["mlflow"] == list(table["prediction"])
+
+
+def test_awkward_names_values_and_magnitudes_survive_a_keras_file(train):
+    random = np.random.RandomState(0)
+    header = ["model", "a/b", "a b", "价格", "class", "1st", "y", "z"]
+    words = ["[UNK]", "two\nlines", "é,'", "É,'", None]
+    rows = [
+        [
+            words[i % 5],
+            1e12 + random.rand(),
+            -999 if i % 9 else i,
+            i % 3,
+            f"2024-01-01 {i % 24}:00",
+            i % 2 == 0,
+            *random.rand(2),
+        ]
+        for i in range(50)
+    ]
+    run = train(*keys(save(as_csv(rows, header)), "[y,z]"), "data.missing=[-999]", "train.steps=0")
+    export(run.dir, "m.keras")
+    split = data.load(run.config).splits["train"]
+    answer = predicted("m.keras", "t.csv")
+    assert list(answer) == ["prediction_y", "prediction_z"]
+    np.testing.assert_allclose(answer.iloc[split.row], load_task(run).model(split.x), atol=1e-5)
+
+
+@pytest.mark.parametrize("model", sorted(set(choices("model")) & {"mlp", "cnn", "resnet"}))
+def test_a_built_in_model_needs_only_keras(model, train):
+    run = train(f"model={model}", "train.steps=0", "precision=mixed_bfloat16", "compile=eager")
+    assert not export(run.dir, "m.keras").err
+    x = load_digits().images[:4, ..., None]
+    np.testing.assert_array_equal(keras.saving.load_model("m.keras")(x), runner.load(run)(x))
+
+
+def test_an_export_replaces_an_earlier_one_and_nothing_else(trained):
+    run = trained()
+    export(run, "m", "--format", "mlflow"), export(run, "m", "--checkpoint", "0")
+    assert formats.read(Path("m"))[0]["step"] == 0 and not Path("m/MLmodel").exists()
+    write("mine/notes.txt", "keep"), write("damaged.keras", "x")
+    for words, message in (
+        (["export", run, "--output", "mine"], "other files in it"),
+        (["export", run, "--output", "mine/notes.txt"], "in the way"),
+        (["export", run, "--output", "mine/notes.txt/m.keras"], "Can't write"),
+        (["export", run, "--output", "m.h5", "--format", "keras"], "ends in .keras"),
+        (["export", run], "--output model.keras"),
+        (["predict", "damaged.keras", "mine"], "not written by `runner export`"),
+        (["predict", "m", "mine", "--checkpoint", "last"], "one set of weights"),
+    ):
+        result = cli(*words)
+        assert result.code == 2 and message in result.err
+    assert Path("mine/notes.txt").read_text() == "keep"
+    assert sorted(path.name for path in Path().iterdir()) == ["damaged.keras", "m", "mine"]
