@@ -79,10 +79,12 @@ def figures(ranking: Ranking, row: Row) -> dict[str, str]:
 
 def standing(ranking: Ranking, row: Row) -> str:
     """`likely worse` would be a clear loss if this were the only comparison."""
-    if not row.tied_with_best or len(ranking.rows) == 1:
+    if not row.scores or row.tier != ranking.rows[0].tier or len(ranking.rows) == 1:
         return ""
     if not row.difference:
         return "winner" if _has_winner(ranking) else "leads"
+    if not row.tied_with_best:
+        return "worse"
     if row.difference.p is None:
         return ""
     return "tied" if row.difference.p > LEVEL else "likely worse"

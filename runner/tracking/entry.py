@@ -19,6 +19,8 @@ STATUSES = {
 }
 # Where a run is stored and tracked says nothing about what it is.
 _PLUMBING = ("output_dir", "tracking", "sweep.", "hydra")
+# MLflow picks colours by hashing ids, which often gives neighbours in a sweep the same one.
+_COLOURS = ("#2f74e0", "#e8850c", "#109e73", "#d6453d", "#9463d6", "#35b3d4", "#d870ad", "#9a9426")
 
 
 def name(summary: dict[str, Any], is_sweep: bool) -> str:
@@ -30,6 +32,13 @@ def name(summary: dict[str, Any], is_sweep: bool) -> str:
     ]
     described = " ".join(telling) or "defaults"
     return _text(summary.get("name") or (f"sweep {described}" if is_sweep else described))[:250]
+
+
+def colour(job_folder: str) -> dict[str, str]:
+    """The tag that colours a sweep's job, from its number."""
+    if not job_folder.isdecimal():
+        return {}
+    return {"mlflow.runColor": _COLOURS[int(job_folder) % len(_COLOURS)]}
 
 
 def parameters(config: Config) -> dict[str, str]:

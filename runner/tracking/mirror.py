@@ -115,6 +115,7 @@ class Mirror:
             if isinstance(folder, Run) and (sweep := folder.sweep):
                 tags["runner.folder"] = f"{sweep.dir.name}/{folder.dir.name}"
                 tags["mlflow.parentRunId"] = self._parent(sweep, experiment)
+                tags = entry.colour(folder.dir.name) | tags
             stored = client.create_run(experiment, int(1000 * created(summary)), tags, name)
         link = {"run_id": stored.info.run_id, "experiment_id": experiment}
         with contextlib.suppress(OSError):  # Only a convenience, so a full disk needn't stop us.

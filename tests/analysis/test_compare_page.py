@@ -40,7 +40,7 @@ def test_the_page_shows_the_ranking_and_its_charts_with_no_network(page):
     make_run("optimizer.learning_rate=9", status="diverged", points=curves(math.inf))
     events = visit(page)
     assert page.locator("td.setting").all_inner_texts() == ["0.01", "0.001", "0.1", "9"]
-    assert page.locator(".badge").all_inner_texts() == ["winner", "1 diverged"]
+    assert page.locator(".badge").all_inner_texts() == ["winner", "worse", "worse", "1 diverged"]
     for title in ("val/accuracy", "train/loss", "grad/norm"):
         lines = figure(page, title).locator("polyline").all()
         assert [line.bounding_box()["width"] > 200 for line in lines] == [True] * 3

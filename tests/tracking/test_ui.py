@@ -1,0 +1,84 @@
+import contextlib
+import os
+import socket
+import subprocess
+from pathlib import Path
+
+import psutil
+from fabricate import make_run
+from playwright.sync_api import expect
+
+from runner.tracking import embedded
+from support import RUNNER, cli, store
+
+
+@contextlib.contextmanager
+def ui():
+    """The address that `runner ui` prints, and its process."""
+    with subprocess.Popen(
+        [*RUNNER, "ui", "--port=0"], stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            yield process.stdout.readline().strip(), psutil.Process(process.pid)
+        finally:
+            process.terminate()
+
+
+def take_picture(page, file):
+    page.get_by_role("button", name="Close", exact=True).click()
+    page.get_by_role("button", name="Toggle sidebar").click()
+    page.get_by_placeholder("Search metric charts").fill("grad/(norm|clip_rate|norm_clipped)$")
+    page.mouse.move(0, 0)
+    page.wait_for_timeout(15_000)
+    page.screenshot(path=file, clip={"x": 0, "y": 0, "width": 1500, "height": 660})
+
+
+def test_the_ui_opens_on_a_sweeps_four_runs_and_their_gradient_norms(page):
+    """With PICTURE set to a file, this also takes the picture for the docs."""
+    assert cli("train", "-m", "optimizer=adam,sgd", "clip=none,global_norm").code == 0
+    with ui() as (address, process):
+        page.set_default_timeout(180_000)
+        page.route("**/mlflow/assistant/**", lambda route: route.abort())  # It looks for AI tools.
+        page.goto(address)
+        for optimizer in ("adam", "sgd"):
+            for clip in ("none", "global_norm"):
+                name = page.get_by_text(f"optimizer={optimizer} clip={clip}", exact=True)
+                expect(name.first).to_be_visible(timeout=180_000)
+        card = page.get_by_test_id("experiment-view-compare-runs-card").filter(
+            has=page.get_by_text("grad/norm", exact=True)
+        )
+        lines = card.locator("path.js-line[style*='stroke-opacity: 1;']")  # Each has a faint twin.
+        expect(lines).to_have_count(4, timeout=180_000)
+        assert all(line.bounding_box()["height"] > 10 for line in lines.all())
+        if file := os.environ.get("PICTURE"):
+            take_picture(page, file)
+        servers = process.children(recursive=True)
+        sockets = [c for p in servers for c in p.net_connections() if c.status == "LISTEN"]
+        assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+    alive = psutil.wait_procs(servers, timeout=30)[1]
+    assert not [p for p in alive if p.status() != psutil.STATUS_ZOMBIE]
+    assert [path.name for path in Path.cwd().iterdir()] == ["outputs"]
+
+
+def test_a_run_whose_whole_machine_went_down_is_not_shown_as_running():
+    run = make_run(status="running")
+    with run.owned():
+        cli("sync")
+    assert store()[1][0].info.status == "RUNNING"
+    with ui() as (address, _):
+        assert address.startswith("http://127.0.0.1:")
+        assert store()[1][0].info.status == "KILLED"
+
+
+def test_a_taken_port_is_refused():
+    embedded.ensure(Path("outputs/mlflow.db").absolute())
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = cli("ui", "--port", taken.getsockname()[1])
+    assert result.code == 2
+    assert "--port" in result.err
+
+
+def test_a_server_is_pointed_to_without_its_password():
+    result = cli("ui", "tracking.uri=https://me:secret@mlflow.example")
+    assert result.code == 0
+    assert result.out.endswith("its own UI: https://me:***@mlflow.example\n")
