@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -42,7 +43,9 @@ def build(
         fix = "Give model.weights a file" if "URL" in str(error) else "Check data.size"
         raise ValueError(f"{str(error).rstrip('. ')}. {fix}") from None
     if weights and weights != "imagenet":
-        _load(body, weights, lambda: make(weights=None, **options))
+        # Keras warns of each layer that a file lacks, and then raises an error about them all.
+        with warnings.catch_warnings(action="ignore"):
+            _load(body, weights, lambda: make(weights=None, **options))
     for layer in body.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.9  # With up to 0.9997, validation stays at chance in a short run.

@@ -1,4 +1,5 @@
 # Fine-tune the network of an earlier run or a .keras file, given as model.path.
+# Unlike other models, this one is not built from the shape of the data alone.
 _target_: runner.build.model.builder
 _pretrained_: true
 path: ???

@@ -27,7 +27,7 @@ def builder(config: Config, spec: Spec) -> tuple[Builder, Spec]:
         network, known = pretrained.from_file(found, node["code"], spec)
     else:
         network, known = _from_run(found, config)
-    return pretrained.adapted(network, known, spec, node["head"])
+    return pretrained.adapted(network, known, spec, node["head"], tell="_run_" not in node)
 
 
 def assign(roles: Mapping[str, Role], state: Mapping[str, np.ndarray]) -> None:

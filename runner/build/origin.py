@@ -6,6 +6,7 @@ So it loads and resumes after the origin has gone. Nothing here needs TensorFlow
 
 import json
 import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 ORIGIN_FILE = "origin.json"
 SPEC_FILE = "data.json"
+_CARD = "runner.json"  # What `runner export` adds to a .keras file.
 
 Record = dict[str, Any]
 
@@ -66,7 +68,7 @@ def find(config: Config) -> Origin:
             raise ConfigError(
                 f"{path} is a file, so it has no checkpoints. Remove model.checkpoint."
             )
-        return Origin({"source": str(path), "architecture": _architecture(path)}, file=path)
+        return Origin({"source": str(path), **_described(path)}, file=path)
     # A name, an id or `last` was made a path like any other value of that key.
     typed = path.name if path.parent == Path.cwd() and not path.exists() else path
     run = find_run(typed, Path(config["output_dir"]))
@@ -95,14 +97,21 @@ def _followed(reference: str, project: Path) -> str:
     return reference
 
 
-def _architecture(path: Path) -> dict[str, Any]:
+def _described(path: Path) -> Record:
+    """A `.keras` file's architecture and, if it is an export, what its outputs mean."""
     if not path.is_file():
         raise ConfigError(f"There is no file {path}. Set model.path to a run or a .keras file.")
     try:
         with zipfile.ZipFile(path) as archive:
-            return dict(json.loads(archive.read("config.json")))
-    except (OSError, KeyError, ValueError, TypeError, zipfile.BadZipFile):
+            architecture = dict(json.loads(archive.read("config.json")))
+            card = json.loads(archive.read(_CARD)) if _CARD in archive.namelist() else {}
+    except (OSError, KeyError, ValueError, TypeError, zipfile.BadZipFile, zlib.error):
         raise ConfigError(
             f"{path} is not a whole .keras file. Write one with model.save('NAME.keras'); "
             "a file of weights alone goes with model=application."
         ) from None
+    if (card.get("encoding") or {}).get("kind") == "table":
+        raise ConfigError(
+            f"{path} was exported to take a table's raw columns. Give its run as model.path."
+        )
+    return {"architecture": architecture, "outputs": card.get("outputs", [])}

@@ -48,6 +48,8 @@ def from_file(origin: Origin, code: str | None, data: Spec) -> tuple[keras.Model
     ]
     heads = data.heads and {k: replace(v, target_scaling=None) for k, v in data.heads.items()}
     known = replace(data, outputs=sum(sizes), target_scaling=None, heads=heads)
+    if len(meant := origin.record["outputs"]) == 1:
+        known = replace(known, classes=meant[0].get("classes"))
     ends = (layer for layer in network.layers if isinstance(layer, keras.layers.Identity))
     if network.name == "model" and any(layer.name.endswith("output") for layer in ends):
         # It came from here, so it scales its own inputs.
@@ -61,7 +63,7 @@ def from_file(origin: Origin, code: str | None, data: Spec) -> tuple[keras.Model
 
 
 def adapted(
-    network: keras.Model, known: Spec, data: Spec, head: str
+    network: keras.Model, known: Spec, data: Spec, head: str, *, tell: bool
 ) -> tuple[Callable[[Any, Any], keras.Model], Spec]:
     """`known` describes the data that the network was trained on, and `data` the new."""
     if input_shapes(known) != input_shapes(data):
@@ -69,10 +71,7 @@ def adapted(
             f"The origin takes inputs of shape {input_shapes(known)}, and this data has "
             f"{input_shapes(data)}. For pictures, set data.size and data.channels to match."
         )
-    if known.encoding != data.encoding and (data.encoding or {}).get("kind") not in (
-        None,
-        "images",
-    ):
+    if tell and known.encoding != data.encoding and (data.encoding or {}).get("kind") == "table":
         log.warning("The columns are encoded from this table, not as they were in the origin.")
     for layer in layers_of(network):
         layer.trainable = True  # Only `groups` freezes.
@@ -84,6 +83,8 @@ def adapted(
         )
     keep = head == "keep" or (head == "auto" and fits and _meanings(known) == _meanings(data))
     spec = replace(data, input_scaling=known.input_scaling, inputs=known.inputs)
+    if tell and head == "auto" and not keep:
+        log.warning("This data has other targets than the origin, so the head starts anew.")
     if keep:
         spec = _with_units(spec, known)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import threading
 import unicodedata
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from runner import machine
+from runner import machine, terminal
 from runner.data.dataset import Augmentation, Predicts, Source, Split
 from runner.data.pictures import entries, examine, is_picture, read_picture, walk
 from runner.data.stored import Stored, free_memory
@@ -28,6 +29,7 @@ _SPLITS = {
 _DEFAULT_SIDE, _LARGEST_KEPT_SIDE = 64, 128
 # Small files are opened rather than decoded, and threads only get in each other's way there.
 _BYTES_WORTH_THREADS = 8192
+_BYTES_WORTH_A_NOTICE = 2**28
 _LAYOUT = "Put each class's pictures in a folder of its own, as in cats/1.jpg and dogs/2.jpg."
 
 
@@ -135,8 +137,10 @@ def _examine(folders: list[_Folder]) -> None:
     faults: list[tuple[Path, ConfigError]] = []
     for folder in folders:
         sample = [folder.path / name for name in folder.names[:: len(folder.names) // 16 + 1]]
-        if np.mean([f.stat().st_size if f.is_file() else 0 for f in sample]) > _BYTES_WORTH_THREADS:
-            folder.threads = machine.cores()
+        size = sum(file.stat().st_size for file in sample if file.is_file()) / len(sample)
+        folder.threads = machine.cores() if size > _BYTES_WORTH_THREADS else 1
+        if len(folder.names) * max(size, _BYTES_WORTH_THREADS) > _BYTES_WORTH_A_NOTICE:
+            terminal.say(f"Checking the {len(folder.names):,} pictures of {folder.path}…")
         faults += _examine_folder(folder)
     if faults:
         first, *others = sorted(faults, key=lambda fault: fault[0])
@@ -202,15 +206,21 @@ def _split(folder: _Folder, shape: tuple[int, int, int], cache: bool) -> Split:
 
 
 def _for_each(function: Callable[[int], None], count: int, threads: int) -> None:
+    stop = threading.Event()
+
     def share(first: int) -> None:
         for index in range(first, count, threads):
-            function(index)
+            if not stop.is_set():
+                function(index)
 
     if threads == 1:
         share(0)
     else:
         with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(share, range(threads)))
+            try:
+                list(pool.map(share, range(threads)))
+            finally:
+                stop.set()  # Or Ctrl-C would wait for every picture.
 
 
 def _class_of(name: str) -> str:

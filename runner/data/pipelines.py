@@ -20,7 +20,6 @@ from runner.errors import ConfigError
 log = logging.getLogger(__name__)
 
 _BATCH_BYTES, _BATCH_EXAMPLES = 2**23, 1024
-_SAMPLE = 64
 _SAME_SHAPE = "Give every example one shape, by resizing or padding it in the dataset."
 
 
@@ -31,8 +30,9 @@ def read_all(datasets: Mapping[str, tf.data.Dataset]) -> dict[str, tuple[Any, ..
         try:
             batches = _batched(dataset, name)
             splits[name], hashes[name] = _read(batches, name)
-            again = (code for batch in batches.as_numpy_iterator() for code in _hashes(batch[0]))
-            if not np.isin(list(itertools.islice(again, _SAMPLE)), hashes[name]).all():
+            # Within one iterator, because a new one would start its random numbers over.
+            *_, again = batches.take(1).repeat(2).as_numpy_iterator()
+            if not np.isin(_hashes(again[0]), hashes[name]).all():
                 unsteady.append(name)
         except (tf.errors.NotFoundError, tf.errors.DataLossError) as error:
             reason = error.message.rpartition("}} ")[2].splitlines()[0].partition(" [Op:")[0]

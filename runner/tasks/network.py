@@ -30,6 +30,7 @@ class Network:
     def __init__(self, build: Callable[[Any, Any], keras.Model], spec: Spec) -> None:
         self.core = build(input_shapes(spec), output_sizes(spec))
         inputs = spec.inputs or {"": Input(spec.input_shape, spec.input_scaling)}
+        _check_names(self.core, spec)
         raw, fed = {}, {}
         for name, described in inputs.items():
             raw[name], fed[name] = _input(self.core, name, described)
@@ -62,7 +63,12 @@ def _input(core: keras.Model, name: str, data: Input) -> tuple[keras.KerasTensor
     own = _declared(core, name, data.shape)
     whole = own is not None and "int" in own.dtype
     raw = keras.Input(data.shape, dtype=own.dtype if whole else "float32", name=name or "input")
-    if whole or (own is not None and _is_looked_up(own)):
+    first = core.layers[0] if isinstance(core, keras.Sequential) else None
+    if (
+        whole
+        or isinstance(first, keras.layers.Embedding)
+        or (own is not None and _is_looked_up(own))
+    ):
         return raw, raw
     embeds = any(isinstance(layer, keras.layers.Embedding) for layer in layers_of(core))
     if own is None and embeds and data.scaling:
@@ -72,22 +78,32 @@ def _input(core: keras.Model, name: str, data: Input) -> tuple[keras.KerasTensor
     return raw, normalized(raw, data.scaling, _prefix(name))
 
 
-def _declared(core: keras.Model, name: str, shape: tuple[int, ...]) -> Any:
-    """The model's own `keras.Input` for this input, if it has one."""
+def _own_inputs(core: keras.Model) -> dict[str, keras.KerasTensor]:
+    """The model's `keras.Input`s by name. A subclassed model has none."""
     if not has_graph(core):
-        return None
+        return {}
     given = getattr(core, "_functional", core).input
-    own = given if isinstance(given, dict) else {tensor.name: tensor for tensor in core.inputs}
-    if not name and len(own) > 1:
+    return given if isinstance(given, dict) else {tensor.name: tensor for tensor in core.inputs}
+
+
+def _check_names(core: keras.Model, spec: Spec) -> None:
+    own = _own_inputs(core)
+    if not spec.inputs and len(own) > 1:
         raise ConfigError(
             f"The model takes the inputs {listed(own)}, and the data has one array. "
             "Return a dictionary of inputs from a data function."
         )
-    if name and name not in own:
+    if spec.inputs and own and own.keys() != spec.inputs.keys():
         raise ConfigError(
-            f"The data has the input {name}, and the model takes only {listed(own)}. "
-            f"Add keras.Input(input_shape['{name}'], name='{name}'), or leave it out of the data."
+            f"The data has the inputs {listed(spec.inputs)}, and the model takes {listed(own)}. "
+            "Give it a keras.Input(input_shape[name], name=name) for each, and no other."
         )
+
+
+def _declared(core: keras.Model, name: str, shape: tuple[int, ...]) -> Any:
+    """The model's own `keras.Input` for this input, if it has one."""
+    if not (own := _own_inputs(core)):
+        return None
     tensor = own[name] if name else core.inputs[0]
     # Keras adds or drops a last axis of 1.
     ours, theirs = (s[:-1] if s[-1:] == (1,) else s for s in (shape, tensor.shape[1:]))

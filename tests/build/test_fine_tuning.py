@@ -8,7 +8,7 @@ from keras import layers
 from trials import refusal, resumed, sha, trained
 
 import runner
-from support import write
+from support import cli, write
 
 X = np.random.default_rng(0).normal(50, 10, (60, 4)).astype(np.float32)
 FROZEN = ("groups.body.exclude=^head", "groups.body.frozen=true")
@@ -136,3 +136,18 @@ def test_an_origin_that_cannot_be_used_is_refused():
     assert "Remove model.checkpoint" in refusal(*tuning("first.keras"), "model.checkpoint=5")
     for origin in (first.dir, "first.keras"):
         assert "shape (4,)" in refusal(*tuning(origin))
+
+
+def test_an_export_knows_its_classes_and_one_of_a_table_is_refused(capsys):
+    first = trained(*classes(2), steps=0)
+    assert cli("export", first.dir, "--output", "first.keras").code == 0
+    same = trained(*classes(2), *tuning("first.keras"), "seed=1", steps=0)
+    assert not changed(weights(first), weights(same))
+    other = trained(*on("renamed", np.array(["a", "b"] * 30)), *tuning("first.keras"), steps=0)
+    assert changed(weights(first), weights(other)) == ["head/kernel"]
+    assert capsys.readouterr().err.count("the head starts anew") == 1
+
+    write("a.csv", "x,y\n" + "".join(f"{x},{'pq'[i % 2]}\n" for i, x in enumerate(X[:, 0])))
+    table = ("data=csv", "data.path=a.csv", "data.target=y", "compile=eager")
+    assert cli("export", trained(*table, steps=0).dir, "--output", "table.keras").code == 0
+    assert "Give its run" in refusal(*table, *tuning("table.keras"))

@@ -100,10 +100,11 @@ def test_shuffled_tfrecords_resume_exactly_on_disk_or_in_memory_until_they_chang
 
     record(60)
     function("""
-        parts = {"x": tf.io.FixedLenFeature([3], "float32"), "y": tf.io.FixedLenFeature([], "int64")}
+        feature = tf.io.FixedLenFeature
+        parts = {"x": feature([3], "float32"), "y": feature([], "int64")}
         rows = tf.data.TFRecordDataset(path).map(lambda r: tf.io.parse_single_example(r, parts))
         return rows.map(lambda row: (row["x"], row["y"])).shuffle(100).batch(8)""")
-    mine = ("data=mine", "data.path=a.tfrecord")
+    mine = ("data=mine", "data.path=a.tfrecord", "model.hidden=[]", "compile=graph")
     whole = trained(*mine, steps=40)
     monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 100)
     assert data.load(request(*mine).config).splits["train"].streamed
@@ -196,10 +197,29 @@ def test_each_output_can_have_its_own_loss_and_weight_and_lists_are_matched_by_n
     function(TWO_WAY_DATA)
     write("net.py", TWO_WAY)
     terms = ("loss=sum", "loss.terms.weight=mae", "loss.terms.kind=cross_entropy")
-    plain = trained(*BOTH, *terms, "compile=eager", steps=1).trace()
+    pieces = (
+        "train.batch_size=16",
+        "train.accumulate=2",
+        "strategy=mirrored",
+        "strategy.replicas=2",
+    )
+    plain = trained(*BOTH, *terms, *pieces, steps=1).trace()
     other = ("loss.terms.weight.weight=3", "+model.named=false", "compile=eager")
     heavy = trained(*BOTH, *terms, *other, "checkpoint.metric=val/kind/accuracy", steps=1).trace()
-    assert heavy["train/weight/mae"][0] == pytest.approx(3 * plain["train/weight/mae"][0])
-    assert heavy["train/kind/cross_entropy"][0] == plain["train/kind/cross_entropy"][0]
+    for term, factor in (("train/weight/mae", 3), ("train/kind/cross_entropy", 1)):
+        assert heavy[term][0] == pytest.approx(factor * plain[term][0], rel=1e-5)
     assert "Give each output one" in refusal(*BOTH, *terms[:2])
     assert "For the output kind" in refusal(*BOTH, "loss=mse")
+
+
+@pytest.mark.parametrize(
+    ("result", "says"),
+    [
+        ("{'size': X, 'town': Y, 'age': Y}, {'weight': X, 'kind': Y}", "takes size, town"),
+        ("{'size': X, 'town': Y}, {'weight': X, 'kind': Y, 'age': Y}", "outputs weight, kind"),
+    ],
+)
+def test_names_that_the_model_and_the_data_do_not_share_are_refused(result, says):
+    function(f"return {result}")
+    write("net.py", TWO_WAY.replace("input_shape.items()", "list(input_shape.items())[:2]"))
+    assert says in refusal(*BOTH)

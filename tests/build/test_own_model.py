@@ -10,7 +10,7 @@ from trials import refusal, resumed, sha, trained
 import runner
 from support import cli, process, write
 
-FILE = ("model=file", "model.path=net.py:build")
+FILE = ("model=file", "model.path=net.py:build", "compile=graph")
 NPZ = ("data=npz", "data.path=a.npz")
 X = np.random.default_rng(0).normal(size=(40, 4)).astype(np.float32)
 HEAD = "import keras\nimport tensorflow as tf\nfrom keras import layers\n"
@@ -124,14 +124,13 @@ def test_a_bounded_ending_answers_in_the_users_units_and_so_can_reach_low_target
     assert run.summary["metrics"]["val/r2"] > 0.99
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int32"])
-def test_ids_reach_an_embedding_unscaled(dtype):
+@pytest.mark.parametrize("start", ["x,", "keras.Input(input_shape, dtype='int32'),", ""])
+def test_ids_reach_an_embedding_unscaled(start):
     ids = np.arange(200) % 50
     np.savez("a.npz", x_train=ids, y_train=ids % 2)
-    builder(f"""
-        x = keras.Input(input_shape, dtype='{dtype}')
-        return keras.Model(x, layers.Embedding(50, outputs)(x))""")
-    run = trained(*NPZ, *FILE, "optimizer.learning_rate=0.1", "data.val_fraction=0", steps=30)
+    builder(f"return keras.Sequential([{start} layers.Embedding(50, outputs)])")
+    quick = ("optimizer.learning_rate=0.5", "train.batch_size=200", "compile=eager")
+    run = trained(*NPZ, *FILE, *quick, "data.val_fraction=0", steps=2)
     assert (np.argmax(runner.load(run)(ids[:, None]), axis=1) == ids % 2).all()
 
 

@@ -126,7 +126,7 @@ def test_given_splits_are_kept_and_a_misspelt_array_is_named(caplog):
 
 def test_resuming_names_the_array_that_changed():
     np.savez("a.npz", x_train=X, y_train=Y)
-    run = trained(*NPZ, steps=0)
+    run = trained(*NPZ, "compile=eager", steps=0)
     np.savez("a.npz", x_train=X, y_train=Y[::-1])
     result = cli("resume", run.dir, "train.steps=4")
     assert result.code == 2

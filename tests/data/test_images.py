@@ -16,7 +16,9 @@ from runner.errors import ConfigError
 from support import cli, process, write
 
 IMAGES = ("data=images", "data.path=pictures")
-AUGMENTED = (*IMAGES, "data.flip=true", "data.crop=1", "data.noise_snr=15", "train.batch_size=128")
+AUGMENTED = (*IMAGES, "data.flip=true", "data.crop=1", "data.noise_snr=15")
+pytestmark = pytest.mark.filterwarnings("ignore:Corrupt EXIF", "ignore:Image size")
+
 NOISE = np.random.default_rng(0).integers(0, 256, (40, 24, 3), dtype=np.uint8)
 
 
@@ -174,15 +176,16 @@ def test_settings_that_cannot_work_are_refused(override, says):
 
 def test_an_augmented_run_is_the_same_resumed_or_held_in_memory():
     colour_folders()
-    whole = trained(*AUGMENTED, steps=11)  # Three blocks of four steps.
-    assert sha(resumed(trained(*AUGMENTED, steps=5), "train.steps=11")) == sha(whole)
-    assert sha(trained(*AUGMENTED, "data.cache=true", steps=11)) == sha(whole)
-    assert sha(trained(*IMAGES, "train.batch_size=128", steps=11)) != sha(whole)
+    quick = ("model.hidden=[]", "optimizer=sgd", "compile=graph", "train.batch_size=128")
+    whole = trained(*AUGMENTED, *quick, steps=11)  # Three blocks of four steps.
+    assert sha(resumed(trained(*AUGMENTED, *quick, steps=5), "train.steps=11")) == sha(whole)
+    assert sha(trained(*AUGMENTED, *quick, "data.cache=true", steps=11)) == sha(whole)
+    assert sha(trained(*IMAGES, *quick, steps=11)) != sha(whole)
 
 
 def test_resuming_says_which_folder_changed_and_follows_one_that_moved():
     root = colour_folders()
-    run = trained(*IMAGES, steps=2)
+    run = trained(*IMAGES, "compile=eager", steps=2)
     shutil.copytree(root, "moved")
 
     def complaint():
@@ -202,9 +205,17 @@ def test_resuming_says_which_folder_changed_and_follows_one_that_moved():
 
 def test_a_process_that_is_still_reading_ahead_ends_cleanly():
     colour_folders(each=300)
-    result = process("train", *IMAGES, "tracking=none", "train.steps=40")
+    result = process("train", *AUGMENTED, "tracking=none", "train.steps=40")
     assert result.code == 0
     assert not [word for word in ("Traceback", "terminate", "WARNING") if word in result.err]
+
+
+def test_large_files_which_are_read_on_several_threads_come_back_in_order():
+    pixels = np.random.default_rng(0).integers(0, 256, (9, 64, 64, 3), dtype=np.uint8)
+    for number, picture in enumerate(pixels):
+        save_picture(f"p/{number // 5}/{number}.png", picture)
+    places = np.array([8, 0, 3, 3, 5])
+    assert (images.read("p").train.x[places] == pixels[places]).all()
 
 
 def test_picture_files_takes_a_file_or_a_folder():

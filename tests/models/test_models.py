@@ -1,4 +1,5 @@
 import math
+import re
 import sys
 
 import keras
@@ -28,10 +29,9 @@ def mobilenet(**options):
 
 
 def test_models_import_nothing_from_the_runner():
-    for file in (ROOT / "models").glob("*.py"):
-        assert not [
-            x for x in file.read_text().splitlines() if "import" in x and " runner" in x[:12]
-        ]
+    files = list((ROOT / "models").glob("*.py"))
+    assert len(files) > 3
+    assert not [f for f in files if re.search(r"(import|from) (runner|\.\.)", f.read_text())]
 
 
 @pytest.mark.parametrize("build", [mlp.build, cnn.build, resnet.build])

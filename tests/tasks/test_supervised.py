@@ -21,7 +21,7 @@ WEIGHT = RANDOM.uniform(0, 2, 150).astype(np.float32)
 def scored(y, *overrides):
     """The validation metrics of a short run, and its model's answers for that data."""
     np.savez("a.npz", x_train=X, y_train=y, x_val=X, y_val=y, w_val=WEIGHT)
-    run = trained(*NPZ, "model.hidden=[]", "train.batch_size=8", *overrides)
+    run = trained(*NPZ, "model.hidden=[]", "train.batch_size=8", "compile=graph", *overrides)
     return run.summary["metrics"], np.asarray(runner.load(run, "last")(X), np.float64), run
 
 
