@@ -9,6 +9,8 @@ from runner.store.files import read_json
 from runner.store.run import Run, Sweep
 
 JOBS = "jobs"
+# In a failed job's folder: the traceback.
+ERROR_FILE = "error.txt"
 # Statuses from which a job doesn't go on by itself.
 ENDED = ("finished", "diverged", "pruned", "failed")
 

@@ -13,7 +13,7 @@ from runner.errors import ConfigError
 from runner.redaction import redact, redact_text
 from runner.store.files import read_json, to_json, write_text
 from runner.store.run import Run, Sweep, to_yaml
-from runner.sweep.folder import JOBS, job_files
+from runner.sweep.folder import ERROR_FILE, JOBS, job_files
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,7 @@ def record_failure(job: Job, folder: Path, reason: str, details: str = "") -> No
     # If another process holds the run, the failure was only ours to get at it.
     with contextlib.suppress(ConfigError), run.owned():
         if details:
-            write_text(folder / "error.txt", redact_text(details))
+            write_text(folder / ERROR_FILE, redact_text(details))
         # A worker may die just after its job has ended in good order.
         if run.summary["status"] not in ("finished", "diverged", "pruned"):
             run.update(status="failed", reason=redact_text(reason))

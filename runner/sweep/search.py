@@ -79,7 +79,7 @@ class Search(Agenda):
             self._report_history(job, trial, before=step)
             self._caught_up.add(job)
         self._report(trial, step, loss)
-        return step >= _UNPRUNED_PART * steps and trial.should_prune()
+        return step >= _UNPRUNED_PART * steps and bool(trial.should_prune())
 
     def ended(self, job: Job) -> None:
         if not (trial := self._open.pop(job, None)):

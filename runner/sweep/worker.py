@@ -36,6 +36,7 @@ from runner.launch.launcher import Launcher, was_built
 from runner.loop.progress import Progress
 from runner.loop.stop import Stop
 from runner.store.run import Run
+from runner.sweep.folder import ERROR_FILE
 
 Message = dict[str, Any]
 
@@ -136,6 +137,7 @@ class Worker(Display):
     def _train(self, order: Message) -> Message:
         self._launcher.stop, self._may_prune = Stop(), order["may_prune"]
         if not self._stopped:
+            Path(order["folder"], ERROR_FILE).unlink(missing_ok=True)  # That of an earlier try.
             request = Request(order["config"], order["overrides"])
             self._launcher.train(request, Path(order["folder"]), parse(order["changes"]))
             self._memory_limit = self._memory_limit or (1 + _GROWTH) * _memory()
