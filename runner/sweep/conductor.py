@@ -34,17 +34,16 @@ class Conductor:
     def unfinished(self, *, retry_failed: bool) -> list[Job]:
         return [job for job in self._jobs.all if self._goes_on(job, retry_failed)]
 
-    def agenda(self, unfinished: list[Job], space: Callable[[], Space]) -> Agenda:
+    def agenda(
+        self, unfinished: list[Job], search: Config, seeds: list[int], space: Callable[[], Space]
+    ) -> Agenda:
         """Only a search needs its space, and so the files that it was composed from."""
-        record = self._sweep.summary
         self._unfinished = unfinished
-        if record["settings"]["search"]["kind"] == "grid":
+        if search["kind"] == "grid":
             return Agenda(unfinished)
         from runner.sweep.search import Search
 
-        return Search(
-            self._jobs, unfinished, space(), record["settings"]["search"], record["seeds"]
-        )
+        return Search(self._jobs, unfinished, space(), search, seeds)
 
     def run(self, agenda: Agenda, venue: Venue, workers: str | None) -> int:
         """Returns the exit code."""

@@ -16,7 +16,7 @@ ENDED = ("finished", "diverged", "pruned", "failed")
 
 
 def job_files(sweep: Sweep) -> list[Path]:
-    return sorted((sweep.dir / JOBS).glob("[0-9]*.json"))
+    return sorted((sweep.dir / JOBS).glob("[0-9]*.json"), key=lambda f: (len(f.name), f.name))
 
 
 def status(folder: Path) -> str:

@@ -64,6 +64,8 @@ class Jobs:
         """None if the sweep already has that job."""
         if (key := identity(request.config)) in self._identities:
             return None
+        config = request.config | {"output_dir": str(self.sweep.dir.parent)}  # It may have moved.
+        request = Request(config, request.overrides)
         job = Job.numbered(int(self.all[-1].name) + 1 if self.all else 0, request, point)
         write_text(self.sweep.dir / job.file, job.to_text())
         self._identities.add(key)

@@ -28,7 +28,7 @@ from runner.config.compose import Composer, own_hydra, quoted
 from runner.config.overrides import Override
 from runner.errors import ConfigError, RunnerError
 from runner.redaction import HIDDEN, redact, redact_text
-from runner.store.files import write_text
+from runner.store.files import read_json, write_text
 from runner.store.run import Run
 from runner.sweep.agenda import Agenda
 from runner.sweep.folder import JOBS, status
@@ -141,19 +141,22 @@ def _follow(
         over = launched.done()  # Before the look, so that the last look misses nothing.
         if stopped := stopping():
             (desk / _STOP).touch()
-        running = False
         for job in list(open_jobs):
-            folder = session.jobs.folder(job)
+            file = session.jobs.folder(job) / Run.record_file
             if (desk / f"{job.name}.done").exists():
                 open_jobs.remove(job)
                 session.hear(job, {"event": "done"})
-            elif status(folder) == "running":
-                running, summary = True, Run(folder).summary
-                position = {key: summary[key] for key in ("step", "steps")}
+            # Read as it stands: asking each of hundreds of runs whether it is alive is slow.
+            elif file.exists() and (record := read_json(file))["status"] == "running":
+                position = {key: record[key] for key in ("step", "steps")}
                 session.hear(job, {"event": "progress", **position})
-        if (over or stopped) and not running:
+        folders = map(session.jobs.folder, open_jobs)
+        if (over or stopped) and not any(status(folder) == "running" for folder in folders):
             break
         time.sleep(_SECONDS_BETWEEN_LOOKS)
+    for job in open_jobs:
+        if Run.holds(session.jobs.folder(job)):  # It saved, or was killed, and left no note.
+            session.hear(job, {"event": "done"})
     if stopped and not over:
         say("Jobs that are still queued will end as soon as they start.")
     elif not stopped and (error := launched.exception()):

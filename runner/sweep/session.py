@@ -9,6 +9,7 @@ from runner.config.overrides import Override
 from runner.store.run import Run
 from runner.sweep.agenda import Agenda
 from runner.sweep.board import Board
+from runner.sweep.folder import status
 from runner.sweep.jobs import Job, Jobs, record_failure
 from runner.sweep.pool import Message
 
@@ -33,6 +34,7 @@ class Session:
         self._board, self._upload = board, upload
         self._began: dict[Job, float] = {}
         self._uploading: set[Job] = set()
+        self._warned: set[str] = set()
         self._ended = board.total - agenda.left()
 
     def order(self, job: Job) -> Message:
@@ -53,7 +55,8 @@ class Session:
                 return {"order": "verdict", "prune": prune}
             case "progress":
                 self._progress(job, event["step"], event["steps"])
-            case "warning":
+            case "warning" if event["text"] not in self._warned:
+                self._warned.add(event["text"])
                 log.warning("%s", event["text"])
             case "done":
                 self._done(job, event)
@@ -70,6 +73,8 @@ class Session:
         folder = self.jobs.folder(job)
         if "error" in event:
             record_failure(job, folder, event["error"], event.get("details", ""))
+            if status(folder) != "failed":
+                log.warning("Job %s was left as it is: %s", job.name, event["error"])
         del self._began[job]
         self._ended += 1
         self.agenda.ended(job)

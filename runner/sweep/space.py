@@ -70,8 +70,7 @@ class Space:
     def with_seed(self, request: Request, seed: int) -> Request:
         """Composed anew, since another key may refer to the seed."""
         again = self.request(parse([*_seedless(request), f"seed={seed}"]))
-        config = with_secrets(again.config, request.config)
-        return Request(config | {"output_dir": request.config["output_dir"]}, again.overrides)
+        return Request(with_secrets(again.config, request.config), again.overrides)
 
     def repeats(self, requests: Iterable[Request], seeds: Sequence[int]) -> list[Request]:
         distinct = {tuple(_seedless(request)): request for request in requests}

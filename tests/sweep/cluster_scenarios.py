@@ -6,6 +6,8 @@ Ray and Slurm listen on every interface, so the tests run this where there is on
 import contextlib
 import json
 import os
+import secrets
+import signal
 import socket
 import subprocess
 import sys
@@ -62,7 +64,6 @@ def training_in(process):
 
 
 def ray(*overrides):
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     address = "127.0.0.1:6379"
     node = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--num-cpus=1"]
     node += ["--node-ip-address=127.0.0.1", "--object-store-memory=80000000"]
@@ -83,6 +84,21 @@ def ray(*overrides):
         kill_tree(second)
         seen = {"job": run.dir.name, "saved": run.checkpoints.steps()[-1], "time": time.time()}
         return seen | {"unshared": unshared, "code": sweep.wait(600)}
+
+
+def local_ray(*overrides):
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as short:
+        os.environ["RAY_TMPDIR"] = short
+        sweep = start(*TRAIN, "sweep.engine=ray", *overrides, log="sweep.log")
+        wait_for(lambda: training_in(sweep), sweep)
+        children = psutil.Process(sweep.pid).children(recursive=True)
+        sweep.send_signal(signal.SIGINT)
+        code = sweep.wait(400)
+        _, alive = psutil.wait_procs(children, timeout=60)
+        return {
+            "code": code,
+            "left": [p.name() for p in alive if p.status() != psutil.STATUS_ZOMBIE],
+        }
 
 
 def slurm(*overrides):
@@ -129,8 +145,14 @@ def slurm(*overrides):
 
 
 if __name__ == "__main__":
+    # A token made for this cluster, so that Ray neither reads nor writes the user's own.
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_AUTH_TOKEN=secrets.token_hex(32))
     try:
-        print(json.dumps({"ray": ray, "slurm": slurm}[sys.argv[1]](*sys.argv[2:])))
+        print(
+            json.dumps(
+                {"ray": ray, "local_ray": local_ray, "slurm": slurm}[sys.argv[1]](*sys.argv[2:])
+            )
+        )
     finally:
         for process in reversed(started):
             if process.poll() is None:

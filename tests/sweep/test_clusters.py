@@ -16,13 +16,13 @@ SCENARIOS = Path(__file__).with_name("cluster_scenarios.py")
 SPARSE = ["log.every=5000", "eval.every=5000", "checkpoint.every=5000"]
 
 
-def scenario(prefix, *words):
+def scenario(prefix, *words, code=0):
     command = [*prefix, sys.executable, SCENARIOS, *words]
     done = subprocess.run(command, capture_output=True, text=True, timeout=1500)
     logs = "".join(f"\n{log}:\n{log.read_text()[-3000:]}" for log in Path().glob("*.log"))
     assert done.returncode == 0, done.stderr + logs
     seen = json.loads(done.stdout)
-    assert seen["code"] == 0, logs
+    assert seen["code"] == code, logs
     return seen
 
 
@@ -50,6 +50,15 @@ def test_a_two_node_ray_sweep_checks_what_is_shared_and_outlives_a_node(train):
     assert not list(Path("private").iterdir())
     assert_finished_and_tracked(4)
     assert_it_went_on_from_its_checkpoint(seen, train)
+
+
+def test_ctrl_c_saves_a_job_on_a_local_ray_instance_and_leaves_no_process():
+    pytest.importorskip("ray", reason="needs the ray extra")
+    words = "seed=0,1", "train.steps=1000000", "sweep.workers=1", "tracking=none", *SPARSE
+    assert scenario(loopback_only(), "local_ray", *words, code=130)["left"] == []
+    (run,) = Sweep("outputs/s").runs()
+    assert run.summary["reason"] == "the sweep was stopped"
+    assert run.summary["step"] == run.checkpoints.steps()[-1]
 
 
 def test_a_ray_address_where_nothing_listens_is_refused_at_once():

@@ -20,7 +20,8 @@ def build(input_shape, outputs, fault, token):
             raise RuntimeError("the model is broken")
         if fault == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
-    return keras.Sequential([keras.Input(input_shape), keras.layers.Dense(outputs)])
+    layers = [keras.Input(input_shape), keras.layers.Flatten(), keras.layers.Dense(outputs)]
+    return keras.Sequential(layers)
 """
 
 
@@ -64,7 +65,12 @@ def test_two_workers_give_four_runs_equal_to_solo_under_one_parent(alone):
     other = cli("train", "-m", *words, "seed=5")
     assert other.code == 2
     assert "Choose another name" in other.err
-    for word, advice in [("clip=norm", "can't change"), ("clip=norm,value", "Only seeds")]:
+    for word, advice in [
+        ("clip=norm", "can't change"),
+        ("clip=norm,value", "Only seeds"),
+        ("train.steps=50", "is at step 100"),
+        ("search=tpe", "can't change"),
+    ]:
         refused = cli("resume", "four", word)
         assert (refused.code, sweep.summary["status"]) == (2, "finished")
         assert advice in refused.err
@@ -106,6 +112,7 @@ def test_jobs_that_diverge_raise_or_are_killed_are_recorded_and_can_be_retried()
     words += ["optimizer.learning_rate=3e38", "nonfinite.policy=stop", "train.steps=20"]
     result = cli("train", "-m", *words, "sweep.workers=1", "name=s")
     sweep = Sweep("outputs/s")
+    assert len(sweep.runs()) == 3, result.err
     raised, _, killed = sweep.runs()
     assert (result.code, statuses(sweep)) == (1, ["failed", "diverged", "failed"])
     assert raised.summary["reason"] == "RuntimeError: the model is broken"

@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
         )
     found = find(arguments.run, output_dir)
     if isinstance(found, Sweep):
-        from runner.sweep.commands import resume
+        from runner.sweep.resume import resume
 
         return resume(found, parse(overrides, sweep=True), retry_failed=arguments.retry_failed)
     if arguments.retry_failed:

@@ -78,7 +78,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.multirun:
         if arguments.cfg:
             raise ConfigError("--cfg shows one job's config. Use --dry-run to list a sweep's jobs.")
-        from runner.sweep.commands import start
+        from runner.sweep.start import start
 
         return start(composer, overrides, dry_run=arguments.dry_run)
 

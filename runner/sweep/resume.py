@@ -1,0 +1,128 @@
+"""`runner resume` of a sweep."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from runner.config import Config, rules
+from runner.config.compose import SWEEP_SECTIONS, Composer, with_sweep_settings
+from runner.config.overrides import Override, parse
+from runner.config.resume import continued
+from runner.errors import ConfigError
+from runner.launch.launcher import was_built
+from runner.redaction import HIDDEN, redact, redact_override
+from runner.store.run import Sweep
+from runner.sweep.axes import Interval, axis
+from runner.sweep.conductor import Conductor
+from runner.sweep.jobs import Job, Jobs
+from runner.sweep.space import Space, refuse_swept_settings
+from runner.sweep.venue import Venue
+from runner.tracking.uploader import Uploader
+
+# What may change on resume, beside what a single run allows.
+SETTINGS = ("sweep.", "search.trials", "hydra")
+
+
+def resume(sweep: Sweep, overrides: Sequence[Override], *, retry_failed: bool = False) -> int:
+    """Jobs that were planned keep their stored configs. New ones are composed as the first were."""
+    refuse_swept_settings(overrides)
+    with Uploader() as uploader, sweep.owned():
+        record, jobs = sweep.summary, Jobs(sweep)
+        project = Path(record["project_dir"])
+        project = project if project.is_dir() else Path.cwd()
+        composer = Composer([Path(path) for path in record["config_dirs"]], record["config_name"])
+        typed = _with_launcher(parse(record["overrides"], sweep=True), overrides)
+        settings = with_sweep_settings(record["settings"], _settings(overrides))
+        changes = _changes(record["changes"], overrides)
+        seeds = _seeds(overrides, composer)
+
+        def space() -> Space:
+            return Space(composer, typed, settings["search"], project)
+
+        def changed(job: Job) -> Job:
+            config = _changed(job.request.config, changes) | {"output_dir": str(sweep.dir.parent)}
+            return replace(job, request=replace(job.request, config=config))
+
+        known = jobs.all or [Job.numbered(0, space().checked_requests()[0])]
+        sample, *_ = map(changed, known)  # All of them, so that a bad change is refused now.
+        _refuse_shortening(jobs, changes)
+        repeats = space().repeats([job.request for job in known], seeds) if seeds else []
+        with Venue(composer, typed, settings, project, record["onednn"]) as venue:
+            conductor = Conductor(jobs, sample.request.config, uploader, changes)
+            if settings["search"]["kind"] == "grid":  # A search repeats only its finished trials.
+                for request in repeats:
+                    jobs.add(request)
+            seeds = list(dict.fromkeys([*record["seeds"], *seeds]))
+            unfinished = conductor.unfinished(retry_failed=retry_failed)
+            agenda = conductor.agenda(unfinished, settings["search"], seeds, space)
+            workers = None
+            if agenda.left():
+                upcoming = [changed(job) for job in unfinished] or [sample]
+                workers = venue.open(upcoming, agenda.left())
+                venue.check_data(upcoming)
+                venue.check([job for job in upcoming if not was_built(jobs.folder(job))])
+            sweep.update(
+                overrides=[redact_override(item.text) for item in typed],
+                settings=redact(settings),
+                seeds=seeds,
+                changes=[redact_override(item.text) for item in changes],
+            )
+            return conductor.run(agenda, venue, workers)
+
+
+def _refuse_shortening(jobs: Jobs, changes: Sequence[Override]) -> None:
+    for steps in (change.value for change in changes if change.key == "train.steps"):
+        for run in jobs.sweep.runs():
+            if (step := run.summary["step"]) > steps:
+                raise ConfigError(
+                    f"Job {run.dir.name} is at step {step:,}, past train.steps={steps}. "
+                    "Give a larger number."
+                )
+
+
+def _settings(overrides: Sequence[Override]) -> list[Override]:
+    for item in overrides:
+        if item.path[0] in SWEEP_SECTIONS and not item.key.startswith(SETTINGS):
+            raise ConfigError(f"{item.key} can't change on resume. Start a new sweep.")
+    return [item for item in overrides if item.path[0] in SWEEP_SECTIONS]
+
+
+def _with_launcher(stored: list[Override], new: Sequence[Override]) -> list[Override]:
+    """The stored command, with Hydra's new keys. Another launcher has none of the old one's."""
+    hydras = [item for item in new if item.is_hydras]
+    replaced = {item.key for item in hydras}
+    if "hydra/launcher" in replaced:
+        replaced |= {item.key for item in stored if item.is_hydras}
+    return [*(item for item in stored if item.key not in replaced), *hydras]
+
+
+def _changes(stored: list[str], overrides: Sequence[Override]) -> list[Override]:
+    """What resumes have changed in every job, this one included."""
+    changes = {item.key: item for item in parse(stored)}
+    for item in overrides:
+        if item.key == "seed" or item.key.startswith(SETTINGS):
+            continue
+        if item.is_sweep:
+            raise ConfigError(
+                f"Only seeds can be added to a sweep. For {item.key}, start a new one."
+            )
+        if item.key.endswith("path") and isinstance(item.value, str):  # Workers run elsewhere.
+            item = parse([f"{item.key}={rules.PATH.convert(item.value)}"])[0]
+        changes.pop(item.key, None)
+        changes[item.key] = item
+    return list(changes.values())
+
+
+def _changed(config: Config, changes: Sequence[Override]) -> Config:
+    """Refuses a change that would rewrite the past, and a secret that was not given again."""
+    return continued(config, changes) if changes or HIDDEN in repr(config) else config
+
+
+def _seeds(overrides: Sequence[Override], composer: Composer) -> list[Any]:
+    seeds = []
+    for item in (axis(item, composer.catalog) for item in overrides if item.key == "seed"):
+        if isinstance(item, Interval):
+            raise ConfigError("List the seeds to add, as in seed=3,4 or 'seed=range(5)'.")
+        seeds += [value.value for value in item.values]
+    return seeds

@@ -1,0 +1,104 @@
+"""`runner train -m`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner import terminal
+from runner.config import Config
+from runner.config.compose import Composer
+from runner.config.overrides import Override, parse
+from runner.config.resume import SITTING
+from runner.errors import ConfigError
+from runner.redaction import redact, redact_override
+from runner.store.folder import folder_name
+from runner.store.run import Sweep
+from runner.sweep.conductor import Conductor
+from runner.sweep.jobs import Job, Jobs
+from runner.sweep.resume import SETTINGS, resume
+from runner.sweep.space import Space, refuse_swept_settings, sweep_identity
+from runner.sweep.venue import Venue
+from runner.tracking.uploader import Uploader
+
+
+def start(composer: Composer, overrides: Sequence[Override], *, dry_run: bool) -> int:
+    """Nothing is written until every job has been checked."""
+    overrides = [*_preset_axes(composer, overrides), *overrides]
+    refuse_swept_settings(overrides)
+    settings = composer.sweep_settings([item for item in overrides if not item.is_sweep])
+    search, project = settings["search"], Path.cwd()
+    venue = Venue(composer, overrides, settings, project)
+    space = Space(composer, overrides, search, project)
+    requests = space.checked_requests()
+    checked = [Job.numbered(number, request) for number, request in enumerate(requests)]
+    if dry_run:
+        venue.check_data(checked)
+        _list(space, checked, search)
+        return 0
+
+    config, identity = requests[0].config, sweep_identity(requests, search, space.seeds)
+    folder = Path(config["output_dir"], folder_name(space.name, "sweep-"))
+    if Sweep.holds(folder):
+        return _continue_named(Sweep(folder), identity, overrides)
+    if folder.exists():
+        raise ConfigError(f"{terminal.short_path(folder)} is not a sweep. Choose another name.")
+    planned = checked if space.is_grid else []
+    count = len(planned) or search["trials"]
+    with Uploader() as uploader, venue:
+        workers = venue.open(checked, count)
+        uploader.warm_up(config)
+        venue.check_data(checked)
+        venue.check(checked)
+        record = {
+            "name": space.name,
+            "overrides": [redact_override(item.text) for item in overrides],
+            "identity": identity,
+            "jobs": count,
+            **({"metric": search["metric"]} if search.get("metric") else {}),
+            "settings": redact(settings),
+            "seeds": space.seeds[1:],
+            "changes": [],
+            "project_dir": str(project),
+            "config_dirs": [str(path) for path in composer.catalog.user_folders],
+            "config_name": composer.config_name,
+            "onednn": venue.onednn,
+        }
+        sweep = Sweep.create(folder, record, {job.file: job.to_text() for job in planned})
+        with sweep.owned():
+            conductor = Conductor(Jobs(sweep, planned), config, uploader)
+            agenda = conductor.agenda(list(planned), search, space.seeds[1:], lambda: space)
+            return conductor.run(agenda, venue, workers)
+
+
+def _continue_named(sweep: Sweep, identity: str, overrides: Sequence[Override]) -> int:
+    if sweep.summary["identity"] != identity:
+        folder = terminal.short_path(sweep.dir)
+        raise ConfigError(
+            f"{folder} is another sweep: {' '.join(sweep.summary['overrides'])}. "
+            "Choose another name, or continue that one with "
+            f"`{terminal.command('resume', folder)}`."
+        )
+    again = [
+        item
+        for item in overrides
+        if item.key.startswith((*SETTINGS, *SITTING)) or redact_override(item.text) != item.text
+    ]
+    return resume(sweep, [item for item in again if item.key != "output_dir"])
+
+
+def _preset_axes(composer: Composer, overrides: Sequence[Override]) -> list[Override]:
+    """Hydra's way to keep a sweep in a file: `hydra.sweeper.params`. The command line beats it."""
+    presets = [item for item in overrides if item.key == "experiment" and not item.is_sweep]
+    if not presets and composer.config_name == "config":
+        return []
+    params = composer.hydra_config(presets).hydra.sweeper.get("params") or {}
+    found = parse((f"{key}={value}" for key, value in params.items()), sweep=True)
+    return [item for item in found if item.key not in {typed.key for typed in overrides}]
+
+
+def _list(space: Space, checked: Sequence[Job], search: Config) -> None:
+    if space.is_grid:
+        terminal.show("\n".join(terminal.command("train", *j.request.overrides) for j in checked))
+        terminal.say(f"{len(checked)} job{'s' * (len(checked) > 1)}.")
+        return
+    terminal.show(f"{search['trials']} trials of search={search['kind']} over:")
+    terminal.show(terminal.table(space.describe(), "  "))
