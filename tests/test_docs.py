@@ -77,3 +77,9 @@ def test_links_lead_somewhere():
                 assert anchor in [
                     re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings
                 ]
+
+
+def test_the_preset(train):
+    write("conf/experiment/careful.yaml", blocks("docs/configuration.md", "yaml")[0])
+    config = train("experiment=careful", "~transforms.noise", "train.steps=2").config
+    assert (config["optimizer"]["kind"], list(config["transforms"])) == ("adamw", ["spikes"])

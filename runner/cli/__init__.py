@@ -4,6 +4,7 @@ Only the module of the command that was typed is imported, which keeps help and 
 """
 
 import argparse
+import errno
 import importlib
 import os
 import sys
@@ -44,6 +45,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     except BrokenPipeError:  # The reader has gone, as in `runner runs | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        terminal.say("error: The disk is full. Free some space; `runner resume` continues a run.")
         return 1
 
 

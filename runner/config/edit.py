@@ -60,7 +60,9 @@ class Editor:
 
     def apply(self, overrides: Iterable[Override], *, drop: bool = False) -> list[Override]:
         """Apply overrides, choices before their keys. Returns those that `drop` left out."""
-        dropped = []
+        dropped, overrides = [], list(overrides)
+        if any(override.key == "train.steps" for override in overrides):
+            self.config["train"]["epochs"] = None  # Or a preset's epochs would silently win.
         for override in sorted(overrides, key=lambda o: (o.path[0] == "roles", len(o.path))):
             try:
                 if override.prefix == "~":

@@ -37,8 +37,6 @@ SITTING = ("output_dir", "tracking", "train.max_time")
 def continued(stored: Config, overrides: Sequence[Override]) -> Config:
     """The stored config with overrides applied, unless they would rewrite its past."""
     config = edited(stored, overrides)
-    if any(override.key == "train.steps" for override in overrides):
-        config["train"]["epochs"] = None
     if fixed := [
         key
         for key in differences(stored, config)

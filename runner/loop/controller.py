@@ -17,6 +17,7 @@ from runner.loop.window import Window
 
 # Chunks aim at this length, so that the progress bar and Ctrl-C feel immediate.
 _CHUNK_SECONDS = 0.25
+_DIVERGED = Ending("diverged", "the loss or the gradients were not finite, or were vetoed")
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ class Controller:
 
     def run(self) -> Ending:
         ending = self._save() if self._progress.step == 0 else None
+        if self._program.diverged():  # Killed between its last checkpoint and its summary.
+            ending = _DIVERGED
         while not ending:
             ending = self._reason_to_stop() or self._chunk()
         return self._finish(ending)
@@ -81,7 +84,7 @@ class Controller:
             with progress.timed("data"):
                 self._inputs, self._inputs_until = self._program.collect(progress.step)
         count = self._chunk_length()
-        if plan.log_layers and count == 1:
+        if plan.log_layers and self._ends_window(progress.step + 1):
             self._weights_before = layers.weights(self._program)
 
         started = time.perf_counter()
@@ -98,7 +101,7 @@ class Controller:
         with progress.timed("saving"):
             self._recorder.trace(rows)
         if diverged:
-            return Ending("diverged", "the loss or the gradients were not finite, or were vetoed")
+            return _DIVERGED
         ending = self._at_boundary()
         self._report(progress)
         return ending
@@ -115,9 +118,12 @@ class Controller:
             )  # The window's last step runs alone, to be measured.
         return min(log_at, *others, plan.steps, self._inputs_until, step + self._pace) - step
 
+    def _ends_window(self, step: int) -> bool:
+        return step % self._plan.log_every == 0 or step == self._plan.steps
+
     def _at_boundary(self) -> Ending | None:
         plan, progress = self._plan, self._progress
-        if progress.step % plan.log_every == 0 or progress.step == plan.steps:
+        if self._ends_window(progress.step):
             self._log_window(with_layers=plan.log_layers)
         improved = False
         if progress.step % plan.eval_every == 0 and (scores := self._validate()):

@@ -62,6 +62,9 @@ class Program:
         columns = {name: rows[:, i].copy() for i, name in enumerate(self._columns)}
         return {"step": np.arange(start + 1, start + len(rows) + 1), **columns}, bool(diverged)
 
+    def diverged(self) -> tf.Tensor:
+        return tf.reduce_any([updater.guard.diverged() for updater in self.updaters.values()])
+
     def rehearse(self) -> None:
         """Trace and compile without changing anything, so that faults show before a run begins."""
         inputs, _ = self.collect(0)
@@ -118,7 +121,7 @@ class Program:
             figures |= {name + self.suffix(role): v for name, v in updater.tally.drain().items()}
         self._columns = sorted(figures)
         row = tf.stack([tf.cast(figures[name], tf.float32) for name in self._columns])
-        return row, tf.reduce_any([updater.guard.diverged() for updater in self.updaters.values()])
+        return row, self.diverged()
 
     def _loop(self, inputs: Any, start: tf.Tensor, count: tf.Tensor) -> Any:
         def body(done: tf.Tensor, rows: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, ...]:

@@ -81,6 +81,11 @@ def test_a_role_inherits_from_the_top_level_unless_it_chooses_anew():
     )
 
 
+def test_steps_on_the_command_line_beat_a_presets_epochs():
+    assert planned(config("experiment=fashion_mlp", "train.steps=7"), 100)["train"]["steps"] == 7
+    assert planned(config("train.epochs=2", "train.steps=7"), 100)["train"]["steps"] == 200
+
+
 def test_a_typo_in_a_preset_is_an_error():
     write("conf/experiment/mine.yaml", "# @package _global_\ntrain: {step: 5}")
     with pytest.raises(ConfigError, match=r"Did you mean train\.steps"):

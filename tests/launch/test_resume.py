@@ -1,3 +1,4 @@
+import errno
 import random
 import shutil
 import signal
@@ -166,3 +167,28 @@ def test_a_crash_is_recorded_and_can_be_resumed(train, launcher, monkeypatch):
     )
     launcher.resume(run)
     assert run.summary["weights_sha256"] == train(*SHORT).summary["weights_sha256"]
+
+
+@pytest.mark.parametrize("rate", [0.01, 1e9])
+def test_a_run_killed_just_before_its_last_summary_ends_as_it_would_have(train, launcher, rate):
+    run = train(*SHORT, "optimizer=sgd", f"optimizer.learning_rate={rate}", "nonfinite.patience=5")
+    before, rows = run.summary, len(run.table("metrics").read())
+    run.update(status="running")
+    launcher.resume(run)
+    keys = ("status", "step", "best", "metrics", "weights_sha256")
+    assert [run.summary[key] for key in keys] == [before[key] for key in keys]
+    assert len(run.table("metrics").read()) == rows
+
+
+def test_a_full_disk_gets_a_clear_error_and_loses_nothing(train, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    assert cli("train", *SHORT, "train.max_time=1e-9", "name=job", "tracking=none").code == 0
+    with monkeypatch.context() as patch:
+        patch.setattr("os.fsync", full)
+        result = cli("resume", "job", "train.max_time=null")
+    assert result.code == 1
+    assert "disk is full" in result.err
+    assert cli("resume", "job", "train.max_time=null").code == 0
+    assert Run("outputs/job").summary["weights_sha256"] == train(*SHORT).summary["weights_sha256"]
