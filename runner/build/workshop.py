@@ -27,6 +27,7 @@ T = TypeVar("T")
 _OUTSIDE = (
     "name",
     "output_dir",
+    "threads",
     "tracking",
     "eval",
     "checkpoint",
@@ -92,8 +93,10 @@ class Workshop:
             self.compiled += 1
             return fresh.program
 
+        # A program holds its data, which a file may no longer match.
+        key = program_key(fresh.config) + json.dumps(fresh.data.fingerprint)
         with tf.device(fresh.runtime.device):
-            program = _cached(self._programs, program_key(fresh.config), self._capacity, compiled)
+            program = _cached(self._programs, key, self._capacity, compiled)
             if program is not fresh.program:
                 program.adopt(fresh.program)
         return replace(fresh, program=program)

@@ -26,7 +26,8 @@ def report(composer: Composer, overrides: Sequence[Override], arguments: argpars
         return 0
     flag = ["--info", arguments.info] if arguments.info else ["--hydra-help"]
     words = [redact_override(word) for word in composer.hydra_arguments(overrides)]
-    application = hydra.main("pkg://runner.conf", arguments.config_name, "1.3")(lambda _: None)
+    name = composer.config_name or "config"
+    application = hydra.main(composer.config_path, name, "1.3")(lambda _: None)
     sys.argv = ["runner train", *words, *flag]  # Hydra reads nothing else.
     application()
     return 0

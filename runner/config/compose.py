@@ -40,9 +40,11 @@ class Request:
 class Composer:
     """Composing files is slow, so it is done once for each set of group choices."""
 
-    def __init__(self, config_dirs: Sequence[Path] = (), config_name: str = "config") -> None:
+    def __init__(self, config_dirs: Sequence[Path] = (), config_name: str | None = None) -> None:
+        """`config_name` names a file in the user's folders to start from, in place of ours."""
         self.catalog = Catalog(config_dirs)
         self.config_name = config_name
+        self._home = self._folder_of(config_name) if config_name else None
         self._group_at = Editor({}, self.catalog).group_at
         self._composed: dict[tuple[str, ...], tuple[Config, Any]] = {}
 
@@ -74,16 +76,22 @@ class Composer:
     def hydra_arguments(self, overrides: Sequence[Override]) -> list[str]:
         """The overrides that Hydra itself applies, with the user's folders on its search path."""
         chosen = [item for item in overrides if item.is_hydras or self._picks_a_file(item)]
-        folders = ",".join(quoted(f"file://{folder}") for folder in self.catalog.user_folders)
+        others = [f"file://{path}" for path in self.catalog.user_folders if path != self._home]
+        folders = ",".join(map(quoted, ["pkg://runner.conf", *others] if self._home else others))
         arguments = [item.text if item.is_hydras else self._choice(item) for item in chosen]
         return [*arguments, f"hydra.searchpath=[{folders}]"]
+
+    @property
+    def config_path(self) -> str:
+        """The folder of the first file, as `hydra.main` takes it."""
+        return str(self._home or "pkg://runner.conf")
 
     def hydra_config(self, overrides: Sequence[Override]) -> DictConfig:
         """Hydra's own composition, with its `hydra` node."""
         arguments = self.hydra_arguments(overrides)
         try:
-            with own_hydra(), warnings.catch_warnings(action="ignore"):
-                return hydra.compose(self.config_name, arguments, return_hydra_config=True)
+            with self.own_hydra() as name, warnings.catch_warnings(action="ignore"):
+                return hydra.compose(name, arguments, return_hydra_config=True)
         except (
             HydraException,
             OmegaConfBaseException,
@@ -94,11 +102,35 @@ class Composer:
             reason = " ".join(str(error).split("Config search path")[0].split())
             raise ConfigError(f"Can't compose the config: {reason}") from None
 
+    @contextlib.contextmanager
+    def own_hydra(self) -> Iterator[str]:
+        """Yields the name to compose. Hydra is a singleton, and our caller may be using it too."""
+        outer = GlobalHydra.instance().hydra
+        GlobalHydra.instance().clear()
+        try:
+            # Hydra looks for the first file only where it is initialised.
+            with (
+                hydra.initialize_config_dir(str(self._home), version_base="1.3")
+                if self._home
+                else hydra.initialize_config_module("runner.conf", version_base="1.3")
+            ):
+                yield self.config_name or "config"
+        finally:
+            GlobalHydra.instance().hydra = outer
+
+    def _folder_of(self, name: str) -> Path | None:
+        file = f"{name.removesuffix('.yaml')}.yaml"
+        # A folder that was typed comes before ./conf.
+        holders = [path for path in reversed(self.catalog.user_folders) if (path / file).is_file()]
+        if not holders and file != "config.yaml":
+            raise ConfigError(f"There is no {file} in conf/. Add --config-dir with its folder.")
+        return holders[0] if holders else None
+
     def _picks_a_file(self, override: Override) -> bool:
         if override.key == "experiment":
             return True
         is_group = self._group_at(override.path) == override.key
-        return is_group and isinstance(override.value, str) and self.config_name == "config"
+        return is_group and isinstance(override.value, str) and not self._home
 
     def _choice(self, override: Override) -> str:
         if override.key == "experiment" and override.value is None:
@@ -172,15 +204,3 @@ def checked(config: Config, *, resolve: bool = True) -> Config:
 
 def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
-
-
-@contextlib.contextmanager
-def own_hydra() -> Iterator[None]:
-    """Hydra is a singleton, and the caller may be a Hydra application too."""
-    outer = GlobalHydra.instance().hydra
-    GlobalHydra.instance().clear()
-    try:
-        with hydra.initialize_config_module("runner.conf", version_base="1.3"):
-            yield
-    finally:
-        GlobalHydra.instance().hydra = outer

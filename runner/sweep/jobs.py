@@ -38,7 +38,8 @@ class Job:
 
     @functools.cached_property
     def program(self) -> str:
-        return program_key(self.request.config)
+        """Equal for jobs that can share a process and the program compiled in it."""
+        return f"{self.request.config['threads']} {program_key(self.request.config)}"
 
     @property
     def file(self) -> str:

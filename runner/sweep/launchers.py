@@ -24,7 +24,7 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
 from runner.config import flatten
-from runner.config.compose import Composer, own_hydra, quoted
+from runner.config.compose import Composer, quoted
 from runner.config.overrides import Override
 from runner.errors import ConfigError, RunnerError
 from runner.redaction import HIDDEN, redact, redact_text
@@ -113,10 +113,10 @@ def _launch(
         "hydra.output_subdir=null",
     ]
     try:
-        with own_hydra():
+        with composer.own_hydra() as name:
             hydra = GlobalHydra.instance().hydra
             assert hydra
-            config = hydra.compose_config(composer.config_name, arguments, RunMode.MULTIRUN)
+            config = hydra.compose_config(name, arguments, RunMode.MULTIRUN)
             context = HydraContext(hydra.config_loader, Callbacks(config))
             launcher = Plugins.instance().instantiate_launcher(context, task, config)
         jobs = [[*config.hydra.overrides.task, f"+job={quoted(job.name)}"] for job in batch]

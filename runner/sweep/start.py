@@ -88,7 +88,7 @@ def _continue_named(sweep: Sweep, identity: str, overrides: Sequence[Override]) 
 def _preset_axes(composer: Composer, overrides: Sequence[Override]) -> list[Override]:
     """Hydra's way to keep a sweep in a file: `hydra.sweeper.params`. The command line beats it."""
     presets = [item for item in overrides if item.key == "experiment" and not item.is_sweep]
-    if not presets and composer.config_name == "config":
+    if not presets and not composer.config_name:
         return []
     params = composer.hydra_config(presets).hydra.sweeper.get("params") or {}
     found = parse((f"{key}={value}" for key, value in params.items()), sweep=True)

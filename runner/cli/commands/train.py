@@ -44,9 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "-cn",
         "--config-name",
-        default="config",
         metavar="NAME",
-        help="start from this file in conf/",
+        help="start from this file, in conf/ or --config-dir",
     )
     add(
         "-i",
