@@ -126,7 +126,8 @@ def check_call(
         if is_users(node):
             inspect.signature(function).bind(*arguments, **keywords)
     except (TypeError, ValueError) as error:
-        first = "(input_shape, outputs) and then " if where == "model" else ""
+        leading = {"model": "input_shape, outputs, and ", "loss": "y, the prediction, and "}
+        first = leading.get(where, "") if arguments else ""
         raise ConfigError(
             f"Can't call {name_of(node)}: {error}. It is given {first}the keys of {where} by name. "
             f"Add one with +{where}.KEY=…"

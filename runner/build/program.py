@@ -92,9 +92,16 @@ def rehearse(program: Program, config: Config) -> None:
 
 def _loss(node: Config) -> Callable[..., tf.Tensor]:
     """Keras's losses expect probabilities unless they are told, and here a loss is given logits."""
-    asks = "from_logits" in inspect.signature(components.locate(node, "loss")).parameters
-    told = {"from_logits": True} if asks else {}
-    return components.callable_of(node, "loss", without=("weight",), **told)
+    target = components.locate(node, "loss")
+    asked = inspect.signature(target).parameters
+    told = {"from_logits": True} if "from_logits" in asked else {}
+    loss = components.bound(node, "loss", without=("weight",), **told)
+    if inspect.isclass(target):
+        components.check_call(loss, node, "loss")
+        return loss()
+    offered = dict.fromkeys(asked.keys() & {"sample_weight", "spec"})
+    components.check_call(loss, node, "loss", "y", "prediction", **offered)
+    return loss
 
 
 def _mode(config: Config, task: Task, runtime: Runtime) -> Mode:

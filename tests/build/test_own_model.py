@@ -167,6 +167,9 @@ def test_a_model_that_does_not_fit_is_refused(body, override, says):
 def test_an_option_that_was_not_given_is_asked_for():
     builder("pass", options=", width")
     assert "'width'" in refusal(*FILE)
+    write("mine.py", "def focal(y, logits, sample_weight, gamma): pass")
+    write("conf/loss/mine.yaml", "_target_: mine.focal")
+    assert "'gamma'" in refusal("loss=mine")
 
 
 @pytest.mark.parametrize(
