@@ -43,20 +43,22 @@ def _section(ranking: Ranking) -> dict[str, Any]:
     styles = [f"c{place}" if place < _COLOURS else "muted" for place in range(len(ranking.rows))]
     for index, place in enumerate(drawn):
         styles[place] += f" s{index}"
+    cells = [report.figures(ranking, row) for row in ranking.rows]
     scale = Axis([list(row.scores.values()) for row in ranking.rows], 4, 136, log=False)
     rows = [
         {
             "style": style,
             "name": row.names,
             "settings": report.settings(ranking, row),
-            "figures": report.figures(ranking, row),
+            "figures": figures,
             "standing": report.standing(ranking, row),
             "mishaps": report.mishaps(row),
             "seeds": scale(list(row.scores.values())).tolist(),
         }
-        for row, style in zip(ranking.rows, styles, strict=True)
+        for row, style, figures in zip(ranking.rows, styles, cells, strict=True)
     ]
     return {
+        "columns": [column for column in report.filled(cells) if column != "note"],
         "heading": report.heading(ranking),
         "verdict": report.verdict(ranking),
         "command": report.repeat(ranking),

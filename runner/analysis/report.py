@@ -23,7 +23,7 @@ def text(comparison: Comparison, limit: int | None = None) -> str:
             {"#": str(place), "name": row.names, **settings(ranking, row), **figures(ranking, row)}
             for place, row in enumerate(ranking.rows[:limit], start=1)
         ]
-        columns = [key for key in rows[0] if any(row[key] not in (_NOTHING, "") for row in rows)]
+        columns = filled(rows)
         table = terminal.table([columns, *([row[key] for key in columns] for row in rows)])
         if hidden := len(ranking.rows) - len(rows):
             table += f"\n… and {hidden} more, which `runner compare` lists."
@@ -32,6 +32,11 @@ def text(comparison: Comparison, limit: int | None = None) -> str:
             block += ["Repeat it with:", f"  {command}"]
         blocks.append("\n".join(block))
     return "\n\n".join(blocks)
+
+
+def filled(rows: list[dict[str, str]]) -> list[str]:
+    """The columns that have something in them."""
+    return [key for key in rows[0] if any(row[key] not in (_NOTHING, "") for row in rows)]
 
 
 def heading(ranking: Ranking) -> str:

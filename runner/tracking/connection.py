@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy
 from mlflow import MlflowClient
-from mlflow.entities import Metric
+from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from runner.errors import RunnerError
@@ -16,7 +16,8 @@ from runner.tracking.embedded import Point
 from runner.tracking.store import connectable, sqlite_file
 
 _DATABASES = ("postgresql", "mysql", "mssql")
-_POINTS_PER_BATCH = 1000  # MLflow's limit.
+# MLflow's limits for one call.
+_POINTS_PER_BATCH, _PAIRS_PER_BATCH = 1000, 100
 
 
 class Connection:
@@ -43,7 +44,7 @@ class Connection:
             client = MlflowClient(uri)
             if self._file:
                 embedded.follow_move(self._file)
-                self._direct = embedded.takes_points(self._file)
+                self._direct = embedded.has_known_tables(self._file)
             self._client = client
         return self._client
 
@@ -74,6 +75,16 @@ class Connection:
         for start in range(0, len(points), _POINTS_PER_BATCH):
             batch = [Metric(*point) for point in points[start : start + _POINTS_PER_BATCH]]
             self.client().log_batch(run_id, metrics=batch, synchronous=True)
+
+    def describe(self, run_id: str, parameters: dict[str, str], tags: dict[str, str]) -> None:
+        if self._file and self._direct:
+            embedded.describe(self._file, run_id, parameters, tags)
+            return
+        params = [Param(*pair) for pair in parameters.items()]
+        run_tags = [RunTag(*pair) for pair in tags.items()]
+        for start in range(0, max(len(params), len(run_tags)), _PAIRS_PER_BATCH):
+            part = slice(start, start + _PAIRS_PER_BATCH)
+            self.client().log_batch(run_id, [], params[part], run_tags[part], synchronous=True)
 
     def _find_or_create(self, client: MlflowClient, name: str) -> str:
         if not (found := client.get_experiment_by_name(name)):

@@ -21,6 +21,8 @@ Point = tuple[str, float, int, int]
 # Marks an experiment whose artifacts we keep beside the database.
 BESIDE = {"runner.artifacts": "beside the database"}
 _COLUMNS = ("key", "value", "timestamp", "step", "is_nan", "run_uuid")
+_PAIR = ("key", "value", "run_uuid")
+_TABLES = {"metrics": _COLUMNS, "latest_metrics": _COLUMNS, "params": _PAIR, "tags": _PAIR}
 
 
 def artifact_root(file: Path) -> Path:
@@ -101,13 +103,13 @@ def follow_move(file: Path) -> None:
             )
 
 
-def takes_points(file: Path) -> bool:
-    """Whether the tables are the ones that `add_points` was written for."""
+def has_known_tables(file: Path) -> bool:
+    """Whether the tables are the ones that `add_points` and `describe` were written for."""
     with _opened(file) as database:
         return all(
             {name for (name,) in database.execute("SELECT name FROM pragma_table_info(?)", [table])}
-            == set(_COLUMNS)
-            for table in ("metrics", "latest_metrics")
+            == set(columns)
+            for table, columns in _TABLES.items()
         )
 
 
@@ -120,7 +122,6 @@ def add_points(file: Path, run_id: str, points: Sequence[Point]) -> None:
     latest = {row[0]: row for row in sorted(rows, key=lambda row: row[3])}
     values = f"({', '.join(_COLUMNS)}) VALUES (?, ?, ?, ?, ?, ?)"
     with _opened(file) as database:
-        database.execute("PRAGMA foreign_keys = ON")
         database.executemany(f"INSERT INTO metrics {values} ON CONFLICT DO NOTHING", rows)
         database.executemany(
             f"INSERT INTO latest_metrics {values} ON CONFLICT (key, run_uuid) DO UPDATE SET "
@@ -130,9 +131,23 @@ def add_points(file: Path, run_id: str, points: Sequence[Point]) -> None:
         )
 
 
+def describe(file: Path, run_id: str, parameters: dict[str, str], tags: dict[str, str]) -> None:
+    """The rest of `log_batch`, for the same reason."""
+    insert = "(key, value, run_uuid) VALUES (?, ?, ?) ON CONFLICT (key, run_uuid) DO"
+    with _opened(file) as database:
+        database.executemany(
+            f"INSERT INTO params {insert} NOTHING", [(*p, run_id) for p in parameters.items()]
+        )
+        database.executemany(
+            f"INSERT INTO tags {insert} UPDATE SET value = excluded.value",
+            [(*tag, run_id) for tag in tags.items()],
+        )
+
+
 @contextlib.contextmanager
 def _opened(file: Path) -> Iterator[sqlite3.Connection]:
     """One transaction. With mode=rw, a store that has just been deleted isn't made anew, empty."""
     database = sqlite3.connect(f"{file.as_uri()}?mode=rw", uri=True, timeout=20)
     with contextlib.closing(database), database:
+        database.execute("PRAGMA foreign_keys = ON")
         yield database

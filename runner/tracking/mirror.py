@@ -14,7 +14,6 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 from mlflow import entities
-from mlflow.entities import Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from runner.config import Config
@@ -25,7 +24,6 @@ from runner.store.run import Run, Sweep
 from runner.tracking import artifacts, entry
 from runner.tracking.connection import Connection
 
-_PER_BATCH = 100  # MLflow's limit for parameters, and for tags.
 _ROWS_AT_ONCE = 20_000
 _LOCK = ".mlflow.lock"
 _LOCK_SECONDS = 300
@@ -107,15 +105,12 @@ class Mirror:
         if matches := client.search_runs([experiment], query, max_results=1):
             stored = matches[0]
         else:
-            is_sweep = isinstance(folder, Sweep)
-            tags = entry.tags(summary, self._tracking, is_sweep)
-            tags = {key: value for key, value in tags.items() if value}
-            name = tags.pop("mlflow.runName", entry.name(summary, is_sweep))
-            tags["runner.folder"] = folder.dir.name
+            name = entry.name(summary, isinstance(folder, Sweep))
+            tags = {"runner.run_id": summary["run_id"], "runner.folder": folder.dir.name}
             if isinstance(folder, Run) and (sweep := folder.sweep):
                 tags["runner.folder"] = f"{sweep.dir.name}/{folder.dir.name}"
                 tags["mlflow.parentRunId"] = self._parent(sweep, experiment)
-                tags = entry.colour(folder.dir.name) | tags
+                tags |= entry.colour(folder.dir.name)
             stored = client.create_run(experiment, int(1000 * created(summary)), tags, name)
         link = {"run_id": stored.info.run_id, "experiment_id": experiment}
         with contextlib.suppress(OSError):  # Only a convenience, so a full disk needn't stop us.
@@ -172,10 +167,7 @@ class Mirror:
         for key, value in parameters.items():
             if had.get(key, value) != value or f"resumed.{key}" in had_tags:
                 tags[entry.key(f"resumed.{key}")] = value
-        new = [Param(key, value) for key, value in parameters.items() if key not in had]
-        new_tags = [RunTag(k, value) for k, value in tags.items() if had_tags.get(k, "") != value]
-        for start in range(0, max(len(new), len(new_tags)), _PER_BATCH):
-            part = slice(start, start + _PER_BATCH)
-            self.connection.client().log_batch(
-                self._id, params=new[part], tags=new_tags[part], synchronous=True
-            )
+        new = {key: value for key, value in parameters.items() if key not in had}
+        new_tags = {key: value for key, value in tags.items() if had_tags.get(key, "") != value}
+        if new or new_tags:
+            self.connection.describe(self._id, new, new_tags)

@@ -106,7 +106,7 @@ def _explain(error: BaseException, uri: str) -> str:
         error = cause
     reason = redact_text(" ".join(str(error).split()))[:300] or type(error).__name__
     reason = f"{reason.rstrip('.')} (store: {redact(uri)})."
-    if f":{HIDDEN}@" in uri:
+    if HIDDEN in uri:
         reason += " Its password wasn't stored, so give tracking.uri again."
     return reason
 

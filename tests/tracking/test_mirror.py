@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from fabricate import log, make_run, make_sweep, save_checkpoints
-from mlflow.entities import Metric
+from mlflow.entities import Metric, Param, RunTag
 
 from runner.store.run import Run, to_yaml
 from runner.tracking import embedded
@@ -166,22 +166,25 @@ def test_keys_and_values_beyond_mlflows_limits_still_arrive():
     client.log_batch(stored.info.run_id, [Metric(key, 0, 0, 2) for key in stored.data.metrics])
 
 
-def test_points_written_directly_are_the_rows_that_mlflow_would_write():
+def test_rows_written_directly_are_those_that_mlflow_would_write():
     connection = Connection(embedded_uri(Path("outputs")))
     client, file = connection.client(), Path("outputs/mlflow.db").absolute()
-    assert embedded.takes_points(file), "MLflow's tables changed, so uploads take the slow way"
-    ours, theirs = (client.create_run("0").info.run_id for _ in range(2))
+    assert embedded.has_known_tables(file), "MLflow's tables changed, so uploads take the slow way"
+    ours, theirs = (client.create_run("0", run_name="a").info.run_id for _ in range(2))
     first = [("a", 1.5, 100, 1), ("a", -2.0, 101, 2), ("b", 0.0, 101, 2), ("c", 1.0, 101, 9)]
     second = [("a", -2.0, 101, 2), ("b", math.nan, 102, 3), ("c", 7.0, 103, 4), ("é", 1e300, 1, 0)]
     for points in (first, second):
         embedded.add_points(file, ours, points)
         client.log_batch(theirs, [Metric(*point) for point in points])
+    for tags in ({"a": "it's", "b": "old"}, {"b": ""}):
+        embedded.describe(file, ours, {"p": "é"}, tags)
+        client.log_batch(theirs, [], [Param("p", "é")], [RunTag(*tag) for tag in tags.items()])
     rows = [
-        sorted(row.replace(run_id, "") for row in dump() if run_id in row and 'metrics"' in row)
+        sorted(row.replace(run_id, "") for row in dump() if run_id in row and '"runs"' not in row)
         for run_id in (ours, theirs)
     ]
     assert rows[0] == rows[1]
-    assert len(rows[0]) == 7 + 4
+    assert len(rows[0]) == 7 + 4 + 1 + 3  # Points, latest points, parameters and tags.
 
 
 def test_tables_of_another_shape_are_written_through_mlflow(monkeypatch):
@@ -189,7 +192,11 @@ def test_tables_of_another_shape_are_written_through_mlflow(monkeypatch):
     with contextlib.closing(sqlite3.connect("outputs/mlflow.db")) as database:
         database.execute("ALTER TABLE metrics ADD COLUMN unit TEXT")
     monkeypatch.delattr(embedded, "add_points")
-    upload(make_run(points=[(step, "train/loss", 1.0) for step in range(1100)]))
+    monkeypatch.delattr(embedded, "describe")
+    run = make_run(points=[(step, "train/loss", 1.0) for step in range(1100)])
+    write(run.dir / "config.yaml", to_yaml(run.config | {"x": dict.fromkeys(map(str, range(230)))}))
+    _, [stored] = upload(run)
+    assert len([key for key in stored.data.params if key.startswith("x.")]) == 230
     assert len(history()) == 1100
 
 
