@@ -33,7 +33,8 @@ def leave(job: "Job", run: Run) -> None:
         with job.program.averaged():
             for confusion in confusions(task, spec):
                 _write(confusion, run)
-            trained = portable.of_task(task, spec, run, (summary["best"] or summary)["step"])
+            step = (summary["best"] or summary)["step"]
+            trained = portable.of_task(task, spec, run, step, packed=True)
             formats.write(trained, run.dir / MODEL, "mlflow")
     except Exception as error:  # The model may be the user's own code, which can raise anything.
         log.warning("MLflow gets no model of this run: %s", " ".join(str(error).split())[:300])

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from runner.build.load import SPEC_FILE, load_task
 from runner.data.dataset import Spec
-from runner.data.table.names import identifiers
 from runner.deploy.standalone import Card
 from runner.errors import ConfigError
 from runner.store.files import read_json
@@ -34,31 +33,29 @@ def stored_spec(run: Run) -> Spec:
     return Spec.from_json(read_json(run.dir / SPEC_FILE))
 
 
-def of_run(run: Run, checkpoint: str | int = "best") -> Portable:
+def of_run(run: Run, checkpoint: str | int = "best", *, packed: bool = False) -> Portable:
     spec, step = stored_spec(run), run.checkpoints.select(checkpoint).step
-    return of_task(load_task(run, step), spec, run, step)
+    return of_task(load_task(run, step), spec, run, step, packed=packed)
 
 
-def of_task(task: "Task", spec: Spec, run: Run, step: int) -> Portable:
-    """Shares the task's variables."""
+def of_task(task: "Task", spec: Spec, run: Run, step: int, *, packed: bool = False) -> Portable:
+    """Shares the task's variables.
+
+    With `packed`, a table's model takes matrices, not columns. For a wide table that is far quicker
+    to build and save, so it is used wherever our own code feeds the model.
+    """
+    from runner.deploy.table_layers import on_columns, on_matrices
     from runner.tasks.supervised import Supervised
 
     model, encoding = task.model, spec.encoding
-    inputs = {
-        name: {"name": name, "shape": list(tensor.shape[1:]), "dtype": tensor.dtype}
+    inputs = [
+        {"name": name, "shape": list(tensor.shape[1:]), "dtype": tensor.dtype}
         for name, tensor in _named(model, "input", run).items()
-    }
-    if [tuple(entry["shape"]) for entry in inputs.values()] != [spec.input_shape]:
+    ]
+    if [tuple(entry["shape"]) for entry in inputs] != [spec.input_shape]:
         encoding = None  # Such as a generator, which takes noise and not the data.
     elif encoding and encoding["kind"] == "table":
-        from runner.deploy.table_layers import on_columns
-
-        model = on_columns(model, encoding["columns"])
-        columns = [fitted["name"] for fitted in encoding["columns"]]
-        inputs = {
-            name: {"name": name, "shape": [], "dtype": model.input[name].dtype, "column": column}
-            for name, column in zip(identifiers(columns), columns, strict=True)
-        }
+        model, inputs = (on_matrices if packed else on_columns)(model, encoding["columns"])
     outputs = _named(model, "output", run)
     # What another task's model returns is not about the data's targets, so it stays numbers.
     heads: dict[Any, Spec] = (spec.heads or {None: spec}) if isinstance(task, Supervised) else {}
@@ -67,7 +64,7 @@ def of_task(task: "Task", spec: Spec, run: Run, step: int) -> Portable:
         "run_id": run.summary["run_id"],
         "step": step,
         "encoding": encoding,
-        "inputs": list(inputs.values()),
+        "inputs": inputs,
         "outputs": [_output(name, tensor, heads.get(name)) for name, tensor in outputs.items()],
     }
     return Portable(model, card)

@@ -24,7 +24,7 @@ def predict(
     if isinstance(source, Run):
         encoding = portable.stored_spec(source).encoding
         new = examples.read(file, encoding, dialect or {}, keep)
-        trained = portable.of_run(source, checkpoint)
+        trained = portable.of_run(source, checkpoint, packed=True)
         call, card = trained.model, trained.card
         if card["encoding"] != encoding:  # This task's model takes something other than its data.
             new = examples.read(file, card["encoding"], dialect or {}, keep)

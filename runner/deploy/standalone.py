@@ -54,14 +54,7 @@ def predict(call: Call, card: Card, parts: Iterator[Arrays]) -> dict[str, np.nda
         output["name"]: [np.zeros((0, output["size"]), np.float32)] for output in card["outputs"]
     }
     for part in parts:
-        arrays = part if isinstance(part, dict) else {None: part}
-        tensors = {
-            entry["name"]: tf.constant(
-                np.asarray(arrays[entry.get("column", entry["name"])], _numpy_type(entry)),
-                entry["dtype"],
-            )
-            for entry in card["inputs"]
-        }
+        tensors = {e["name"]: tf.constant(_fed(part, e), e["dtype"]) for e in card["inputs"]}
         outputs = call(tensors.get(None, tensors))
         for name, so_far in found.items():
             values = np.asarray(outputs if name is None else outputs[name], np.float32)
@@ -69,8 +62,12 @@ def predict(call: Call, card: Card, parts: Iterator[Arrays]) -> dict[str, np.nda
     return answers({name: np.concatenate(values) for name, values in found.items()}, card)
 
 
-def _numpy_type(entry: dict[str, Any]) -> Any:
-    return object if entry["dtype"] == "string" else entry["dtype"]
+def _fed(part: Arrays, entry: dict[str, Any]) -> np.ndarray:
+    if "columns" in entry:
+        part = np.stack([part[column] for column in entry["columns"]], axis=1)
+    elif entry["name"] is not None:
+        part = part[entry.get("column", entry["name"])]
+    return np.asarray(part, object if entry["dtype"] == "string" else entry["dtype"])
 
 
 def answers(outputs: dict[str | None, np.ndarray], card: Card) -> dict[str, np.ndarray]:

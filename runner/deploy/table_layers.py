@@ -3,7 +3,9 @@
 The result equals that of runner/data/table/features.py, which training uses.
 """
 
+import re
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -12,33 +14,68 @@ from keras import ops
 from runner.data.table.features import UNSEEN, Fitted
 from runner.data.table.names import identifiers
 
+_DTYPES = {"quantities": "float64", "categories": "string"}
 
-def on_columns(model: keras.Model, figures: Sequence[Fitted]) -> keras.Model:
-    """`model`, taking a dictionary of columns under their `identifiers`."""
+# A model, and what its card says of each input.
+Wrapped = tuple[keras.Model, list[dict[str, Any]]]
 
-    def declared(names: Sequence[str]) -> list[keras.KerasTensor]:
-        dtypes = ["string" if fitted["type"] == "category" else "float64" for fitted in figures]
-        return [keras.Input((), dtype=d, name=name) for name, d in zip(names, dtypes, strict=True)]
 
-    columns = declared([f"column_{i}" for i in range(len(figures))])
-    pairs = list(zip(columns, figures, strict=True))
-    quantities = [pair for pair in pairs if pair[1]["type"] != "category"]
-    parts = _quantities(*zip(*quantities, strict=True)) if quantities else []
-    parts += [_category(*pair) for pair in pairs if pair[1]["type"] == "category"]
+def on_matrices(model: keras.Model, figures: Sequence[Fitted]) -> Wrapped:
+    """`model`, taking a matrix of the numbers and dates and another of the categories."""
+    groups = _grouped(figures)
+    inputs = {
+        name: keras.Input((len(group),), dtype=_DTYPES[name], name=name)
+        for name, group in groups.items()
+    }
+    parts = (
+        _quantities(inputs["quantities"], groups["quantities"]) if "quantities" in groups else []
+    )
+    for i, fitted in enumerate(groups.get("categories", ())):
+        parts.append(_category(inputs["categories"][:, i], fitted))
     features = ops.concatenate([ops.cast(part, "float32") for part in parts], axis=1)
-    # Nested, under a name that is no identifier, since a column may be called `model` or `sum`.
-    inner = keras.Model(columns, model(features), name="table.model")
-    names = identifiers([fitted["name"] for fitted in figures])
-    inputs = declared(names)
-    return keras.Model(dict(zip(names, inputs, strict=True)), inner(inputs), name="table")
+    entries = [
+        {
+            "name": name,
+            "shape": [len(group)],
+            "dtype": _DTYPES[name],
+            "columns": [f["name"] for f in group],
+        }
+        for name, group in groups.items()
+    ]
+    # No column's identifier has a dot in it, so this name can't clash with one.
+    return keras.Model(inputs, model(features), name="table.model"), entries
 
 
-def _quantities(
-    columns: Sequence[keras.KerasTensor], figures: Sequence[Fitted]
-) -> list[keras.KerasTensor]:
+def on_columns(model: keras.Model, figures: Sequence[Fitted]) -> Wrapped:
+    """`model`, taking a dictionary of columns. Keras needs milliseconds for each input."""
+    inner, matrices = on_matrices(model, figures)
+    columns = [fitted["name"] for fitted in figures]
+    dtypes = {column: matrix["dtype"] for matrix in matrices for column in matrix["columns"]}
+    # Keras names the operations below `stack` and `stack_1`, and an input may not share a name.
+    names = [re.sub(r"^(?=stack(_\d+)?$)", "column_", name) for name in identifiers(columns)]
+    inputs = {
+        c: keras.Input((), dtype=dtypes[c], name=n) for c, n in zip(columns, names, strict=True)
+    }
+    stacked = {m["name"]: ops.stack([inputs[c] for c in m["columns"]], axis=1) for m in matrices}
+    entries = [
+        {"name": tensor.name, "shape": [], "dtype": dtypes[column], "column": column}
+        for column, tensor in inputs.items()
+    ]
+    named = {tensor.name: tensor for tensor in inputs.values()}
+    return keras.Model(named, inner(stacked), name="table"), entries
+
+
+def _grouped(figures: Sequence[Fitted]) -> dict[str, list[Fitted]]:
+    groups: dict[str, list[Fitted]] = {}
+    for fitted in figures:
+        name = "categories" if fitted["type"] == "category" else "quantities"
+        groups.setdefault(name, []).append(fitted)
+    return groups
+
+
+def _quantities(raw: keras.KerasTensor, figures: Sequence[Fitted]) -> list[keras.KerasTensor]:
     """In float64, which times and large numbers need until their mean is taken off."""
     fill, mean, scale = (np.array([f[key] for f in figures]) for key in ("fill", "mean", "scale"))
-    raw = ops.stack(list(columns), axis=1)
     gaps = ops.isnan(raw)
     markers = sorted({marker for fitted in figures for marker in fitted["markers"]})
     for marker in markers:

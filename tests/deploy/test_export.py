@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from sklearn.datasets import load_digits
 from table_samples import as_csv, houses, keys, save
 
@@ -88,7 +89,7 @@ def test_every_format_gives_predicts_answers_with_and_without_this_package(class
 
 def test_awkward_names_values_and_magnitudes_survive_a_keras_file(train):
     random = np.random.RandomState(0)
-    header = ["model", "a/b", "a b", "价格", "class", "1st", "y", "z"]
+    header = ["model", "a/b", "stack", "价格", "class", "a b", "y", "z"]
     words = ["[UNK]", "two\nlines", "é,'", "É,'", None]
     rows = [
         [
@@ -136,3 +137,56 @@ def test_an_export_replaces_an_earlier_one_and_nothing_else(trained):
         assert result.code == 2 and message in result.err
     assert Path("mine/notes.txt").read_text() == "keep"
     assert sorted(path.name for path in Path().iterdir()) == ["damaged.keras", "m", "mine"]
+
+
+def test_load_gives_a_tables_model_that_takes_columns(classifier):
+    row = houses()[0]
+    seconds = pd.Timestamp(row[0], tz="UTC").timestamp()
+    numbers = {"Sold_On": seconds, "Area_m2": row[2], "rooms": row[3], "price": row[4]}
+    inputs = {name: tf.constant([value], "float64") for name, value in numbers.items()}
+    logits = runner.load(classifier)(inputs | {"Town": tf.constant([row[1]])})
+    expected = predicted(classifier, save(as_csv([row]))).iloc[:, 1:]
+    np.testing.assert_allclose(tf.nn.softmax(logits), expected, atol=1e-6)
+
+
+TWO_BY_TWO = """
+import keras
+import numpy as np
+
+def read():
+    random = np.random.RandomState(0)
+    x = {"size": random.normal(size=(60, 2)), "words": random.randint(5, size=(60, 3))}
+    y = {"kind": np.where(x["size"][:, 0] > 0, "big", "small"), "price": x["size"][:, 1] * 50}
+    np.savez("x.npz", **x)
+    return {"x_train": x, "y_train": y}
+
+def build(input_shape, outputs):
+    size, words = keras.Input((2,), name="size"), keras.Input((3,), dtype="int32", name="words")
+    text = keras.layers.Flatten()(keras.layers.Embedding(5, 2)(words))
+    both = keras.layers.Concatenate()([size, text])
+    heads = {name: keras.layers.Dense(count)(both) for name, count in outputs.items()}
+    return keras.Model({"size": size, "words": words}, heads)
+"""
+
+
+def test_dictionaries_of_inputs_and_outputs_keep_their_names(train):
+    import mlflow
+
+    write("two.py", TWO_BY_TWO)
+    (
+        write("conf/data/two.yaml", "_target_: two.read\n"),
+        write("conf/model/two.yaml", "_target_: two.build\n"),
+    )
+    run = train("data=two", "model=two", "train.steps=10", "tracking=mlflow")
+    x = dict(np.load("x.npz"))
+    outputs, answer = runner.load(run)(x), predicted(run.dir, "x.npz")
+    np.testing.assert_allclose(answer["price_prediction"], outputs["price"][:, 0], atol=1e-4)
+    assert list(answer["kind_prediction"]) == [
+        ["big", "small"][i] for i in np.argmax(outputs["kind"], 1)
+    ]
+    export(run.dir, "m")
+    pd.testing.assert_frame_equal(predicted("m", "x.npz"), answer, atol=1e-4)
+    typed = {"size": x["size"].astype(np.float32), "words": x["words"].astype(np.int32)}
+    logged = mlflow.pyfunc.load_model(str(run.dir / "artifacts/model")).predict(typed)
+    pd.testing.assert_frame_equal(logged, answer, atol=1e-4, check_dtype=False)
+    assert "val/kind class" in cli("evaluate", run.dir).out

@@ -97,6 +97,12 @@ def test_bad_input_is_named_and_nothing_is_written(classifier, project, content,
     assert [file.name for file in project.iterdir()] == ["t.csv"]
 
 
+def test_a_column_does_not_stand_in_for_another_that_is_spelled_like_it(train):
+    rows = [[i % 5, i % 7, i % 2] for i in range(20)]
+    run = train(*keys(save(as_csv(rows, ["p", "P", "kind"]))), "train.steps=0")
+    assert "lacks the column 'P'" in cli("predict", run.dir, save("p,q\n1,2\n")).err
+
+
 def test_a_key_settles_an_ambiguous_date(classifier):
     slashes = predicted(classifier, as_csv([["01/02/2024", *ROWS[0][1:]]]), "data.date_order=mdy")
     pd.testing.assert_frame_equal(

@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     path = Path(arguments.output or found.dir / artifacts.MODEL).expanduser().absolute()
     kind = arguments.format or ("keras" if path.suffix == ".keras" else "saved_model")
     formats.check_destination(path, kind)
-    trained = portable.of_run(found, arguments.checkpoint)
+    trained = portable.of_run(found, arguments.checkpoint, packed=kind == "mlflow")
     formats.write(trained, path, kind)
     rows = [("wrote", f"{terminal.short_path(path)} ({kind}, step {trained.card['step']:,})")]
     for i, entry in enumerate(trained.card["inputs"] if kind != "mlflow" else ()):

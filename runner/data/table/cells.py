@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -33,6 +33,8 @@ class Table:
     separator: str | None
     dialect: Dialect
     usual: Dialect
+    # What the file as a whole has been found to show, by the key of a Dialect.
+    shown: dict[str, str | None] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.lines)

@@ -87,6 +87,8 @@ def share(cells: Cells) -> float:
 
 def order_shown_by(table: Table) -> str | None:
     """The order of day and month that the file's dates prove, if they prove just one."""
+    if "date_order" in table.shown:
+        return table.shown["date_order"]
     proven = set()
     for index, column in enumerate(table.columns):
         start = pc.utf8_trim_whitespace(column[:1000].cast(pa.string()))
@@ -94,7 +96,7 @@ def order_shown_by(table: Table) -> str | None:
             fields = pc.extract_regex(table.cells(index).plain, _SPELLINGS["slashes"]).drop_null()
             votes = _votes(_field(fields, "day"), _field(fields, "month"))
             proven |= {order for order, count in votes.items() if count}
-    return proven.pop() if len(proven) == 1 else None
+    return table.shown.setdefault("date_order", proven.pop() if len(proven) == 1 else None)
 
 
 def _votes(first: np.ndarray, second: np.ndarray) -> dict[str, int]:

@@ -61,35 +61,28 @@ def sampled_share(cells: Cells, test: Callable[[pa.Array], np.ndarray]) -> float
 
 def mark_shown_by(table: Table) -> str | None:
     """The decimal mark that the first rows prove, if they prove just one."""
-    rows = _SAMPLE * 50 // len(table.columns) + 1
-    proven = set()
-    for column in table.columns:
-        text = _bare(pc.utf8_trim_whitespace(column[:rows].cast(pa.string()).combine_chunks()))
-        fits = _fits(text)
-        if (fits["point"] | fits["comma"]).mean() > 0.5:
-            proven |= {mark for mark, count in _votes(fits).items() if count}
-    return proven.pop() if len(proven) == 1 else None
+    if "decimal" not in table.shown:
+        rows, proven = _SAMPLE * 50 // len(table.columns) + 1, set()
+        for column in table.columns:
+            text = pc.utf8_trim_whitespace(column[:rows].cast(pa.string()).combine_chunks())
+            fits = _fits(_bare(text))
+            if (fits["point"] | fits["comma"]).sum() > len(text) / 2:
+                proven |= {mark for mark, count in _votes(fits).items() if count}
+        table.shown["decimal"] = proven.pop() if len(proven) == 1 else None
+    return table.shown["decimal"]
 
 
 def _as_written(text: pa.Array, table: Table) -> np.ndarray | None:
-    """The common case, with no patterns to match: each value is as a program prints it."""
-    if table.dialect.decimal == "comma":
-        return None
+    """The common case, with few patterns to match: each value is as a program prints it."""
     try:
         numbers = _floats(text)
     except pa.ArrowInvalid:
         return None
-    if (
-        _points_are_decimal(table)
-        or not _fits(text[:_SAMPLE])["comma"][np.isfinite(numbers[:_SAMPLE])].all()
-    ):
+    with_points = text.filter(pc.match_substring(text, "."))[:_SAMPLE]
+    if not len(with_points) or table.dialect.decimal == "point":
         return numbers
-    return None
-
-
-def _points_are_decimal(table: Table) -> bool:
-    """Where the decimal mark is a comma, the separator is not."""
-    return table.dialect.decimal == "point" or table.separator == ","
+    could_be_thousands = _fits(with_points)["comma"].all()
+    return None if table.dialect.decimal or could_be_thousands else numbers
 
 
 def _floats(text: pa.Array) -> np.ndarray:
@@ -123,7 +116,7 @@ def _decimal_mark(cells: Cells, text: pa.Array, fits: dict[str, np.ndarray]) -> 
     if mark := mark_shown_by(table):
         return mark
     has_commas = (open_question & mask(pc.match_substring(text, ","))).any()
-    if not has_commas and _points_are_decimal(table):
+    if not has_commas and table.separator == ",":  # Decimal commas go with semicolons.
         return "point"
     if table.usual.decimal:
         return table.usual.decimal

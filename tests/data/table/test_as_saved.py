@@ -182,8 +182,10 @@ def test_an_ambiguous_value_names_its_line_and_the_key(
     assert values(cells, kind, separator, **settled) == expected
 
 
-def test_other_columns_settle_an_ambiguous_one():
-    table = open_table(save("a;b;c;d\n1.234;0,5;02/01/1970;13/01/1970\n"), Dialect(), [])
+@pytest.mark.parametrize("separator", ";,")
+def test_other_columns_settle_an_ambiguous_one(separator):
+    text = as_csv([["1.234", "0,5", "02/01/1970", "13/01/1970"]], "abcd", separator=separator)
+    table = open_table(save(text), Dialect(), [])
     assert typed(table.cells(0), "number").values == [1234]
     assert typed(table.cells(2), "date").values == [86400]
 
