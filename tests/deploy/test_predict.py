@@ -167,3 +167,5 @@ def test_a_folder_of_pictures_gets_a_row_for_each_file(train):
     assert len(answer) == 12 and list(answer["prediction"]) == [
         f.split("/")[0] for f in answer["file"]
     ]
+    cli("export", run.dir, "--output", "m.keras", "--checkpoint", "last")
+    pd.testing.assert_frame_equal(predicted("m.keras", Path("pictures")), answer)
