@@ -37,6 +37,19 @@ class Background(subprocess.Popen):
         wait_for(lambda: condition() or self.poll() is not None, seconds=400)
         assert self.poll() is None, self.text
 
+    @contextlib.contextmanager
+    def paused(self):
+        """Its workers stand still, so that a slow look at the sweep can't let a job end."""
+        children = psutil.Process(self.pid).children()
+        workers = [child for child in children if "runner.sweep.worker" in child.cmdline()]
+        for worker in workers:
+            worker.suspend()
+        try:
+            yield
+        finally:
+            for worker in workers:
+                worker.resume()
+
     def kill_and_see_every_child_end(self):
         children = psutil.Process(self.pid).children(recursive=True)
         assert children
@@ -47,7 +60,9 @@ class Background(subprocess.Popen):
 
 def is_alive(process):
     with contextlib.suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        # A process shows as a zombie while its last threads still hold its files, and its locks.
+        ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+        return process.is_running() and not ended
     return False
 
 

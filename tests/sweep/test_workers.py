@@ -138,8 +138,9 @@ def test_a_sweep_stopped_by_ctrl_c_and_by_kill_9_ends_with_every_job_once(backgr
     sweep = Sweep("outputs/s")
     first = background("train", "-m", *fixed, "seed=range(3)", "sweep.workers=1", "name=s")
     first.wait_until(lambda: step("outputs/s/0000"))
-    table = cli("runs", "s").out
-    os.killpg(first.pid, signal.SIGINT)
+    with first.paused():
+        table = cli("runs", "s").out
+        os.killpg(first.pid, signal.SIGINT)
     assert first.wait(120) == 130
     assert (table.count("running"), table.count("waiting")) == (2, 2)
     (run,) = sweep.runs()
@@ -149,7 +150,8 @@ def test_a_sweep_stopped_by_ctrl_c_and_by_kill_9_ends_with_every_job_once(backgr
 
     second = background("resume", "s")
     second.wait_until(lambda: step("outputs/s/0001"))
-    assert "another process" in cli("resume", "s").err
+    with second.paused():
+        assert "another process" in cli("resume", "s").err
     second.kill_and_see_every_child_end()
     assert statuses(sweep) == ["finished", "interrupted"]
 
