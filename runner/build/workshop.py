@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -34,7 +35,9 @@ _OUTSIDE = (
     "early_stopping",
 )
 _OUTSIDE_KEYS = ("train.steps", "train.epochs", "train.max_time", "log.every", "log.layers")
-_SETTINGS = ("optimizer.learning_rate", "clip.threshold")
+_SETTING = re.compile(
+    r"(roles\.[^.]+\.)?(clip\.threshold|(groups\.[^.]+\.)?optimizer\.learning_rate)"
+)
 
 
 @dataclass(frozen=True)
@@ -105,14 +108,15 @@ class Workshop:
 def program_key(config: Config) -> str:
     """Equal for configs that can share one compiled program."""
     flat = flatten(config)
-    # A user's own code may draw constants from the seed, which would be compiled in.
-    held = _SETTINGS if any(key.endswith("._target_") for key in flat) else (*_SETTINGS, "seed")
+    # A user's own code may work out constants from the seed or from its own settings, and those
+    # would be compiled in.
+    users = {key.removesuffix("._target_") for key in flat if key.endswith("._target_")}
+    held = {k for k in flat if _SETTING.fullmatch(k) and k.rpartition(".")[0] not in users}
+    held |= set() if users else {"seed"}
     compiled = {
         key: value
         for key, value in flat.items()
-        if key.split(".")[0] not in _OUTSIDE
-        and key not in (*_OUTSIDE_KEYS, *held)
-        and not key.endswith(_SETTINGS)
+        if key.split(".")[0] not in _OUTSIDE and key not in _OUTSIDE_KEYS and key not in held
     }
     return json.dumps(compiled)
 

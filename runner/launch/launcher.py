@@ -70,7 +70,8 @@ class Launcher:
         return run
 
     def resume(self, run: Run, overrides: Sequence[Override] = ()) -> Run | None:
-        return self._resume(run, continued(run.config, overrides))
+        config = continued(run.config, overrides)
+        return self._resume(run, config, _with_changes(run.summary["overrides"], overrides))
 
     def _continue_named(self, run: Run, asked: Config, changes: Sequence[Override]) -> Run | None:
         stored = run.config

@@ -93,6 +93,11 @@ def run(arguments: argparse.Namespace) -> int:
                 f"{override.key} only applies to a sweep's launcher. Runs go under output_dir."
             )
     if arguments.dry_run:
+        from runner.build import components
+        from runner.build.workshop import Workshop
+
+        components.search_in(Path.cwd())
+        Workshop().data(request.config)
         terminal.show(terminal.command("train", *request.overrides))
         return 0
 
