@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 
@@ -31,6 +32,8 @@ def project(tmp_path, monkeypatch):
     """Each test works in an empty folder, and forgets the modules that it wrote there."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    for name, value in {"handlers": [], "propagate": True}.items():  # A command changes these.
+        monkeypatch.setattr(logging.getLogger("runner"), name, value)
     before = set(sys.modules)
     yield tmp_path
     for name in set(sys.modules) - before:

@@ -39,5 +39,8 @@ def without_notices() -> Iterator[None]:
 
 
 def is_worth_showing(record: logging.LogRecord) -> bool:
-    """A log filter. Each job traces anew, and per-example convolutions loop, both on purpose."""
-    return not re.search("triggered tf.function retracing|uses a while_loop", record.getMessage())
+    """A log filter. Retracing, per-example loops and eager replicas are all on purpose here."""
+    return not re.search(
+        "tf.function retracing|uses a while_loop|eagerly has significant overhead",
+        record.getMessage(),
+    )

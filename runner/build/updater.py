@@ -30,6 +30,8 @@ class UpdaterBuilder:
 
     def build(self, seeds: Sequence[keras.Variable], replicas: Replicas) -> Updater:
         config, clip = self._config, self._config["clip"]
+        if not self._role.trainable:
+            raise ConfigError(f"The role {self._name} has no variable to train.")
         claims = self._claim_and_freeze()
         if replicas.count > 1:
             for layer in self._role.layers:
@@ -133,8 +135,10 @@ class UpdaterBuilder:
                     "chain. Use clip, average.decay, precision or train.accumulate."
                 )
         if pattern := self._config["no_decay"]:
-            exempt = select(trainable, pattern, None, "no_decay")
+            exempt = select(self._role.weights, pattern, None, "no_decay")
             optimizer.exclude_from_weight_decay([params[path] for path in exempt if path in params])
+        for pattern in node.get("exclude_layers") or []:
+            select(self._role.weights, pattern, None, "optimizer.exclude_layers")
         optimizer.build(list(params.values()))
         return Group(optimizer, params, rate, multiplier)
 
@@ -162,7 +166,12 @@ class UpdaterBuilder:
         )
 
     def _select(self, node: Config, where: str) -> list[str]:
-        return select(self._role.trainable, node["match"], node["exclude"], where)
+        """Patterns may name frozen variables too, as long as they leave one that trains."""
+        trainable = self._role.trainable
+        paths = select(self._role.weights, node["match"], node["exclude"], where)
+        if training := [path for path in paths if path in trainable]:
+            return training
+        raise ConfigError(f"{where} applies only to variables that don't train: {listed(paths)}.")
 
     def _setting(self, key: str, value: float | None) -> tf.Variable:
         if value is None:

@@ -1,10 +1,14 @@
 """Fixes every default that depends on the data or on the run's length as a number."""
 
 import copy
+import logging
 import math
+from collections.abc import Iterator
 
 from runner.config import Config, role_views
 from runner.errors import ConfigError
+
+log = logging.getLogger(__name__)
 
 
 def planned(config: Config, steps_per_epoch: int | None) -> Config:
@@ -30,7 +34,29 @@ def planned(config: Config, steps_per_epoch: int | None) -> Config:
         config[section]["every"] = config[section]["every"] or every
     for _, view in role_views(config):
         _plan_schedule(view["schedule"], steps)
+    for warning in dict.fromkeys(w for _, view in role_views(config) for w in _idle(view)):
+        log.warning("%s", warning)
     return config
+
+
+def rate_is_spent(schedule: Config, step: int) -> bool:
+    """Whether the learning rate is 0 from this step on."""
+    falls = schedule["kind"] in ("cosine", "polynomial") and not schedule.get("cycle")
+    return falls and schedule["final"] == 0 and step >= schedule["warmup"] + schedule["steps"]
+
+
+def _idle(config: Config) -> Iterator[str]:
+    """Settings that do less than they seem to. A sweep may well include them, so none is refused."""
+    schedule, steps = config["schedule"], config["train"]["steps"]
+    if schedule["warmup"] > steps > 0:
+        yield f"schedule.warmup is longer than the run's {steps:,} steps."
+    if rate_is_spent(schedule, steps - 1):
+        end = schedule["warmup"] + schedule["steps"]
+        yield f"The schedule reaches 0 at step {end:,}, so the steps after that change no weight."
+    if config["optimizer"].get("nesterov") and not config["optimizer"].get("momentum", True):
+        yield "optimizer.nesterov has no effect while optimizer.momentum is 0."
+    if config["early_stopping"]["min_delta"] and not config["early_stopping"]["patience"]:
+        yield "early_stopping.min_delta has no effect without early_stopping.patience."
 
 
 def _plan_schedule(schedule: Config, steps: int) -> None:

@@ -27,6 +27,9 @@ def _run(config: Config) -> Iterator[str]:
     named = terms and all(term.get("_target_") for term in terms.values())
     if config["loss"]["kind"] == "sum" and not named:
         yield "A sum of losses needs named losses as its terms, such as 'loss=[mse,mae]'."
+    exempting = [view for _, view in role_views(config) if view["no_decay"]]
+    if exempting and not any(map(_decays, exempting)):
+        yield "no_decay has no effect without weight decay. Set optimizer.weight_decay."
     for term in terms.values():
         if term["kind"] == "trimmed" and term["lower"] >= term["upper"]:
             yield "loss=trimmed keeps errors between two quantiles, so lower must be below upper."
@@ -57,15 +60,6 @@ def _role(config: Config) -> Iterator[str]:
             yield f"The group {name} names no variables. Add groups.{name}.match=PATTERN."
         if group["frozen"] and (group["optimizer"] or group["lr_multiplier"] != 1):
             yield f"The group {name} is frozen, so it takes no optimizer or lr_multiplier."
-    optimizers = [config["optimizer"], *(group["optimizer"] for group in config["groups"].values())]
-    decays = [
-        node.get(key)
-        for node in optimizers
-        if node
-        for key in ("weight_decay", "adam_weight_decay")
-    ]
-    if config["no_decay"] and not any(decays):
-        yield "no_decay has no effect without weight decay. Set optimizer.weight_decay."
     schedule = config["schedule"]
     if schedule["kind"] == "piecewise":
         boundaries, factors = schedule["boundaries"], schedule["factors"]
@@ -75,3 +69,9 @@ def _role(config: Config) -> Iterator[str]:
             )
         if boundaries and boundaries != sorted(boundaries):
             yield "schedule.boundaries must be steps in rising order."
+
+
+def _decays(config: Config) -> bool:
+    optimizers = [config["optimizer"], *(group["optimizer"] for group in config["groups"].values())]
+    keys = ("weight_decay", "adam_weight_decay")
+    return any(node.get(key) for node in optimizers if node for key in keys)

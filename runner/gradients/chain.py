@@ -1,5 +1,6 @@
 """The interface of clips and transforms, and the chain that runs them in order."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from runner.errors import ConfigError
 from runner.gradients.norms import squared_norm
 from runner.gradients.random import Key, fold
 
@@ -39,9 +41,16 @@ class Transform:
 def with_known_arguments(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap `function` so that keywords it has no parameter for are left out."""
     names = set(inspect.signature(function).parameters)
-    return lambda *args, **offered: function(
-        *args, **{k: v for k, v in offered.items() if k in names}
-    )
+    options = function.keywords if isinstance(function, functools.partial) else {}
+
+    def call(*arguments: Any, **offered: Any) -> Any:
+        for name in offered.keys() & options.keys():
+            raise ConfigError(
+                f"The runner supplies {name} itself, so give that option another name."
+            )
+        return function(*arguments, **{k: v for k, v in offered.items() if k in names})
+
+    return call
 
 
 class Link:
@@ -67,7 +76,13 @@ class Link:
             **context,
         )
         if not isinstance(result, Transformed):
-            result = Transformed(list(result))
+            result = Transformed(result)
+        returned = result.grads if isinstance(result.grads, list | tuple) else []
+        if [getattr(grad, "shape", None) for grad in returned] != [grads[p].shape for p in paths]:
+            raise ConfigError(
+                "A clip or a transform must return one tensor for each gradient, in the same "
+                "shapes. From tf.clip_by_global_norm, return only the first of its two results."
+            )
         return grads | dict(zip(paths, result.grads, strict=True)), result
 
 

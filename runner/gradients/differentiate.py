@@ -59,6 +59,8 @@ class Gradients:
     weight: tf.Tensor | float = 0.0
 
     def add(self, name: str, term: tf.Tensor, grads: Grads) -> None:
+        if name in self.terms:
+            raise ConfigError(f"Two terms of the loss are named {name}. Rename penalties.{name}.")
         self.terms[name] = term
         self.grads = _plus(self.grads, grads)
         self.unclipped = self.unclipped and _plus(self.unclipped, grads)
@@ -105,6 +107,10 @@ class Differentiator:
                 result.add(name, term, product.grads)
             else:
                 result.add(name, *_slope(penalty, self._params))
+        for name in result.terms.keys() & {"loss", "weight", *result.metrics}:
+            raise ConfigError(
+                f"A loss term is named {name}, which would hide train/{name}. Rename it."
+            )
         result.grads = {path: result.grads[path] for path in self._params if path in result.grads}
         return result
 

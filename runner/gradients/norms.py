@@ -25,4 +25,5 @@ def limited(tensor: tf.Tensor, norm: tf.Tensor, limit: tf.Tensor | float) -> tf.
     """`tensor` times min(1, limit / norm). At or below the limit, not a bit changes."""
     limit = tf.cast(limit, tf.float64)
     factor = tf.where(norm > limit, limit / norm, tf.ones_like(norm))
-    return tensor * tf.cast(factor, tensor.dtype)
+    # In float32 the factor for a huge gradient would be 0.
+    return tf.cast(tf.cast(tensor, tf.float64) * factor, tensor.dtype)

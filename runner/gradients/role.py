@@ -30,9 +30,9 @@ class Role:
         return [layer for network in self.networks for layer in layers_of(network)]
 
     def last_layer(self) -> set[str]:
-        """The paths of the main network's last trainable layer."""
+        """The paths of the main network's last layer that has weights."""
         own = {id(weight) for network in self.networks[:1] for weight in network.weights}
-        paths = [path for path, weight in self.trainable.items() if id(weight) in own]
+        paths = [path for path, weight in self.weights.items() if id(weight) in own]
         return {path for path in paths if path.rpartition("/")[0] == paths[-1].rpartition("/")[0]}
 
     def freeze(self, paths: Iterable[str]) -> None:

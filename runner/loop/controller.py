@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from runner.loop import layers
-from runner.loop.program import MAX_CHUNK, Program
+from runner.loop.program import MAX_CHUNK, Program, Rows
 from runner.loop.progress import Progress
 from runner.loop.recorder import Recorder
 from runner.loop.stop import Ending, Stop
@@ -17,7 +17,6 @@ from runner.loop.window import Window
 
 # Chunks aim at this length, so that the progress bar and Ctrl-C feel immediate.
 _CHUNK_SECONDS = 0.25
-_DIVERGED = Ending("diverged", "the loss or the gradients were not finite, or were vetoed")
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class Controller:
     def run(self) -> Ending:
         ending = self._save() if self._progress.step == 0 else None
         if self._program.diverged():  # Killed between its last checkpoint and its summary.
-            ending = _DIVERGED
+            ending = Ending("diverged", "too many updates in a row were bad")
         while not ending:
             ending = self._reason_to_stop() or self._chunk()
         return self._finish(ending)
@@ -101,10 +100,17 @@ class Controller:
         with progress.timed("saving"):
             self._recorder.trace(rows)
         if diverged:
-            return _DIVERGED
+            return Ending("diverged", self._why_diverged(rows))
         ending = self._at_boundary()
         self._report(progress)
         return ending
+
+    def _why_diverged(self, rows: Rows) -> str:
+        role = next(name for name, one in self._program.updaters.items() if one.guard.diverged())
+        for name in ("train/loss", "grad/norm"):
+            if not np.isfinite(rows[name := name + self._program.suffix(role)][-1]):
+                return f"{name} was not finite"
+        return f"a transform kept vetoing the updates of {role}"
 
     def _chunk_length(self) -> int:
         plan, step = self._plan, self._progress.step

@@ -48,7 +48,7 @@ class FolderRecorder(Recorder):
         self._tables = {name: run.table(name) for name in ("trace", "metrics", "histograms")}
         self._held: list[Checkpoint] = []
         self._flushed = time.monotonic()
-        run.checkpoints.discard_after(checkpoint.step if checkpoint else -1)
+        run.checkpoints.set_aside_after(checkpoint.step if checkpoint else -1)
         for name, table in self._tables.items():
             table.truncate(checkpoint.progress["rows"].get(name, 0) if checkpoint else 0)
         for folder in (*self._tables, "checkpoints"):

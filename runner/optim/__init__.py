@@ -1,1 +1,1 @@
-"""Learning-rate schedules, and the optimizers that Keras lacks."""
+"""Learning-rate schedules, and the optimizers that Keras lacks or gets wrong."""

@@ -3,7 +3,7 @@
 import json
 import logging
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,10 @@ log = logging.getLogger(__name__)
 
 _PROGRESS = "progress.json"
 _STRETCHES = 5
+
+
+class Damaged(ConfigError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -57,26 +61,39 @@ class Checkpoints:
             np.savez(file, **arrays)
 
     def read(self, step: int) -> Checkpoint:
+        path = self.file(step)
         try:
-            with self.file(step).open("rb") as file, np.load(file, allow_pickle=False) as archive:
+            with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
                 state = dict(archive)
             return Checkpoint(state, json.loads(state.pop(_PROGRESS).item()))
-        except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
-            raise ConfigError(
-                f"The checkpoint {self.file(step)} is missing or damaged ({type(error).__name__})."
-            ) from None
+        except (FileNotFoundError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+            raise Damaged(f"The checkpoint {path} is missing or damaged.") from None
+        except OSError as error:  # This may pass, so it is no reason to go back to an older one.
+            raise ConfigError(f"Can't read {path}: {error.strerror}.") from None
 
     def latest(self, *, with_best: bool = False) -> Checkpoint | None:
-        """The newest whole checkpoint. With `with_best`, the one it calls best is whole too."""
+        """The newest whole checkpoint."""
+        if with_best:
+            return self.to_resume()
+        return next(self._whole(), None)
+
+    def to_resume(self) -> Checkpoint | None:
+        """The newest whole checkpoint. If its best is lost, the best before that takes its place."""
+        if (newest := self.latest()) and newest.best_step != newest.step:
+            try:
+                self.read(newest.best_step)
+            except Damaged as error:
+                log.warning("%s It was the best, so the best is chosen again.", error)
+                earlier = (one for one in self._whole() if one.best_step == one.step)
+                newest.progress["best"] = next((one.progress["best"] for one in earlier), None)
+        return newest
+
+    def _whole(self) -> Iterator[Checkpoint]:
         for step in reversed(self.steps()):
             try:
-                checkpoint = self.read(step)
-                if with_best and checkpoint.best_step != step:
-                    self.read(checkpoint.best_step)
-                return checkpoint
-            except ConfigError as error:
-                log.warning("%s Going back to an earlier one.", error)
-        return None
+                yield self.read(step)
+            except Damaged as error:
+                log.warning("%s Passing over it.", error)
 
     def select(self, which: str | int) -> Checkpoint:
         """`best`, `last` or a step."""
@@ -102,7 +119,8 @@ class Checkpoints:
         for step in set(steps) - {*steps[-keep:], newest.best_step, *spread.values()}:
             self.file(step).unlink()
 
-    def discard_after(self, step: int) -> None:
+    def set_aside_after(self, step: int) -> None:
+        """A run resumes from its newest whole checkpoint, so any later ones are damaged."""
         for later in self.steps():
             if later > step:
-                self.file(later).unlink()
+                self.file(later).replace(self.file(later).with_suffix(".damaged"))

@@ -167,3 +167,19 @@ def test_every_key_has_a_type_and_reaches_code(group, kind):
         assert set(options(node)) - the_runners <= set(
             inspect.signature(locate(node, group)).parameters
         )
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "schedule.warmup=5000",
+        "schedule=cosine schedule.steps=100",
+        "optimizer=sgd optimizer.nesterov=true",
+        "early_stopping.min_delta=0.1",
+    ],
+)
+def test_a_setting_that_does_less_than_it_seems_gets_a_warning(line, caplog):
+    planned(config("schedule=cosine", "no_decay=bias", "roles.model.optimizer=adamw"), None)
+    assert not caplog.records
+    planned(config(*line.split()), None)
+    assert len(caplog.records) == 1

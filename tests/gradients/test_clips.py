@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
@@ -7,7 +9,8 @@ from hypothesis import strategies as st
 
 from bench import Bench, assert_all_close, batch_of, clipped, norm
 from runner import ConfigError, Role
-from support import choices
+from runner.build import components
+from support import choices, write
 
 CLIPS = choices("clip")
 
@@ -260,3 +263,38 @@ def test_a_row_looked_up_twice_is_optimised_like_the_dense_gradient(optimizer):
 def test_a_pattern_that_matches_nothing_lists_the_paths(key):
     with pytest.raises(ConfigError, match=r"'kernal' matches no variable.*kernel, bias"):
         Bench({"kernel": [1], "bias": [1]}, "clip=norm", f"clip.{key}=kernal")
+
+
+def test_freezing_the_head_exempts_no_other_layer_and_patterns_may_still_name_it():
+    layers = [
+        keras.layers.Dense(1, kernel_initializer="ones", use_bias=False, name=n)
+        for n in ("body", "head")
+    ]
+    role = Role(keras.Sequential([keras.Input((1,)), *layers]))
+    bench = Bench(
+        role,
+        "clip=adaptive",
+        "clip.exclude=head",
+        "groups.top.match=head",
+        "groups.top.frozen=true",
+    )
+    assert_all_close(bench.push([[5]], [[5]]), [[[0.01]], [[0]]], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("function", "option", "message"),
+    [
+        (
+            "lambda grads, limit: tf.clip_by_global_norm(grads, limit)",
+            "limit",
+            "one tensor for each",
+        ),
+        ("lambda grads, step: [g / step for g in grads]", "step", "supplies step itself"),
+    ],
+)
+def test_common_slips_in_a_users_clip_are_explained(function, option, message):
+    write("mine.py", f"import tensorflow as tf\nclip = {function}")
+    write("conf/clip/mine.yaml", f"_target_: mine.clip\n{option}: 1.0")
+    components.search_in(Path.cwd())
+    with pytest.raises(ConfigError, match=message):
+        clipped([[3], [4]], "clip=mine")

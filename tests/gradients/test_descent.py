@@ -157,3 +157,9 @@ def test_a_variable_without_a_gradient_is_left_alone():
 def test_a_loss_that_reaches_no_variable_is_an_error(overrides):
     with pytest.raises(ConfigError, match="reaches no trainable variable"):
         Bench([[1.0]], *overrides).update(lambda b, _: {"idle": b.data}, batch_of(np.zeros(1)))
+
+
+@pytest.mark.parametrize("name", ["loss", "weight", "planted"])
+def test_a_term_may_not_hide_another_figure(name):
+    with pytest.raises(ConfigError, match=f"named {name}"):
+        Bench([[1.0]], f"penalties.{name}=l2").push([1])

@@ -50,6 +50,8 @@ def test_the_norm_does_not_overflow_while_it_fits_in_float32():
     bench = Bench([[0], [0]], "clip=global_norm")
     assert_all_close(bench.push([3e30], [4e30]), [[0.6], [0.8]])
     assert bench.row["grad/norm"] == pytest.approx(5e30)
+    bench = Bench([[0]], "clip=global_norm", "clip.threshold=0.01")
+    assert_all_close(bench.push([1e38]), [[0.01]])
 
 
 def scales(bench, grads):

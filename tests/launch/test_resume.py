@@ -192,3 +192,22 @@ def test_a_full_disk_gets_a_clear_error_and_loses_nothing(train, monkeypatch):
     assert "disk is full" in result.err
     assert cli("resume", "job", "train.max_time=null").code == 0
     assert Run("outputs/job").summary["weights_sha256"] == train(*SHORT).summary["weights_sha256"]
+
+
+def test_losing_the_best_checkpoint_loses_nothing_else(train, launcher, caplog):
+    run = train(*SHORT, "optimizer.learning_rate=0")
+    run.checkpoints.file(run.summary["best"]["step"]).unlink()
+    others = run.checkpoints.steps()
+    launcher.resume(run, parse(["train.steps=140", "train.max_time=1e-9"]))
+    assert (run.checkpoints.steps(), len(run.trace())) == (others, 120)
+    assert "the best is chosen again" in caplog.text
+    launcher.resume(run, parse(["train.max_time=null"]))
+    assert run.summary["best"]["step"] == 140
+
+
+def test_a_run_without_checkpoints_is_not_started_over(train, launcher):
+    run = train(*SHORT)
+    shutil.rmtree(run.dir / "checkpoints")
+    with pytest.raises(ConfigError, match="no whole checkpoint"):
+        launcher.resume(run, parse(["train.steps=140"]))
+    assert len(run.trace()) == 120

@@ -169,7 +169,7 @@ def test_a_run_that_diverges_stops_at_that_step_and_keeps_only_finite_checkpoint
         "optimizer=sgd", "optimizer.learning_rate=1e9", "nonfinite.patience=7", "checkpoint.every=1"
     )
     summary, trace = run.summary, run.trace()
-    assert summary["status"] == "diverged"
+    assert (summary["status"], summary["reason"]) == ("diverged", "train/loss was not finite")
     assert list(trace["grad/skipped"][-8:]) == [0] + [1] * 7
     assert summary["step"] == len(trace)
     assert (
@@ -250,3 +250,9 @@ def test_a_gpu_learns_and_resumes_exactly(train, launcher, model, precision):
     assert "GPU" in whole.summary["device"]
     assert whole.summary["metrics"]["val/accuracy"] > 0.9
     assert cut.summary["weights_sha256"] == whole.summary["weights_sha256"]
+
+
+def test_endless_vetoes_end_the_run_and_are_named(train):
+    run = train("transforms=[skip_above]", "transforms.skip_above.threshold=1e-9", "compile=graph")
+    assert (run.summary["status"], run.summary["step"]) == ("diverged", 100)
+    assert "vetoing" in run.summary["reason"]
