@@ -5,5 +5,4 @@ beta_2_decay: -0.8
 epsilon_1: 1.0e-15  # Keras's 1e-30 underflows to NaN where a gradient row is zero.
 epsilon_2: 1.0e-3
 clip_threshold: 1.0
-relative_step: true
 weight_decay: null

@@ -51,7 +51,7 @@ def continuing(config: Config, run: Run) -> Config:
     if isinstance(model.get(key), str):
         model[key] = _followed(model[key], Path(run.summary["project_dir"]))
     starts_from_weights = model.get("_pretrained_") or model.get("weights")
-    if starts_from_weights and run.checkpoints.latest(with_best=True):
+    if starts_from_weights and run.checkpoints.latest():
         model["_run_"] = str(run.dir)
         if model.get("_pretrained_"):
             model["_origin_"] = read_json(run.dir / ORIGIN_FILE)

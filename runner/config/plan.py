@@ -46,7 +46,7 @@ def rate_is_spent(schedule: Config, step: int) -> bool:
 
 
 def _idle(config: Config) -> Iterator[str]:
-    """Settings that do less than they seem to. A sweep may well include them, so none is refused."""
+    """Settings that do less than they seem to. A sweep may include them, so none is refused."""
     schedule, steps = config["schedule"], config["train"]["steps"]
     if schedule["warmup"] > steps > 0:
         yield f"schedule.warmup is longer than the run's {steps:,} steps."

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from runner.build.workshop import Job
-from runner.config import Config, for_role, options
+from runner.config import Config, for_role, options, role_views
+from runner.config.plan import rate_is_spent
 from runner.data.dataset import Spec
 from runner.errors import listed
 from runner.redaction import redact
@@ -107,23 +108,26 @@ def _next(run: Run, record: dict[str, Any]) -> list[tuple[str, str]]:
     )
     rows = []
     if record["status"] == "diverged":
-        rate = config["optimizer"]["learning_rate"] / 10
-        kept = [
-            o
-            for o in record["overrides"]
-            if not o.startswith(("name=", "optimizer.learning_rate="))
-        ]
-        rows.append(
-            (command("train", *kept, f"optimizer.learning_rate={rate:g}"), "# try a lower rate")
-        )
+        lower = f"optimizer.learning_rate={config['optimizer']['learning_rate'] / 10:g}"
+        rows.append((_again(record, lower), "# try a lower rate"))
     elif record["status"] != "finished":
         rows.append((command("resume", folder), "# go on"))
     elif not record.get("reason"):
         longer = f"train.steps={2 * record['step'] or 2000}"
-        rows.append((command("resume", folder, longer), "# train longer"))
+        spent = any(rate_is_spent(v["schedule"], record["step"]) for _, v in role_views(config))
+        how = _again(record, longer) if spent else command("resume", folder, longer)
+        rows.append((how, "# train longer"))
     if config["tracking"]["kind"] == "mlflow" and not config["tracking"]["uri"]:
         rows.append((command("ui", *root), "# charts"))
     return [*rows, (command("runs", *root), "# all runs")]
+
+
+def _again(record: dict[str, Any], change: str) -> str:
+    """The command for a new run like this one, but for one key."""
+    key = change.partition("=")[0]
+    replaced = ("name=", f"{key}=", *(["train.epochs="] if key == "train.steps" else []))
+    kept = [text for text in record["overrides"] if not text.startswith(replaced)]
+    return command("train", *kept, change)
 
 
 def _update(config: Config) -> str:

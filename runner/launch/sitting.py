@@ -1,10 +1,15 @@
 """One unbroken stretch of a run: from its newest checkpoint until it ends or is stopped."""
 
 import contextlib
+import json
+import zlib
 from collections.abc import Callable
+
+import numpy as np
 
 from runner.analysis import histograms
 from runner.build.workshop import Job
+from runner.config import flatten
 from runner.deploy import artifacts
 from runner.errors import ConfigError
 from runner.loop.progress import Progress
@@ -15,12 +20,17 @@ from runner.store.run import Run
 
 
 class Sitting:
-    """Making one checks the checkpoint and changes nothing. Only the chief writes to `run`."""
+    """Making one checks the checkpoint and changes no file. Only the chief writes to `run`."""
 
     def __init__(self, job: Job, run: Run | None) -> None:
         self._job = job
         self._run = run if job.runtime.replicas.is_chief else None
-        self._checkpoint = run.checkpoints.latest(with_best=True) if run else None
+        self._checkpoint = run.checkpoints.to_resume() if run else None
+        if run and run.summary["step"] and not self._checkpoint:
+            raise ConfigError(
+                f"{run.dir} has no whole checkpoint left to go on from. "
+                "Restore its checkpoints folder, or start a new run."
+            )
         self.progress = (
             Progress.from_json(self._checkpoint.progress) if self._checkpoint else Progress()
         )
@@ -31,6 +41,8 @@ class Sitting:
             )
         if self._checkpoint:
             job.program.restore(self._checkpoint.state)
+        if job.config["strategy"]["kind"] == "multi_worker":
+            self._follow_chief()
 
     def run(self, stop: Stop, report: Callable[[Progress], None]) -> Ending:
         import tensorflow as tf
@@ -46,8 +58,6 @@ class Sitting:
                 recorder = FolderRecorder(run, self._checkpoint, keep, job.plan.steps)
             self._checkpoint = None  # Its arrays are as large as the model.
             with tf.device(job.runtime.device):
-                if job.config["strategy"]["kind"] == "multi_worker":
-                    self._follow_chief()
                 controller = Controller(
                     job.program, job.plan, self.progress, recorder, stop, report
                 )
@@ -68,14 +78,25 @@ class Sitting:
 
     def _follow_chief(self) -> None:
         """Workers keep their own variables, so they must start from the same ones."""
-        import numpy as np
-
-        program, step = self._job.program, self.progress.step
-        latest, earliest = program.replicas.largest([step, -step])
-        if latest != -earliest:
-            raise ConfigError(
-                "The workers found different checkpoints. Keep output_dir on a shared file system."
-            )
+        job, program = self._job, self._job.program
+        # Paths and threads may differ between machines. What the paths hold may not.
+        shared = {
+            k: v
+            for k, v in flatten(job.config).items()
+            if not k.endswith(("path", "_dir", "threads"))
+        }
+        ours = {
+            "configs": zlib.crc32(json.dumps(shared).encode()),
+            "data": zlib.crc32(json.dumps(job.data.fingerprint).encode()),
+            "checkpoints": self.progress.step,
+        }
+        for what, mark in ours.items():
+            highest, lowest = program.replicas.largest([mark, -mark])
+            if highest != -lowest:
+                raise ConfigError(
+                    f"The workers have different {what}. Give each the same command and data, and "
+                    "keep output_dir on a shared file system."
+                )
         state = program.snapshot()
         program.restore(
             {name: np.asarray(program.replicas.from_chief(v)) for name, v in state.items()}

@@ -71,14 +71,12 @@ class Checkpoints:
         except OSError as error:  # This may pass, so it is no reason to go back to an older one.
             raise ConfigError(f"Can't read {path}: {error.strerror}.") from None
 
-    def latest(self, *, with_best: bool = False) -> Checkpoint | None:
+    def latest(self) -> Checkpoint | None:
         """The newest whole checkpoint."""
-        if with_best:
-            return self.to_resume()
         return next(self._whole(), None)
 
     def to_resume(self) -> Checkpoint | None:
-        """The newest whole checkpoint. If its best is lost, the best before that takes its place."""
+        """The newest whole one. If its best is lost, the best before that takes its place."""
         if (newest := self.latest()) and newest.best_step != newest.step:
             try:
                 self.read(newest.best_step)

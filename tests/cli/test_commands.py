@@ -73,6 +73,14 @@ def test_a_diverged_run_exits_with_3_and_its_advice_can_be_pasted():
     assert cli(*advice[1:], "--dry-run").code == 0
 
 
+def test_training_longer_is_a_new_run_once_the_schedule_has_reached_zero():
+    for schedule, advice in (("constant", "runner resume"), ("cosine", "runner train")):
+        result = cli(
+            "train", f"schedule={schedule}", "train.steps=4", "tracking=none", "compile=eager"
+        )
+        assert re.search(f"{advice} .*train.steps=8 +# train longer", result.out)
+
+
 def test_a_terminal_gets_a_header_a_bar_and_no_noise():
     reader, writer = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}

@@ -151,3 +151,11 @@ def test_losing_a_worker_ends_the_other_and_resuming_both_finishes(train):
     np.testing.assert_allclose(
         run.trace()["grad/norm"], train(*recipe).trace()["grad/norm"], atol=1e-3
     )
+
+
+def test_workers_with_different_configs_refuse_to_train():
+    for worker in in_namespace(
+        "finish", *small_data(), *RECIPE, "optimizer.learning_rate=0.1{index}"
+    ):
+        assert worker["code"] == 2
+        assert "different configs" in worker["err"]

@@ -17,7 +17,11 @@ def start(*words):
         setup = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         started.append(
-            subprocess.Popen([*RUNNER, *words], env=os.environ | {"TF_CONFIG": setup}, **pipes)
+            subprocess.Popen(
+                [*RUNNER, *(word.format(index=index) for word in words)],
+                env=os.environ | {"TF_CONFIG": setup},
+                **pipes,
+            )
         )
     return started[-2:]
 

@@ -74,6 +74,8 @@ def moves(optimizer, *overrides):
 @pytest.mark.parametrize("optimizer", choices("optimizer"))
 def test_a_schedule_scales_the_step_and_not_the_weights(optimizer):
     tiny = ["schedule=piecewise", "schedule.boundaries=[1]", "schedule.factors=[1,1e-6]"]
+    if optimizer == "momentum":  # Keras's velocity holds past steps, which coast on as they were.
+        tiny.append("optimizer.momentum=1e-6")
     first, second, *_ = np.abs(moves(optimizer, *tiny)).max(axis=1)
     assert second < 1e-4 < first
 

@@ -30,9 +30,7 @@ SECTIONS: dict[str, dict[str, r.Rule]] = {
         **dict.fromkeys(
             ["epsilon", "epsilon_1", "epsilon_2", "clip_threshold", "adam_lr_ratio"], r.POSITIVE
         ),
-        **dict.fromkeys(
-            ["nesterov", "amsgrad", "centered", "relative_step", "exclude_embeddings"], r.FLAG
-        ),
+        **dict.fromkeys(["nesterov", "amsgrad", "centered", "exclude_embeddings"], r.FLAG),
         **dict.fromkeys(["weight_decay", "adam_weight_decay", "rms_rate"], r.NON_NEGATIVE | r.NULL),
         **dict.fromkeys(["learning_rate_power", "beta_2_decay"], r.NON_POSITIVE),
         "learning_rate": r.NON_NEGATIVE,
