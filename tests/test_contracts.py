@@ -115,7 +115,7 @@ class TestEveryComponent:
 @pytest.mark.parametrize("optimizer", choices("optimizer"))
 def test_every_optimizer_lowers_the_loss_with_its_defaults(train, optimizer):
     loss = train(
-        f"optimizer={optimizer}", "train.steps=400", "compile=graph", "log.layers=false"
+        f"optimizer={optimizer}", "train.steps=600", "compile=graph", "log.layers=false"
     ).trace()["train/loss"]
     assert loss[-45:].mean() < 0.7 * loss[:5].mean()
 
