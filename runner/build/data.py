@@ -70,3 +70,14 @@ def _check_terms(config: Config, spec: Spec) -> None:
             f"The loss has the terms {listed(terms)}, and the data has the outputs "
             f"{listed(spec.heads)}. Give each output one: loss=sum {example}"
         )
+
+
+def check_unchanged(then: dict[str, str], data: Dataset, advice: str) -> None:
+    """`then` is the fingerprint that a run recorded when it began."""
+    for part in then | data.fingerprint:
+        old, new = then.get(part, "absent"), data.fingerprint.get(part, "absent")
+        if old != new:
+            raise ConfigError(
+                f"The data has changed since the run began: {part} was {old} and is now {new}. "
+                + advice
+            )

@@ -51,7 +51,18 @@ def start(config: Config) -> Runtime:
     device = _set_up_device(config["device"], strategy)
     with without_notices():
         replicas = components.bound(strategy, "strategy")(device)
+        _draw_out_notice(config["precision"]["_policy_"])
     return Runtime(device, threads, replicas)
+
+
+def _draw_out_notice(policy: str) -> None:
+    """oneDNN says once that a CPU lacks a 16-bit type. Better now than in the midst of a run."""
+    import tensorflow as tf
+
+    if policy.startswith("mixed_"):
+        with tf.device("CPU"):
+            one = tf.ones((1, 1), policy.removeprefix("mixed_"))
+            tf.function(tf.matmul, autograph=False)(one, one)
 
 
 def _set_threads(wanted: int | str) -> int:
@@ -64,8 +75,7 @@ def _set_threads(wanted: int | str) -> int:
     if wanted not in ("auto", threads):
         raise ConfigError(
             f"The run needs threads={wanted}, but TensorFlow is already running here with "
-            f"{threads}. "
-            f"Start a new process, or use threads={threads}."
+            f"{threads}. Start a new process, or use threads={threads}."
         )
     return threads
 

@@ -3,12 +3,13 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from typing import Any
 
 from runner.config import Config, flatten
 from runner.config.compose import edited
 from runner.config.overrides import Override
 from runner.errors import ConfigError, listed
-from runner.redaction import HIDDEN, redact
+from runner.redaction import HIDDEN, redact, redact_override
 
 # Keys, and starts of keys, that leave the steps already taken as they were.
 CHANGEABLE = (
@@ -44,8 +45,7 @@ def continued(stored: Config, overrides: Sequence[Override]) -> Config:
     ]:
         names = [f"{key}*" if key.endswith(".") else key for key in CHANGEABLE]
         raise ConfigError(
-            f"{fixed[0]} can't change on resume, as the steps so far were taken with the old "
-            "value. "
+            f"{fixed[0]} can't change on resume: the steps so far used the old value. "
             f"Start a new run, or change only: {listed(names, len(names))}."
         )
     for key, value in flatten(config).items():
@@ -64,3 +64,25 @@ def identity(config: Config) -> str:
     """Equal for two commands that ask for the same run."""
     asked = [item for item in flatten(redact(config)).items() if not item[0].startswith(SITTING)]
     return hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:16]
+
+
+def what_differs(stored: Config, asked: Config) -> str:
+    """In words. `stored` is planned, so what `asked` leaves open is no difference."""
+    ignored = (*SITTING, "loss") if asked["loss"]["kind"] == "auto" else SITTING
+    changed = {k: v for k, v in differences(stored, asked).items() if not k.startswith(ignored)}
+    shown = [f"{key} was {old}" for key, (old, new) in changed.items() if new is not None]
+    return listed(shown or changed, 4)
+
+
+def with_changes(overrides: list[str], changes: Sequence[Override]) -> list[str]:
+    changed = {change.key for change in changes}
+    changed |= {"train.epochs"} if "train.steps" in changed else set()
+    kept = [text for text in overrides if text.partition("=")[0].lstrip("+") not in changed]
+    return [*kept, *(redact_override(change.text) for change in changes)]
+
+
+def with_secrets(stored: Any, asked: Any) -> Any:
+    """`stored`, with the values that were hidden in it taken from `asked`."""
+    if isinstance(stored, dict) and isinstance(asked, dict):
+        return {key: with_secrets(value, asked.get(key)) for key, value in stored.items()}
+    return asked if HIDDEN in str(stored) and asked is not None else stored

@@ -50,8 +50,8 @@ def check_structure(value: Any, label: str) -> None:
         if odd or not value or label.startswith("w"):
             raise ConfigError(
                 f"{label} can't be a dictionary with the keys [{listed(odd or value)}]. "
-                "Name inputs "
-                "and targets with letters, digits, _ and -, and give each example one weight."
+                "Name inputs and targets with letters, digits, _ and -, and give each example "
+                "one weight."
             )
     entries = value.values() if isinstance(value, Mapping) else [value]
     if any(isinstance(entry, tuple | Mapping) for entry in entries):

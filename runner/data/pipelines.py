@@ -47,8 +47,8 @@ def read_all(datasets: Mapping[str, tf.data.Dataset]) -> dict[str, tuple[Any, ..
         if (shared := np.isin(hashes[name], hashes["train"]).mean()) > 0.1:
             raise ConfigError(
                 f"{shared:.0%} of the {name} examples are in train too, as when take and skip "
-                "follow "
-                "a shuffle. Use shuffle(…, reshuffle_each_iteration=False), or return train alone."
+                "follow a shuffle. Use shuffle(…, reshuffle_each_iteration=False), or return "
+                "train alone."
             )
     for name in unsteady:
         log.warning(

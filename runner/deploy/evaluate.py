@@ -77,14 +77,11 @@ def _splits(run: Run, config: Config, spec: Spec, given: list[str]) -> dict[str,
             for name, s in data.splits.items()
             if name != "train"
         }
-    then, now = run.summary["data"], data.fingerprint
-    for part in then | now:
-        if then.get(part) != now.get(part):
-            raise ConfigError(
-                f"The data has changed since the run began: {part} was {then.get(part, 'absent')} "
-                f"and is now {now.get(part, 'absent')}. Its validation examples may have been "
-                "trained on. Name the old data with data.path=…, or new data to score."
-            )
+    advice = (
+        "Its validation examples may have been trained on. "
+        "Name the old data with data.path=…, or new data to score."
+    )
+    data_builder.check_unchanged(run.summary["data"], data, advice)
     return data.splits
 
 

@@ -17,7 +17,8 @@ from runner.tracking.store import embedded_uri, tracking_uri
 
 def header(job: Job, run: Run, step: int) -> str:
     config, spec, runtime = job.config, job.data.spec, job.runtime
-    sizes = ", ".join(f"{len(split):,} {name}" for name, split in job.data.splits.items())
+    splits = job.data.splits
+    sizes = ", ".join(f"{len(splits[n]):,} {n}" for n in ("train", "val", "test") if n in splits)
     shape = {k: v.shape for k, v in spec.inputs.items()} if spec.inputs else spec.input_shape
     heads = [f"{name}: {_targets(head)}" for name, head in (spec.heads or {}).items()]
     targets = ", ".join(heads) or _targets(spec)
@@ -34,18 +35,15 @@ def header(job: Job, run: Run, step: int) -> str:
     for role in job.program.updaters:
         rows.append((f"update{job.program.suffix(role)}", _update(for_role(config, role))))
     train = config["train"]
-    batch = f"{train['batch_size']}" + (
-        f" × {train['accumulate']} accumulated" if train["accumulate"] > 1 else ""
-    )
-    replicas = f" × {runtime.replicas.count} replicas" if runtime.replicas.count > 1 else ""
+    batch, precision = str(train["batch_size"]), config["precision"]["kind"]
+    if train["accumulate"] > 1:
+        batch += f" × {train['accumulate']} accumulated"
+    device = runtime.device.removeprefix("/device:").lower()
+    if runtime.replicas.count > 1:
+        device += f" × {runtime.replicas.count} replicas"
     rows += [
         ("steps", f"{job.plan.steps:,} of batch {batch}, seed {config['seed']}"),
-        (
-            "device",
-            f"{runtime.device.removeprefix('/device:').lower()}{replicas}, "
-            f"{config['precision']['kind']}, "
-            f"compile {job.program.mode}, threads {runtime.threads}",
-        ),
+        ("device", f"{device}, {precision}, compile {job.program.mode}, threads {runtime.threads}"),
     ]
     if uri := tracking_uri(config):
         own = uri == embedded_uri(Path(config["output_dir"]))

@@ -5,21 +5,20 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from runner.build import components, origin
+from runner.build.data import check_unchanged
 from runner.build.load import SPEC_FILE
 from runner.build.workshop import Job, Workshop
 from runner.config import Config
 from runner.config.compose import Request
 from runner.config.overrides import Override
-from runner.config.resume import SITTING, continued, differences, identity
-from runner.errors import ConfigError, RunnerError, listed
+from runner.config.resume import continued, identity, what_differs, with_changes, with_secrets
+from runner.errors import ConfigError, RunnerError
 from runner.launch.display import Display
-from runner.launch.provenance import git_state, provenance
+from runner.launch.provenance import first_summary, setup
 from runner.launch.sitting import Sitting
 from runner.loop.stop import Stop
-from runner.redaction import HIDDEN, redact_override
 from runner.store.files import to_json, write_text
 from runner.store.folder import folder_name
 from runner.store.run import Run, to_yaml
@@ -58,8 +57,8 @@ class Launcher:
             return None
         files = {"config.yaml": to_yaml(job.config), SPEC_FILE: to_json(asdict(job.data.spec))}
         files |= origin.files(job.config)
-        record = _first_summary(request, job)
-        record["overrides"] = _with_changes(request.overrides, changes)
+        record = first_summary(request, job)
+        record["overrides"] = with_changes(request.overrides, changes)
         run = Run(folder) if (retried := Run.holds(folder)) else Run.create(folder, record, files)
         with run.owned():
             if retried:  # It keeps its id, and so its place in MLflow.
@@ -71,27 +70,19 @@ class Launcher:
 
     def resume(self, run: Run, overrides: Sequence[Override] = ()) -> Run | None:
         config = continued(run.config, overrides)
-        return self._resume(run, config, _with_changes(run.summary["overrides"], overrides))
+        return self._resume(run, config, with_changes(run.summary["overrides"], overrides))
 
     def _continue_named(self, run: Run, asked: Config, changes: Sequence[Override]) -> Run | None:
         stored = run.config
         if run.summary["identity"] != identity(asked):
-            changed = {
-                k: v for k, v in differences(stored, asked).items() if not k.startswith(SITTING)
-            }
-            if asked["loss"]["kind"] == "auto":
-                changed = {key: pair for key, pair in changed.items() if not key.startswith("loss")}
-            shown = [f"{key} was {old}" for key, (old, new) in changed.items() if new is not None]
             raise ConfigError(
-                f"{run.dir} was started with another config ({listed(shown or changed, 4)}). "
+                f"{run.dir} was started with another config ({what_differs(stored, asked)}). "
                 f"Choose another name, or continue it with `runner resume {run.dir.name}`."
             )
-        stored["tracking"], stored["train"]["max_time"] = (
-            asked["tracking"],
-            asked["train"]["max_time"],
-        )
+        stored["tracking"] = asked["tracking"]
+        stored["train"]["max_time"] = asked["train"]["max_time"]
         config = continued(with_secrets(stored, asked), changes)
-        return self._resume(run, config, _with_changes(run.summary["overrides"], changes))
+        return self._resume(run, config, with_changes(run.summary["overrides"], changes))
 
     def _resume(self, run: Run, config: Config, overrides: list[str] | None = None) -> Run | None:
         stored, summary = run.config, run.summary
@@ -119,7 +110,8 @@ class Launcher:
         with contextlib.ExitStack() as stack:
             if config["strategy"]["kind"] != "multi_worker":
                 stack.enter_context(run.owned())  # Before the wait for TensorFlow.
-            _check_same_data(summary["data"], self.workshop.data(config).fingerprint)
+            advice = "Point data.path at the old data, or start a new run."
+            check_unchanged(summary["data"], self.workshop.data(config), advice)
             job = self._prepare(origin.continuing(pinned, run))
             if not job.runtime.replicas.is_chief:
                 self._follow(job, run)
@@ -144,7 +136,7 @@ class Launcher:
             sitting = Sitting(job, run)
             if stored:
                 write_text(run.dir / "config.yaml", to_yaml(stored))
-            run.update(status="running", reason=None, steps=job.plan.steps, **_setup(job))
+            run.update(status="running", reason=None, steps=job.plan.steps, **setup(job))
             self._track(run, job.config)
             with (
                 self.stop.on_signals(),
@@ -172,60 +164,6 @@ class Diverged(RunnerError):
 def was_built(folder: Path) -> bool:
     """False too for the folder of a sweep's job that failed before it had a model."""
     return Run.holds(folder) and bool(Run(folder).summary["data"])
-
-
-def _with_changes(overrides: list[str], changes: Sequence[Override]) -> list[str]:
-    changed = {change.key for change in changes}
-    changed |= {"train.epochs"} if "train.steps" in changed else set()
-    kept = [text for text in overrides if text.partition("=")[0].lstrip("+") not in changed]
-    return [*kept, *(redact_override(change.text) for change in changes)]
-
-
-def _first_summary(request: Request, job: Job) -> dict[str, Any]:
-    return {
-        "name": job.config["name"],
-        "identity": identity(request.config),
-        "step": 0,
-        "steps": job.plan.steps,
-        "metrics": {},
-        "best": None,
-        "metric": job.plan.metric,
-        "maximize": job.plan.sign > 0,
-        "weights_sha256": None,
-        "seconds": 0.0,
-        "data": job.data.fingerprint,
-        "project_dir": str(Path.cwd()),
-        "git": git_state(str(Path.cwd())),
-        **_setup(job),
-    }
-
-
-def _setup(job: Job) -> dict[str, Any]:
-    runtime = job.runtime
-    return {
-        "compile": job.program.mode,
-        "threads": runtime.threads,
-        "device": runtime.device,
-        **provenance(),
-    }
-
-
-def _check_same_data(then: dict[str, str], now: dict[str, str]) -> None:
-    for part in then | now:
-        if then.get(part) != now.get(part):
-            raise ConfigError(
-                f"The data has changed since the run began: {part} was {then.get(part, 'absent')} "
-                "and "
-                f"is now {now.get(part, 'absent')}. Point data.path at the old data, or start a "
-                "new run."
-            )
-
-
-def with_secrets(stored: Any, asked: Any) -> Any:
-    """`stored`, with the values that were hidden in it taken from `asked`."""
-    if isinstance(stored, dict) and isinstance(asked, dict):
-        return {key: with_secrets(value, asked.get(key)) for key, value in stored.items()}
-    return asked if HIDDEN in str(stored) and asked is not None else stored
 
 
 @contextlib.contextmanager

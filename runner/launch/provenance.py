@@ -1,16 +1,49 @@
-"""What a run was made with."""
+"""What a run was made with, as its summary records it."""
 
 import functools
 import os
 import platform
 import subprocess
+from pathlib import Path
 from typing import Any
 
 import runner
+from runner.build.workshop import Job
+from runner.config.compose import Request
+from runner.config.resume import identity
+
+
+def first_summary(request: Request, job: Job) -> dict[str, Any]:
+    return {
+        "name": job.config["name"],
+        "identity": identity(request.config),
+        "step": 0,
+        "steps": job.plan.steps,
+        "metrics": {},
+        "best": None,
+        "metric": job.plan.metric,
+        "maximize": job.plan.sign > 0,
+        "weights_sha256": None,
+        "seconds": 0.0,
+        "data": job.data.fingerprint,
+        "project_dir": str(Path.cwd()),
+        "git": _git_state(str(Path.cwd())),
+        **setup(job),
+    }
+
+
+def setup(job: Job) -> dict[str, Any]:
+    runtime = job.runtime
+    return {
+        "compile": job.program.mode,
+        "threads": runtime.threads,
+        "device": runtime.device,
+        **_libraries(),
+    }
 
 
 @functools.cache
-def provenance() -> dict[str, Any]:
+def _libraries() -> dict[str, Any]:
     import keras
     import numpy
     import tensorflow
@@ -24,7 +57,7 @@ def provenance() -> dict[str, Any]:
 
 
 @functools.cache
-def git_state(folder: str) -> dict[str, Any] | None:
+def _git_state(folder: str) -> dict[str, Any] | None:
     """The commit that `folder` is at, and whether tracked files have changed since."""
     command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
     try:

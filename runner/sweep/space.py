@@ -12,9 +12,8 @@ from pathlib import Path
 from runner.config import Config
 from runner.config.compose import SWEEP_SECTIONS, Composer, Request
 from runner.config.overrides import Override, parse
-from runner.config.resume import SITTING, identity
+from runner.config.resume import SITTING, identity, with_secrets
 from runner.errors import ConfigError, listed
-from runner.launch.launcher import with_secrets
 from runner.redaction import redact_override
 from runner.sweep.axes import MOST_JOBS, Axis, Choices, Interval, axis
 

@@ -85,7 +85,7 @@ def test_a_terminal_gets_a_header_a_bar_and_no_noise():
     reader, writer = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
     del environment["TF_CPP_MIN_LOG_LEVEL"]
-    words = ["train", "tracking=none", "model=cnn", "precision=mixed_float16", "train.steps=100"]
+    words = ["train", "tracking=none", "precision=mixed_float16", "train.steps=100"]
     child = subprocess.Popen([*RUNNER, *words], stdout=writer, stderr=writer, env=environment)
     os.close(writer)
     screen = b""
@@ -97,7 +97,7 @@ def test_a_terminal_gets_a_header_a_bar_and_no_noise():
     assert child.wait() == 0
     assert re.search(r"━+.*100/100  loss [\d.]+  grad/norm [\d.]+.* left", text)
     assert "loss cross_entropy" in text
-    assert "compile graph" in text
+    assert "compile xla" in text
     assert not re.search(r"WARNING|\b[IWE]\d{4} |oneDNN|cuda", text)
 
 
