@@ -14,7 +14,10 @@ _KEY = re.compile(
 # same reason, one may hold spaces where the URL is a whole value and not part of a sentence.
 _PASSWORD_IN_TEXT = re.compile(r"(://[^\s:/]*:)\S+(?=@)")
 PASSWORD_IN_URL = re.compile(r"\A([\w+]+://[^\s:/]*:)(.+)(?=@)", re.DOTALL)
-_QUERY = re.compile(r"([?&;]\w*(?:password|pwd|token|secret|api_?key)=)[^\s&]+", re.IGNORECASE)
+# What is already hidden is left alone, or the quote that closes it in a command would go too.
+_QUERY = re.compile(
+    r"([?&;]\w*(?:password|pwd|token|secret|api_?key)=)(?!\*{3}'(?!\S))[^\s&]+", re.IGNORECASE
+)
 # One entry of a dictionary in an override, as in {user:me,password:x}.
 _ENTRY = re.compile(r"""([\w.-]+)(\s*:\s*)('[^']*'|"[^"]*"|[^,{}]+)""")
 

@@ -22,7 +22,12 @@ def compare(
         metric = searched.pop() if len(searched) == 1 else None
     if not (results := groups.read(runs)):
         raise ConfigError("There are no runs to compare. `runner runs` lists what there is.")
-    return ranking.compare(results, metric, maximize)
+    comparison = ranking.compare(results, metric, maximize)
+    for folder, record in summaries(each for each in folders if isinstance(each, Sweep)):
+        begun = sum(run.dir.parent == folder.dir for run in runs)
+        if record["status"] != "finished" and (missing := record.get("jobs", 0) - begun) > 0:
+            comparison.warnings.append(f"{missing} of the jobs of {folder.dir.name} haven't begun.")
+    return comparison
 
 
 def conclude_sweep(sweep: Sweep) -> str:

@@ -1,17 +1,20 @@
 """Sorts runs into groups that differ only in seed, and finds the settings that set groups apart."""
 
+import functools
 import json
 import logging
 import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from runner.config import Config, flatten
+from runner.config.plan import PLANNED
 from runner.errors import ConfigError
 from runner.store.find import created
-from runner.store.run import Run
+from runner.store.run import Run, Sweep
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +23,6 @@ _INCIDENTAL = re.compile(
     r"seed|name|output_dir|train\.max_time|checkpoint\.(every|minutes|keep)"
     r"|(tracking|sweep|search|hydra|log)(\..*)?"
 )
-# Unless they are typed, these follow from the run's length or its task.
-_PLANNED = re.compile(r"eval\.every|checkpoint\.metric|(.+\.)?schedule\.(steps|boundaries)")
 
 
 @dataclass(frozen=True)
@@ -51,16 +52,17 @@ Group = list[Result]
 
 def read(runs: Iterable[Run]) -> list[Result]:
     """Oldest first. A damaged folder is named and passed over."""
-    results = []
+    results, changes = [], functools.cache(_changes)
     for run in {run.dir: run for run in runs}.values():
         try:
-            summary, config = run.summary, run.config
+            summary, config, changed = run.summary, run.config, changes(run.dir.parent)
         except ConfigError as error:
             log.warning("%s", error)
             continue
         # A job that failed before its first step has recorded none of these.
         summary = {"overrides": [], "metrics": {}, "best": None, "seconds": 0.0} | summary
-        settings = {k: v for k, v in flatten(config).items() if not _INCIDENTAL.fullmatch(k)}
+        flat = flatten(config) | changed
+        settings = {k: v for k, v in flat.items() if not _INCIDENTAL.fullmatch(k)}
         results.append(Result(run, summary, config.get("seed", 0), settings))
     built = [result for result in results if result.summary.get("data")]
     results = [each if each.summary.get("data") else _as_if_built(each, built) for each in results]
@@ -101,8 +103,8 @@ def telling_keys(groups: Sequence[Group]) -> list[str]:
     def tells(key: str) -> bool:
         if key in typed and len({each[key] for each in settings if key in each}) > 1:
             return True
-        if _PLANNED.fullmatch(key):
-            return not follows_from(key, [k for k in differing if not _PLANNED.fullmatch(k)])
+        if PLANNED.fullmatch(key):
+            return not follows_from(key, [k for k in differing if not PLANNED.fullmatch(k)])
         return not follows_from(key, [k for k in differing if key.startswith(f"{k}.")])
 
     return list(filter(tells, differing))
@@ -129,6 +131,23 @@ def signature(value: Any) -> str:
     return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
+def _changes(folder: Path) -> Config:
+    """What resumes have changed in a sweep.
+
+    Jobs that had ended never took those on, and are still seeds of the same configuration.
+    """
+    if not (Sweep.holds(folder) and (texts := Sweep(folder).summary.get("changes"))):
+        return {}
+    from runner.config.overrides import parse
+
+    changed: Config = {}
+    for change in parse(texts):
+        if change.key in ("train.steps", "train.epochs"):  # Either replaces the other.
+            changed |= {"train.steps": None, "train.epochs": None}
+        changed[change.key] = change.value
+    return changed
+
+
 def _as_if_built(job: Result, built: Sequence[Result]) -> Result:
     """A job that failed while it was being built never read its data or fixed its defaults.
 
@@ -145,7 +164,7 @@ def _as_if_built(job: Result, built: Sequence[Result]) -> Result:
     fixed = {
         key: value
         for key, value in peer.settings.items()
-        if (_PLANNED.fullmatch(key) and job.settings.get(key, 0) is None)
+        if (PLANNED.fullmatch(key) and job.settings.get(key, 0) is None)
         or (key.partition(".")[0] == "loss" and job.settings.get("loss") == "auto")
         or (key == "train.steps" and job.settings.get("train.epochs"))
     }

@@ -110,6 +110,12 @@ def verdict(ranking: Ranking) -> str:
         Tier.UNFINISHED: " None has finished, so these are the scores so far.",
         Tier.UNSTABLE: " Every configuration that has a score also diverged or gave NaN.",
     }.get(leader.tier, "")
+    if failed := sum(row.mishaps["failed"] for row in ranking.rows):
+        caveat += (
+            f" {failed} failed and had no say: `runner resume SWEEP --retry-failed` reruns those."
+        )
+    if rival := _better_but_unstable(ranking):
+        caveat += f" {rival.label} scores better where it finishes, but {mishaps(rival)[0]}."
     if not any(row.tier == leader.tier for row in others):
         return f"{leader.label} leads, as no other has a score to match against it.{caveat}"
     if _has_winner(ranking):
@@ -155,6 +161,14 @@ def spreadsheet(comparison: Comparison) -> str:
     return output.getvalue()
 
 
+def _better_but_unstable(ranking: Ranking) -> Row | None:
+    sign = 1 if ranking.maximize else -1
+    unstable = (row for row in ranking.rows if row.tier == Tier.UNSTABLE != ranking.rows[0].tier)
+    return next(
+        (row for row in unstable if row.difference and sign * row.difference.mean > 0), None
+    )
+
+
 def _has_winner(ranking: Ranking) -> bool:
     leader, *others = ranking.rows
     rivals = [row for row in others if row.tier == leader.tier]
@@ -192,9 +206,7 @@ def _records(comparison: Comparison) -> Iterator[tuple[Row, dict[str, Any]]]:
 
 
 def _command(row: Row) -> str:
-    # Under its own name, the command would only reopen the run that is there.
-    overrides = row.example.summary["overrides"]
-    return terminal.command("train", *(o for o in overrides if not o.startswith("name=")))
+    return terminal.command("train", *row.example.run.arguments())
 
 
 def _cell(value: Any) -> str:

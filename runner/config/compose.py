@@ -31,10 +31,11 @@ SWEEP_SECTIONS = ("search", "sweep")
 
 @dataclass(frozen=True)
 class Request:
-    """A checked config, and the overrides that made it."""
+    """A checked config, and the overrides and Hydra flags that made it."""
 
     config: Config
     overrides: list[str]
+    flags: Sequence[str] = ()
 
 
 class Composer:
@@ -44,6 +45,8 @@ class Composer:
         """`config_name` names a file in the user's folders to start from, in place of ours."""
         self.catalog = Catalog(config_dirs)
         self.config_name = config_name
+        self.flags = [f"--config-dir={folder}" for folder in config_dirs]
+        self.flags += [f"--config-name={config_name}"] if config_name else []
         self._home = self._folder_of(config_name) if config_name else None
         self._group_at = Editor({}, self.catalog).group_at
         self._composed: dict[tuple[str, ...], tuple[Config, Any]] = {}
@@ -66,7 +69,7 @@ class Composer:
         kept = [redact_override(item.text) for item in overrides if item not in dropped]
         for section in SWEEP_SECTIONS:
             del config[section]
-        return Request(checked(config), kept)
+        return Request(checked(config), kept, self.flags)
 
     def sweep_settings(self, overrides: Sequence[Override]) -> Config:
         """The `search` and `sweep` sections, from these overrides and the preset they choose."""

@@ -8,6 +8,7 @@ from typing import Any
 from runner.config import Config, flatten
 from runner.config.compose import edited
 from runner.config.overrides import Override
+from runner.config.plan import PLANNED
 from runner.errors import ConfigError, listed
 from runner.redaction import HIDDEN, redact, redact_override
 
@@ -31,6 +32,7 @@ CHANGEABLE = (
     "threads",
     "compile",
 )
+LENGTHS = ("train.steps", "train.epochs")
 # How one sitting is run, as opposed to what is trained.
 SITTING = ("output_dir", "tracking", "train.max_time")
 
@@ -74,11 +76,16 @@ def what_differs(stored: Config, asked: Config) -> str:
     return listed(shown or changed, 4)
 
 
-def with_changes(overrides: list[str], changes: Sequence[Override]) -> list[str]:
-    changed = {change.key for change in changes}
-    changed |= {"train.epochs"} if "train.steps" in changed else set()
+def with_changes(overrides: list[str], changes: Sequence[Override], planned: Config) -> list[str]:
+    """The overrides that give a resumed run in one go. `planned` is its config."""
+    texts = {change.key: redact_override(change.text) for change in changes}
+    if texts.keys() & LENGTHS:  # A new run would plan these from its new length.
+        flat = flatten(planned)
+        fixed = [key for key in flat if PLANNED.fullmatch(key) and key != "checkpoint.metric"]
+        texts = {key: f"{key}={flat[key]}".replace(" ", "") for key in fixed} | texts
+    changed = {*texts, *(["train.epochs"] if "train.steps" in texts else [])}
     kept = [text for text in overrides if text.partition("=")[0].lstrip("+") not in changed]
-    return [*kept, *(redact_override(change.text) for change in changes)]
+    return [*kept, *texts.values()]
 
 
 def with_secrets(stored: Any, asked: Any) -> Any:

@@ -107,24 +107,24 @@ def _next(run: Run, record: dict[str, Any]) -> list[tuple[str, str]]:
     rows = []
     if record["status"] == "diverged":
         lower = f"optimizer.learning_rate={config['optimizer']['learning_rate'] / 10:g}"
-        rows.append((_again(record, lower), "# try a lower rate"))
+        rows.append((_again(run, lower), "# try a lower rate"))
     elif record["status"] != "finished":
         rows.append((command("resume", folder), "# go on"))
     elif not record.get("reason"):
         longer = f"train.steps={2 * record['step'] or 2000}"
         spent = any(rate_is_spent(v["schedule"], record["step"]) for _, v in role_views(config))
-        how = _again(record, longer) if spent else command("resume", folder, longer)
+        how = _again(run, longer) if spent else command("resume", folder, longer)
         rows.append((how, "# train longer"))
     if config["tracking"]["kind"] == "mlflow" and not config["tracking"]["uri"]:
         rows.append((command("ui", *root), "# charts"))
     return [*rows, (command("runs", *root), "# all runs")]
 
 
-def _again(record: dict[str, Any], change: str) -> str:
+def _again(run: Run, change: str) -> str:
     """The command for a new run like this one, but for one key."""
     key = change.partition("=")[0]
-    replaced = ("name=", f"{key}=", *(["train.epochs="] if key == "train.steps" else []))
-    kept = [text for text in record["overrides"] if not text.startswith(replaced)]
+    replaced = (f"{key}=", *(["train.epochs="] if key == "train.steps" else []))
+    kept = [text for text in run.arguments() if not text.startswith(replaced)]
     return command("train", *kept, change)
 
 

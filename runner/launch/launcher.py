@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from runner.build import components, origin
 from runner.build.data import check_unchanged
@@ -13,7 +14,14 @@ from runner.build.workshop import Job, Workshop
 from runner.config import Config
 from runner.config.compose import Request
 from runner.config.overrides import Override
-from runner.config.resume import continued, identity, what_differs, with_changes, with_secrets
+from runner.config.resume import (
+    LENGTHS,
+    continued,
+    identity,
+    what_differs,
+    with_changes,
+    with_secrets,
+)
 from runner.errors import ConfigError, RunnerError
 from runner.launch.display import Display
 from runner.launch.provenance import first_summary, setup
@@ -51,14 +59,14 @@ class Launcher:
         if was_built(folder):
             return self._continue_named(Run(folder), config, changes)
         components.search_in(Path.cwd())
-        job = self._prepare(continued(config, changes) if changes else config)
+        job = self._prepare(self._changed(config, changes))
         if not job.runtime.replicas.is_chief:
             self._follow(job, None)
             return None
         files = {"config.yaml": to_yaml(job.config), SPEC_FILE: to_json(asdict(job.data.spec))}
         files |= origin.files(job.config)
         record = first_summary(request, job)
-        record["overrides"] = with_changes(request.overrides, changes)
+        record["overrides"] = with_changes(request.overrides, changes, job.config)
         run = Run(folder) if (retried := Run.holds(folder)) else Run.create(folder, record, files)
         with run.owned():
             if retried:  # It keeps its id, and so its place in MLflow.
@@ -69,8 +77,15 @@ class Launcher:
         return run
 
     def resume(self, run: Run, overrides: Sequence[Override] = ()) -> Run | None:
-        config = continued(run.config, overrides)
-        return self._resume(run, config, with_changes(run.summary["overrides"], overrides))
+        return self._resume(run, continued(run.config, overrides), overrides)
+
+    def _changed(self, config: Config, changes: Sequence[Override]) -> Config:
+        """Planned from its first length, like the jobs of its sweep that began before a change."""
+        if others := [change for change in changes if change.key not in LENGTHS]:
+            config = continued(config, others)
+        if lengths := [change for change in changes if change.key in LENGTHS]:
+            config = continued(self.workshop.assemble(config).config, lengths)
+        return config
 
     def _continue_named(self, run: Run, asked: Config, changes: Sequence[Override]) -> Run | None:
         stored = run.config
@@ -82,9 +97,9 @@ class Launcher:
         stored["tracking"] = asked["tracking"]
         stored["train"]["max_time"] = asked["train"]["max_time"]
         config = continued(with_secrets(stored, asked), changes)
-        return self._resume(run, config, with_changes(run.summary["overrides"], changes))
+        return self._resume(run, config, changes)
 
-    def _resume(self, run: Run, config: Config, overrides: list[str] | None = None) -> Run | None:
+    def _resume(self, run: Run, config: Config, changes: Sequence[Override]) -> Run | None:
         stored, summary = run.config, run.summary
         if not summary["data"]:
             raise ConfigError(
@@ -118,10 +133,9 @@ class Launcher:
                 return None
             if config["strategy"]["kind"] == "multi_worker":
                 stack.enter_context(run.owned())
-            if overrides:
-                run.update(overrides=overrides)
+            overrides = with_changes(summary["overrides"], changes, job.config)
             as_asked = {key: config[key] for key in ("threads", "model")}
-            self._lead(job, run, stored=job.config | as_asked)
+            self._lead(job, run, job.config | as_asked, overrides=overrides)
         return run
 
     def _prepare(self, config: Config) -> Job:
@@ -131,12 +145,12 @@ class Launcher:
         with _lost_worker_reported(config), self._display.starting():
             return self.workshop.prepare(config)
 
-    def _lead(self, job: Job, run: Run, stored: Config | None = None) -> None:
+    def _lead(self, job: Job, run: Run, stored: Config | None = None, **record: Any) -> None:
         with _lost_worker_reported(job.config):
             sitting = Sitting(job, run)
             if stored:
                 write_text(run.dir / "config.yaml", to_yaml(stored))
-            run.update(status="running", reason=None, steps=job.plan.steps, **setup(job))
+            run.update(status="running", reason=None, steps=job.plan.steps, **setup(job), **record)
             self._track(run, job.config)
             with (
                 self.stop.on_signals(),

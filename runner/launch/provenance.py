@@ -16,6 +16,7 @@ from runner.config.resume import identity
 def first_summary(request: Request, job: Job) -> dict[str, Any]:
     return {
         "name": job.config["name"],
+        "flags": request.flags,
         "identity": identity(request.config),
         "step": 0,
         "steps": job.plan.steps,

@@ -12,7 +12,7 @@ from runner.loop import layers
 from runner.loop.program import MAX_CHUNK, Program, Rows
 from runner.loop.progress import Progress
 from runner.loop.recorder import Recorder
-from runner.loop.stop import Ending, Stop
+from runner.loop.stop import OUT_OF_TIME, Ending, Stop
 from runner.loop.window import Window
 
 # Chunks aim at this length, so that the progress bar and Ctrl-C feel immediate.
@@ -70,7 +70,7 @@ class Controller:
         if self._progress.stale >= self._plan.patience:
             return Ending("finished", f"early stopping: {self._plan.metric} no longer improved")
         if time.monotonic() - self._started >= self._plan.max_seconds:
-            self._stop.request("interrupted", "train.max_time was reached")
+            self._stop.request("interrupted", OUT_OF_TIME)
         # Several workers must stop together, and end their chunks at the same steps.
         ending = self._stop.ending
         stopping, slowest = self._program.replicas.largest([bool(ending), -self._pace])

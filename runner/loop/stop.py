@@ -6,6 +6,8 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+OUT_OF_TIME = "train.max_time was reached"
+
 
 @dataclass(frozen=True)
 class Ending:

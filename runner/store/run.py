@@ -56,6 +56,15 @@ class Run(Folder):
     def sweep(self) -> Sweep | None:
         return Sweep(self.dir.parent) if Sweep.holds(self.dir.parent) else None
 
+    def arguments(self) -> list[str]:
+        """What follows `runner train` to make this run anew, and so without its name."""
+        summary = self.summary
+        flags = (self.sweep.summary if self.sweep else summary).get("flags", [])
+        overrides = [text for text in summary["overrides"] if not text.startswith("name=")]
+        from_files = flags or any(text.startswith("experiment=") for text in overrides)
+        named = summary.get("name") or len(overrides) < len(summary["overrides"])
+        return [*flags, *overrides, *(["name=null"] if named and from_files else [])]
+
     @property
     def output_dir(self) -> Path:
         """Where the folder is now, which after a move is not where its config says."""

@@ -21,7 +21,7 @@ from hydra._internal.callbacks import Callbacks
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, open_dict
 
 from runner.config import flatten
 from runner.config.compose import Composer, quoted
@@ -117,6 +117,10 @@ def _launch(
             hydra = GlobalHydra.instance().hydra
             assert hydra
             config = hydra.compose_config(name, arguments, RunMode.MULTIRUN)
+            # A launcher may pickle this to disk. Jobs read their config from the sweep's folder.
+            with open_dict(config):
+                for key in [key for key in config if key != "hydra"]:
+                    del config[key]
             context = HydraContext(hydra.config_loader, Callbacks(config))
             launcher = Plugins.instance().instantiate_launcher(context, task, config)
         jobs = [[*config.hydra.overrides.task, f"+job={quoted(job.name)}"] for job in batch]

@@ -18,6 +18,7 @@ from optuna.trial import Trial, TrialState
 from runner.config import Config
 from runner.config.overrides import Override
 from runner.errors import ConfigError
+from runner.loop.stop import OUT_OF_TIME
 from runner.store.run import Run
 from runner.sweep.agenda import Agenda
 from runner.sweep.axes import Axis, Choices, Interval
@@ -87,9 +88,10 @@ class Search(Agenda):
         folder = self._jobs.folder(job)
         summary = Run(folder).summary if Run.holds(folder) else {"status": "failed"}
         self._report_history(job, trial)
+        out_of_time = summary.get("reason") == OUT_OF_TIME and summary["best"]
         if summary["status"] == "pruned":
             self._study.tell(trial, state=TrialState.PRUNED)
-        elif summary["status"] in ("finished", "diverged"):
+        elif summary["status"] in ("finished", "diverged") or out_of_time:
             # The worst score and not a failure, which the sampler would forget and draw again.
             self._study.tell(trial, _loss(summary))
         else:
@@ -159,7 +161,7 @@ def _ranked(axis: Choices) -> list[Override]:
 
 
 def _loss(summary: dict[str, Any]) -> float:
-    best = summary["best"] if summary["status"] == "finished" else None
+    best = summary["best"] if summary["status"] != "diverged" else None
     score = best and best["metrics"].get(summary["metric"])
     return math.inf if score is None else _signed(score, summary)
 

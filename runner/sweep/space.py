@@ -104,6 +104,20 @@ class Space:
             unique.setdefault(identity(request.config), request)
         return list(unique.values())
 
+    def identity(self, requests: Iterable[Request], search: Config) -> str:
+        """Equal for two commands that ask for the same sweep, whatever it runs on."""
+        jobs = sorted(identity(request.config) for request in requests)
+        method = {key: value for key, value in search.items() if key != "trials"}
+        # A search's requests are only the corners of its space.
+        inside = sorted(
+            redact_override(one.text)
+            for item in (() if self.is_grid else self.axes.values())
+            if isinstance(item, Interval) or len(item.values) > 1
+            for one in ([item.override] if isinstance(item, Interval) else item.values)
+        )
+        asked = json.dumps([jobs, method, self.seeds, inside])
+        return hashlib.sha256(asked.encode()).hexdigest()[:16]
+
     def _grid(self) -> list[tuple[Override, ...]]:
         values = []
         for item in self.axes.values():
@@ -140,13 +154,6 @@ def refuse_swept_settings(overrides: Iterable[Override]) -> None:
         whole_sweeps = item.path[0] in SWEEP_SECTIONS or item.key.startswith(("name", *SITTING))
         if item.is_sweep and (whole_sweeps or item.is_hydras):
             raise ConfigError(f"{item.key} holds for the whole sweep, so it takes one value.")
-
-
-def sweep_identity(requests: Iterable[Request], search: Config, seeds: list[int]) -> str:
-    """Equal for two commands that ask for the same sweep, whatever it runs on."""
-    jobs = sorted(identity(request.config) for request in requests)
-    method = {key: value for key, value in search.items() if key != "trials"}
-    return hashlib.sha256(json.dumps([jobs, method, seeds]).encode()).hexdigest()[:16]
 
 
 def _seedless(request: Request) -> list[str]:

@@ -15,7 +15,7 @@ from runner.store.run import Sweep
 from runner.sweep.conductor import Conductor
 from runner.sweep.jobs import Job, Jobs
 from runner.sweep.resume import SETTINGS, resume
-from runner.sweep.space import Space, refuse_swept_settings, sweep_identity
+from runner.sweep.space import Space, refuse_swept_settings
 from runner.sweep.venue import Venue
 from runner.tracking.uploader import Uploader
 
@@ -32,10 +32,10 @@ def start(composer: Composer, overrides: Sequence[Override], *, dry_run: bool) -
     checked = [Job.numbered(number, request) for number, request in enumerate(requests)]
     if dry_run:
         venue.check_data(checked)
-        _list(space, checked, search)
+        _list(space, checked, search, composer.flags)
         return 0
 
-    config, identity = requests[0].config, sweep_identity(requests, search, space.seeds)
+    config, identity = requests[0].config, space.identity(requests, search)
     folder = Path(config["output_dir"], folder_name(space.name, "sweep-"))
     if Sweep.holds(folder):
         return _continue_named(Sweep(folder), identity, overrides)
@@ -51,6 +51,7 @@ def start(composer: Composer, overrides: Sequence[Override], *, dry_run: bool) -
         record = {
             "name": space.name,
             "overrides": [redact_override(item.text) for item in overrides],
+            "flags": composer.flags,
             "identity": identity,
             "jobs": count,
             **({"metric": search["metric"]} if search.get("metric") else {}),
@@ -95,9 +96,10 @@ def _preset_axes(composer: Composer, overrides: Sequence[Override]) -> list[Over
     return [item for item in found if item.key not in {typed.key for typed in overrides}]
 
 
-def _list(space: Space, checked: Sequence[Job], search: Config) -> None:
+def _list(space: Space, checked: Sequence[Job], search: Config, flags: Sequence[str]) -> None:
     if space.is_grid:
-        terminal.show("\n".join(terminal.command("train", *j.request.overrides) for j in checked))
+        for job in checked:
+            terminal.show(terminal.command("train", *flags, *job.request.overrides))
         terminal.say(f"{len(checked)} job{'s' * (len(checked) > 1)}.")
         return
     terminal.show(f"{search['trials']} trials of search={search['kind']} over:")

@@ -49,7 +49,9 @@ def parameters(config: Config) -> dict[str, str]:
 def tags(summary: dict[str, Any], tracking: Config, is_sweep: bool) -> dict[str, str]:
     own = {
         "runner.run_id": summary["run_id"],
-        "runner.command": command("train", *["-m"] * is_sweep, *summary["overrides"]),
+        "runner.command": command(
+            "train", *["-m"] * is_sweep, *summary.get("flags", ()), *summary["overrides"]
+        ),
         "runner.status": summary["status"],
         "runner.reason": summary.get("reason") or "",
         "runner.weights_sha256": summary.get("weights_sha256") or "",

@@ -245,3 +245,34 @@ def test_a_sweep_without_a_single_score_still_ends():
     assert "1 failed" in ending
     assert "no ranking" in ending
     assert "runner train" not in ending
+
+
+def test_lengthening_a_sweep_does_not_part_a_diverged_seed_from_its_configuration():
+    sweep = make_sweep(changes=["train.steps=80", "threads=1"])
+    make_seeds("clip=none", "train.steps=80", "threads=1", scores=GOOD[:2], inside=sweep)
+    make_run("clip=none", "train.steps=40", seed=2, status="diverged", inside=sweep)
+    make_seeds("clip=norm", "train.steps=80", scores=POOR, inside=sweep)
+    assert [(row["runs"], row["diverged"]) for row in ranked()] == [(3, 0), (3, 1)]
+    assert "clip=none scores better where it finishes, but 1 diverged" in cli("compare").out
+
+
+def test_jobs_that_failed_or_have_not_begun_are_pointed_out():
+    sweep = make_sweep(status="interrupted", jobs=9)
+    make_seeds("clip=none", scores=GOOD, inside=sweep)
+    make_seeds("clip=norm", scores=POOR, inside=sweep)
+    make_run("clip=norm", seed=3, status="failed", inside=sweep)
+    result = cli("compare")
+    assert "--retry-failed" in result.out
+    assert "2 of the jobs" in result.out + result.err
+
+
+def test_the_winners_command_keeps_its_flags_and_sheds_a_presets_name():
+    write("conf/experiment/p.yaml", "# @package _global_\nname: study")
+    make_run("experiment=p", flags=["--config-dir=conf"])
+    assert ranked()[0]["command"] == "runner train --config-dir=conf experiment=p seed=0 name=null"
+
+
+def test_a_command_with_a_hidden_password_can_still_be_split():
+    make_run("tracking.uri=http://127.0.0.1/?password=hunter2")
+    line = next(line for line in cli("compare").out.splitlines() if "runner train" in line)
+    assert "tracking.uri=http://127.0.0.1/?password=***" in shlex.split(line)

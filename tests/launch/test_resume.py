@@ -14,7 +14,7 @@ import runner
 from bench import small_data
 from runner import ConfigError, Run
 from runner.config.overrides import parse
-from support import RUNNER, cli, interrupted_at, process, store, wait_for
+from support import RUNNER, cli, interrupted_at, process, request, store, wait_for
 
 RECIPE = [
     "model.dropout=0.2",
@@ -211,3 +211,19 @@ def test_a_run_without_checkpoints_is_not_started_over(train, launcher):
     with pytest.raises(ConfigError, match="no whole checkpoint"):
         launcher.resume(run, parse(["train.steps=140"]))
     assert len(run.trace()) == 120
+
+
+def test_a_lengthened_run_or_job_can_be_made_again_from_its_arguments(train, launcher):
+    settings, longer = (
+        ["schedule=cosine", "schedule.final=0.1", "train.steps=40"],
+        parse(["train.steps=80"]),
+    )
+    resumed = launcher.resume(train(*settings, "name=first"), longer)
+    # As a sweep runs a seed that was added after it was lengthened.
+    added = launcher.train(request(*settings, "tracking=none"), Path("outputs/added"), longer)
+    for run in (added, train(*resumed.arguments()), train(*added.arguments())):
+        assert run.dir != resumed.dir
+        assert [run.summary[key] for key in ("step", "weights_sha256")] == [
+            80,
+            resumed.summary["weights_sha256"],
+        ]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from runner.store.run import Run, Sweep
-from support import cli, loopback_only, program_on_path, store
+from support import cli, loopback_only, process, program_on_path, store, write
 
 SCENARIOS = Path(__file__).with_name("cluster_scenarios.py")
 SPARSE = ["log.every=5000", "eval.every=5000", "checkpoint.every=5000"]
@@ -91,10 +91,10 @@ def test_a_requeued_slurm_job_saves_and_continues(train):
 def test_a_joblib_sweep_dies_with_its_parent_and_resumes_through_joblib(background, train):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher", reason="needs its Hydra plugin")
     words = ["seed=0,1", "model.hidden=[8]", "train.steps=30000", *SPARSE, "name=s"]
-    process = background("train", "-m", *words, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
+    parent = background("train", "-m", *words, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
     run = Run("outputs/s/0000")
-    process.wait_until(lambda: any(run.checkpoints.steps()))
-    process.kill_and_see_every_child_end()
+    parent.wait_until(lambda: any(run.checkpoints.steps()))
+    parent.kill_and_see_every_child_end()
     assert run.summary["status"] == "interrupted"
 
     again = background("resume", "s", "hydra.launcher.n_jobs=1")
@@ -103,3 +103,14 @@ def test_a_joblib_sweep_dies_with_its_parent_and_resumes_through_joblib(backgrou
     assert_finished_and_tracked(2)
     unbroken = train(*run.summary["overrides"], "output_dir=alone")
     assert run.summary["weights_sha256"] == unbroken.summary["weights_sha256"]
+
+
+def test_a_launcher_writes_no_secret_of_a_preset_to_disk():
+    pytest.importorskip("hydra_plugins.hydra_submitit_launcher", reason="needs the slurm extra")
+    write("conf/experiment/team.yaml", "# @package _global_\ntracking: {tags: {password: hunter2}}")
+    words = ["experiment=team", "train.steps=2", "compile=eager", "hydra/launcher=submitit_local"]
+    result = process("train", "-m", *words)
+    assert result.code == 0, result.err
+    files = [file for file in Path("outputs").rglob("*") if file.is_file()]
+    assert any(file.suffix == ".pkl" for file in files)
+    assert [file for file in files if b"hunter2" in file.read_bytes()] == []

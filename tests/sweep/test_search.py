@@ -6,6 +6,7 @@ from pathlib import Path
 
 from runner.config.compose import Composer
 from runner.config.overrides import parse
+from runner.loop.stop import OUT_OF_TIME
 from runner.store.run import Run, Sweep
 from runner.sweep.jobs import Jobs
 from runner.sweep.search import Search
@@ -23,7 +24,7 @@ def search(*words):
     return jobs, Search(jobs, [], space, settings, space.seeds[1:])
 
 
-def play(score, *words):
+def play(score, *words, **ending):
     """Run a search on a known function of the config. Returns each job's config."""
     jobs, agenda = search(*words)
     while job := agenda.take():
@@ -34,7 +35,7 @@ def play(score, *words):
             "maximize": True,
             "best": {"metrics": {"val/score": 1.0 if math.isnan(value) else value}},
         }
-        Run.create(jobs.folder(job), record, {})
+        Run.create(jobs.folder(job), record | ending, {})
         agenda.ended(job)
     assert agenda.left() == 0
     return [job.request.config for job in jobs.all]
@@ -51,6 +52,21 @@ def test_tpe_closes_in_on_the_optimum_and_random_search_does_not():
         return statistics.median(abs(decade(config) + 4) for config in configs[20:])
 
     assert miss("tpe") < 0.5 < miss("random")
+
+
+def test_tpe_learns_from_trials_that_ran_out_of_time():
+    ending = {"status": "interrupted", "reason": OUT_OF_TIME}
+    configs = play(lambda c: -abs(decade(c) + 4), "search=tpe", RATES, "search.trials=40", **ending)
+    assert statistics.median(abs(decade(config) + 4) for config in configs[20:]) < 0.5
+
+
+def test_searches_with_the_same_corners_are_told_apart():
+    def identity(axis):
+        space = Space(Composer(), parse([axis], sweep=True), {"kind": "tpe"}, Path.cwd())
+        return space.identity(space.checked_requests(), {"kind": "tpe"})
+
+    axes = [RATES, "optimizer.learning_rate=1e-5,1e-3,1", "optimizer.learning_rate=1e-5,0.3,1"]
+    assert len({identity(axis) for axis in [*axes, *axes]}) == 3
 
 
 def test_a_diverged_trial_counts_as_the_worst_however_well_it_began():

@@ -170,3 +170,9 @@ def test_a_dry_run_does_not_import_tensorflow():
         "assert not {'tensorflow', 'mlflow', 'optuna', 'ray'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_listed_job_keeps_the_flags_that_chose_its_config():
+    write("other/mine.yaml", "defaults: [config, _self_]\nmodel: {hidden: [8]}")
+    first, _ = jobs("-cd", "other", "-cn", "mine", "seed=0,1")
+    assert "- 8" in cli("train", *first, "--cfg", "job").out

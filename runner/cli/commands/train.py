@@ -98,7 +98,7 @@ def run(arguments: argparse.Namespace) -> int:
 
         components.search_in(Path.cwd())
         Workshop().data(request.config)
-        terminal.show(terminal.command("train", *request.overrides))
+        terminal.show(terminal.command("train", *request.flags, *request.overrides))
         return 0
 
     from runner.launch.display import Console
