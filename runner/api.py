@@ -40,6 +40,7 @@ def train(overrides: Sequence[str] = (), *, quiet: bool = False) -> Run:
 def load(run: Run | Path | str, checkpoint: str | int = "best") -> "keras.Model":
     """A run's model at `best`, `last` or a step. It takes raw arrays; a classifier gives logits.
 
+    Call it as `model(x, training=False)`, or Keras's Random* layers augment the input.
     `run` is a run, its folder, or its name or id under `outputs`.
     """
     found = run if isinstance(run, Run) else find_run(run, Path("outputs"))

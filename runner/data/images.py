@@ -17,7 +17,7 @@ from runner.data.pictures import entries, examine, is_picture, read_picture, wal
 from runner.data.stored import Stored, free_memory
 from runner.errors import ConfigError, listed
 
-__all__ = ["picture_files", "read", "read_picture"]
+__all__ = ["picture_files", "read", "read_picture", "read_to_score"]
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,7 @@ _DEFAULT_SIDE, _LARGEST_KEPT_SIDE = 64, 128
 # Small files are opened rather than decoded, and threads only get in each other's way there.
 _BYTES_WORTH_THREADS = 8192
 _BYTES_WORTH_A_NOTICE = 2**28
+_FORMATS_READ = "JPEG, PNG, BMP, GIF, WebP and TIFF are read."
 _LAYOUT = "Put each class's pictures in a folder of its own, as in cats/1.jpg and dogs/2.jpg."
 
 
@@ -57,6 +58,7 @@ def read(
     if predicts not in (None, "classes", "flags"):
         raise ConfigError("data=images gives a class for each picture. Use loss=cross_entropy.")
     folders = _find(Path(path))
+    _check_classes(folders)
     _examine(list(folders.values()))
     shape = _shape(folders["train"].shapes, size, channels)
     if crop >= min(shape[:2]):
@@ -64,12 +66,26 @@ def read(
             f"data.crop={crop} would shift a picture of {shape[0]}×{shape[1]} out of view. "
             "Lower it."
         )
-    splits = {name: _split(folder, shape, cache) for name, folder in folders.items()}
+    source = _source(Path(path), folders, shape, cache)
     if (augmentation := Augmentation(flip, crop, noise_snr)) != Augmentation():
-        splits["train"] = replace(splits["train"], augmentation=augmentation)
+        return replace(source, train=replace(source.train, augmentation=augmentation))
+    return source
+
+
+def read_to_score(path: str, shape: Sequence[int]) -> Source:
+    """Pictures in the shape that a trained model takes. They may be of a single class."""
+    folders, (height, width, channels) = _find(Path(path)), shape
+    _examine(list(folders.values()))
+    return _source(Path(path), folders, (height, width, channels), cache=False)
+
+
+def _source(
+    root: Path, folders: dict[str, _Folder], shape: tuple[int, int, int], cache: bool
+) -> Source:
+    splits = {name: _split(folder, shape, cache) for name, folder in folders.items()}
     fingerprint = {"the list of classes": listed(folders["train"].digests, limit=50)}
     for name, folder in folders.items():
-        prefix = "" if folder.path == Path(path) else f"{name}/"
+        prefix = "" if folder.path == root else f"{name}/"
         fingerprint |= {f"the folder {prefix}{c}": text for c, text in folder.digests.items()}
     return Source(
         splits["train"],
@@ -88,11 +104,12 @@ def picture_files(path: Path | str) -> list[Path]:
         return [path]
     if not path.is_dir():
         raise ConfigError(f"There is no picture or folder {path}.")
-    if files := [path / name for name in walk(path) if is_picture(name)]:
+    names = list(walk(path))
+    if files := [path / name for name in names if is_picture(name)]:
+        if stray := [name for name in names if not is_picture(name)]:
+            log.warning("Left out: %s. %s", listed(stray, 5), _FORMATS_READ)
         return files
-    raise ConfigError(
-        f"There are no pictures in {path}. JPEG, PNG, BMP, GIF, WebP and TIFF are read."
-    )
+    raise ConfigError(f"There are no pictures in {path}. {_FORMATS_READ}")
 
 
 def _find(root: Path) -> dict[str, _Folder]:
@@ -117,19 +134,24 @@ def _find(root: Path) -> dict[str, _Folder]:
                 stray.append(str((place / name).relative_to(root)))
         if names:
             folders[split] = _Folder(place, names)
-    classes = {_class_of(name) for name in folders["train"].names} if "train" in folders else set()
-    if len(classes) < 2:
-        found = f"only the class {min(classes)}" if classes else "no folders of pictures"
-        raise ConfigError(f"{places['train']} has {found}. {_LAYOUT}")
-    for folder in folders.values():
-        if unknown := {_class_of(name) for name in folder.names} - classes:
-            raise ConfigError(
-                f"{folder.path} has classes that {places['train']} lacks: "
-                f"{listed(sorted(unknown))}. Give their folders the same names in both."
-            )
+    if "train" not in folders:
+        raise ConfigError(f"{places['train']} has no folders of pictures. {_LAYOUT}")
     if stray:
         log.warning("Left out, as they aren't pictures in a class's folder: %s.", listed(stray, 5))
     return folders
+
+
+def _check_classes(folders: dict[str, _Folder]) -> None:
+    train = folders["train"]
+    classes = {_class_of(name) for name in train.names}
+    if len(classes) < 2:
+        raise ConfigError(f"{train.path} has only the class {min(classes)}. {_LAYOUT}")
+    for folder in folders.values():
+        if unknown := {_class_of(name) for name in folder.names} - classes:
+            raise ConfigError(
+                f"{folder.path} has classes that {train.path} lacks: "
+                f"{listed(sorted(unknown))}. Give their folders the same names in both."
+            )
 
 
 def _examine(folders: list[_Folder]) -> None:

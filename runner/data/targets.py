@@ -1,10 +1,11 @@
 """Decides what the targets are, and encodes them for a loss."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from runner.data.dataset import Predicts, Split
+from runner.data.dataset import Predicts, Spec, Split
 from runner.errors import ConfigError, listed
 
 MAX_GUESSED_CLASSES = 20
@@ -41,6 +42,35 @@ def encode(
         )
     flat = {name: s.y.reshape(len(s), -1).astype(np.float32) for name, s in splits.items()}
     return {name: replace(s, y=flat[name]) for name, s in splits.items()}, None
+
+
+def as_trained(y: np.ndarray, head: Spec) -> np.ndarray:
+    """Other targets encoded as a run's were. They need not have all of its classes."""
+    rows = y.reshape(len(y), -1)
+    if head.classes:
+        if y.ndim == 1:
+            return _numbered(y, head.classes)
+        if y.shape[1:] == (len(head.classes),) and _one_hot(y):
+            return y.argmax(1)
+    elif y.dtype.kind != "U" and rows.shape[1] == head.outputs:
+        return rows.astype(np.float32)
+    trained = f"{len(head.classes)} classes" if head.classes else f"{head.outputs} {head.predicts}"
+    found = "text" if y.dtype.kind == "U" else f"{rows.shape[1]} numbers"
+    raise ConfigError(
+        f"The model predicts {trained}, and each target in this data is {found}. "
+        "Give data of the same form."
+    )
+
+
+def _numbered(labels: np.ndarray, classes: Sequence[object]) -> np.ndarray:
+    found, codes = np.unique(labels, return_inverse=True)
+    index = {name: i for i, name in enumerate(classes)}
+    if unknown := [repr(name) for name in found.tolist() if name not in index]:
+        raise ConfigError(
+            f"The data has classes that the model wasn't trained on: {listed(unknown)}. "
+            f"Leave out those examples. The model knows: {listed(classes)}."
+        )
+    return np.array([index[name] for name in found.tolist()])[codes]
 
 
 def _classes(y: np.ndarray, predicts: Predicts) -> np.ndarray:

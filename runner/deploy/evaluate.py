@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from runner.build import components, runtime
 from runner.build import data as data_builder
@@ -14,9 +11,12 @@ from runner.build.quiet import without_notices
 from runner.config import Config
 from runner.config.compose import edited
 from runner.config.overrides import Override, parse
-from runner.data.dataset import Spec, Split
+from runner.data import targets
+from runner.data.dataset import Arrays, Spec, Split, each
 from runner.data.table import dialect, later
+from runner.deploy import sources
 from runner.deploy.confusion import Confusion, confusions
+from runner.deploy.examples import refusing_bad_values
 from runner.deploy.portable import stored_spec
 from runner.errors import ConfigError, listed
 from runner.store.run import Run
@@ -51,7 +51,7 @@ def evaluate(run: Run, checkpoint: str = "best", overrides: Sequence[Override] =
     device = runtime.start(config).device
     import tensorflow as tf
 
-    with tf.device(device), without_notices():
+    with tf.device(device), without_notices(), refusing_bad_values("the data"):
         task = load_task(run, step, config=config, splits=splits)
         metrics = {
             f"{split}/{name}": value
@@ -70,13 +70,13 @@ def _splits(run: Run, config: Config, spec: Spec, given: list[str]) -> dict[str,
     is_table = bool(spec.encoding and spec.encoding["kind"] == "table")
     if is_table and (others := _other_tables(run, config, spec, files, given)):
         return others
-    data = data_builder.load(config)
     if files and not is_table:
-        return {
-            name: _as_trained(s, data.spec, spec)
-            for name, s in data.splits.items()
-            if name != "train"
-        }
+        splits, fingerprint = sources.read(config, spec)
+        if fingerprint != run.summary["data"]:
+            held_out = {name: split for name, split in splits.items() if name != "train"}
+            chosen = held_out or {"test": splits["train"]}
+            return {name: _as_trained(split, spec) for name, split in chosen.items()}
+    data = data_builder.load(config)
     advice = (
         "Its validation examples may have been trained on. "
         "Name the old data with data.path=…, or new data to score."
@@ -99,45 +99,26 @@ def _other_tables(
             continue
         if _FILES[key] in splits:
             raise ConfigError("data.path and data.test_path both name data to test on. Give one.")
-        y = split.y if spec.classes else split.y.reshape(len(split), -1).astype(np.float32)
-        splits[_FILES[key]] = replace(split, y=_indices(y, spec.classes) if spec.classes else y)
+        splits[_FILES[key]] = replace(split, y=targets.as_trained(split.y, spec))
     return splits
 
 
-def _as_trained(split: Split, found: Spec, trained: Spec) -> Split:
-    """The split with its classes numbered as in training, where there may have been more."""
-    if _form(found) != _form(trained):
+def _as_trained(split: Split, spec: Spec) -> Split:
+    shapes = {k: v.shape for k, v in spec.inputs.items()} if spec.inputs else spec.input_shape
+    if (found := each(lambda x: x.shape[1:], split.x)) != shapes:
         raise ConfigError(
-            f"The model was trained on {_form(trained)}, and this data has {_form(found)}. "
+            f"The model was trained on inputs of shape {shapes}, and this data has {found}. "
             "Give data of the same form."
         )
-
-    def renumbered(y: np.ndarray, new: Spec, old: Spec) -> np.ndarray:
-        return _indices(np.array(new.classes)[y], old.classes) if old.classes else y
-
-    if found.heads and trained.heads:
-        y = {k: renumbered(split.y[k], found.heads[k], head) for k, head in trained.heads.items()}
-        return replace(split, y=y)
-    return replace(split, y=renumbered(split.y, found, trained))
-
-
-def _form(spec: Spec) -> str:
-    def target(head: Spec) -> str:
-        return "classes" if head.classes else f"{head.outputs} {head.predicts}"
-
-    inputs = (
-        {k: v.shape for k, v in sorted(spec.inputs.items())} if spec.inputs else spec.input_shape
-    )
-    targets = {k: target(v) for k, v in sorted(spec.heads.items())} if spec.heads else target(spec)
-    return f"inputs of shape {inputs} with {targets}"
-
-
-def _indices(labels: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
-    found, codes = np.unique(labels, return_inverse=True)
-    index = {name: i for i, name in enumerate(classes)}
-    if unknown := [repr(name) for name in found.tolist() if name not in index]:
+    names = sorted(split.y) if isinstance(split.y, dict) else []
+    if names != sorted(spec.heads or ()):
         raise ConfigError(
-            f"The data has classes that the model wasn't trained on: {listed(unknown)}. "
-            f"Leave out those examples. The model knows: {listed(classes)}."
+            f"The model predicts {listed(spec.heads or ['one target'])}, and this data has "
+            f"{listed(names or ['one target'])}. Give data of the same form."
         )
-    return np.array([index[name] for name in found.tolist()])[codes]
+    y: Arrays
+    if spec.heads:
+        y = {name: targets.as_trained(split.y[name], head) for name, head in spec.heads.items()}
+    else:
+        y = targets.as_trained(split.y, spec)
+    return replace(split, y=y, augmentation=None)

@@ -1,5 +1,7 @@
 """Reads the examples to predict on. There is a reader for each kind of `Spec.encoding`."""
 
+import contextlib
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -39,6 +41,26 @@ def read(
     if encoding and kind == "images" and path.suffix.lower() not in (".npy", ".npz"):
         return _pictures(path, encoding)
     return _arrays(path)
+
+
+@contextlib.contextmanager
+def refusing_bad_values(data: str) -> Iterator[None]:
+    """Around calls of a model, since only its layers know which values they take."""
+    import tensorflow as tf
+
+    try:
+        yield
+    except tf.errors.InvalidArgumentError as error:
+        if found := re.search(r"= (-?\d+) is not in \[0, (\d+)\)", error.message):
+            raise ConfigError(
+                f"An id in {data} is out of range: the model looked up {found[1]}, and knows 0 to "
+                f"{int(found[2]) - 1}. Number the ids as in training."
+            ) from None
+        cause = error.message.partition("Arguments received")[0]
+        raise ConfigError(
+            f"The model can't take {data}. Give values like those it was trained on. "
+            f"TensorFlow says: {' '.join(cause.split())[-300:]}"
+        ) from None
 
 
 def _table(
@@ -122,4 +144,12 @@ def _fitted(array: np.ndarray, entry: dict[str, Any], path: Path) -> np.ndarray:
         raise ConfigError(
             f"{name} has a value that isn't finite in row {good.argmin()}. Fill it in."
         )
+    if re.fullmatch(r"u?int\d+|bool", entry["dtype"]):
+        with np.errstate(invalid="ignore"):
+            changed = np.argwhere(array.astype(entry["dtype"]) != array)
+        if len(changed):
+            raise ConfigError(
+                f"{name} has {array[tuple(changed[0])]!s} in row {changed[0][0]}, and the model "
+                f"takes {entry['dtype']}. Give whole numbers that fit that type."
+            )
     return array

@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import re
 import shutil
 import warnings
 import zipfile
@@ -26,16 +27,41 @@ log = logging.getLogger(__name__)
 
 # TensorFlow sets this folder aside for files that it doesn't read.
 _CARD_PLACES = {"saved_model": f"assets.extra/{CARD_FILE}", "mlflow": f"data/{CARD_FILE}"}
+_SAVED_MODEL = (
+    r"(saved_model|fingerprint)\.pb|variables(/variables\.(index|data-\d+-of-\d+))?"
+    rf"|assets(/[^/]+)?|assets\.extra(/{CARD_FILE})?"
+)
+# Every path in each kind of folder. Python adds __pycache__ when MLflow loads the model.
+_WRITTEN = {
+    "saved_model": _SAVED_MODEL,
+    "mlflow": (
+        r"MLmodel|(conda|python_env)\.yaml|requirements\.txt"
+        r"|code(/runner_model_v\d+\.py|/__pycache__(/.+)?)?"
+        rf"|data(/{CARD_FILE}|/model\.keras|/model(/({_SAVED_MODEL}))?)?"
+    ),
+}
 
 
 def check_destination(path: Path, kind: str) -> None:
     if (kind == "keras") != (path.suffix == ".keras"):
         fix = "ends in .keras" if kind == "keras" else "doesn't end in .keras, as it is a folder"
         raise ConfigError(f"--format {kind} needs an --output that {fix}.")
-    if path.is_dir() and any(path.iterdir()) and not holds_export(path):
-        raise ConfigError(f"{path} is a folder with other files in it. Choose a new --output.")
+    if path.is_dir() and (others := _not_exported(path)):
+        raise ConfigError(
+            f"{path} is a folder with other files in it: {listed(others, 5)}. "
+            "Move them, or choose a new --output."
+        )
     if path.exists() and path.is_dir() == (kind == "keras"):
         raise ConfigError(f"{path} is in the way. Remove it, or choose another --output.")
+
+
+def _not_exported(folder: Path) -> list[str]:
+    """What replacing a folder would destroy, apart from an earlier export."""
+    for kind, place in _CARD_PLACES.items():
+        if (folder / place).is_file():
+            names = (entry.relative_to(folder).as_posix() for entry in folder.rglob("*"))
+            return sorted(name for name in names if not re.fullmatch(_WRITTEN[kind], name))
+    return sorted(entry.name for entry in folder.iterdir())
 
 
 def write(portable: Portable, path: Path, kind: str) -> None:

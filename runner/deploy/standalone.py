@@ -31,7 +31,12 @@ def open_model(path: Path) -> Call:
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     import keras
 
-    return keras.saving.load_model(path)
+    return for_inference(keras.saving.load_model(path))
+
+
+def for_inference(model: Any) -> Call:
+    """Keras's Random* layers augment unless they are told that this is not training."""
+    return lambda inputs: model(inputs, training=False)
 
 
 def batch_size(card: Card) -> int:

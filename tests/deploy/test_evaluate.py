@@ -5,11 +5,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from sklearn import metrics
 from table_samples import as_csv, houses, keys, save
 
 import runner
-from support import cli
+from support import cli, write
 
 
 def scored(run, *words):
@@ -85,3 +86,65 @@ def test_changed_data_an_unknown_class_and_an_idle_key_are_refused(train):
     ):
         result = cli("evaluate", run.dir, *words)
         assert result.code == 2 and message in result.err
+
+
+def test_arrays_keep_their_split_if_they_are_the_runs_and_are_otherwise_scored_whole(train):
+    x = np.random.RandomState(0).normal(size=(50, 3))
+    y = x.argmax(axis=1)
+    np.savez("old.npz", x_train=x, y_train=y)
+    run = train("data=npz", "data.path=old.npz", "train.steps=10")
+    assert scored(run.dir, f"data.path={shutil.copy('old.npz', 'moved.npz')}") == scored(run.dir)
+    right = runner.load(run)(x, training=False).numpy().argmax(axis=1) == y
+    for rows, labels in ((np.arange(50) > 0, y), (y == 2, y), (y == 2, np.eye(3)[y])):
+        np.savez("new.npz", x_train=x[rows], y_train=labels[rows])
+        result = scored(run.dir, "data.path=new.npz", "--per-class")
+        assert all(name.startswith("test/") for name in result)
+        assert sum(result[f"test/support/{c}"] for c in range(3)) == rows.sum()
+        assert result["test/accuracy"] == pytest.approx(right[rows].mean())
+    np.savez("new.npz", x_train=x[1:], y_train=y[1:], x_test=x[:7], y_test=y[:7])
+    result = scored(run.dir, "data.path=new.npz")
+    assert all(name.startswith("test/") for name in result)
+    assert result["test/accuracy"] == pytest.approx(right[:7].mean())
+    for labels, message in ((y + 1, "wasn't trained on: 3"), (x, "predicts 3 classes")):
+        np.savez("new.npz", x_train=x, y_train=labels)
+        result = cli("evaluate", run.dir, "data.path=new.npz")
+        assert result.code == 2 and message in result.err
+
+
+def test_other_pictures_are_scored_whole_in_the_runs_size_and_channels(train):
+    def draw(folder, mode, side, colour):
+        Path(folder).mkdir(parents=True)
+        for i in range(10):
+            Image.new("L", (side, side), colour + i).convert(mode).save(f"{folder}/{i}.png")
+
+    draw("old/dark", "RGB", 8, 0), draw("old/light", "RGB", 8, 200), draw("new/light", "L", 12, 210)
+    run = train("data=images", "data.path=old", "model=mlp", "train.steps=40")
+    assert scored(run.dir, f"data.path={shutil.copytree('old', 'moved')}") == scored(run.dir)
+    result = scored(run.dir, "data.path=new", "--per-class")
+    assert result["test/confusion/light/light"] == 10 and result["test/accuracy"] == 1
+    assert all(name.startswith("test/") for name in result)
+
+
+OWN_DATA = """
+import keras
+import numpy as np
+
+def read(path):
+    x = np.load(path)
+    return {"train": ({"a": x[:, :1], "b": x[:, 1:]}, {"sign": x[:, 0] > 0, "sum": x.sum(1)})}
+
+def build(input_shape, outputs):
+    inputs = {name: keras.Input(shape, name=name) for name, shape in input_shape.items()}
+    both = keras.layers.Concatenate()(list(inputs.values()))
+    return keras.Model(inputs, {name: keras.layers.Dense(n)(both) for name, n in outputs.items()})
+"""
+
+
+def test_a_data_function_with_dictionaries_follows_the_same_rule(train):
+    write("own_pairs.py", OWN_DATA)
+    write("conf/data/pairs.yaml", "_target_: own_pairs.read\npath: old.npy\n")
+    np.save("old.npy", x := np.random.RandomState(0).normal(size=(40, 2)))
+    np.save("moved.npy", x), np.save("new.npy", np.abs(x))
+    run = train("data=pairs", "model=file", "model.path=own_pairs.py:build", "train.steps=0")
+    assert scored(run.dir, "data.path=moved.npy") == scored(run.dir)
+    assert scored(run.dir, "data.path=new.npy", "--per-class")["test/sign/support/True"] == 40

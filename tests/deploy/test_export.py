@@ -67,7 +67,9 @@ def test_every_format_gives_predicts_answers_with_and_without_this_package(class
     assert "your own code" in export(custom, "custom.keras").err
     for name in ("table.keras", "table", "table_mlflow"):
         pd.testing.assert_frame_equal(predicted(name, "t.csv"), table, atol=1e-6)
-    assert "--format saved_model" in cli("predict", "custom.keras", "x.npy").err
+    refusal = cli("predict", "custom.keras", "x.npy").err
+    assert "--format saved_model" in refusal and "'Squared'" in refusal
+    export(custom, "custom_mlflow", "--format", "mlflow")
 
     Path("own_net.py").unlink()
     script = shutil.copy(Path(__file__).with_name("elsewhere.py"), ".")
@@ -139,6 +141,42 @@ def test_an_export_replaces_an_earlier_one_and_nothing_else(trained):
     assert sorted(path.name for path in Path().iterdir()) == ["damaged.keras", "m", "mine"]
 
 
+@pytest.mark.parametrize(
+    ("kind", "inside"), [("saved_model", "assets.extra/warmup"), ("mlflow", "data/new.csv")]
+)
+def test_files_added_to_an_export_are_not_destroyed(trained, kind, inside):
+    export(trained(), "m", "--format", kind)
+    export(trained(), "m", "--format", kind)
+    for name in ("notes.txt", inside):
+        write(f"m/{name}", "keep")
+        result = cli("export", trained(), "--output", "m", "--format", kind)
+        assert result.code == 2 and f"other files in it: {name}." in result.err
+        assert Path("m", name).read_text() == "keep"
+        Path("m", name).unlink()
+
+
+AUGMENTING = """
+import keras
+
+def build(input_shape, outputs):
+    layers = [keras.layers.RandomFlip(), keras.layers.Flatten(), keras.layers.Dense(outputs)]
+    return keras.Sequential([keras.Input(input_shape), *layers])
+"""
+
+
+def test_no_format_augments_what_it_predicts_on(train):
+    import mlflow
+
+    write("flips.py", AUGMENTING), write("conf/model/flips.yaml", "_target_: flips.build\n")
+    run = train("model=flips", "train.steps=5")
+    np.save("x.npy", x := load_digits().images[:20, ..., None].astype(np.float32))
+    expected = tf.nn.softmax(runner.load(run)(x, training=False))
+    export(run.dir, "m.keras"), export(run.dir, "s"), export(run.dir, "f", "--format", "mlflow")
+    answers = [predicted(model, "x.npy") for model in (run.dir, "m.keras", "s", "f")]
+    for answer in (*answers, mlflow.pyfunc.load_model("f").predict(x)):
+        np.testing.assert_allclose(answer.iloc[:, 1:], expected, atol=1e-5)
+
+
 def test_load_gives_a_tables_model_that_takes_columns(classifier):
     row = houses()[0]
     seconds = pd.Timestamp(row[0], tz="UTC").timestamp()
@@ -190,3 +228,12 @@ def test_dictionaries_of_inputs_and_outputs_keep_their_names(train):
     logged = mlflow.pyfunc.load_model(str(run.dir / "artifacts/model")).predict(typed)
     pd.testing.assert_frame_equal(logged, answer, atol=1e-4, check_dtype=False)
     assert "val/kind class" in cli("evaluate", run.dir).out
+    for model, word, message in (
+        (run.dir, 7, "looked up 7, and knows 0 to 4"),
+        ("m", 7, "looked up 7, and knows 0 to 4"),
+        (run.dir, 1.9, "1.9 in row 0"),
+        (run.dir, 2**32, "4294967296 in row 0"),
+    ):
+        np.savez("bad.npz", size=x["size"][:1], words=[[0, word, 1]])
+        result = cli("predict", model, "bad.npz")
+        assert result.code == 2 and message in result.err

@@ -169,3 +169,5 @@ def test_a_folder_of_pictures_gets_a_row_for_each_file(train):
     ]
     cli("export", run.dir, "--output", "m.keras", "--checkpoint", "last")
     pd.testing.assert_frame_equal(predicted("m.keras", Path("pictures")), answer)
+    Path("pictures/dark/phone.heic").write_bytes(b"")
+    assert "Left out: dark/phone.heic" in cli("predict", run.dir, "pictures").err
