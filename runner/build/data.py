@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from runner.build import components, runtime
+from runner.build import components, origin, runtime
 from runner.config import Config, is_users, loss_terms
 from runner.config.catalog import Catalog
 from runner.data.dataset import Dataset, Spec
@@ -30,9 +30,17 @@ def load(config: Config) -> Dataset:
     offered = {key: value for key, value in preparation.items() if key in asked}
     if "predicts" in asked:
         offered["predicts"] = for_one_target(predicts(config))
+    if columns := inherited_columns(config):
+        offered["inherited"] = columns
     components.check_call(read, node, "data", **offered)
     source = source_of(read(**offered), node["_target_"])
     return prepare(source, predicts(config), **preparation)
+
+
+def inherited_columns(config: Config) -> list[origin.Record] | None:
+    """A table that a run is fine-tuned on is encoded as the origin's was."""
+    node = config["data"]
+    return origin.table_columns(config) if node["kind"] == "csv" and not is_users(node) else None
 
 
 def predicts(config: Config) -> Wanted:

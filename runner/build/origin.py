@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from runner.config import Config
 from runner.errors import ConfigError
 from runner.store.files import read_json
-from runner.store.find import find_run
+from runner.store.find import created, find_run, summaries, top_level
 from runner.store.run import Run
 
 if TYPE_CHECKING:
@@ -44,6 +44,29 @@ def files(config: Config) -> dict[str, str]:
     return {ORIGIN_FILE: json.dumps(find(config).record, indent=1) + "\n"}
 
 
+def pinned(config: Config) -> Config:
+    """The config with its origin's folder in place of a name, an id or `last`."""
+    node = config["model"]
+    if not node.get("_pretrained_") or "_origin_" in node:
+        return config
+    return config | {"model": node | {"path": find(config).record["source"]}}
+
+
+def table_columns(config: Config) -> list[Record] | None:
+    """How the origin encoded a table's columns, which its weights depend on."""
+    node = config["model"]
+    if not node.get("_pretrained_") or Path(node["path"]).suffix == ".keras":
+        return None
+    try:
+        record = find(config).record
+    except ConfigError:  # It may have gone since this run began, and kept a copy of its record.
+        kept = (json.loads(f.read_text()) for f in Path(config["output_dir"]).rglob(ORIGIN_FILE))
+        if not (record := next((r for r in kept if r["source"] == node["path"]), {})):
+            raise
+    columns: list[Record] | None = (record.get("spec", {}).get("encoding") or {}).get("columns")
+    return columns
+
+
 def continuing(config: Config, run: Run) -> Config:
     """The config for building `run` again, whose checkpoints will supply the weights."""
     model = dict(config["model"])
@@ -71,7 +94,8 @@ def find(config: Config) -> Origin:
         return Origin({"source": str(path), **_described(path)}, file=path)
     # A name, an id or `last` was made a path like any other value of that key.
     typed = path.name if path.parent == Path.cwd() and not path.exists() else path
-    run = find_run(typed, Path(config["output_dir"]))
+    output_dir = Path(config["output_dir"])
+    run = _newest_run(output_dir) if typed == "last" else find_run(typed, output_dir)
     checkpoint, stored = run.checkpoints.select(node["checkpoint"]), run.config
     if stored["task"]["kind"] != "supervised":
         raise ConfigError(
@@ -87,6 +111,17 @@ def find(config: Config) -> Origin:
         "spec": read_json(run.dir / SPEC_FILE),
     }
     return Origin(record, checkpoint=checkpoint)
+
+
+def _newest_run(output_dir: Path) -> Run:
+    """Sweeps are passed over: to a sweep's job, the newest folder is that sweep itself."""
+    runs = summaries(folder for folder in top_level(output_dir) if isinstance(folder, Run))
+    if not (started := {run.dir: created(summary) for run, summary in runs}):
+        raise ConfigError(
+            f"There is no run outside a sweep in {output_dir}. Name one in model.path; "
+            "`runner runs` lists them."
+        )
+    return Run(max(started, key=started.__getitem__))
 
 
 def _followed(reference: str, project: Path) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 from runner.build import components
 from runner.build.origin import Origin
 from runner.data.dataset import Scaling, Spec
+from runner.data.table.names import caseless
 from runner.errors import ConfigError
 from runner.gradients.role import layers_of
 from runner.tasks.endings import given_to, has_graph
@@ -21,6 +22,9 @@ log = logging.getLogger(__name__)
 
 # These see raw values, which may be beyond the range of float16.
 _ALWAYS_FLOAT32 = ("InputLayer", "Rescaling", "Normalization", "Identity")
+# A numeric head suits targets whose spread is within this factor of its own, and whose mean is
+# within this many of its spreads.
+_NEAR = 10
 
 
 def from_file(origin: Origin, code: str | None, data: Spec) -> tuple[keras.Model, Spec]:
@@ -40,26 +44,53 @@ def from_file(origin: Origin, code: str | None, data: Spec) -> tuple[keras.Model
             f"Can't load {source}: {' '.join(reason.split())[:200]} "
             "If it has layers of your own, add model.code=FILE.py that defines them."
         ) from None
+    known = replace(data, target_scaling=None, encoding=None)
+    if data.heads:
+        heads = {name: replace(head, target_scaling=None) for name, head in data.heads.items()}
+        known = replace(known, heads=heads)
     if not has_graph(network):
-        return network, replace(data, target_scaling=None)
+        return network, known
 
-    sizes = [
-        math.prod(output.shape[1:]) if all(output.shape[1:]) else 0 for output in network.outputs
-    ]
-    heads = data.heads and {k: replace(v, target_scaling=None) for k, v in data.heads.items()}
-    known = replace(data, outputs=sum(sizes), target_scaling=None, heads=heads)
-    if len(meant := origin.record["outputs"]) == 1:
-        known = replace(known, classes=meant[0].get("classes"))
     ends = (layer for layer in network.layers if isinstance(layer, keras.layers.Identity))
-    if network.name == "model" and any(layer.name.endswith("output") for layer in ends):
-        # It came from here, so it scales its own inputs.
+    ours = network.name == "model" and any(layer.name.endswith("output") for layer in ends)
+    if ours:  # It scales its own inputs.
         inputs = data.inputs and {k: replace(v, scaling=None) for k, v in data.inputs.items()}
         known = replace(known, input_scaling=None, inputs=inputs)
-        if (units := network.layers[-1]).name == "units":
-            scaling = Scaling(np.ravel(units.offset).tolist(), np.ravel(units.scale).tolist())
-            known = replace(known, predicts="numbers", classes=None, target_scaling=scaling)
-            network = keras.Model(network.input, given_to(network.outputs[0]), name="origin")
+    cards = {card["name"]: card for card in origin.record["outputs"]}
+    result = getattr(network, "_functional", network).output
+    if isinstance(result, dict) and (data.heads or len(result) > 1):
+        outputs, heads = {}, {}
+        for name, output in result.items():
+            assumed = (known.heads or {}).get(name, Spec((), 0, "numbers"))
+            outputs[name], heads[name] = _learned(output, assumed, cards.get(name), ours)
+        known = replace(known, outputs=sum(head.outputs for head in heads.values()), heads=heads)
+        unscaled: Any = outputs
+    elif len(network.outputs) == 1:
+        card = next(iter(cards.values()), None)
+        unscaled, known = _learned(network.outputs[0], known, card, ours)
+    else:
+        return network, replace(known, outputs=sum(map(_size, network.outputs)))
+    if any(head.target_scaling for head in (known.heads or {"": known}).values()):
+        network = keras.Model(network.input, unscaled, name="origin")
     return network, known
+
+
+def _learned(
+    output: keras.KerasTensor, assumed: Spec, card: dict[str, Any] | None, ours: bool
+) -> tuple[keras.KerasTensor, Spec]:
+    """An output from before it is put into the user's units, and what the file says of it."""
+    head = replace(assumed, outputs=_size(output))
+    if card:
+        head = replace(head, predicts=card["predicts"], classes=card["classes"])
+    if ours and isinstance(units := output._keras_history[0], keras.layers.Rescaling):
+        scaling = Scaling(np.ravel(units.offset).tolist(), np.ravel(units.scale).tolist())
+        head = replace(head, predicts="numbers", classes=None, target_scaling=scaling)
+        return given_to(output), head
+    return output, head
+
+
+def _size(output: keras.KerasTensor) -> int:
+    return math.prod(output.shape[1:]) if all(output.shape[1:]) else 0
 
 
 def adapted(
@@ -67,12 +98,15 @@ def adapted(
 ) -> tuple[Callable[[Any, Any], keras.Model], Spec]:
     """`known` describes the data that the network was trained on, and `data` the new."""
     if input_shapes(known) != input_shapes(data):
+        advice = "Give data of that shape, or choose another origin."
+        if len(data.input_shape) == 3:
+            advice = "For pictures, set data.size and data.channels to match."
         raise ConfigError(
             f"The origin takes inputs of shape {input_shapes(known)}, and this data has "
-            f"{input_shapes(data)}. For pictures, set data.size and data.channels to match."
+            f"{input_shapes(data)}. {advice}"
         )
-    if tell and known.encoding != data.encoding and (data.encoding or {}).get("kind") == "table":
-        log.warning("The columns are encoded from this table, not as they were in the origin.")
+    if tell and _target_names(data) and not _target_names(known):
+        log.warning("The origin doesn't say how it encoded columns, so this table decides that.")
     for layer in layers_of(network):
         layer.trainable = True  # Only `groups` freezes.
     fits = output_sizes(known) == output_sizes(data)
@@ -81,10 +115,12 @@ def adapted(
             f"The origin has {output_sizes(known)} outputs, and this data needs "
             f"{output_sizes(data)}. Use model.head=new."
         )
-    keep = head == "keep" or (head == "auto" and fits and _meanings(known) == _meanings(data))
+    keep = head == "keep" or (head == "auto" and fits and _same_targets(known, data))
     spec = replace(data, input_scaling=known.input_scaling, inputs=known.inputs)
     if tell and head == "auto" and not keep:
-        log.warning("This data has other targets than the origin, so the head starts anew.")
+        log.warning(
+            "This data has other targets than the origin, or other units, so the head starts anew."
+        )
     if keep:
         spec = _with_units(spec, known)
 
@@ -94,10 +130,30 @@ def adapted(
     return build, spec
 
 
-def _meanings(spec: Spec) -> Any:
-    if spec.heads:
-        return {name: _meanings(head) for name, head in spec.heads.items()}
-    return spec.predicts, spec.classes
+def _same_targets(known: Spec, data: Spec) -> bool:
+    """As far as is known. Their sizes are equal."""
+    if known.heads and data.heads:
+        return all(_same_targets(known.heads[name], head) for name, head in data.heads.items())
+    if (known.predicts, known.classes) != (data.predicts, data.classes):
+        return False
+    if data.predicts != "numbers":
+        return True
+    names = _target_names(known), _target_names(data)
+    if all(names) and names[0] != names[1]:
+        return False
+    old, new = known.target_scaling, data.target_scaling
+    if old is None or new is None:
+        return old is None
+    factor = np.divide(new.scale, old.scale)
+    shift = np.abs(np.subtract(new.mean, old.mean)) / old.scale
+    # A head that can't go below 0 learned uncentred targets, whose mean is not on record.
+    reach = _NEAR if any(old.mean) else _NEAR**2
+    return bool(np.all((factor <= _NEAR) & (factor >= 1 / _NEAR) & (shift <= reach)))
+
+
+def _target_names(spec: Spec) -> list[str]:
+    """Only a table has them."""
+    return [caseless(target["name"]) for target in (spec.encoding or {}).get("targets", [])]
 
 
 def _with_units(spec: Spec, known: Spec) -> Spec:

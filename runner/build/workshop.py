@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runner.build import data as data_builder
+from runner.build import origin
 from runner.build import runtime as runtime_builder
 from runner.build.quiet import without_notices
 from runner.build.runtime import Runtime
@@ -65,11 +66,13 @@ class Workshop:
 
     def data(self, config: Config) -> Dataset:
         """Needs no TensorFlow, so bad data is refused quickly."""
-        key = json.dumps([config["data"], data_builder.predicts(config)])
+        columns = data_builder.inherited_columns(config)
+        key = json.dumps([config["data"], data_builder.predicts(config), columns])
         return _cached(self._data, key, 1, lambda: data_builder.load(config))
 
     def assemble(self, config: Config) -> Job:
         """Build everything, and compile nothing. That is enough to check a config."""
+        config = origin.pinned(config)
         data = self.data(config)
         config = data_builder.with_loss_chosen(config, data.spec)
         _check_validation(config, data)

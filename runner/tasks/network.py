@@ -8,10 +8,11 @@ from typing import Any
 
 import keras
 
-from runner.data.dataset import Input, Spec
+from runner.data.dataset import Input, Scaling, Spec
 from runner.errors import ConfigError, listed
 from runner.gradients.role import layers_of
-from runner.tasks.endings import ending, has_graph, logits
+from runner.tasks.endings import ending, has_graph, logits, only_clips_at_zero, spoils_logits
+from runner.tasks.lookups import check_ids
 from runner.tasks.scaling import normalized, restored
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class Network:
         for name, described in inputs.items():
             raw[name], fed[name] = _input(self.core, name, described)
         outputs = _by_name(self.core, self.core(_plain(fed)), spec)
+        check_ids(self.core, list(raw.values()), list(outputs.values()))
 
         heads, scaled, in_units = dict(spec.heads or {"": spec}), {}, {}
         for name, head in heads.items():
@@ -171,7 +173,15 @@ def _output(
         )
     if activation == _ACTIVATIONS.get(head.predicts):
         output = logits(output, activation)
-    elif activation != "linear":  # A ReLU, say, could never reach a standardised target below 0.
+    elif head.predicts in _ACTIVATIONS:
+        if spoils_logits(activation) and (activation, head.predicts) != ("log_softmax", "classes"):
+            raise ConfigError(
+                f"{which} ends in {activation}, and the loss needs logits for {head.predicts}. "
+                f"End it without an activation, or in {_ACTIVATIONS[head.predicts]}."
+            )
+    elif only_clips_at_zero(activation) and (scaling := head.target_scaling):
+        head = replace(head, target_scaling=Scaling([0.0] * len(scaling.mean), scaling.scale))
+    elif activation != "linear":  # A sigmoid, say, could never reach a standardised target.
         head = replace(head, target_scaling=None)
     return output if len(shape) == 1 else keras.layers.Reshape((head.outputs,))(output), head
 

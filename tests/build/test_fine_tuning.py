@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -20,6 +21,16 @@ class Double(keras.Layer):
 def build(input_shape, outputs):
     dense = keras.layers.Dense
     return keras.Sequential([keras.Input(input_shape), dense(5), Double(), dense(outputs)])
+"""
+SEVERAL = """\
+import keras
+import numpy as np
+def load(names):
+    x = np.random.default_rng(0).normal(size=(60, 3))
+    return x, {"price": x[:, 0] * 1e5 + 5e5, "kind": np.array(list(names) * 30)}
+def build(input_shape, outputs):
+    x = keras.Input(input_shape)
+    return keras.Model(x, {name: keras.layers.Dense(n)(x) for name, n in outputs.items()})
 """
 
 
@@ -151,3 +162,65 @@ def test_an_export_knows_its_classes_and_one_of_a_table_is_refused(capsys):
     table = ("data=csv", "data.path=a.csv", "data.target=y", "compile=eager")
     assert cli("export", trained(*table, steps=0).dir, "--output", "table.keras").code == 0
     assert "Give its run" in refusal(*table, *tuning("table.keras"))
+
+
+@pytest.mark.parametrize("origin", ["first", "first.keras"])
+def test_a_numeric_head_is_kept_only_for_targets_in_like_units(origin):
+    first = trained(*on("old", X[:, 0] * 1e4), "name=first", steps=0)
+    runner.load(first).save("first.keras")
+    for name, y in (("small", X[:, 1] / 100), ("shifted", X[:, 0] * 1e4 + 1e8)):
+        second = trained(*on(name, y), *tuning(origin), steps=0)
+        assert abs(np.mean(runner.load(second)(X)) - y.mean()) < 3 * y.std()
+
+
+def table(name, rows=range(60), header="size,kind,price", target="price"):
+    lines = (f"{X[i, 0]},{'pqr'[i % 3]},{X[i, 1]}\n" for i in rows)
+    write(f"{name}.csv", f"{header}\n{''.join(lines)}")
+    return "data=csv", f"data.path={name}.csv", f"data.target={target}", "compile=eager"
+
+
+def test_a_table_is_encoded_as_the_origins_was_even_after_that_has_gone():
+    first = trained(*table("old"), "name=first")
+    fewer = table("new", [i for i in range(60) if i % 3 and X[i, 0] > 45])
+    part, whole = trained(*fewer, *tuning("first"), steps=0), trained(*fewer, *tuning("first"))
+
+    def scores(run):
+        result = cli("evaluate", run.dir, "data.test_path=old.csv", "--json")
+        return re.search(r'rmse": ([\d.]+)', result.out)[1]
+
+    assert scores(part) == scores(first)
+    shutil.rmtree(first.dir)
+    assert cli("evaluate", part.dir).code == 0
+    assert sha(resumed(part, "train.steps=6")) == sha(whole)
+
+
+def test_a_table_needs_the_origins_columns_and_another_target_gets_a_new_head():
+    first = trained(*table("old"), "name=first", steps=0)
+    renamed = table("renamed", header="area,kind,price")
+    assert "lacks the column 'size'" in refusal(*renamed, *tuning("first"))
+    assert "takes column 'size'" in refusal(*table("old", target="size"), *tuning("first"))
+    cost = table("cost", header="size,kind,cost", target="cost")
+    second = trained(*cost, *tuning("first"), "seed=1", steps=0)
+    assert changed(weights(first), weights(second)) == ["head/kernel"]
+
+
+def test_an_export_with_several_outputs_keeps_its_units_and_knows_its_classes():
+    write("mine.py", SEVERAL)
+    write("conf/data/mine.yaml", "_target_: mine.load\nnames: ab")
+    data = ("data=mine", "compile=eager")
+    first = trained(*data, "model=file", "model.path=mine.py:build", steps=0)
+    assert cli("export", first.dir, "--output", "first.keras").code == 0
+    second = trained(*data, *tuning("first.keras"), steps=0)
+    for name in ("val/loss", "val/price/rmse"):
+        assert second.summary["metrics"][name] == pytest.approx(first.summary["metrics"][name])
+    assert "model.head=keep" in refusal(*data, "data.names=yz", *tuning("first.keras"))
+
+
+def test_last_passes_over_a_sweep_and_is_recorded_as_the_folder_it_meant():
+    first = trained(*classes(3), steps=0)
+    settings = (*classes(3), *tuning("last"))
+    result = cli(
+        "train", "-m", "tracking=none", "train.steps=1", *settings, "seed=0,1", "sweep.workers=1"
+    )
+    assert result.code == 0, result.err
+    assert trained(*settings, steps=0).config["model"]["path"] == str(first.dir)

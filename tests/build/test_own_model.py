@@ -222,3 +222,68 @@ def test_a_loss_that_takes_the_mean_of_the_batch_is_refused():
     write("mine.py", f"{HEAD}def mean(y, logits): return tf.reduce_mean(logits)")
     write("conf/loss/mine.yaml", "_target_: mine.mean")
     assert "one value for each example" in refusal("loss=mine")
+
+
+def test_idle_layers_do_not_hide_a_softmax():
+    np.savez("a.npz", x_train=X * 100, y_train=np.arange(40) % 3)
+    soft, cast = "layers.Dense(outputs, 'softmax')", "layers.Activation('linear', dtype='float32')"
+    endings = [
+        "keras.Model(x, layers.Dense(outputs)(x))",
+        f"keras.Model(x, {cast}({soft}(x)))",
+        f"keras.Sequential([x, {soft}, layers.Identity(), layers.Dropout(0.0)])",
+        f"keras.Sequential([x, layers.Dense(outputs), layers.Softmax(), {cast}])",
+    ]
+    runs = [linear_run(ending, i, "data.normalize=false") for i, ending in enumerate(endings)]
+    for run in runs[1:]:
+        np.testing.assert_array_equal(runner.load(run, "last")(X), runner.load(runs[0], "last")(X))
+
+
+@pytest.mark.parametrize(
+    ("ending", "loss", "name"),
+    [
+        ("keras.Model(x, layers.Dense(outputs, 'sigmoid')(x))", "auto", "sigmoid"),
+        ("keras.Sequential([x, layers.Dense(outputs), layers.ReLU()])", "auto", "relu"),
+        ("Net(outputs, tf.tanh)", "binary_cross_entropy", "tanh"),
+    ],
+)
+def test_an_ending_that_bounds_the_logits_is_refused(ending, loss, name):
+    np.savez("a.npz", x_train=X, y_train=np.arange(40) % 2)
+    builder(f"return {ending}")
+    assert f"ends in {name}, and the loss needs logits" in refusal(*NPZ, *FILE, f"loss={loss}")
+
+
+def test_a_relu_ending_learns_large_targets():
+    np.savez("a.npz", x_train=X, y_train=X[:, 0] * 1e5 + 5e5)
+    builder("return keras.Model(x, layers.Dense(1, 'relu', bias_initializer='ones')(x))")
+    run = trained(*NPZ, *FILE, "optimizer.learning_rate=0.1", steps=300)
+    assert run.summary["metrics"]["val/r2"] > 0.99
+    np.testing.assert_allclose(runner.load(run)(X)[:, 0], X[:, 0] * 1e5 + 5e5, rtol=0.05)
+
+
+@pytest.mark.parametrize(
+    "net",
+    [
+        "keras.Model(x, layers.Embedding(1000, outputs)(layers.Flatten()(x)))",
+        "Ids(outputs)",
+    ],
+)
+def test_ids_are_never_rounded_by_mixed_precision(net):
+    ids = np.arange(600, 664)[:, None]
+    np.savez("a.npz", x_train=ids, y_train=ids[:, 0] % 2)
+    code = """
+        class Ids(keras.Model):
+            def __init__(self, outputs):
+                super().__init__()
+                self.table = layers.Embedding(1000, outputs)
+            def call(self, x):
+                return self.table(tf.cast(x, "int32"))
+        """
+    mixed = (*NPZ, "model=file", "compile=eager", "precision=mixed_bfloat16")
+    mixed += ("data.normalize=false", "data.val_fraction=0", "optimizer.learning_rate=0.5")
+    builder(f"{code}return {net}")
+    assert 'dtype="int32"' in refusal(*mixed, "model.path=net.py")
+
+    whole = net if "Model" in net else f"keras.Model(x, {net}(x))"
+    builder(f"{code}x = keras.Input(input_shape, dtype='int32'); return {whole}", "whole.py")
+    run = trained(*mixed, "model.path=whole.py", "train.batch_size=64", steps=2)
+    assert (np.argmax(runner.load(run)(ids), axis=1) == ids[:, 0] % 2).all()

@@ -108,13 +108,17 @@ def model_inputs(table: Table, encoding: Encoding) -> dict[str, np.ndarray]:
         levels = features.level_indices(column, fitted)
         spelled = np.array([*(level[0] for level in fitted["levels"]), features.UNSEEN], object)
         inputs[fitted["name"]] = spelled[levels]
-        if len(unseen := np.flatnonzero((levels < 0) & column.present)):
-            flagged = np.arange(len(column.cells.values)) == column.values[unseen[0]]
-            log.warning(
-                "Column %r has a category that the model doesn't know in %s, such as %s. "
-                "It counts as the average of the known ones.",
-                column.name,
-                "one row" if len(unseen) == 1 else f"{len(unseen):,} rows",
-                column.cells.first(flagged),
-            )
+        warn_of_unseen(column, levels)
     return inputs
+
+
+def warn_of_unseen(column: Column, levels: np.ndarray) -> None:
+    if len(unseen := np.flatnonzero((levels < 0) & column.present)):
+        flagged = np.arange(len(column.cells.values)) == column.values[unseen[0]]
+        log.warning(
+            "Column %r has a category that the model doesn't know in %s, such as %s. "
+            "It counts as the average of the known ones.",
+            column.name,
+            "one row" if len(unseen) == 1 else f"{len(unseen):,} rows",
+            column.cells.first(flagged),
+        )

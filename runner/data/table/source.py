@@ -14,6 +14,7 @@ from runner.data.table import dates, features, holdout, labels, later, numbers, 
 from runner.data.table.cells import Table
 from runner.data.table.columns import Column, inferred, typed
 from runner.data.table.dialect import Dialect, from_config
+from runner.data.table.features import Fitted
 from runner.data.table.files import data_rows, open_table
 from runner.data.table.names import caseless, loose
 from runner.data.table.roles import References, Roles, as_list
@@ -33,9 +34,13 @@ def read(
     split_seed: int = 0,
     normalize: bool = True,
     predicts: Predicts | None = None,
+    inherited: list[Fitted] | None = None,
     **keys: Any,
 ) -> Source:
-    """`keys` are those that name columns, and those of a Dialect."""
+    """`keys` are those that name columns, and those of a Dialect.
+
+    `inherited` are the figures of a trained model's columns, which are then used and not fitted.
+    """
     named = {key: keys.pop(key, None) for key in roles.KEYS}
     _check_split(named, val_path, val_fraction)
     written = from_config(keys)
@@ -64,8 +69,11 @@ def read(
         raise labels.unseen_class(targets[0], rows[known.argmin()])
     train = rows[~held]
 
-    inputs, left_out = _inputs(table, role, train, match_case)
-    figures = [
+    if inherited:
+        inputs, left_out = _inherited_inputs(table, role, inherited)
+    else:
+        inputs, left_out = _inputs(table, role, train, match_case)
+    figures = inherited or [
         features.fit_category(column, train, normalize, match_case, top_categories)
         if column.type == "category"
         else features.fit_quantity(column, train, normalize)
@@ -148,6 +156,27 @@ def _inputs(
         )
     # By name, so that the order of the file's columns doesn't change the model.
     return sorted(kept, key=lambda column: (loose(column.name), caseless(column.name))), left_out
+
+
+def _inherited_inputs(
+    table: Table, role: Roles, figures: Sequence[Fitted]
+) -> tuple[list[Column], dict[str, str]]:
+    """The columns that a trained model takes, and why each other one is left out."""
+    inputs = later.columns(table, figures)
+    places = [table.position(fitted["name"], "data.path") for fitted in figures]
+    for place, column, fitted in zip(places, inputs, figures, strict=True):
+        if place not in role.candidates or role.types.get(place, column.type) != column.type:
+            raise ConfigError(
+                f"The origin takes column {column.name!r} as an input of type {column.type}, and "
+                "the data keys leave it out or give it another use. Use it as the origin did, or "
+                "train a new model."
+            )
+        if column.type == "category":
+            later.warn_of_unseen(column, features.level_indices(column, fitted))
+    others = [table.names[index] for index in role.candidates if index not in places]
+    if others:
+        log.warning("Left out, as the origin doesn't take them: %s.", listed(map(repr, others), 20))
+    return inputs, dict.fromkeys(others, "not in the origin")
 
 
 def _as_found(table: Table, inputs: Sequence[Column]) -> Dialect:
