@@ -6,7 +6,7 @@ from typing import Any
 from runner.build import components, origin, runtime
 from runner.config import Config, is_users, loss_terms
 from runner.config.catalog import Catalog
-from runner.data.dataset import Dataset, Spec
+from runner.data.dataset import Dataset, Source, Spec
 from runner.data.own import source_of
 from runner.data.prepare import Wanted, for_one_target, prepare
 from runner.errors import ConfigError, listed
@@ -15,6 +15,11 @@ _PREPARATION = ("val_fraction", "split_seed", "normalize")
 
 
 def load(config: Config) -> Dataset:
+    preparation = {key: config["data"][key] for key in _PREPARATION}
+    return prepare(read_source(config), predicts(config), **preparation)
+
+
+def read_source(config: Config) -> Source:
     node = config["data"]
     if is_users(node):
         # It may use TensorFlow, whose threads and devices can't be set after the first operation.
@@ -24,17 +29,15 @@ def load(config: Config) -> Dataset:
 
         keras.utils.set_random_seed(node["split_seed"])  # An unseeded shuffle must repeat too.
     read = components.bound(node, "data", without=_PREPARATION)
-    preparation: dict[str, Any] = {key: node[key] for key in _PREPARATION}
     # A source that splits or scales for itself asks for these by naming them as parameters.
     asked = inspect.signature(read).parameters
-    offered = {key: value for key, value in preparation.items() if key in asked}
+    offered: dict[str, Any] = {key: node[key] for key in _PREPARATION if key in asked}
     if "predicts" in asked:
         offered["predicts"] = for_one_target(predicts(config))
     if columns := inherited_columns(config):
         offered["inherited"] = columns
     components.check_call(read, node, "data", **offered)
-    source = source_of(read(**offered), node["_target_"])
-    return prepare(source, predicts(config), **preparation)
+    return source_of(read(**offered), node["_target_"])
 
 
 def inherited_columns(config: Config) -> list[origin.Record] | None:

@@ -23,13 +23,7 @@ def prepare(
     split_seed: int = 0,
     normalize: bool = True,
 ) -> Dataset:
-    splits = {"train": checked(source.train, "train")}
-    for name, split in (("val", source.val), ("test", source.test)):
-        if split is not None:
-            splits[name] = checked(split, name, splits["train"])
-    arrays = (item for name, split in splits.items() for item in named_arrays(split, name).items())
-    prints = source.fingerprint | {label: fingerprint(array) for label, array in arrays}
-
+    splits, prints = own_splits(source)
     splits, kinds = _encoded(splits, predicts)
     if "val" not in splits and val_fraction:
         whole = splits["train"]
@@ -60,6 +54,16 @@ def prepare(
         only = measured(train.x)
         spec = replace(spec, input_shape=only.shape, input_scaling=only.scaling)
     return Dataset(splits, replace(spec, encoding=source.encoding), prints)
+
+
+def own_splits(source: Source) -> tuple[dict[str, Split], dict[str, str]]:
+    """The splits that the source came with, checked, and their fingerprint."""
+    splits = {"train": checked(source.train, "train")}
+    for name, split in (("val", source.val), ("test", source.test)):
+        if split is not None:
+            splits[name] = checked(split, name, splits["train"])
+    arrays = (item for name, split in splits.items() for item in named_arrays(split, name).items())
+    return splits, source.fingerprint | {label: fingerprint(array) for label, array in arrays}
 
 
 def hold_out(strata: np.ndarray, fraction: float, seed: int) -> np.ndarray:

@@ -69,10 +69,10 @@ class Controller:
             return Ending("finished")
         if self._progress.stale >= self._plan.patience:
             return Ending("finished", f"early stopping: {self._plan.metric} no longer improved")
-        if time.monotonic() - self._started >= self._plan.max_seconds:
-            self._stop.request("interrupted", OUT_OF_TIME)
+        # The time limit is this run's own, while `stop` may be shared with the runs after it.
+        late = time.monotonic() - self._started >= self._plan.max_seconds
+        ending = self._stop.ending or (Ending("interrupted", OUT_OF_TIME) if late else None)
         # Several workers must stop together, and end their chunks at the same steps.
-        ending = self._stop.ending
         stopping, slowest = self._program.replicas.largest([bool(ending), -self._pace])
         self._pace = -int(slowest)
         return (ending or Ending("interrupted", "another worker stopped")) if stopping else None

@@ -227,3 +227,8 @@ def test_a_lengthened_run_or_job_can_be_made_again_from_its_arguments(train, lau
             80,
             resumed.summary["weights_sha256"],
         ]
+
+
+def test_one_runs_time_limit_does_not_stop_the_next(train):
+    assert train(*SHORT, "train.max_time=1e-9").summary["status"] == "interrupted"
+    assert train(*SHORT).summary["status"] == "finished"
