@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from runner.loop.program import Program
+from runner.loop.program import Program, value_of
 from runner.store import HISTOGRAM_EDGES
 
 
 def weights(program: Program) -> dict[tuple[str, str], np.ndarray]:
     return {
-        (role, path): param.value.numpy()
+        (role, path): value_of(param.value)
         for role, updater in program.updaters.items()
         for path, param in updater.params.items()
     }
@@ -20,7 +20,7 @@ def figures(program: Program, before: dict[tuple[str, str], np.ndarray]) -> dict
     """`before` holds the weights one step ago."""
     after, result = weights(program), {}
     for role, updater in program.updaters.items():
-        for path, squared in zip(updater.params, updater.squared_norms.numpy(), strict=True):
+        for path, squared in zip(updater.params, value_of(updater.squared_norms), strict=True):
             old, new, suffix = before[role, path], after[role, path], program.suffix(role)
             with np.errstate(all="ignore"):
                 size, moved = _norm(new), _norm(new - old)

@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +19,12 @@ MAX_CHUNK = 4096
 
 Mode = Literal["xla", "graph", "eager"]
 Rows = dict[str, np.ndarray]
+
+
+def value_of(variable: tf.Variable) -> np.ndarray:
+    """A copy, several times quicker than by `variable.numpy()`."""
+    read = tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
+    return np.asarray(read.numpy())
 
 
 class Program:
@@ -43,7 +49,7 @@ class Program:
     def compile(self, mode: Mode) -> None:
         self.mode = mode
         self._traced_step = tf.function(self._step, autograph=False)
-        self._chunk = tf.function(self._loop, autograph=False, jit_compile=mode == "xla")
+        self._chunk: Callable[..., Any] | None = None
 
     def suffix(self, role: str) -> str:
         """With several roles, the role's name ends each of its metrics."""
@@ -57,8 +63,10 @@ class Program:
         if self.mode == "eager":
             rows, diverged = self._eager_loop(inputs, start, count)
         else:
-            done, buffer, diverged = self._chunk(inputs, np.int64(start), np.int64(count))
-            rows = buffer.numpy()[: int(done)]
+            arguments = [tf.constant([start, count], tf.int64), *tf.nest.flatten(inputs)]
+            self._chunk = self._chunk or self._trace(inputs, arguments)
+            done, buffer, diverged = (result.numpy() for result in self._chunk(*arguments))
+            rows = buffer[:done]
         columns = {name: rows[:, i].copy() for i, name in enumerate(self._columns)}
         return {"step": np.arange(start + 1, start + len(rows) + 1), **columns}, bool(diverged)
 
@@ -76,7 +84,7 @@ class Program:
             self.run(inputs, 0, 0)
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        return {name: np.asarray(variable.numpy()) for name, variable in self.state.items()}
+        return {name: value_of(variable) for name, variable in self.state.items()}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         wrong = [k for k, v in self.state.items() if k not in state or state[k].shape != v.shape]
@@ -122,6 +130,16 @@ class Program:
         self._columns = sorted(figures)
         row = tf.stack([tf.cast(figures[name], tf.float32) for name in self._columns])
         return row, self.diverged()
+
+    def _trace(self, inputs: Any, arguments: list[tf.Tensor]) -> Callable[..., Any]:
+        """Once, and on flat arguments: matching a nest to a trace costs as much as many steps."""
+        layout = tf.nest.map_structure(lambda _: 0, inputs)
+
+        def chunk(span: tf.Tensor, *flat: tf.Tensor) -> Any:
+            return self._loop(tf.nest.pack_sequence_as(layout, flat), span[0], span[1])
+
+        function = tf.function(chunk, autograph=False, jit_compile=self.mode == "xla")
+        return function.get_concrete_function(*arguments)
 
     def _loop(self, inputs: Any, start: tf.Tensor, count: tf.Tensor) -> Any:
         def body(done: tf.Tensor, rows: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, ...]:

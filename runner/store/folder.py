@@ -23,6 +23,7 @@ class Folder:
 
     def __init__(self, path: Path | str) -> None:
         self.dir = Path(path).expanduser().absolute()
+        self._is_owned = False
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.dir)!r})"
@@ -57,7 +58,7 @@ class Folder:
     def summary(self) -> dict[str, Any]:
         """The record as it is now. Work whose process has died shows as interrupted."""
         record = self._record()
-        if record["status"] == "running" and not self._alive():
+        if record["status"] == "running" and not (self._is_owned or self._alive()):
             record = self._record()  # It may have just ended in good order.
             if record["status"] == "running":
                 record |= {
@@ -84,9 +85,11 @@ class Folder:
             raise ConfigError(
                 f"Can't write in {self.dir}: {error.strerror}. Work on a copy."
             ) from None
+        self._is_owned = True
         try:
             yield self
         finally:
+            self._is_owned = False
             lock.release()
 
     def _alive(self) -> bool:

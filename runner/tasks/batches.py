@@ -69,7 +69,7 @@ class Batches:
 def over_split(function: Callable[[Any], Any], split: Split, batch_size: int) -> Any:
     """What `function` returns for the split's inputs, run a few batches' worth at a time."""
     values = sum(math.prod(x.shape[1:]) for x in labelled(split.x, "x").values())
-    size = min(max(4 * batch_size, 2**16 // values), len(split))
+    size = min(max(4 * batch_size, 2**20 // values), len(split))
     # The last part is filled up, so that one graph serves them all.
     parts = np.resize(np.arange(len(split)), (-(-len(split) // size), size))
     results = [function(each(operator.itemgetter(rows), split.x)) for rows in parts]

@@ -20,7 +20,7 @@ def test_a_write_that_fails_leaves_the_old_file_whole(project):
 def test_a_run_is_running_only_while_something_owns_it():
     run = Run.create(Path("outputs/a"), {}, {})
     with run.owned():
-        assert run.summary["status"] == "running"
+        assert run.summary["status"] == Run(run.dir).summary["status"] == "running"
     assert run.summary["status"] == "interrupted"
 
 
