@@ -27,11 +27,11 @@ def planned(config: Config, steps_per_epoch: int | None) -> Config:
         raise ConfigError(f"task={config['task']['kind']} has no epochs. Use train.steps.")
     else:
         train["steps"] = math.ceil(train["epochs"] * steps_per_epoch)
-        eval_every = steps_per_epoch * max(1, math.ceil(train["epochs"] / 50))
+        eval_every = steps_per_epoch * max(1, math.ceil(train["epochs"] / 20))
     steps = train["steps"]
     defaults = {
         "eval": eval_every,
-        "log": max(_round(steps / 200), min(50, _round(steps / 10))),
+        "log": max(_round(steps / 200), min(100, _round(steps / 40)), min(50, _round(steps / 10))),
         "checkpoint": max(_round(steps / 10), min(500, _round(steps / 2))),
     }
     for section, every in defaults.items():
