@@ -117,10 +117,7 @@ def _launch(
             hydra = GlobalHydra.instance().hydra
             assert hydra
             config = hydra.compose_config(name, arguments, RunMode.MULTIRUN)
-            # A launcher may pickle this to disk. Jobs read their config from the sweep's folder.
-            with open_dict(config):
-                for key in [key for key in config if key != "hydra"]:
-                    del config[key]
+            _keep_only(config, "hydra")
             context = HydraContext(hydra.config_loader, Callbacks(config))
             launcher = Plugins.instance().instantiate_launcher(context, task, config)
         jobs = [[*config.hydra.overrides.task, f"+job={quoted(job.name)}"] for job in batch]
@@ -129,6 +126,13 @@ def _launch(
         launched.set_result(None)
     except BaseException as error:
         launched.set_exception(error)
+
+
+def _keep_only(config: DictConfig, kept: str) -> None:
+    """A launcher may pickle a config, secrets and all. Jobs read theirs from the sweep's folder."""
+    with open_dict(config):
+        for key in [key for key in config if key != kept]:
+            del config[key]
 
 
 def _follow(
@@ -180,6 +184,7 @@ class _Task:
     submitter: int
 
     def __call__(self, config: DictConfig) -> None:
+        _keep_only(config, "job")  # Hydra returns this very object with the result.
         job = Job.read(self.sweep_dir / JOBS / f"{config.job}.json")
         if os.getppid() == self.submitter and "SUBMITIT_EXECUTOR" not in os.environ:
             _end_with_parent(self.submitter)
