@@ -1,0 +1,1 @@
+"""Experience for reinforcement learning. The algorithms are in `runner.tasks`."""
