@@ -35,6 +35,7 @@ penalties: null
 constraints: null
 groups: null
 roles: null
+networks: null
 no_decay: null
 
 average:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner.build.load import load_task
+from runner.build.load import load_task, model_of
 from runner.config.compose import Composer
 from runner.config.overrides import parse
 from runner.deploy.portable import of_run, stored_spec
@@ -46,4 +46,4 @@ def load(run: Run | Path | str, checkpoint: str | int = "best") -> "keras.Model"
     found = run if isinstance(run, Run) else find_run(run, Path("outputs"))
     if (stored_spec(found).encoding or {}).get("kind") == "table":
         return of_run(found, checkpoint).model  # With the encoding of the columns in front.
-    return load_task(found, checkpoint).model
+    return model_of(load_task(found, checkpoint), found)

@@ -4,7 +4,7 @@ import inspect
 from typing import Any
 
 from runner.build import components, origin, runtime
-from runner.config import Config, is_users, loss_terms
+from runner.config import Config, is_unused, is_users, loss_terms
 from runner.config.catalog import Catalog
 from runner.data.dataset import Dataset, Source, Spec
 from runner.data.own import source_of
@@ -15,6 +15,8 @@ _PREPARATION = ("val_fraction", "split_seed", "normalize")
 
 
 def load(config: Config) -> Dataset:
+    if config["data"]["kind"] == "none":
+        return Dataset({}, Spec((), 0, "nothing"), {"data": "none"})
     preparation = {key: config["data"][key] for key in _PREPARATION}
     return prepare(read_source(config), predicts(config), **preparation)
 
@@ -47,7 +49,9 @@ def inherited_columns(config: Config) -> list[origin.Record] | None:
 
 
 def predicts(config: Config) -> Wanted:
-    """The kind of target that the loss needs, if it says. A sum says so for each term."""
+    """The kind of target that the task or the loss needs, if it says. A sum's terms each say."""
+    if wanted := config["task"].get("_predicts_"):
+        return wanted
     if config["loss"]["kind"] != "sum":
         return config["loss"].get("_predicts_")
     return {name: term.get("_predicts_") for name, term in loss_terms(config).items()}
@@ -57,6 +61,8 @@ def with_loss_chosen(config: Config, spec: Spec) -> Config:
     def suited(head: Spec) -> Config:
         return Catalog().option("loss", "cross_entropy" if head.classes else "mse")
 
+    if is_unused(config, "loss"):
+        return config
     if config["loss"]["kind"] != "auto":
         _check_terms(config, spec)
         return config

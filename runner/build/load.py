@@ -8,13 +8,16 @@ from runner.build import components, runtime
 from runner.build.origin import SPEC_FILE, continuing
 from runner.config import Config
 from runner.data.dataset import Spec, Split
+from runner.errors import ConfigError
 from runner.store.files import read_json
 from runner.store.run import Run
 
 if TYPE_CHECKING:
+    import keras
+
     from runner.tasks.task import Task
 
-__all__ = ["SPEC_FILE", "load_task"]
+__all__ = ["SPEC_FILE", "load_task", "model_of"]
 
 
 def load_task(
@@ -31,8 +34,19 @@ def load_task(
     runtime.import_tensorflow()
     from runner.build.model import assign
     from runner.build.program import build_task
+    from runner.tasks.task import other_variables
 
     spec = Spec.from_json(read_json(run.dir / SPEC_FILE))
     task = build_task(continuing(config or run.config, run), spec, splits or {})
+    for name, variable in other_variables(task).items():
+        if name in state and state[name].shape == variable.shape:
+            variable.assign(state[name])
     assign(task.roles, state)
     return task
+
+
+def model_of(task: "Task", run: Run) -> "keras.Model":
+    if task.model is None:
+        kind = run.config["task"]["kind"]
+        raise ConfigError(f"task={kind} has no model to load. {task.why_no_model}")
+    return task.model

@@ -21,7 +21,7 @@ def builder(config: Config, spec: Spec) -> tuple[Builder, Spec]:
     """The builder, and the data's description with the scaling that the weights are used to."""
     node = config["model"]
     if not node.get("_pretrained_"):
-        return lambda shape, outputs: _built(node, shape, outputs), spec
+        return lambda shape, outputs: built(node, shape, outputs), spec
     found = origin.find(config)
     if "architecture" in found.record:
         network, known = pretrained.from_file(found, node["code"], spec)
@@ -44,16 +44,17 @@ def assign(roles: Mapping[str, Role], state: Mapping[str, np.ndarray]) -> None:
         _refresh(role.layers)
 
 
-def _built(node: Config, shape: Any, outputs: Any) -> keras.Model:
+def built(node: Config, shape: Any, outputs: Any, where: str = "model", **more: Any) -> keras.Model:
     if not is_users(node) and (isinstance(shape, dict) or isinstance(outputs, dict)):
         raise ConfigError(
-            f"model={node['kind']} has one input and one output, and the data has a dictionary of "
-            "them. Use a model of your own: model=file model.path=net.py:build"
+            f"{where}={node['kind']} has one input and one output, and the data has a dictionary "
+            "of them. Use a model of your own: model=file model.path=net.py:build"
         )
     # A run's checkpoint replaces a weights file, which may be gone by now.
     spared = "_run_" in node and not is_users(node) and node.get("weights") != "imagenet"
     shape = shape if isinstance(shape, dict) else tuple(shape)
-    model = components.call(node | {"weights": None} if spared else node, "model", shape, outputs)
+    node = node | {"weights": None} if spared else node
+    model = components.call(node, where, shape, outputs, **more)
     if not isinstance(model, keras.Model):
         raise ConfigError(
             f"{components.name_of(node)} returned {type(model).__name__}. Return a keras.Model."

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from runner.build import components, model
 from runner.build.data import terms_for
+from runner.build.networks import Networks
 from runner.build.runtime import Runtime
 from runner.build.updater import UpdaterBuilder
 from runner.config import Config, for_role
@@ -32,8 +33,11 @@ def build_task(config: Config, spec: Spec, splits: Mapping[str, Split]) -> Task:
         return Objective(terms, spec.heads[head] if spec.heads and head else spec)
 
     # Only the first job imports a user's module, so that must not draw from the job's seed.
-    for where, node in (("task", config["task"]), ("model", config["model"])):
-        components.locate(node, where)
+    named = {f"networks.{name}": node for name, node in config["networks"].items()}
+    for where, node in {"task": config["task"], "model": config["model"], **named}.items():
+        if where == "task" or node.get("_target_"):
+            components.locate(node, where)
+    networks = Networks(config)
     with _fresh_keras(config):
         build, spec = model.builder(config, spec)
         context = Context(
@@ -41,10 +45,12 @@ def build_task(config: Config, spec: Spec, splits: Mapping[str, Split]) -> Task:
             splits,
             batch_size=config["train"]["batch_size"] * config["train"]["accumulate"],
             model=build,
+            network=networks,
             objective=objective,
             eager=config["compile"] == "eager",
         )
         task: Task = components.bound(config["task"], "task")(context)
+    networks.check_all_built()
     if "_run_" in config["model"]:  # Its origin was not read, and tracing copies some weights.
         model.assign(task.roles, Run(config["model"]["_run_"]).checkpoints.select("last").state)
     return task

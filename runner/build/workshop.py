@@ -62,7 +62,6 @@ class Workshop:
         self._capacity = programs
         self._data: OrderedDict[str, Dataset] = OrderedDict()
         self._programs: OrderedDict[str, Program] = OrderedDict()
-        self.compiled = 0
 
     def data(self, config: Config) -> Dataset:
         """Needs no TensorFlow, so bad data is refused quickly."""
@@ -96,7 +95,6 @@ class Workshop:
         def compiled() -> "Program":
             with without_notices():
                 rehearse(fresh.program, fresh.config)
-            self.compiled += 1
             return fresh.program
 
         # A program holds its data, which a file may no longer match.
@@ -150,7 +148,11 @@ def _plan(config: Config, task: "Task") -> "Plan":
 
 def _check_validation(config: Config, data: Dataset) -> None:
     plateau = any(view["schedule"]["kind"] == "plateau" for _, view in role_views(config))
-    if "val" not in data.splits and (plateau or config["early_stopping"]["patience"]):
+    if (
+        "train" in data.splits
+        and "val" not in data.splits
+        and (plateau or config["early_stopping"]["patience"])
+    ):
         needy = "schedule=plateau" if plateau else "early_stopping.patience"
         raise ConfigError(f"{needy} needs validation data. Set data.val_fraction above 0.")
 

@@ -36,7 +36,7 @@ def split_words(
 
 def conclude(run: Run | None, signal: int | None) -> int:
     """Print how a run ended, and return the exit code for that."""
-    from runner.launch.describe import summary
+    from runner.launch.ending import summary
 
     if run:
         terminal.show(summary(run))

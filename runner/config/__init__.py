@@ -21,6 +21,8 @@ ROLE_KEYS = (
     "no_decay",
     "average",
 )
+# Sections whose entries start as copies of top-level settings, and so are settled after them.
+COPYING = ("networks", "roles")
 
 
 def is_option(key: str) -> bool:
@@ -35,6 +37,12 @@ def options(node: Config, *, without: tuple[str, ...] = ()) -> Config:
 def is_users(node: Config) -> bool:
     """Whether a choice points at code outside this package and Keras."""
     return not str(node.get("_target_") or "runner.").startswith(("runner.", "keras."))
+
+
+def is_unused(config: Config, key: str) -> bool:
+    """Whether the task lists this key, or its section, as one that it has no use for."""
+    unused = (config.get("task") or {}).get("_unused_", ())
+    return any(f"{key}.".startswith(f"{start}.") for start in unused)
 
 
 def for_role(config: Config, role: str) -> Config:

@@ -16,7 +16,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config import Config
+from runner.config import COPYING, Config, is_unused
 from runner.config.catalog import BUILT_IN, Catalog, read_yaml
 from runner.config.edit import Editor, UnknownKey
 from runner.config.overrides import Override
@@ -59,13 +59,17 @@ class Composer:
                 raise ConfigError(f"{override.key} only applies to a sweep. Add -m, or remove it.")
         choices = [override for override in overrides if self._picks_a_file(override)]
         edits = [override for override in overrides if override not in choices]
-        config, roles = copy.deepcopy(self._from_files(choices))
-
-        # A role starts from the top-level settings, so those are settled first.
+        config, copying = copy.deepcopy(self._from_files(choices))
         editor = Editor(config, self.catalog)
-        dropped = editor.apply([edit for edit in edits if edit.path[0] != "roles"], drop=drop)
-        editor.set(("roles",), roles, add=True)
-        dropped += editor.apply([edit for edit in edits if edit.path[0] == "roles"], drop=drop)
+        for idle in (choice for choice in choices if is_unused(config, choice.key)):
+            if not drop:
+                editor.check_used(idle)
+            return self.request([item for item in overrides if item is not idle], drop=True)
+
+        dropped = editor.apply([edit for edit in edits if edit.path[0] not in COPYING], drop=drop)
+        for section, entries in copying.items():
+            editor.set((section,), entries, add=True)
+        dropped += editor.apply([edit for edit in edits if edit.path[0] in COPYING], drop=drop)
         kept = [redact_override(item.text) for item in overrides if item not in dropped]
         for section in SWEEP_SECTIONS:
             del config[section]
@@ -142,13 +146,13 @@ class Composer:
         return f"{override.key}={quoted(override.value)}"
 
     def _from_files(self, choices: list[Override]) -> tuple[Config, Any]:
-        """The config that the files give, and apart from it their `roles`."""
+        """The config that the files give, and apart from it their `networks` and `roles`."""
         key = tuple(choice.text for choice in choices)
         if key not in self._composed:
             composed = cast(Config, OmegaConf.to_container(self.hydra_config(choices)))
             picked = composed.pop("hydra")["runtime"]["choices"]
-            roles = composed.pop("roles", None)
-            self._composed[key] = self._replay(composed, picked, {c.key for c in choices}), roles
+            late = {section: composed.pop(section, None) for section in COPYING}
+            self._composed[key] = self._replay(composed, picked, {c.key for c in choices}), late
         return self._composed[key]
 
     def _replay(self, composed: Config, picked: Config, typed: set[str]) -> Config:
@@ -156,8 +160,9 @@ class Composer:
         defaults = read_yaml(BUILT_IN / "config.yaml")
         groups = {k: v for item in defaults.pop("defaults")[1:] for k, v in item.items() if v}
         editor = Editor(dict.fromkeys(["task", *groups]) | defaults, self.catalog)
-        for key in ("transforms", "penalties", "constraints", "groups", "roles"):
+        for key in ("transforms", "penalties", "constraints", "groups", *COPYING):
             editor.config[key] = {}
+        tasks_own = read_yaml(self.catalog.file("task", picked.get("task", groups["task"])))
         for group, default in groups.items():
             node = composed.pop(group, None) or {}
             if not isinstance(node, dict) or (group in picked and "kind" in node):
@@ -169,8 +174,9 @@ class Composer:
                 try:
                     editor.set((group, str(key)), value, add=True)
                 except UnknownKey as error:
-                    # A preset's key was meant for its own choice, which the command line replaced.
-                    if not (error.fits_another_choice and group in typed):
+                    # A task's or a preset's key was meant for its own choice, which was replaced.
+                    replaced = group in typed or key in (tasks_own.get(group) or ())
+                    if not (error.fits_another_choice and replaced):
                         raise
         for key, value in composed.items():
             editor.set((str(key),), value, add=True)

@@ -5,7 +5,7 @@ import difflib
 from collections.abc import Iterable
 from typing import Any
 
-from runner.config import ROLE_KEYS, Config, flatten, is_users, options
+from runner.config import COPYING, ROLE_KEYS, Config, flatten, is_unused, is_users, options
 from runner.config.catalog import Catalog
 from runner.config.overrides import Override
 from runner.errors import ConfigError, listed
@@ -63,8 +63,9 @@ class Editor:
         dropped, overrides = [], list(overrides)
         if any(override.key == "train.steps" for override in overrides):
             self.config["train"]["epochs"] = None  # Or a preset's epochs would silently win.
-        for override in sorted(overrides, key=lambda o: (o.path[0] == "roles", len(o.path))):
+        for override in sorted(overrides, key=lambda o: (o.path[0] in COPYING, len(o.path))):
             try:
+                self.check_used(override)
                 if override.prefix == "~":
                     self._remove(override.path)
                 else:
@@ -75,6 +76,11 @@ class Editor:
                 dropped.append(override)
         return dropped
 
+    def check_used(self, override: Override) -> None:
+        if is_unused(self.config, override.key):
+            kind = self.config["task"]["kind"]
+            raise UnknownKey(f"task={kind} has no use for {override.key}. Remove it.", True)
+
     def set(self, path: Keys, value: Any, *, add: bool = False) -> None:
         """With `add`, a new key is accepted where a user's own code will receive it."""
         parent, key, local = self._node(path[:-1], path), path[-1], _local(path)
@@ -82,7 +88,7 @@ class Editor:
             self._choose(parent, path, group, value, add)
         elif local in LISTS and (key in parent or len(local) == 1):
             self._set_entries(parent, path, value, add)
-        elif local in (("groups",), ("roles",)) and not value:
+        elif local in (("groups",), ("roles",), ("networks",)) and not value:
             parent[key] = {}
         elif key == "kind" and self.group_at(path[:-1]):
             self.set(path[:-1], value)
@@ -107,7 +113,7 @@ class Editor:
             return local[0] if local == path or local[0] in ROLE_KEYS else None
         if len(local) == 3 and (local[0], local[2]) == ("groups", "optimizer"):
             return "optimizer"
-        return LISTS.get(local[:-1])
+        return "model" if path[:-1] == ("networks",) else LISTS.get(local[:-1])
 
     def _choose(self, parent: Config, path: Keys, group: str, value: Any, add: bool) -> None:
         key, is_entry = path[-1], _local(path)[:-1] in LISTS
@@ -147,7 +153,7 @@ class Editor:
 
     def _remove(self, path: Keys) -> None:
         parent, above = self._node(path[:-1], path), _local(path)[:-1]
-        if above not in (*LISTS, ("groups",), ("roles",), ("tracking", "tags")):
+        if above not in (*LISTS, ("groups",), ("roles",), ("networks",), ("tracking", "tags")):
             raise ConfigError(f"{_dotted(path)} can't be removed. Give it another value instead.")
         self._child(parent, path, path)
         del parent[path[-1]]
@@ -163,13 +169,15 @@ class Editor:
         return node
 
     def _child(self, parent: Config, path: Keys, whole: Keys) -> Any:
-        """`parent`'s value at the end of `path`. Roles, groups and tags appear on first use."""
+        """`parent`'s value at the end of `path`. Named entries appear on first use."""
         key, above = path[-1], path[:-1]
         if key not in parent:
             if above == ("roles",):
                 parent[key] = {}
             elif len(above) == 2 and above[0] == "roles" and key in ROLE_KEYS:
                 parent[key] = copy.deepcopy(self.config[key])
+            elif above == ("networks",):
+                parent[key] = copy.deepcopy(self.config["model"])
             elif _local(above) == ("groups",):
                 parent[key] = dict(_NEW_GROUP)
             elif above == ("tracking", "tags"):

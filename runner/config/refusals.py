@@ -2,16 +2,26 @@
 
 from collections.abc import Iterator
 
-from runner.config import Config, is_users, loss_terms, role_views
+from runner.config import Config, is_unused, is_users, loss_terms, role_views
 from runner.errors import ConfigError
 
 
 def refuse_impossible(config: Config) -> None:
-    for reason in _run(config):
+    for reason in (*_task(config), *_run(config)):
         raise ConfigError(reason)
     for prefix, view in role_views(config):
         for reason in _role(view):
             raise ConfigError(f"In {prefix[:-1]}: {reason}" if prefix else reason)
+
+
+def _task(config: Config) -> Iterator[str]:
+    task = config["task"]
+    for group, idle in (("data", "none"), ("model", "none"), ("loss", "auto")):
+        kind = config[group]["kind"]
+        if is_unused(config, group) and kind != idle:
+            yield f"task={task['kind']} has no use for {group}={kind}. Choose {group}={idle}."
+        if kind == "none" and not (is_unused(config, group) or is_users(task)):
+            yield f"task={task['kind']} needs {group}. `runner list {group}` shows the choices."
 
 
 def _run(config: Config) -> Iterator[str]:

@@ -9,8 +9,8 @@ import numpy as np
 from runner.data.stored import Stored
 
 # classes: one of several. flags: a yes or no for each output. numbers: quantities, which may be
-# standardised. directions: vectors, which may not.
-Predicts = Literal["classes", "flags", "numbers", "directions"]
+# standardised. directions: vectors, which may not. nothing: the inputs are all that is used.
+Predicts = Literal["classes", "flags", "numbers", "directions", "nothing"]
 
 # An array with a row for each example, or a dictionary of them. An input may also be `Stored`.
 Arrays: TypeAlias = Any
@@ -44,7 +44,10 @@ class Augmentation:
 
 @dataclass(frozen=True)
 class Split:
-    """Examples. `row` says where each stands in the source, counting from 0."""
+    """Examples. `row` says where each stands in the source, counting from 0.
+
+    Without targets, `y` is an empty dictionary.
+    """
 
     x: Arrays
     y: Arrays

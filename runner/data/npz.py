@@ -52,13 +52,13 @@ def read(path: str) -> Source:
 
 
 def from_arrays(arrays: Mapping[str, Arrays]) -> Source:
-    """From `x_train`, `y_train` and optional example weights `w_train`; likewise val and test."""
+    """From `x_train`, and optionally `y_train` and weights `w_train`; likewise val and test."""
     splits = {}
     for name in ("train", "val", "test"):
         x, y, weight = (arrays.get(f"{part}_{name}") for part in "xyw")
         if x is None and y is None and weight is None:
             continue
-        if x is None or y is None:
+        if x is None or (y is None and "y_train" in arrays):
             raise ConfigError(
                 f"The data lacks {'x' if x is None else 'y'}_{name}. "
                 f"Give both x_{name} and y_{name}."
@@ -66,7 +66,7 @@ def from_arrays(arrays: Mapping[str, Arrays]) -> Source:
         for label, array in labelled(x, f"x_{name}").items():
             if array.ndim == 0:
                 raise ConfigError(f"{label} is a single value. It needs a row for each example.")
-        splits[name] = Split.of(x, y, weight)
+        splits[name] = Split.of(x, {} if y is None else y, weight)
     return Source(splits["train"], splits.get("val"), splits.get("test"))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from runner.data import targets
 from runner.data.checks import checked, named_arrays
-from runner.data.dataset import Dataset, Input, Predicts, Source, Spec, Split
+from runner.data.dataset import Dataset, Input, Predicts, Source, Spec, Split, labelled
 from runner.data.measures import fingerprint, input_scaling, standardizing
 from runner.errors import ConfigError, listed
 
@@ -24,7 +24,11 @@ def prepare(
     normalize: bool = True,
 ) -> Dataset:
     splits, prints = own_splits(source)
-    splits, kinds = _encoded(splits, predicts)
+    if predicts != "nothing" and not labelled(splits["train"].y, "y"):
+        raise ConfigError("The data lacks y_train. Give both x_train and y_train.")
+    splits, kinds = (
+        (splits, _strata(splits)) if predicts == "nothing" else _encoded(splits, predicts)
+    )
     if "val" not in splits and val_fraction:
         whole = splits["train"]
         labels = (_head(whole, name).y for name, kind in kinds.items() if kind[1] is not None)
@@ -38,11 +42,12 @@ def prepare(
             )
 
     train = splits["train"]
-    heads = {name: _described(_head(train, name).y, *k, normalize) for name, k in kinds.items()}
-    if isinstance(train.y, dict):
-        spec = Spec((), sum(head.outputs for head in heads.values()), "numbers", heads=heads)
+    if predicts == "nothing":
+        spec, splits = Spec((), 0, "nothing"), {k: replace(v, y={}) for k, v in splits.items()}
     else:
-        spec = heads[""]
+        heads = {name: _described(_head(train, name).y, *k, normalize) for name, k in kinds.items()}
+        total = sum(head.outputs for head in heads.values())
+        spec = Spec((), total, "numbers", heads=heads) if isinstance(train.y, dict) else heads[""]
     scaled = normalize and (source.white is not None or source.encoding is None)
 
     def measured(x: np.ndarray) -> Input:
@@ -120,6 +125,14 @@ def _encoded(
         name: replace(split, y={head: encoded[head][name].y for head in y})
         for name, split in splits.items()
     }, kinds
+
+
+def _strata(splits: dict[str, Split]) -> dict[str, tuple[Predicts, np.ndarray | None]]:
+    """Classes that the task ignores still decide the split, so that it is a classifier's too."""
+    y = splits["train"].y
+    if isinstance(y, dict) or y.ndim > 1 or targets.guess(y) != "classes":
+        return {}
+    return {"": ("classes", np.unique(y))}
 
 
 def _head(split: Split, name: str) -> Split:

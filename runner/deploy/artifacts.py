@@ -29,6 +29,8 @@ def leave(job: "Job", run: Run) -> None:
     if tracking["kind"] == "none" or tracking["artifacts"] == "none" or run.sweep:
         return
     summary, task, spec = run.summary, job.program.task, job.data.spec
+    if task.model is None:
+        return
     try:
         with job.program.averaged():
             for confusion in confusions(task, spec):

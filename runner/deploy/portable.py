@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from runner.build.load import SPEC_FILE, load_task
+from runner.build.load import SPEC_FILE, load_task, model_of
 from runner.data.dataset import Spec
 from runner.deploy.standalone import Card
 from runner.errors import ConfigError
@@ -47,7 +47,7 @@ def of_task(task: "Task", spec: Spec, run: Run, step: int, *, packed: bool = Fal
     from runner.deploy.table_layers import on_columns, on_matrices
     from runner.tasks.supervised import Supervised
 
-    model, encoding = task.model, spec.encoding
+    model, encoding = model_of(task, run), spec.encoding
     inputs = [
         {"name": name, "shape": list(tensor.shape[1:]), "dtype": tensor.dtype}
         for name, tensor in _named(model, "input", run).items()

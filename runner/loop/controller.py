@@ -17,6 +17,7 @@ from runner.loop.window import Window
 
 # Chunks aim at this length, so that the progress bar and Ctrl-C feel immediate.
 _CHUNK_SECONDS = 0.25
+_SAMPLINGS = 20
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,18 @@ class Controller:
             scores = dict(zip(scores, values.tolist(), strict=True))
         self._record(scores)
         self._progress.validated_at = self._progress.step
+        self._sample()
         return scores
+
+    def _sample(self) -> None:
+        """At the first validation in each twentieth of the run, and at any off the schedule."""
+        plan, step = self._plan, self._progress.step
+        before, now = (
+            at * _SAMPLINGS // max(plan.steps, 1) for at in (step - plan.eval_every, step)
+        )
+        if now > before or step % plan.eval_every:
+            with self._progress.timed("evaluation"):
+                self._recorder.samples(step, self._program.samples())
 
     def _keep_if_best(self, scores: dict[str, float]) -> bool:
         metric, sign, progress = self._plan.metric, self._plan.sign, self._progress

@@ -11,11 +11,11 @@ import tensorflow as tf
 from runner.errors import ConfigError, listed
 from runner.gradients.random import key_for
 from runner.gradients.replicas import Replicas
-from runner.gradients.role import by_path
 from runner.gradients.updater import Updater
-from runner.tasks.task import Task
+from runner.tasks.task import Task, other_variables
 
 MAX_CHUNK = 4096
+HOST = "host/"  # Starts the names of the state that a task keeps outside variables.
 
 Mode = Literal["xla", "graph", "eager"]
 Rows = dict[str, np.ndarray]
@@ -75,18 +75,18 @@ class Program:
 
     def rehearse(self) -> None:
         """Trace and compile without changing anything, so that faults show before a run begins."""
+        before = self.snapshot()
         inputs, _ = self.collect(0)
-        if self.mode == "eager":
-            before = self.snapshot()
-            self.run(inputs, 0, 1)
-            self.restore(before)
-        else:
-            self.run(inputs, 0, 0)
+        self.run(inputs, 0, 1 if self.mode == "eager" else 0)
+        self.restore(before)
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        return {name: value_of(variable) for name, variable in self.state.items()}
+        host = {HOST + name: array for name, array in self.task.host_state().items()}
+        return {name: value_of(variable) for name, variable in self.state.items()} | host
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        host = {k.removeprefix(HOST): v for k, v in state.items() if k.startswith(HOST)}
+        state = {name: array for name, array in state.items() if not name.startswith(HOST)}
         wrong = [k for k, v in self.state.items() if k not in state or state[k].shape != v.shape]
         if wrong := wrong or [name for name in state if name not in self.state]:
             raise ConfigError(
@@ -95,6 +95,7 @@ class Program:
             )
         for name, variable in self.state.items():
             variable.assign(state[name])
+        self.task.restore_host_state(host)
 
     def adopt(self, other: "Program") -> None:
         """Take on the state and settings of a program that differs in nothing else."""
@@ -114,6 +115,10 @@ class Program:
     def evaluate(self, split: str) -> dict[str, float]:
         with self.averaged():
             return {f"{split}/{name}": value for name, value in self.task.evaluate(split).items()}
+
+    def samples(self) -> Mapping[str, np.ndarray | str]:
+        with self.averaged():
+            return self.task.samples()
 
     def weights_sha256(self) -> str:
         digest = hashlib.sha256()
@@ -169,9 +174,4 @@ class Program:
             for role, updater in self.updaters.items()
             for name, variable in (updater.learned | updater.progress).items()
         }
-        # Whatever else the networks hold, such as the seeds of layers used outside a loss.
-        known = {id(variable) for variable in state.values()}
-        networks = [n for role in self.task.roles.values() for n in role.networks]
-        variables = (v for network in [*networks, self.task.model] for v in network.variables)
-        others = by_path(variable for variable in variables if id(variable.value) not in known)
-        return state | {f"other/{path}": variable.value for path, variable in others.items()}
+        return state | {name: other.value for name, other in other_variables(self.task).items()}

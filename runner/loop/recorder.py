@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from runner.loop.progress import Progress
+from runner.loop.samples import write_sample
 from runner.store.checkpoints import Checkpoint
 from runner.store.files import PARTIAL
 from runner.store.run import Run
@@ -24,6 +25,8 @@ class Recorder:
     def metrics(self, step: int, values: Mapping[str, float]) -> None: ...
 
     def histograms(self, step: int, counts: Mapping[str, list[int]]) -> None: ...
+
+    def samples(self, step: int, samples: Mapping[str, np.ndarray | str]) -> None: ...
 
     def publish(self, progress: Progress) -> None:
         """Let readers see the run so far, if it has been a while."""
@@ -72,6 +75,10 @@ class FolderRecorder(Recorder):
                 "counts": [*counts.values()],
             }
             self._tables["histograms"].append(columns)
+
+    def samples(self, step: int, samples: Mapping[str, np.ndarray | str]) -> None:
+        for name, sample in samples.items():
+            write_sample(self._run.dir, name, step, sample)
 
     def publish(self, progress: Progress) -> None:
         if time.monotonic() - self._flushed > _SECONDS_BETWEEN_FLUSHES:

@@ -1,16 +1,17 @@
 """What the loop asks of a task, and what a task is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from runner.data.dataset import Spec, Split
 from runner.gradients.random import Key
-from runner.gradients.role import Role
+from runner.gradients.role import Role, by_path
 from runner.gradients.updater import Updater
 from runner.tasks.objective import Objective
 
@@ -23,12 +24,17 @@ class Context:
     `batch_size` counts the examples of one update: all its micro-batches, on all replicas.
     `model(input_shape, outputs)` builds the configured model, and `objective()` the configured
     loss. For data with several outputs, `objective(name)` builds that of one of them.
+
+    `network(name, input_shape, output_shape)` builds one of several networks: `networks.<name>`
+    where that is set, and otherwise `model`. It returns float32 values of that shape, before any
+    activation.
     """
 
     spec: Spec
     splits: Mapping[str, Split]
     batch_size: int
     model: Callable[[Any, Any], keras.Model]
+    network: Callable[[str, tuple[int, ...], tuple[int, ...]], keras.Model]
     objective: Callable[..., Objective]
     eager: bool = False
 
@@ -41,8 +47,11 @@ class Task(ABC):
     """Names its roles, supplies data, says what one step is, and evaluates."""
 
     roles: Mapping[str, Role]
-    # What `runner.load` returns.
-    model: keras.Model
+    # What `runner.load` returns, and `predict` and `export` use. A task without one says why.
+    model: keras.Model | None = None
+    why_no_model = "It sets no `model`."
+    # What else a checkpoint must hold that no role trains, such as a target network.
+    untrained: Sequence[keras.Layer | keras.Variable] = ()
     # What `evaluate` returns, and which way is better. The first is the main metric.
     metrics: Mapping[str, Literal["max", "min"]]
     steps_per_epoch: int | None = None
@@ -53,6 +62,7 @@ class Task(ABC):
 
         The inputs are a nest of tensors whose shapes never change. What a step finds in them must
         follow from the seed and that step alone, not from the step at which they were collected.
+        A task that gathers experience here keeps what it needs for that in `host_state`.
         """
 
     @abstractmethod
@@ -64,3 +74,26 @@ class Task(ABC):
     @abstractmethod
     def evaluate(self, split: str) -> dict[str, float]:
         """The metrics on `val` or `test`, or nothing where the data has no such split."""
+
+    def samples(self) -> Mapping[str, np.ndarray | str]:
+        """Pictures, with pixels from 0 to 1, and texts that show how far the task has come."""
+        return {}
+
+    def host_state(self) -> Mapping[str, np.ndarray]:
+        """Copies of what a checkpoint must hold besides variables, such as a replay buffer."""
+        return {}
+
+    def restore_host_state(self, state: Mapping[str, np.ndarray]) -> None:
+        """Go back to an earlier `host_state`."""
+        if state:
+            raise NotImplementedError("A task with host_state needs restore_host_state too.")
+
+
+def other_variables(task: Task) -> dict[str, keras.Variable]:
+    """What a task holds besides its roles' weights, such as seeds, by its name in a checkpoint."""
+    known = {id(weight) for role in task.roles.values() for weight in role.weights.values()}
+    networks = [network for role in task.roles.values() for network in role.networks]
+    parts = [*networks, *([] if task.model is None else [task.model]), *task.untrained]
+    each = (part.variables if isinstance(part, keras.Layer) else [part] for part in parts)
+    others = by_path(v for variables in each for v in variables if id(v) not in known)
+    return {f"other/{path}": variable for path, variable in others.items()}

@@ -2,18 +2,19 @@
 
 from runner.config import Config, is_users, options
 from runner.config import rules as r
-from runner.config.schema import data, model, run, sweep, table, update
+from runner.config.schema import data, model, rl, run, sequence, sweep, table, task, update
 from runner.errors import ConfigError
 from runner.redaction import redact
 
 SCHEMA: dict[str, dict[str, r.Rule]] = {}
-for _part in (run, model, data, table, update, sweep):
+for _part in (run, task, sequence, rl, model, data, table, update, sweep):
     for _section, _rules in _part.SECTIONS.items():
         SCHEMA.setdefault(_section, {}).update(_rules)
 
 # Sections that hold named entries, and the section that each entry belongs to.
 _ENTRIES = {
     "roles": "",
+    "networks": "model",
     "groups": "groups",
     "transforms": "transforms",
     "penalties": "penalties",

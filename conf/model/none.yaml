@@ -1,0 +1,2 @@
+# For a task that has no network.
+_target_: null

@@ -1,0 +1,5 @@
+"""The keys of reinforcement learning."""
+
+from runner.config import rules as r
+
+SECTIONS: dict[str, dict[str, r.Rule]] = {}
