@@ -1,5 +1,6 @@
 """A small convolutional network."""
 
+import math
 from collections.abc import Sequence
 
 import keras
@@ -18,13 +19,35 @@ def build(
     batch_norm: bool = False,
     init_stddev: float | None = None,
     init_bias: float = 0.0,
+    output_shape: Sequence[int] = (),
 ) -> keras.Model:
-    """Kernels start as Glorot uniform, or as truncated normal if `init_stddev` is given."""
+    """Kernels start as Glorot uniform, or as truncated normal if `init_stddev` is given.
+
+    From a vector to a picture, as for a decoder or a generator, it is the same network reversed.
+    """
     # Given as configs, so that each layer makes an initializer with a seed of its own.
     initializers = {"bias_initializer": {"class_name": "Constant", "config": {"value": init_bias}}}
     if init_stddev is not None:
         normal = {"class_name": "TruncatedNormal", "config": {"stddev": init_stddev}}
         initializers["kernel_initializer"] = normal
+
+    if len(input_shape) == 1 and len(output_shape) in (2, 3):
+        height, width, channels = (*output_shape, 1)[:3]
+        stride = 2 ** len(filters)
+        seed = (-(-height // stride), -(-width // stride), [channels, *filters][-1])
+        x = inputs = keras.Input(tuple(input_shape))
+        for units in reversed(hidden):
+            x = keras.layers.Dense(units, use_bias=not batch_norm, **initializers)(x)
+            x = activate(x, activation, dropout, batch_norm)
+        x = keras.layers.Reshape(seed)(keras.layers.Dense(math.prod(seed), **initializers)(x))
+        for count in reversed([channels, *filters][:-1]):
+            x = activate(x, activation, dropout, batch_norm)
+            # A kernel that its stride divides leaves no chequered pattern.
+            x = keras.layers.Conv2DTranspose(
+                count, kernel_size + kernel_size % 2, strides=2, padding="same", **initializers
+            )(x)
+        extra = ((0, x.shape[1] - height), (0, x.shape[2] - width))
+        return keras.Model(inputs, keras.layers.Cropping2D(extra)(x), name="cnn")
 
     inputs, x = pictures(input_shape)
     for count in filters:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from runner.config import Config, is_unused, is_users, loss_terms, role_views
+from runner.config import Config, for_role, is_unused, is_users, loss_terms, role_views
 from runner.errors import ConfigError
 
 
@@ -22,6 +22,17 @@ def _task(config: Config) -> Iterator[str]:
             yield f"task={task['kind']} has no use for {group}={kind}. Choose {group}={idle}."
         if kind == "none" and not (is_unused(config, group) or is_users(task)):
             yield f"task={task['kind']} needs {group}. `runner list {group}` shows the choices."
+    if task["kind"] == "gan":
+        if task["simultaneous"] and task["discriminator_updates"] > 1:
+            yield "task.simultaneous updates each role once. Use task.discriminator_updates=1."
+        bounded = task["gradient_penalty"] or for_role(config, "discriminator")["constraints"]
+        if task["loss"] == "wasserstein" and not bounded:
+            yield (
+                "task.loss=wasserstein grows without limit unless the discriminator is bounded. "
+                "Set task.gradient_penalty=10, or clip its weights as experiment=wgan does."
+            )
+    if task["kind"] == "triplet" and config["train"]["batch_size"] < 3:
+        yield "A triplet is three examples of one batch. Raise train.batch_size."
 
 
 def _run(config: Config) -> Iterator[str]:

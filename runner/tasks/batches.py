@@ -26,25 +26,28 @@ class Batches:
 
     They point into the whole split where that is in memory, and so on the device. Where it is on
     disk, they point into the block's own examples. Each step sees the same batch either way.
+    A step takes `per_step` batches, one after another in `order`.
     """
 
-    def __init__(self, split: Split, batch_size: int) -> None:
-        self._split = split
-        self._order = Order(len(split), batch_size)
+    def __init__(
+        self, split: Split, batch_size: int, per_step: int = 1, order: Order | None = None
+    ) -> None:
+        self._split, self._per_step = split, per_step
+        self._order = order or Order(len(split), batch_size)
         self._examples: Batch | None = None
         self._stream: Stream | None = None
-        self.steps_per_epoch = self._order.steps_per_epoch
+        self.steps_per_epoch = math.ceil(self._order.steps_per_epoch / per_step)
         examples = _INDICES_PER_BLOCK
         if split.streamed:
             arrays = labelled(split.x, "x").values()
             size = sum(math.prod(x.shape[1:]) * x.dtype.itemsize for x in arrays)
             examples = min(_STREAMED_EXAMPLES, _STREAMED_BYTES // size)
-        self._block = min(max(examples // batch_size, 1), 4096)
+        self._block = per_step * min(max(examples // (batch_size * per_step), 1), 4096)
         if split.streamed:
             self._stream = Stream(functools.partial(_read, split, self._order, self._block))
 
     def collect(self, step: int, seed: int) -> tuple[Any, int]:
-        start = step - step % self._block
+        start = step * self._per_step // self._block * self._block
         if self._stream:
             examples, indices, real = self._stream.block(seed, start // self._block)
         else:
@@ -53,16 +56,18 @@ class Batches:
                 self._examples = tf.nest.map_structure(tf.constant, whole)
             examples = self._examples
             indices, real = map(tf.constant, self._order.batches(seed, start, self._block))
-        return (examples, indices, real, tf.constant(seed, tf.int64)), start + self._block
+        until = (start + self._block) // self._per_step
+        return (examples, indices, real, tf.constant(seed, tf.int64)), until
 
-    def at(self, inputs: Any, step: tf.Tensor) -> Batch:
-        """Compiled: the step's batch, whose `data` is (x, y)."""
+    def at(self, inputs: Any, step: tf.Tensor, index: tf.Tensor | int = 0) -> Batch:
+        """Compiled: the step's batch, or one of its batches. Its `data` is (x, y)."""
         examples, indices, real, seed = inputs
-        rows, is_real = tf.gather(indices, step % self._block), tf.gather(real, step % self._block)
+        nth = step * self._per_step + index
+        rows, is_real = tf.gather(indices, nth % self._block), tf.gather(real, nth % self._block)
         batch: Batch = tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), examples)
         if how := self._split.augmentation:
             x, y = batch.data
-            batch = batch._replace(data=(augmented(x, how, fold(key_for(seed, step), "data")), y))
+            batch = batch._replace(data=(augmented(x, how, fold(key_for(seed, nth), "data")), y))
         return batch._replace(weight=tf.where(is_real, batch.weight, 0.0))
 
 

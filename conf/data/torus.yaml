@@ -1,0 +1,2 @@
+# 10,000 points on a torus, without targets.
+_target_: runner.data.shapes.torus

@@ -1,0 +1,94 @@
+"""Fits free points to a cloud by the Chamfer distance (Fan et al. 2017). There is no network."""
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from runner.errors import ConfigError
+from runner.gradients.differentiate import Batch, Terms
+from runner.gradients.random import Key
+from runner.gradients.role import Role
+from runner.gradients.updater import Updater
+from runner.tasks import drawing
+from runner.tasks.batches import Batches
+from runner.tasks.task import Context, Task
+
+
+class PointFit(Task):
+    why_no_model = "Its result is the points, in the run's artifacts/points folder as CSV."
+
+    def __init__(self, context: Context, points: int) -> None:
+        shape, scaling = context.spec.input_shape, context.spec.input_scaling
+        if len(shape) != 1:
+            raise ConfigError(
+                f"task=point_fit needs a row of coordinates for each point, not shape {shape}. "
+                "Give one array of shape (points, dimensions)."
+            )
+        # One scale for all axes, since a scale for each would change which point is nearest.
+        self._centre = np.float32(scaling.mean if scaling else 0)
+        self._size = np.float32(max(scaling.scale) if scaling else 1)
+        self._dtype = keras.config.dtype_policy().compute_dtype
+        start = keras.initializers.RandomNormal(stddev=0.1)
+        self.points = keras.Variable(start, (points, *shape), "float32", name="points")
+        self.roles = {"model": Role(self.points)}
+        self.metrics = {"chamfer": "min"}
+
+        self._splits = context.splits
+        if "train" in self._splits:
+            self._batches = Batches(self._splits["train"], context.batch_size)
+            self.steps_per_epoch = self._batches.steps_per_epoch
+
+    def collect(self, step: int, seed: int) -> tuple[Any, int]:
+        return self._batches.collect(step, seed)
+
+    def step(self, inputs: Any, step: tf.Tensor, key: Key, updaters: Mapping[str, Updater]) -> None:
+        batch = self._batches.at(inputs, step)
+        targets = (tf.cast(batch.data[0], tf.float32) - self._centre) / self._size
+        # Who is nearest has no gradient. Settled here, it leaves a loss that can be split.
+        points = tf.convert_to_tensor(self.points)
+        squared = _squared(targets)[:, None] + _squared(points) - 2 * targets @ tf.transpose(points)
+        nearest_point = tf.argmin(squared, 1)
+        padded = tf.where(batch.weight[:, None] > 0, squared, np.inf)
+        nearest_targets = tf.gather(targets, tf.argmin(padded, 0))
+
+        def chamfer(batch: Batch, key: Key) -> Terms:
+            targets, nearest = batch.data
+            return {
+                "coverage": self._gap(targets, tf.gather(self.points.value, nearest)),
+                "fit": tf.reduce_mean(self._gap(self.points.value, nearest_targets)),
+            }
+
+        updaters["model"].update(chamfer, batch._replace(data=(targets, nearest_point)), step, key)
+
+    def _gap(self, a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+        return _squared(tf.cast(tf.cast(a, self._dtype) - tf.cast(b, self._dtype), tf.float32))
+
+    def evaluate(self, split: str) -> dict[str, float]:
+        from scipy.spatial import KDTree
+
+        if (data := self._splits.get(split)) is None:
+            return {}
+        rows, points = np.flatnonzero(data.weight), self._fitted()
+        if not np.isfinite(points).all():
+            return {"chamfer": float("nan")}
+        targets = data.x[rows]
+        coverage = np.average(KDTree(points).query(targets)[0] ** 2, weights=data.weight[rows])
+        return {"chamfer": float(coverage + np.mean(KDTree(targets).query(points)[0] ** 2))}
+
+    def samples(self) -> dict[str, np.ndarray | str]:
+        points, train, text = self._fitted(), self._splits["train"], io.StringIO()
+        np.savetxt(text, points, "%.9g", ",")
+        targets = train.x[np.arange(0, len(train), -(-len(train) // 4096))]
+        return {"cloud": drawing.against(points, targets), "points.csv": text.getvalue()}
+
+    def _fitted(self) -> np.ndarray:
+        """In the data's own units."""
+        return self.points.numpy().astype(np.float64) * self._size + self._centre
+
+
+def _squared(vectors: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.square(vectors), -1)

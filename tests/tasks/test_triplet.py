@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from sklearn.decomposition import PCA
+from sklearn.neighbors import NearestNeighbors
+
+import runner
+from bench import assert_all_close
+from by_hand import ONE_STEP, TANH, descended, mlp, weights
+from support import request
+
+X = np.random.default_rng(0).normal(size=(7, 3)).astype(np.float32)
+CLASSES = np.array([0, 0, 0, 1, 1, 1, 2])  # With a class of one, and padding to make 8.
+SMALL = ["task=triplet", *ONE_STEP, *TANH, "task.dimensions=3", "data.normalize=false"]
+
+
+@pytest.mark.parametrize(
+    ("mining", "distance"), [("batch_hard", "euclidean"), ("semi_hard", "cosine")]
+)
+def test_one_step_matches_loops_over_the_triplets(train, mining, distance):
+    np.savez("step.npz", x_train=X, y_train=CLASSES)
+    settings = f"task.mining={mining}", f"task.distance={distance}", "task.margin=0.5"
+    run = train(*SMALL, *settings, "penalties.l2.weight=0.01")
+
+    def loss(params):
+        e = mlp(params, X)
+        e /= np.linalg.norm(e, axis=1, keepdims=True)
+        losses = []
+        for a in range(6):
+            d = np.linalg.norm(e - e[a], axis=1) if distance == "euclidean" else 1 - e @ e[a]
+            positives = [d[p] for p in range(7) if p != a and CLASSES[p] == CLASSES[a]]
+            negatives = d[CLASSES[a] != CLASSES]
+            gaps = [max(positives) - min(negatives)]
+            if mining == "semi_hard":
+                gaps = [
+                    p - min(negatives[negatives > p], default=max(negatives)) for p in positives
+                ]
+            losses.append(np.mean([max(0, gap + 0.5) for gap in gaps]))
+        return np.mean(losses) + 0.01 * sum(np.sum(param**2) for param in params)
+
+    before = weights(run, 0, "encoder")
+    assert run.trace()["train/loss"][0] == pytest.approx(loss(before), abs=1e-5)
+    assert_all_close(weights(run, 1, "encoder"), descended(loss, before), atol=1e-4)
+
+
+def test_gradients_are_finite_at_zero_distance(train):
+    np.savez("step.npz", x_train=X[[0, 0, 0, 1, 1, 0, 2]], y_train=CLASSES)
+    row = train(*SMALL).trace().iloc[0]
+    assert row["grad/skipped"] == 0 and 0 < row["grad/norm"] < 100
+
+
+def test_a_batch_without_a_triplet_changes_nothing(train):
+    np.savez("step.npz", x_train=X, y_train=np.arange(7))
+    run = train(*SMALL, "train.steps=200")
+    assert run.summary["status"] == "finished" and not run.trace()["grad/updates"].any()
+    assert_all_close(weights(run, 200, "encoder"), weights(run, 0, "encoder"), rtol=0, atol=0)
+
+
+def test_among_many_classes_each_batch_has_positives_and_each_epoch_every_example(launcher):
+    np.savez("step.npz", x_train=np.ones((800, 2)), y_train=np.arange(800) % 200)
+    config = request("task=triplet", *ONE_STEP).config
+    (_, indices, *_), _ = launcher.workshop.assemble(config).program.collect(0)
+    first, second = indices.numpy()[:200].reshape(2, 100, 8)
+    assert sorted(first.ravel()) == list(range(800)) and (first != second).any()
+    assert {len(set(rows % 200)) for rows in first} == {2}
+
+
+def test_it_beats_pca_on_held_out_digits(train, launcher):
+    run = train("task=triplet", "train.steps=500")
+    splits = launcher.workshop.data(run.config).splits
+
+    def recall(points):
+        nearest = NearestNeighbors(n_neighbors=1).fit(points).kneighbors()[1][:, 0]
+        return np.mean(splits["val"].y[nearest] == splits["val"].y)
+
+    embeddings = runner.load(run)(splits["val"].x).numpy()
+    np.testing.assert_allclose(np.linalg.norm(embeddings, axis=1), 1, 1e-5)
+    assert run.summary["best"]["metrics"]["val/recall_at_1"] == pytest.approx(recall(embeddings))
+    pca = PCA(16).fit(splits["train"].x.reshape(-1, 64))
+    assert recall(embeddings) > max(0.97, recall(pca.transform(splits["val"].x.reshape(-1, 64))))
