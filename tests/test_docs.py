@@ -6,6 +6,7 @@ import shlex
 import numpy as np
 import pytest
 
+import runner
 from runner.config import flatten
 from runner.config.resume import CHANGEABLE
 from support import ROOT, choices, cli, request, write
@@ -46,6 +47,16 @@ def test_commands(command):
             *["train.steps=2", "tracking=none"] * ("train" in line),
         )
         assert result.code == 0, result.err
+
+
+def test_the_users_own_task(train):
+    code, choice = blocks("docs/tasks.md", "(?:python|yaml)")
+    assert len((code + choice).splitlines()) < 40
+    for block in (code, choice):
+        write(block.splitlines()[0].removeprefix("# "), block)
+    run = train("task=denoise", "task.noise=5")
+    assert run.summary["best"]["metrics"]["val/error"] < 0.6 * 5**2  # The noise's own is 5².
+    assert runner.load(run)(np.zeros((3, 8, 8, 1))).shape == (3, 8, 8, 1)
 
 
 def test_the_python_example(capsys):

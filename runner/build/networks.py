@@ -34,7 +34,11 @@ class Networks:
         asks = "output_shape" in inspect.signature(components.locate(node, where)).parameters
         shaped = {"output_shape": output_shape} if asks else {}
         with keras.name_scope(name):  # So its variables' paths start with its name.
-            core = model.built(node, input_shape, size, where, **shaped)
+            try:
+                core = model.built(node, input_shape, size, where, **shaped)
+            except ConfigError as error:
+                hint = "" if own else f" To change only the {name}, set networks.{name}=…"
+                raise ConfigError(f"{error}{hint}") from error
             inputs = keras.Input(input_shape)
             try:
                 output = core(inputs)

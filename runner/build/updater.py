@@ -15,8 +15,8 @@ from runner.gradients.differentiate import Differentiator, Penalty
 from runner.gradients.guard import Guard, LossScale
 from runner.gradients.replicas import Replicas
 from runner.gradients.role import Role, select
+from runner.gradients.schedule import Schedule
 from runner.gradients.updater import Updater
-from runner.optim.schedules import Schedule
 
 _SELECTION = ("match", "exclude", "exempt_last_layer")
 

@@ -10,8 +10,8 @@ from runner.gradients.differentiate import Batch, Differentiator, Gradients, Los
 from runner.gradients.guard import Guard, finite_or
 from runner.gradients.norms import joint_norm, squared_norm
 from runner.gradients.random import Key, fold
+from runner.gradients.schedule import Schedule
 from runner.gradients.tally import Tally
-from runner.optim.schedules import Schedule
 
 
 class Updater:

@@ -4,36 +4,12 @@
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import tensorflow as tf
 
 from runner.gradients import random
-from runner.gradients.chain import with_known_arguments
-
-
-class Schedule:
-    """A curve, after a linear warm-up that starts at 1 / `warmup`."""
-
-    def __init__(self, curve: Callable[..., tf.Tensor], warmup: int = 0) -> None:
-        self._plateau = curve if isinstance(curve, Plateau) else None
-        self._curve = with_known_arguments(curve)
-        self._warmup = warmup
-
-    def __call__(self, step: tf.Tensor, key: random.Key) -> tf.Tensor:
-        step = tf.cast(step, tf.float64)
-        factor = self._curve(tf.maximum(step - self._warmup, 0), key=key, warmup=self._warmup)
-        ramp = tf.minimum((step + 1) / max(self._warmup, 1), 1)
-        return tf.cast(tf.maximum(ramp * tf.cast(factor, tf.float64), 0), tf.float32)
-
-    @property
-    def state(self) -> dict[str, tf.Variable]:
-        return self._plateau.state if self._plateau else {}
-
-    def observe(self, step: int, score: float) -> None:
-        """Hear of a validation, where a higher score is better."""
-        if self._plateau and step >= self._warmup:
-            self._plateau.observe(score)
+from runner.gradients.schedule import Observer
 
 
 def constant(step: tf.Tensor) -> tf.Tensor:
@@ -119,7 +95,7 @@ def noisy_linear_cosine(
     return linear_cosine(step, steps, periods, alpha + noise, beta)
 
 
-class Plateau:
+class Plateau(Observer):
     """Times `factor` after `patience` validations in a row without improvement, down to `final`."""
 
     def __init__(
