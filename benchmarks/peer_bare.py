@@ -1,6 +1,6 @@
 """The limit: a compiled TensorFlow loop, an epoch to a call, with no guard and no records.
 
-    python benchmarks/peer_bare.py WORKLOAD DATA.npz
+python benchmarks/peer_bare.py WORKLOAD DATA.npz
 """
 
 import importlib

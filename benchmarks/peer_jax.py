@@ -1,6 +1,6 @@
 """A peer: optax's clip and Adam in a jitted `lax.scan`, an epoch to a call. It records nothing.
 
-    python benchmarks/peer_jax.py WORKLOAD DATA.npz
+python benchmarks/peer_jax.py WORKLOAD DATA.npz
 """
 
 import itertools

@@ -1,6 +1,6 @@
 """A peer: PyTorch Lightning, with its logger, checkpoints and progress bar off.
 
-    python benchmarks/peer_lightning.py WORKLOAD DATA.npz
+python benchmarks/peer_lightning.py WORKLOAD DATA.npz
 """
 
 import itertools

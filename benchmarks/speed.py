@@ -1,11 +1,13 @@
-"""The runner beside Keras's `Model.fit`, and its start-up time and memory.
+"""The runner beside its peers, and its start-up time and memory.
 
-    uv run python benchmarks/speed.py [tiny mlp cnn startup memory]
+    uv run python benchmarks/speed.py [tiny mlp cnn startup memory] [--jax PY] [--lightning PY]
 
 Run it while nothing else does. Every contender is a process of its own, and they take turns.
+JAX (with optax) and Lightning take part if they are given the Python of an environment of theirs.
 """
 
 import argparse
+import importlib
 import json
 import os
 import subprocess
@@ -17,9 +19,11 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 from workloads import RUNNER, WORKLOADS
 
 from runner import Run
+from runner.data.prepare import prepare
 from runner.terminal import table
 
 Figures = dict[str, float]
@@ -51,6 +55,22 @@ def fit(name: str, *flags: str) -> Figures:
     return json.loads(output) | {"command": seconds}
 
 
+def peer(python: str, script: str, name: str, data: Path) -> Figures:
+    seconds, output = timed(python, Path(__file__).with_name(f"peer_{script}.py"), name, data)
+    return json.loads(output.splitlines()[-1]) | {"command": seconds}
+
+
+def save_splits(name: str, file: Path) -> None:
+    """The runner's own split, scaled, for peers that can't import it."""
+    data = prepare(importlib.import_module(f"runner.data.{WORKLOADS[name].data}").read())
+    white, splits = data.spec.input_scaling.scale[0], ("train", "val")
+    np.savez(
+        file,
+        **{f"x_{s}": data.splits[s].x.astype("float32") / white for s in splits},
+        **{f"y_{s}": data.splits[s].y.astype("int64") for s in splits},
+    )
+
+
 def medians(contenders: dict[str, Callable[[], Figures]], rounds: int) -> dict[str, Figures]:
     results = [{name: measure() for name, measure in contenders.items()} for _ in range(rounds)]
     return {
@@ -59,14 +79,19 @@ def medians(contenders: dict[str, Callable[[], Figures]], rounds: int) -> dict[s
     }
 
 
-def workload(name: str, rounds: int) -> None:
+def workload(name: str, rounds: int, pythons: dict[str, str | None]) -> None:
     tuning = min(("graph", "xla"), key=lambda mode: fit(name, "--probe", "--tuned", mode)["step"])
     contenders = {
         "runner": partial(ours, name),
         "default fit": partial(fit, name),
         f"tuned fit ({tuning})": partial(fit, name, "--tuned", tuning),
     }
-    results = medians(contenders, rounds)
+    with tempfile.TemporaryDirectory() as folder:
+        save_splits(name, data := Path(folder, "data.npz"))
+        for script, python in pythons.items():
+            if python and (script, WORKLOADS[name].model) != ("jax", "cnn"):
+                contenders[script] = partial(peer, python, script, name, data)
+        results = medians(contenders, rounds)
     rows = [(name, "µs/step", "× runner", "whole command", "× runner", "accuracy")]
     for who, r in results.items():
         step, command = (f"{r[key] / results['runner'][key]:.2f}" for key in ("step", "command"))
@@ -87,17 +112,22 @@ def startup(rounds: int) -> None:
     def measure(*command: str, expect: int = 0) -> Callable[[], Figures]:
         return lambda: {"seconds": timed(*command, expect=expect)[0]}
 
+    def first_command() -> Figures:
+        with tempfile.TemporaryDirectory() as folder:
+            words = "optimizer=adam", "clip=global_norm", f"output_dir={folder}"
+            return measure(*RUNNER, "train", *words)()
+
     contenders = {
         "import tensorflow": measure(sys.executable, "-c", "import tensorflow"),
+        "import tensorflow, mlflow": measure(sys.executable, "-c", "import tensorflow, mlflow"),
         "runner --help": measure(*RUNNER, "--help"),
         "runner train lr=0.1": measure(*RUNNER, "train", "lr=0.1", expect=2),
+        "the README's first command": first_command,
     }
     results = {name: figures["seconds"] for name, figures in medians(contenders, rounds).items()}
-    rows = [
-        (name, f"{s:.2f} s", f"{s / results['import tensorflow']:.3f}")
-        for name, s in results.items()
-    ]
-    print(table([("startup", "time", "× import"), *rows]), end="\n\n", flush=True)
+    imports = list(results.values())[:2]
+    rows = [(name, f"{s:.2f} s", *(f"{s / i:.3f}" for i in imports)) for name, s in results.items()]
+    print(table([("startup", "time", "× TensorFlow", "× both"), *rows]), end="\n\n", flush=True)
 
 
 def memory() -> None:
@@ -123,8 +153,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=[*WORKLOADS, "startup", "memory"])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--jax", metavar="PYTHON")
+    parser.add_argument("--lightning", metavar="PYTHON")
     arguments = parser.parse_args()
-    parts = {name: partial(workload, name, arguments.rounds) for name in WORKLOADS}
+    pythons = {"bare": sys.executable, "jax": arguments.jax, "lightning": arguments.lightning}
+    parts = {name: partial(workload, name, arguments.rounds, pythons) for name in WORKLOADS}
     parts |= {"startup": partial(startup, arguments.rounds), "memory": memory}
     for name in arguments.parts:
         parts[name]()

@@ -53,14 +53,15 @@ def swept(tmp_path_factory):
     return {(run.config["task"]["kind"], run.config["seed"]): run for run in runs}
 
 
+@pytest.fixture(scope="class")
+def solo(launcher, tmp_path_factory, task):
+    run = launcher.train(request(*recipe(task), f"output_dir={tmp_path_factory.mktemp(task)}"))
+    assert (run.trace().filter(like="grad/updates").sum() > 0).all(), "a role never updated"
+    return run
+
+
 @pytest.mark.parametrize("task", TASKS, scope="class")
 class TestEveryTask:
-    @pytest.fixture(scope="class")
-    def solo(self, launcher, tmp_path_factory, task):
-        run = launcher.train(request(*recipe(task), f"output_dir={tmp_path_factory.mktemp(task)}"))
-        assert (run.trace().filter(like="grad/updates").sum() > 0).all(), "a role never updated"
-        return run
-
     def test_resume_is_exact(self, train, launcher, solo, task):
         cut = interrupted_at(launcher, 3, *recipe(task))
         train(*recipe(task, "seed=2"))  # This overwrites any state that a checkpoint would miss.

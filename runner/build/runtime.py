@@ -1,9 +1,11 @@
 """Starts TensorFlow: its threads, devices and replicas. These are set once for a process."""
 
 import contextlib
+import gc
 import json
 import os
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -30,7 +32,7 @@ def import_tensorflow() -> None:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if "keras" not in sys.modules:
         os.environ["KERAS_BACKEND"] = "tensorflow"
-    with without_notices():
+    with without_notices(), _never_collected():
         import keras
         import tensorflow as tf
 
@@ -40,6 +42,20 @@ def import_tensorflow() -> None:
             f"Keras is using {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow."
         )
     tf.get_logger().addFilter(is_worth_showing)
+
+
+@contextlib.contextmanager
+def _never_collected() -> Iterator[None]:
+    """Keras's modules last as long as the process, so the collector need never walk them."""
+    if "keras" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def start(config: Config) -> Runtime:

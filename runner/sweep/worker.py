@@ -11,7 +11,6 @@ is safe against that at any moment.
 """
 
 import contextlib
-import gc
 import json
 import logging
 import os
@@ -64,7 +63,6 @@ class Worker(Display):
         threading.Thread(target=self._listen, daemon=True).start()
         runtime.import_tensorflow()
         components.search_in(Path.cwd())
-        gc.freeze()  # Or every full collection would walk all of TensorFlow's objects again.
         self.tell("ready")
         while True:
             order = self._orders.get()
