@@ -76,8 +76,9 @@ class TestEveryTask:
 
     @pytest.mark.parametrize("precision", [p for p in choices("precision") if p != "float32"])
     def test_mixed_precision_trains_every_role(self, train, solo, task, precision):
-        scale = ["precision.loss_scale=16"] * (precision == "mixed_float16")
-        run = train(*recipe(task, f"precision={precision}", *scale))
+        # One under XLA, and one as a graph, which takes far less time to make.
+        how = "precision.loss_scale=16" if precision == "mixed_float16" else "compile=graph"
+        run = train(*recipe(task, f"precision={precision}", how))
         assert run.summary["status"] == "finished"
         assert not run.trace().filter(like="grad/skipped").any(axis=None)
         ours, exact = (
@@ -90,7 +91,7 @@ class TestEveryTask:
     def test_a_split_batch_gives_the_same_updates(self, train, solo, task, how):
         half = f"train.batch_size={solo.config['train']['batch_size'] // 2}"
         split = {
-            "accumulated": [half, "train.accumulate=2"],
+            "accumulated": [half, "train.accumulate=2", "compile=graph"],
             "replicas": ["strategy=mirrored", "strategy.replicas=2"],
         }[how]
         if task == "triplet":  # The one loss that couples a batch's examples.
