@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 # Keys that say how a run was carried out and recorded. They can't change its score.
 _INCIDENTAL = re.compile(
     r"seed|name|output_dir|train\.max_time|checkpoint\.(every|minutes|keep)"
-    r"|(tracking|sweep|search|hydra|log)(\..*)?"
+    r"|(tracking|sweep|search|hydra|log|fork)(\..*)?"
 )
 
 
@@ -63,6 +63,8 @@ def read(runs: Iterable[Run]) -> list[Result]:
         summary = {"overrides": [], "metrics": {}, "best": None, "seconds": 0.0} | summary
         flat = flatten(config) | changed
         settings = {k: v for k, v in flat.items() if not _INCIDENTAL.fullmatch(k)}
+        if fork := config.get("fork"):  # Its past sets it apart from a run of the same settings.
+            settings["fork"] = f"{fork['origin']}@{fork['step']}"
         results.append(Result(run, summary, config.get("seed", 0), settings))
     built = [result for result in results if result.summary.get("data")]
     results = [each if each.summary.get("data") else _as_if_built(each, built) for each in results]
@@ -139,11 +141,12 @@ def _changes(folder: Path) -> Config:
     if not (Sweep.holds(folder) and (texts := Sweep(folder).summary.get("changes"))):
         return {}
     from runner.config.overrides import parse
+    from runner.config.resume import LENGTHS
 
     changed: Config = {}
     for change in parse(texts):
-        if change.key in ("train.steps", "train.epochs"):  # Either replaces the other.
-            changed |= {"train.steps": None, "train.epochs": None}
+        if change.key in LENGTHS:  # Either replaces the other.
+            changed |= dict.fromkeys(LENGTHS)
         changed[change.key] = change.value
     return changed
 

@@ -206,7 +206,7 @@ def _records(comparison: Comparison) -> Iterator[tuple[Row, dict[str, Any]]]:
 
 
 def _command(row: Row) -> str:
-    return terminal.command("train", *row.example.run.arguments())
+    return terminal.command(*row.example.run.command())
 
 
 def _cell(value: Any) -> str:

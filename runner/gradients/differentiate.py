@@ -33,6 +33,8 @@ class Batch(NamedTuple):
 # Returns named terms, or those and named metrics. Each has one value per example; a scalar term
 # is a regulariser, which counts once per update.
 Loss = Callable[[Batch, Key], Terms | tuple[Terms, Terms]]
+# Whether a term counts, given its name and its values.
+Chosen = Callable[[str, tf.Tensor], bool]
 
 
 @dataclass(frozen=True)
@@ -98,21 +100,30 @@ class Differentiator:
                 "The loss reaches no trainable variable. Check that it uses the model's output."
             )
         of_loss = result.unclipped or result.grads
-        for name, penalty in self.penalties.items():
-            if penalty.on_gradients:
-                # By the chain rule: the Hessian times the penalty's slope. That is a sum over
-                # examples again, so it stays exact over micro-batches and replicas.
-                term, slope = _slope(penalty, of_loss)
-                product = self._summed(partial(self._hessian_times, slope, loss), batch, key)
-                result.add(name, term, product.grads)
-            else:
-                result.add(name, *_slope(penalty, self._params))
+        for name in self.penalties:
+            result.add(name, *self.penalty(name, of_loss, loss, batch, key))
         for name in result.terms.keys() & {"loss", "weight", *result.metrics}:
             raise ConfigError(
                 f"A loss term is named {name}, which would hide train/{name}. Rename it."
             )
         result.grads = {path: result.grads[path] for path in self._params if path in result.grads}
         return result
+
+    def part(self, loss: Loss, batch: Batch, key: Key, chosen: Chosen) -> Gradients:
+        """The gradient of some of the loss's terms, without penalties or a per-example clip."""
+        return self._summed(partial(self._plain, loss, chosen=chosen), batch, key)
+
+    def penalty(
+        self, name: str, of_loss: Grads, loss: Loss, batch: Batch, key: Key
+    ) -> tuple[tf.Tensor, Grads]:
+        """One penalty's value and gradient. `of_loss` is the gradient without any penalty."""
+        penalty = self.penalties[name]
+        if not penalty.on_gradients:
+            return _slope(penalty, self._params)
+        # By the chain rule: the Hessian times the penalty's slope. That is a sum over examples
+        # again, so it stays exact over micro-batches and replicas.
+        term, slope = _slope(penalty, of_loss)
+        return term, self._summed(partial(self._hessian_times, slope, loss), batch, key).grads
 
     def _summed(self, function: Callable[[_Piece], Gradients], batch: Batch, key: Key) -> Gradients:
         """Add up `function` over the replicas of each micro-batch in turn."""
@@ -154,11 +165,11 @@ class Differentiator:
             )
         return Gradients(**sums | {"weight": total})
 
-    def _plain(self, loss: Loss, piece: _Piece) -> Gradients:
+    def _plain(self, loss: Loss, piece: _Piece, chosen: Chosen = lambda *_: True) -> Gradients:
         with tf.GradientTape() as tape:
             terms, metrics, statistics = self._forward(loss, piece)
-            terms = _weighted(terms, piece.share)
-            objective = self._scaled(tf.add_n(list(terms.values())))
+            terms = _weighted({k: v for k, v in terms.items() if chosen(k, v)}, piece.share)
+            objective = self._scaled(tf.add_n(list(terms.values()) or [0.0]))
         grads = self._unscaled(tape.gradient(objective, self._params))
         return Gradients(grads, terms, _weighted(metrics, piece.share), statistics)
 

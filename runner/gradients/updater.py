@@ -35,7 +35,7 @@ class Updater:
         self.tally = Tally()
         self.params = self.role.trainable
         self.reached: set[str] = set()
-        self._differentiate = differentiate
+        self.differentiate = differentiate
         self._chain = chain
         # The latest update's unclipped gradients, for per-layer figures and histograms.
         self.squared_norms = tf.Variable(tf.zeros(len(self.params), tf.float64), trainable=False)
@@ -52,7 +52,7 @@ class Updater:
 
     def gradients(self, loss: Loss, batch: Batch, key: Key) -> Gradients:
         """The loss's gradient, unscaled and summed over replicas and micro-batches."""
-        return self._differentiate(loss, batch, key)
+        return self.differentiate(loss, batch, key)
 
     def apply(self, gradients: Gradients, step: tf.Tensor, key: Key) -> None:
         """Measure, guard, transform and clip, then move the weights."""

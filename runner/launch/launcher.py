@@ -1,8 +1,7 @@
-"""Starts and resumes runs."""
+"""Starts, forks and resumes runs."""
 
 import contextlib
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from runner.build import components, origin
 from runner.build.data import check_unchanged
 from runner.build.load import SPEC_FILE
+from runner.build.setup import setup
 from runner.build.workshop import Job, Workshop
 from runner.config import Config
 from runner.config.compose import Request
@@ -19,14 +19,15 @@ from runner.config.resume import (
     continued,
     identity,
     what_differs,
-    with_changes,
     with_secrets,
 )
 from runner.errors import ConfigError, RunnerError
 from runner.launch.display import Display
-from runner.launch.provenance import first_summary, setup
+from runner.launch.provenance import as_changed, first_summary
 from runner.launch.sitting import Sitting
 from runner.loop.stop import Stop
+from runner.replay.fork import Fork
+from runner.replay.rewind import enter
 from runner.store.files import to_json, write_text
 from runner.store.folder import folder_name
 from runner.store.run import Run, to_yaml
@@ -59,25 +60,47 @@ class Launcher:
         if was_built(folder):
             return self._continue_named(Run(folder), config, changes)
         components.search_in(Path.cwd())
+        if "fork" in config:
+            return self._fork(request, folder, changes)
         job = self._prepare(self._changed(config, changes))
         if not job.runtime.replicas.is_chief:
             self._follow(job, None)
             return None
-        files = {"config.yaml": to_yaml(job.config), SPEC_FILE: to_json(asdict(job.data.spec))}
+        return self._begin(job, folder, job.config, first_summary(request, job, changes))
+
+    def resume(self, run: Run, overrides: Sequence[Override] = ()) -> Run | None:
+        return self._resume(run, continued(run.config, overrides), overrides)
+
+    def _fork(self, request: Request, folder: Path, changes: Sequence[Override]) -> Run:
+        # Some changes, such as where the data is now, bear on the replay too.
+        others = [change for change in changes if change.key not in LENGTHS]
+        fork = Fork(self.workshop, continued(request.config, others), folder.parent)
+        start = fork.start(lambda: self._prepare(self._changed(fork.config, changes)))
+        job = start.job
+        record = first_summary(request, job, changes)
+        record |= {"step": start.record["step"], "fork": start.record}
+        return self._begin(job, folder, job.config | fork.as_asked(), record, start.fill)
+
+    def _begin(
+        self,
+        job: Job,
+        folder: Path,
+        stored: Config,
+        record: dict[str, Any],
+        fill: Callable[[Path], None] = lambda _: None,
+    ) -> Run:
+        files = {"config.yaml": to_yaml(stored), SPEC_FILE: to_json(asdict(job.data.spec))}
         files |= origin.files(job.config)
-        record = first_summary(request, job)
-        record["overrides"] = with_changes(request.overrides, changes, job.config)
-        run = Run(folder) if (retried := Run.holds(folder)) else Run.create(folder, record, files)
+        retried = Run.holds(folder)
+        run = Run(folder) if retried else Run.create(folder, record, files, fill)
         with run.owned():
             if retried:  # It keeps its id, and so its place in MLflow.
                 for name, text in files.items():
                     write_text(folder / name, text)
+                fill(folder)
                 run.update(**record)
             self._lead(job, run)
         return run
-
-    def resume(self, run: Run, overrides: Sequence[Override] = ()) -> Run | None:
-        return self._resume(run, continued(run.config, overrides), overrides)
 
     def _changed(self, config: Config, changes: Sequence[Override]) -> Config:
         """Planned from its first length, like the jobs of its sweep that began before a change."""
@@ -116,10 +139,7 @@ class Launcher:
             self._track(run, config)
             return run
 
-        components.search_in(Path.cwd())
-        components.search_in(Path(summary["project_dir"]))
-        if summary["onednn"] is not None:
-            os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", summary["onednn"])
+        enter(run)
         # The last bits depend on the number of threads, so `auto` means what it meant before.
         pinned = config | {"threads": summary["threads"]} if config["threads"] == "auto" else config
         with contextlib.ExitStack() as stack:
@@ -133,9 +153,9 @@ class Launcher:
                 return None
             if config["strategy"]["kind"] == "multi_worker":
                 stack.enter_context(run.owned())
-            overrides = with_changes(summary["overrides"], changes, job.config)
+            record = as_changed(summary, changes, job.config)
             as_asked = {key: config[key] for key in ("threads", "model")}
-            self._lead(job, run, job.config | as_asked, overrides=overrides)
+            self._lead(job, run, job.config | as_asked, **record)
         return run
 
     def _prepare(self, config: Config) -> Job:

@@ -1,23 +1,26 @@
 """What a run was made with, as its summary records it."""
 
 import functools
-import os
-import platform
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import runner
+from runner.build.setup import setup
 from runner.build.workshop import Job
+from runner.config import Config, flatten
 from runner.config.compose import Request
-from runner.config.resume import identity
+from runner.config.overrides import Override
+from runner.config.resume import identity, with_changes
 
 
-def first_summary(request: Request, job: Job) -> dict[str, Any]:
+def first_summary(request: Request, job: Job, changes: Sequence[Override]) -> dict[str, Any]:
+    asked = {"overrides": request.overrides, "planned": _planned(request.config, job.config)}
     return {
         "name": job.config["name"],
         "flags": request.flags,
         "identity": identity(request.config),
+        **as_changed(asked, changes, job.config),
         "step": 0,
         "steps": job.plan.steps,
         "metrics": {},
@@ -33,28 +36,27 @@ def first_summary(request: Request, job: Job) -> dict[str, Any]:
     }
 
 
-def setup(job: Job) -> dict[str, Any]:
-    runtime = job.runtime
+def as_changed(
+    summary: dict[str, Any], changes: Sequence[Override], planned: Config
+) -> dict[str, list[str]]:
+    """What a resume's changes make of the summary's `overrides` and `planned`."""
+    typed = {change.key for change in changes}
     return {
-        "compile": job.program.mode,
-        "threads": runtime.threads,
-        "device": runtime.device,
-        **_libraries(),
+        "overrides": with_changes(summary["overrides"], changes, planned),
+        "planned": [key for key in summary.get("planned", []) if key not in typed],
     }
 
 
-@functools.cache
-def _libraries() -> dict[str, Any]:
-    import keras
-    import numpy
-    import tensorflow
-
-    libraries = {"runner": runner, "tensorflow": tensorflow, "keras": keras, "numpy": numpy}
-    versions = {name: module.__version__ for name, module in libraries.items()}
-    return {
-        "versions": {"python": platform.python_version(), **versions},
-        "onednn": os.environ.get("TF_ENABLE_ONEDNN_OPTS"),
-    }
+def _planned(asked: Config, planned: Config) -> list[str]:
+    """The keys that were left to follow from the run's length, which a fork may plan anew."""
+    before, after = flatten(asked), flatten(planned)
+    inherited = asked.get("fork", {}).get("_planned_", [])
+    return [
+        key
+        for key, value in after.items()
+        if (key in inherited or (key in before and before[key] is None and value is not None))
+        and key != "checkpoint.metric"
+    ]
 
 
 @functools.cache

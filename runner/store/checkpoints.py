@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -75,6 +76,10 @@ class Checkpoints:
         """The newest whole checkpoint."""
         return next(self._whole(), None)
 
+    def nearest(self, step: int) -> Checkpoint | None:
+        """The newest whole one that is no later than `step`."""
+        return next(self._whole(step), None)
+
     def to_resume(self) -> Checkpoint | None:
         """The newest whole one. If its best is lost, the best before that takes its place."""
         if (newest := self.latest()) and newest.best_step != newest.step:
@@ -86,8 +91,8 @@ class Checkpoints:
                 newest.progress["best"] = next((one.progress["best"] for one in earlier), None)
         return newest
 
-    def _whole(self) -> Iterator[Checkpoint]:
-        for step in reversed(self.steps()):
+    def _whole(self, until: float = math.inf) -> Iterator[Checkpoint]:
+        for step in (step for step in reversed(self.steps()) if step <= until):
             try:
                 yield self.read(step)
             except Damaged as error:

@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -33,8 +33,14 @@ class Folder:
         return os.path.isfile(path / cls.record_file)  # noqa: PTH113 - False for an impossible name too.
 
     @classmethod
-    def create(cls, path: Path, record: Mapping[str, Any], files: Mapping[str, str]) -> Self:
-        """Make the folder, with its record and first files, in one step."""
+    def create(
+        cls,
+        path: Path,
+        record: Mapping[str, Any],
+        files: Mapping[str, str],
+        fill: Callable[[Path], None] = lambda _: None,
+    ) -> Self:
+        """Make the folder in one step: its record, its first files, and what `fill` adds."""
         partial = path.with_name(f".{secrets.token_hex(8)}{PARTIAL}")
         created = datetime.now().astimezone().isoformat(timespec="milliseconds")
         start = {
@@ -47,11 +53,13 @@ class Folder:
             write_json(partial / cls.record_file, {**start, **record})
             for name, text in files.items():
                 write_text(partial / name, text)
+            fill(partial)
             partial.rename(path)
         except OSError as error:
-            shutil.rmtree(partial, ignore_errors=True)
             fix = "Choose another name." if path.exists() else "Choose another output_dir."
             raise ConfigError(f"Can't create {path}: {error.strerror}. {fix}") from None
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
         return cls(path)
 
     @property

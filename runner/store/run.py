@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from runner.config import flatten
 from runner.errors import ConfigError
 from runner.redaction import redact
 from runner.store.folder import Folder
+from runner.terminal import short_path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,7 +59,27 @@ class Run(Folder):
         return Sweep(self.dir.parent) if Sweep.holds(self.dir.parent) else None
 
     def arguments(self) -> list[str]:
-        """What follows `runner train` to make this run anew, and so without its name."""
+        """What follows `runner train` to make this run anew, and so without its name.
+
+        For a fork, that is a run which has the fork's settings from its first step.
+        """
+        own = self._own_arguments()
+        if not (fork := (config := self.config).get("fork")):
+            return own
+        typed, keys = {key_of(text) for text in own}, flatten(config)
+        typed |= {"train.epochs"} if "train.steps" in typed else set()
+
+        def still_holds(key: str) -> bool:
+            replaced = any(key.startswith(f"{choice}.") for choice in typed) and key not in keys
+            return key not in typed and not replaced
+
+        return [*(text for text in fork["_arguments_"] if still_holds(key_of(text))), *own]
+
+    def command(self) -> list[str]:
+        """What follows `runner` to repeat this run."""
+        return [*command_words(self.config.get("fork")), *self._own_arguments()]
+
+    def _own_arguments(self) -> list[str]:
         summary = self.summary
         flags = (self.sweep.summary if self.sweep else summary).get("flags", [])
         overrides = [text for text in summary["overrides"] if not text.startswith("name=")]
@@ -78,6 +100,17 @@ class Sweep(Folder):
 
     def runs(self) -> list[Run]:
         return [Run(path) for path in sorted(self.dir.glob("[!.]*")) if Run.holds(path)]
+
+
+def command_words(fork: dict[str, Any] | None) -> list[str]:
+    """What stands between `runner` and the overrides, for a config with this section `fork`."""
+    if not fork:
+        return ["train"]
+    return ["fork", short_path(Path(fork["_folder_"])), "--step", str(fork["step"])]
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
 
 
 def to_yaml(config: dict[str, Any]) -> str:

@@ -33,7 +33,12 @@ class Table:
         segments: list[pa.Table] = []
         while self._file(first + len(segments)).exists():
             segments.append(self._read(first + len(segments)))
-        return pa.concat_tables(segments).slice(offset) if segments else None
+        return _joined(segments).slice(offset) if segments else None
+
+    def saved_rows(self) -> int:
+        """Without reading more than the last file."""
+        segments = len(list(self._folder.glob("[0-9]*.parquet")))
+        return (segments - 1) * SEGMENT_ROWS + len(self._read(segments - 1)) if segments else 0
 
     def append(self, columns: Mapping[str, Any]) -> None:
         self._tail.append(pa.table(columns))
@@ -45,7 +50,7 @@ class Table:
     def flush(self) -> None:
         if not self._unsaved:
             return
-        tail = pa.concat_tables(self._tail).combine_chunks()
+        tail = _joined(self._tail).combine_chunks()
         while len(tail):
             with replacing(self._file(self._sealed)) as file:
                 text = [field.name for field in tail.schema if pa.types.is_string(field.type)]
@@ -77,3 +82,8 @@ class Table:
             raise ConfigError(
                 f"Can't read {self._file(segment)}: {error}. Restore it from a copy."
             ) from None
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    """A fork may record other figures than its origin did. Where one is lacking, it is null."""
+    return pa.concat_tables(tables, promote_options="default")

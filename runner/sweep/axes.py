@@ -42,7 +42,13 @@ class Interval:
         """Rounded, so that the command that repeats a trial is easy to read."""
         narrow = not self.log and self.high - self.low < abs(self.high) / 10
         value = round(number) if self.whole else float(f"{number:.{8 if narrow else 4}g}")
-        return _with(self.override, repr(value))
+        return self.exactly(value)
+
+    def exactly(self, number: float) -> Override:
+        return _with(self.override, repr(number))
+
+    def as_whole(self) -> "Interval":
+        return replace(self, low=math.ceil(self.low), high=math.floor(self.high), whole=True)
 
     def ends(self) -> list[Override]:
         """Just inside the ends, so that `interval(0,1)` suits a key that takes neither."""

@@ -5,9 +5,10 @@ import time
 from collections import Counter
 from typing import Any, Self
 
+from runner.launch.forked import described
 from runner.sweep.folder import ENDED
 from runner.sweep.jobs import Job
-from runner.terminal import duration, number, printable, say
+from runner.terminal import duration, number, printable, say, table
 
 _MOST_ROWS = 8
 
@@ -21,6 +22,7 @@ class Board:
         self._ended_before, self._started = len(statuses), time.monotonic()
         self._running: dict[str, tuple[str, int, int]] = {}
         self._printed = time.monotonic()
+        self._starts: set[tuple[tuple[str, str], ...]] = set()
         self._live: Any = None
 
     def __enter__(self) -> Self:
@@ -50,6 +52,8 @@ class Board:
     def ended(self, job: Job, summary: dict[str, Any]) -> None:
         self._running.pop(job.name, None)
         self._statuses[job.name] = status = summary["status"]
+        if fork := summary.get("fork"):
+            self._say_of_fork(job, fork)
         if self._live and status not in ("failed", "diverged"):
             return
         best, metric = summary["best"], summary["metric"]
@@ -57,6 +61,14 @@ class Board:
         parts += [f"{metric} {number(best['metrics'][metric])}"] if best else []
         parts += [f"({summary['reason']})"] if summary.get("reason") else []
         self._say("  ".join(filter(None, parts)))
+
+    def _say_of_fork(self, job: Job, fork: dict[str, Any]) -> None:
+        """Once for all the jobs that start alike."""
+        rows = tuple(row for row in described(fork) if row[0] != "changed")
+        if rows not in self._starts:
+            new = [row for row in rows if not self._starts or row[0] in ("kept", "reset")]
+            self._starts.add(rows)
+            self._say(table([("job", f"{job.name} {self._label(job)}"), *new]))
 
     def _say(self, text: str) -> None:
         say(text)

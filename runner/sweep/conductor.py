@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from runner import terminal
 from runner.config import Config
 from runner.config.overrides import Override, parse
-from runner.config.resume import continued, differences
+from runner.config.resume import LENGTHS, continued, differences
 from runner.loop.stop import Stop
 from runner.redaction import redact_text
 from runner.store.run import Run
@@ -18,7 +18,8 @@ from runner.sweep.space import Space
 from runner.sweep.venue import Venue
 from runner.tracking.uploader import Uploader
 
-_LENGTHS = ("train.steps", "train.epochs", "early_stopping.")
+# A finished job goes on when one of these changes.
+_ENDINGS = (*LENGTHS, "early_stopping.")
 
 
 class Conductor:
@@ -76,11 +77,11 @@ class Conductor:
     def _goes_on(self, job: Job, retry_failed: bool) -> bool:
         folder = self._jobs.folder(job)
         if (now := status(folder)) == "finished" and any(
-            change.key.startswith(_LENGTHS) for change in self._changes
+            change.key.startswith(_ENDINGS) for change in self._changes
         ):
             stored = Run(folder).config
             changed = differences(stored, continued(stored, self._changes))
-            return any(key.startswith(_LENGTHS) for key in changed)
+            return any(key.startswith(_ENDINGS) for key in changed)
         return now not in ENDED or (now == "failed" and retry_failed)
 
     def _upload(self, job: Job) -> None:

@@ -3,10 +3,12 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from runner.errors import ConfigError
 from runner.store.files import read_json
 from runner.store.run import Run, Sweep
+from runner.terminal import short_path
 
 JOBS = "jobs"
 # In a failed job's folder: the traceback.
@@ -20,7 +22,17 @@ def job_files(sweep: Sweep) -> list[Path]:
 
 
 def status(folder: Path) -> str:
-    return Run(folder).summary["status"] if Run.holds(folder) else "waiting"
+    return job_summary(folder)["status"] if Run.holds(folder) else "waiting"
+
+
+def job_summary(folder: Path) -> dict[str, Any]:
+    try:
+        return Run(folder).summary
+    except ConfigError as error:
+        raise ConfigError(
+            f"The sweep can't go on without job {folder.name}. {error} To run that job again from "
+            f"its start, delete {short_path(folder)} and resume the sweep."
+        ) from None
 
 
 def waiting(sweep: Sweep) -> Iterator[tuple[str, list[str]]]:

@@ -2,17 +2,19 @@
 
 import contextlib
 import functools
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from runner.build import origin
 from runner.build.workshop import program_key
 from runner.config.compose import Request
 from runner.config.resume import identity
 from runner.errors import ConfigError
 from runner.redaction import redact, redact_text
 from runner.store.files import read_json, to_json, write_text
-from runner.store.run import Run, Sweep, to_yaml
+from runner.store.run import Run, Sweep, key_of, to_yaml
 from runner.sweep.folder import ERROR_FILE, JOBS, job_files
 
 
@@ -63,6 +65,7 @@ class Jobs:
 
     def add(self, request: Request, point: dict[str, Any] | None = None) -> Job | None:
         """None if the sweep already has that job."""
+        request = pinned(request, self.sweep.summary.get("origins", {}))
         if (key := identity(request.config)) in self._identities:
             return None
         config = request.config | {"output_dir": str(self.sweep.dir.parent)}  # It may have moved.
@@ -72,6 +75,24 @@ class Jobs:
         self._identities.add(key)
         self.all.append(job)
         return job
+
+
+def origins(requests: Iterable[Request]) -> dict[str, str]:
+    """The folder that each `model.path` names now. `last` may name another before a job starts."""
+    configs = (request.config for request in requests if "fork" not in request.config)
+    by_path = {c["model"]["path"]: c for c in configs if c["model"].get("_pretrained_")}
+    return {path: origin.pinned(config)["model"]["path"] for path, config in by_path.items()}
+
+
+def pinned(request: Request, folders: Mapping[str, str]) -> Request:
+    """With the folder from `origins` in its config, and in the overrides that repeat it."""
+    node = request.config["model"]
+    if not node.get("_pretrained_") or folders.get(node["path"], node["path"]) == node["path"]:
+        return request
+    path = folders[node["path"]]
+    kept = [text for text in request.overrides if key_of(text) != "model.path"]
+    config = request.config | {"model": node | {"path": path}}
+    return Request(config, [*kept, f"model.path={path}"], request.flags)
 
 
 def record_failure(job: Job, folder: Path, reason: str, details: str = "") -> None:

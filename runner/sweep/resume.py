@@ -12,9 +12,11 @@ from runner.config.resume import continued
 from runner.errors import ConfigError
 from runner.launch.launcher import was_built
 from runner.redaction import HIDDEN, redact, redact_override
+from runner.replay.settings import ForkComposer
 from runner.store.run import Sweep
 from runner.sweep.axes import Interval, axis
 from runner.sweep.conductor import Conductor
+from runner.sweep.folder import job_summary
 from runner.sweep.jobs import Job, Jobs
 from runner.sweep.space import Space, refuse_swept_settings
 from runner.sweep.venue import Venue
@@ -29,9 +31,11 @@ def resume(sweep: Sweep, overrides: Sequence[Override], *, retry_failed: bool = 
     refuse_swept_settings(overrides)
     with Uploader() as uploader, sweep.owned():
         record, jobs = sweep.summary, Jobs(sweep)
+        for run in sweep.runs():
+            job_summary(run.dir)  # A damaged one is named before anything has changed.
         project = Path(record["project_dir"])
         project = project if project.is_dir() else Path.cwd()
-        composer = Composer([Path(path) for path in record["config_dirs"]], record["config_name"])
+        composer = _composer(record)
         typed = _with_launcher(parse(record["overrides"], sweep=True), overrides)
         settings = with_sweep_settings(record["settings"], _settings(overrides))
         changes = _changes(record["changes"], overrides)
@@ -61,7 +65,8 @@ def resume(sweep: Sweep, overrides: Sequence[Override], *, retry_failed: bool = 
                 upcoming = [changed(job) for job in unfinished] or [sample]
                 workers = venue.open(upcoming, agenda.left())
                 venue.check_data(upcoming)
-                venue.check([job for job in upcoming if not was_built(jobs.folder(job))])
+                unbuilt = [job for job in upcoming if not was_built(jobs.folder(job))]
+                venue.check(unbuilt, sweep.dir)
             sweep.update(
                 overrides=[redact_override(item.text) for item in typed],
                 settings=redact(settings),
@@ -69,6 +74,13 @@ def resume(sweep: Sweep, overrides: Sequence[Override], *, retry_failed: bool = 
                 changes=[redact_override(item.text) for item in changes],
             )
             return conductor.run(agenda, venue, workers)
+
+
+def _composer(record: dict[str, Any]) -> Composer:
+    folders = [Path(path) for path in record["config_dirs"]]
+    if base := record.get("base"):
+        return ForkComposer(base, folders)
+    return Composer(folders, record["config_name"])
 
 
 def _refuse_shortening(jobs: Jobs, changes: Sequence[Override]) -> None:

@@ -15,6 +15,7 @@ from runner.config.overrides import Override, parse
 from runner.config.resume import SITTING, identity, with_secrets
 from runner.errors import ConfigError, listed
 from runner.redaction import redact_override
+from runner.store.run import key_of
 from runner.sweep.axes import MOST_JOBS, Axis, Choices, Interval, axis
 
 _MOST_CORNERS = 128
@@ -43,6 +44,9 @@ class Space:
                 raise ConfigError("Seeds are repeated, not searched. List them, as in seed=0,1,2.")
             self.seeds = [item.value for item in seeds.values]
             self.axes["seed"] = Choices(seeds.values[:1])
+        for key, item in self.axes.items():
+            if isinstance(item, Interval) and not item.whole and self._takes_no_fraction(item):
+                self.axes[key] = item.as_whole()
 
     def request(self, overrides: Iterable[Override], *, drop: bool = True) -> Request:
         """One job. Its overrides repeat it alone, so the sweep's name is not among them."""
@@ -86,7 +90,7 @@ class Space:
         """Every job of a grid. For a search, jobs at the corners of its space."""
         combinations = self._grid() if self.is_grid else self._corners()
         requests = [self.request(combination) for combination in combinations]
-        used = {text.partition("=")[0].lstrip("+~") for r in requests for text in r.overrides}
+        used = {key_of(text) for r in requests for text in r.overrides}
         if unused := self.axes.keys() - used:
             # No job has the key, so it is a mistake. Without `drop`, the composer says which.
             kept = set(requests[0].overrides)
@@ -117,6 +121,20 @@ class Space:
         )
         asked = json.dumps([jobs, method, self.seeds, inside])
         return hashlib.sha256(asked.encode()).hexdigest()[:16]
+
+    def _takes_no_fraction(self, interval: Interval) -> bool:
+        """Hydra makes floats of an interval's ends, so only the key can say that it is a count."""
+        others = [item.values[0] for item in self.axes.values() if isinstance(item, Choices)]
+
+        def takes(number: float) -> bool:
+            try:
+                self.request([*others, interval.exactly(number)])
+            except ConfigError:
+                return False
+            return True
+
+        first = math.ceil(interval.low)
+        return first + 1 <= interval.high and takes(first + 1) and not takes(first + 0.5)
 
     def _grid(self) -> list[tuple[Override, ...]]:
         values = []

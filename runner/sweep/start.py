@@ -1,4 +1,4 @@
-"""`runner train -m`."""
+"""`runner train -m` and `runner fork -m`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,35 +10,39 @@ from runner.config.overrides import Override, parse
 from runner.config.resume import SITTING
 from runner.errors import ConfigError
 from runner.redaction import redact, redact_override
+from runner.replay.settings import ForkComposer
 from runner.store.folder import folder_name
-from runner.store.run import Sweep
+from runner.store.run import Sweep, command_words
 from runner.sweep.conductor import Conductor
-from runner.sweep.jobs import Job, Jobs
+from runner.sweep.jobs import Job, Jobs, origins, pinned
 from runner.sweep.resume import SETTINGS, resume
 from runner.sweep.space import Space, refuse_swept_settings
 from runner.sweep.venue import Venue
 from runner.tracking.uploader import Uploader
 
 
-def start(composer: Composer, overrides: Sequence[Override], *, dry_run: bool) -> int:
+def start(
+    composer: Composer, overrides: Sequence[Override], *, dry_run: bool, onednn: str = "1"
+) -> int:
     """Nothing is written until every job has been checked."""
     overrides = [*_preset_axes(composer, overrides), *overrides]
     refuse_swept_settings(overrides)
     settings = composer.sweep_settings([item for item in overrides if not item.is_sweep])
     search, project = settings["search"], Path.cwd()
-    venue = Venue(composer, overrides, settings, project)
+    venue = Venue(composer, overrides, settings, project, onednn)
     space = Space(composer, overrides, search, project)
     requests = space.checked_requests()
-    checked = [Job.numbered(number, request) for number, request in enumerate(requests)]
+    config, identity = requests[0].config, space.identity(requests, search)
+    folder = Path(config["output_dir"], folder_name(space.name, "sweep-"))
+    if Sweep.holds(folder) and not dry_run:
+        return _continue_named(Sweep(folder), identity, overrides)
+    folders = origins(requests)
+    checked = [Job.numbered(n, pinned(request, folders)) for n, request in enumerate(requests)]
     if dry_run:
         venue.check_data(checked)
         _list(space, checked, search, composer.flags)
         return 0
 
-    config, identity = requests[0].config, space.identity(requests, search)
-    folder = Path(config["output_dir"], folder_name(space.name, "sweep-"))
-    if Sweep.holds(folder):
-        return _continue_named(Sweep(folder), identity, overrides)
     if folder.exists():
         raise ConfigError(f"{terminal.short_path(folder)} is not a sweep. Choose another name.")
     planned = checked if space.is_grid else []
@@ -47,7 +51,7 @@ def start(composer: Composer, overrides: Sequence[Override], *, dry_run: bool) -
         workers = venue.open(checked, count)
         uploader.warm_up(config)
         venue.check_data(checked)
-        venue.check(checked)
+        venue.check(checked, folder)
         record = {
             "name": space.name,
             "overrides": [redact_override(item.text) for item in overrides],
@@ -58,10 +62,12 @@ def start(composer: Composer, overrides: Sequence[Override], *, dry_run: bool) -
             "settings": redact(settings),
             "seeds": space.seeds[1:],
             "changes": [],
+            "origins": folders,
             "project_dir": str(project),
             "config_dirs": [str(path) for path in composer.catalog.user_folders],
             "config_name": composer.config_name,
             "onednn": venue.onednn,
+            **({"base": redact(composer.base)} if isinstance(composer, ForkComposer) else {}),
         }
         sweep = Sweep.create(folder, record, {job.file: job.to_text() for job in planned})
         with sweep.owned():
@@ -99,7 +105,8 @@ def _preset_axes(composer: Composer, overrides: Sequence[Override]) -> list[Over
 def _list(space: Space, checked: Sequence[Job], search: Config, flags: Sequence[str]) -> None:
     if space.is_grid:
         for job in checked:
-            terminal.show(terminal.command("train", *flags, *job.request.overrides))
+            words = command_words(job.request.config.get("fork"))
+            terminal.show(terminal.command(*words, *flags, *job.request.overrides))
         terminal.say(f"{len(checked)} job{'s' * (len(checked) > 1)}.")
         return
     terminal.show(f"{search['trials']} trials of search={search['kind']} over:")

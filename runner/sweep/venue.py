@@ -93,10 +93,13 @@ class Venue:
             if not is_users(config["data"]):  # Which may load TensorFlow, and so claim a GPU.
                 workshop.data(config)
 
-    def check(self, jobs: Sequence[Job]) -> None:
+    def check(self, jobs: Sequence[Job], sweep: Path) -> None:
         """What only TensorFlow can check. Not for a launcher, whose nodes may differ from ours."""
         if not self._pool:
             return
+
+        def order(job: Job) -> Message:
+            return {"order": "check", "config": job.request.config, "sweep": str(sweep)}
 
         def hear(job: Job, event: Message) -> None:
             # Any other error is that job's own, and is recorded when it runs.
@@ -112,7 +115,7 @@ class Venue:
             outer = config["checkpoint"]["metric"], config["early_stopping"]["patience"]
             kinds[job.program, *outer, config["train"]["epochs"] is None] = job
         with Console().starting():
-            self._pool.run(Agenda(kinds.values()), _check_order, hear)
+            self._pool.run(Agenda(kinds.values()), order, hear)
 
     def run(self, session: Session, stopping: Callable[[], bool]) -> None:
         if self._pool:
@@ -130,7 +133,3 @@ class Venue:
                 self._environment,
                 stopping,
             )
-
-
-def _check_order(job: Job) -> Message:
-    return {"order": "check", "config": job.request.config}

@@ -35,6 +35,7 @@ from runner.launch.display import Display, Report
 from runner.launch.launcher import Launcher, was_built
 from runner.loop.progress import Progress
 from runner.loop.stop import Stop
+from runner.replay.fork import Fork
 from runner.store.run import Run
 from runner.sweep.folder import ERROR_FILE
 
@@ -112,7 +113,7 @@ class Worker(Display):
         """Threads and devices are set once a process, and a job must get what it would alone."""
         config, threads = order["config"], order["config"]["threads"]
         if threads == "auto":
-            threads = machine.cores()
+            threads = config["fork"]["_threads_"] if "fork" in config else machine.cores()
             with contextlib.suppress(ConfigError):  # The attempt reports a damaged summary.
                 if order["order"] == "train" and was_built(Path(order["folder"])):
                     threads = Run(order["folder"]).summary["threads"]
@@ -131,7 +132,11 @@ class Worker(Display):
             return {"error": reason, "details": traceback.format_exc()}
 
     def _check(self, order: Message) -> Message:
-        job = self._launcher.workshop.assemble(order["config"])
+        workshop, config = self._launcher.workshop, order["config"]
+        if "fork" in config:
+            job = Fork(workshop, config, Path(order["sweep"])).check()
+        else:
+            job = workshop.assemble(config)
         return {"validates": "val" in job.data.splits or not job.data.splits}
 
     def _train(self, order: Message) -> Message:

@@ -11,6 +11,7 @@ from runner.config.edit import Editor
 from runner.config.overrides import Override
 from runner.config.schema import check_types
 from runner.errors import ConfigError
+from runner.store.find import created
 from runner.store.run import Run, Sweep
 from runner.tracking.uploader import Uploader
 
@@ -23,11 +24,14 @@ def send(folders: Iterable[Run | Sweep], overrides: Sequence[Override] = ()) -> 
     default = catalog.option("tracking", "mlflow")
     _target(default, Path(), overrides, catalog)  # A bad override is an error even with no runs.
     targets: dict[Path, Config] = {}
+    forked: dict[Path, float] = {}  # When. A fork can link to its origin only once that is there.
     damaged = 0
     for folder in folders:
         for run in folder.runs() if isinstance(folder, Sweep) else [folder]:
             try:
-                tracking = run.config.get("tracking", default)
+                tracking = (config := run.config).get("tracking", default)
+                if "fork" in config:
+                    forked[run.dir] = created(run.summary)
             except ConfigError as error:
                 log.warning("%s", error)
                 damaged += 1
@@ -37,8 +41,8 @@ def send(folders: Iterable[Run | Sweep], overrides: Sequence[Override] = ()) -> 
             if sweep := run.sweep:  # Even for one job, or its parent would stay "running".
                 targets.setdefault(sweep.dir, targets[run.dir])
     with Uploader() as uploader:
-        for path, config in targets.items():
-            uploader.watch(path, config)
+        for path in sorted(targets, key=lambda path: forked.get(path, 0)):
+            uploader.watch(path, targets[path])
     return len(targets) + damaged, len(uploader.failures) + damaged
 
 

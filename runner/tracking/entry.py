@@ -7,6 +7,7 @@ from typing import Any
 
 from runner.config import Config, flatten
 from runner.redaction import redact
+from runner.store.run import Run, Sweep, command_words
 from runner.terminal import command
 
 STATUSES = {
@@ -17,6 +18,8 @@ STATUSES = {
     "diverged": "FAILED",
     "failed": "FAILED",
 }
+ORIGIN_TAG = "runner.fork.mlflow_run_id"
+_NOTE = "mlflow.note.content"
 # Where a run is stored and tracked says nothing about what it is.
 _PLUMBING = ("output_dir", "tracking", "sweep.", "hydra")
 # MLflow picks colours by hashing ids, which often gives neighbours in a sweep the same one.
@@ -31,6 +34,8 @@ def name(summary: dict[str, Any], is_sweep: bool) -> str:
         if not text.lstrip("+").startswith((*_PLUMBING, "name="))
     ]
     described = " ".join(telling) or "defaults"
+    if fork := summary.get("fork") or summary.get("base", {}).get("fork"):
+        described = " ".join([*telling, f"from {fork['origin']}@{fork['step']}"])
     return _text(summary.get("name") or (f"sweep {described}" if is_sweep else described))[:250]
 
 
@@ -46,19 +51,34 @@ def parameters(config: Config) -> dict[str, str]:
     return {key(k): _text(v) for k, v in flat.items() if not k.startswith(_PLUMBING)}
 
 
-def tags(summary: dict[str, Any], tracking: Config, is_sweep: bool) -> dict[str, str]:
+def tags(folder: Run | Sweep, summary: dict[str, Any], tracking: Config) -> dict[str, str]:
     own = {
         "runner.run_id": summary["run_id"],
-        "runner.command": command(
-            "train", *["-m"] * is_sweep, *summary.get("flags", ()), *summary["overrides"]
-        ),
+        "runner.command": _command(folder, summary),
         "runner.status": summary["status"],
         "runner.reason": summary.get("reason") or "",
         "runner.weights_sha256": summary.get("weights_sha256") or "",
     }
     if git := summary.get("git"):
         own["mlflow.source.git.commit"] = git["commit"]
+    if fork := summary.get("fork"):
+        own |= {f"runner.fork.{name}": fork[name] for name in ("origin", "run_id", "step")}
     return {key(k): _text(v) for k, v in (redact(tracking["tags"]) | own).items()}
+
+
+def origin_link(step: int, experiment: str, run_id: str, had: dict[str, str]) -> dict[str, str]:
+    """A fork's description links to its origin, unless a user has written another."""
+    note = f"Forked after step {step} of [its origin](#/experiments/{experiment}/runs/{run_id})."
+    return {ORIGIN_TAG: run_id} | ({} if _NOTE in had else {_NOTE: note})
+
+
+def _command(folder: Run | Sweep, summary: dict[str, Any]) -> str:
+    if isinstance(folder, Sweep):
+        words, whole = [*command_words(summary.get("base", {}).get("fork")), "-m"], summary
+    else:
+        words = command_words(folder.config.get("fork"))
+        whole = folder.sweep.summary if folder.sweep else summary
+    return command(*words, *whole.get("flags", ()), *summary["overrides"])
 
 
 @functools.cache

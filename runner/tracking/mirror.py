@@ -69,7 +69,9 @@ class Mirror:
         client, status = self.connection.client(), entry.STATUSES[summary["status"]]
         if not ended and stored.info.status != status:
             client.update_run(self._id, status)
-        tags = entry.tags(summary, self._tracking, isinstance(folder, Sweep))
+        tags = entry.tags(folder, summary, self._tracking)
+        if (fork := summary.get("fork")) and entry.ORIGIN_TAG not in stored.data.tags:
+            tags |= self._origin_link(fork, stored)
         parameters = entry.parameters(folder.config) if isinstance(folder, Run) else {}
         if isinstance(folder, Run):
             self._send_metrics(folder, stored)
@@ -97,14 +99,9 @@ class Mirror:
 
     def _find_or_create(self, folder: Run | Sweep, summary: dict[str, Any]) -> entities.Run:
         """By our own id, since a request to create a run may succeed though its reply is lost."""
-        if not str(summary["run_id"]).isalnum():  # It is about to stand in a query.
-            raise RunnerError(f"{folder.dir} has a damaged run_id.")
         client = self.connection.client()
         experiment = self.connection.experiment(self._tracking["experiment"])
-        query = f"tags.`runner.run_id` = '{summary['run_id']}'"
-        if matches := client.search_runs([experiment], query, max_results=1):
-            stored = matches[0]
-        else:
+        if not (stored := self._search([experiment], summary["run_id"])):
             name = entry.name(summary, isinstance(folder, Sweep))
             tags = {"runner.run_id": summary["run_id"], "runner.folder": folder.dir.name}
             if isinstance(folder, Run) and (sweep := folder.sweep):
@@ -116,6 +113,21 @@ class Mirror:
         with contextlib.suppress(OSError):  # Only a convenience, so a full disk needn't stop us.
             write_json(folder.dir / MLFLOW_LINK, link)
         return stored
+
+    def _search(self, experiments: list[str], run_id: str) -> entities.Run | None:
+        if not str(run_id).isalnum():  # It is about to stand in a query.
+            raise RunnerError(f"{self._path} has a damaged run_id.")
+        query = f"tags.`runner.run_id` = '{run_id}'"
+        matches = self.connection.client().search_runs(experiments, query, max_results=1)
+        return matches[0] if matches else None
+
+    def _origin_link(self, fork: dict[str, Any], stored: entities.Run) -> dict[str, str]:
+        """Nothing while the store lacks the origin. A later sync adds the link."""
+        experiments = [each.experiment_id for each in self.connection.client().search_experiments()]
+        if not (origin := self._search(experiments, fork["run_id"])):
+            return {}
+        place = origin.info.experiment_id, origin.info.run_id
+        return entry.origin_link(fork["step"], *place, stored.data.tags)
 
     def _parent(self, sweep: Sweep, experiment: str) -> str:
         parents, key = self.connection.parents, (experiment, str(sweep.dir))

@@ -91,6 +91,13 @@ def test_whole_numbers_and_lists_can_be_searched():
     assert {tuple(config["model"]["hidden"]) for config in configs} == {(), (4, 4)}
 
 
+def test_an_interval_on_a_key_that_counts_draws_whole_numbers():
+    words = "train.batch_size=interval(4,64)", "clip=norm", "clip.threshold=interval(1,9)"
+    configs = play(lambda _: 0.5, "search=random", *words, "search.trials=5")
+    assert {type(config["train"]["batch_size"]) for config in configs} == {int}
+    assert all(config["clip"]["threshold"] % 1 for config in configs)
+
+
 def test_seeds_are_repeated_and_not_searched():
     configs = play(decade, "search=random", RATES, "search.trials=3", "seed=4,5")
     assert [config["seed"] for config in configs] == [4, 5] * 3

@@ -68,6 +68,12 @@ def test_parameters_are_flat_and_the_name_shows_the_overrides():
     assert stored.data.tags["runner.run_id"] == run.summary["run_id"]
 
 
+def test_a_jobs_command_has_the_flags_of_its_sweep():
+    job = make_run("clip=norm", inside=make_sweep("clip=norm", flags=["--config-dir=mine"]))
+    commands = [stored.data.tags.get("runner.command") for stored in upload(job)[1]]
+    assert "runner train --config-dir=mine clip=norm seed=0" in commands
+
+
 def test_a_named_run_goes_by_its_name():
     _, [stored] = upload(make_run("name=it's <b>x</b>"))
     assert stored.info.run_name == "it's <b>x</b>"

@@ -51,6 +51,8 @@ def _typed(overrides: list[str]) -> str:
 
 def _row(folder: Run | Sweep, summary: dict[str, Any], name: str) -> tuple[str, ...]:
     overrides = _typed(summary["overrides"])
+    if fork := summary.get("fork") or summary.get("base", {}).get("fork"):
+        overrides = f"{overrides} (fork of {fork['origin']} at step {fork['step']})".lstrip()
     if isinstance(folder, Sweep):
         ended = Counter(job["status"] for _, job in summaries(folder.runs()))
         done = sum(count for status, count in ended.items() if status in ENDED)

@@ -1,0 +1,141 @@
+"""Brings a run's program to the state that it had after any step. The run's folder is only read."""
+
+import logging
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from runner import machine, terminal
+from runner.build import components, origin
+from runner.build.data import check_unchanged
+from runner.build.setup import setup
+from runner.build.workshop import Job, Workshop
+from runner.config import Config
+from runner.config.catalog import Catalog
+from runner.config.resume import continued, with_secrets
+from runner.errors import ConfigError
+from runner.loop.progress import Progress
+from runner.loop.recorder import Recorder
+from runner.loop.stop import Stop
+from runner.replay.reproduction import Reproduction, likely_cause
+from runner.store.checkpoints import Checkpoint
+from runner.store.run import Run
+
+log = logging.getLogger(__name__)
+
+# Keys that say where the data is now.
+_WHEREABOUTS = ("path", "val_path", "test_path", "max_megabytes")
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A run's state after some step, and how well the replay to that step went."""
+
+    checkpoint: Checkpoint
+    reproduction: Reproduction
+
+
+def check_step(run: Run, step: int, *, before: int = 0) -> None:
+    """Refuse a step that the run didn't take. The state is needed `before` steps earlier."""
+    if not run.summary["data"]:
+        raise ConfigError(f"{run.dir} failed before it began, so it has no step to go back to.")
+    fork, last = run.summary.get("fork"), run.table("trace").saved_rows()
+    first = (fork["step"] if fork else 0) + before
+    if fork and before <= step < first:
+        raise ConfigError(
+            f"{run.dir.name} is a fork, and has no state from before step {fork['step']:,}. "
+            f"For --step {step}, name its origin, {fork['origin']}."
+        )
+    if not first <= step <= last:
+        going = " so far" if run.summary["status"] == "running" else ""
+        fix = f"Give a --step from {first} to {last}." if first <= last else "Let it train first."
+        raise ConfigError(f"{run.dir.name} has recorded {last:,} steps{going}. {fix}")
+
+
+def enter(run: Run) -> None:
+    """Before TensorFlow starts: find the run's own code, and use the kernels that it did."""
+    summary = run.summary
+    components.search_in(Path.cwd())
+    components.search_in(Path(summary["project_dir"]))
+    if summary["onednn"] is not None:
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", summary["onednn"])
+
+
+def prepare(workshop: Workshop, run: Run, here: Config) -> Job:
+    """The run's job. `here` has its secrets, its data's paths, and this process's set-up."""
+    config, summary = with_secrets(run.config, here), run.summary
+    config["data"] |= {key: here["data"][key] for key in _WHEREABOUTS if key in config["data"]}
+    config = continued(config, ()) | {"output_dir": str(run.output_dir)}
+    config["threads"] = summary["threads"] if here["threads"] == "auto" else here["threads"]
+    lost_gpu = here["device"].startswith("gpu") and not machine.gpus()
+    config["device"] = "auto" if lost_gpu else here["device"]
+    if config["strategy"]["kind"] == "multi_worker":
+        log.warning("The run had several workers and the replay has one, so it won't be exact.")
+        config |= {"strategy": Catalog().option("strategy", "single"), "compile": "graph"}
+    enter(run)
+    config = origin.continuing(config, run)
+    check_unchanged(summary["data"], workshop.data(config), "Point data.path at the old data.")
+    return workshop.prepare(config)
+
+
+def rewind(job: Job, run: Run, step: int) -> Moment:
+    """Leaves `job`, which must be freshly prepared, in the state after `step` steps."""
+    import tensorflow as tf
+
+    from runner.loop.controller import Controller
+
+    progress = Progress()
+    if checkpoint := run.checkpoints.nearest(step):
+        progress = Progress.from_json(checkpoint.progress)
+        job.program.restore(checkpoint.state)
+    elif "fork" in job.config or "_run_" in job.config["model"]:
+        raise ConfigError(
+            f"{run.dir} has no whole checkpoint at or before step {step:,}, and can't be repeated "
+            "from its seed alone. Restore its checkpoints folder, or give a later step."
+        )
+    del checkpoint  # Its arrays are as large as the model.
+    checker, stop = _Checker(job, run, progress.step), Stop()
+
+    def stop_there(now: Progress) -> None:
+        if now.step >= step:
+            stop.request("interrupted", "the replay has arrived")
+
+    if progress.step < step:
+        terminal.say(f"Replaying {run.dir.name} from step {progress.step:,} to {step:,}…")
+        # Validation goes on as it did, since a schedule may follow it. Nothing may end the run.
+        plan = replace(
+            job.plan,
+            steps=max(job.plan.steps, step + 1),
+            checkpoint_every=step,
+            log_layers=False,
+            **dict.fromkeys(("checkpoint_seconds", "max_seconds", "patience"), math.inf),
+        )
+        with tf.device(job.runtime.device):
+            Controller(job.program, plan, progress, checker, stop, stop_there).run()
+    if progress.step < step:
+        raise ConfigError(
+            f"{checker.reproduction.text()} It diverged before step {step:,}. Give an earlier "
+            "step, or go back to the machine and the code that made the run."
+        )
+    return Moment(Checkpoint(job.program.snapshot(), progress.to_json()), checker.reproduction)
+
+
+def recorded(run: Run, first: int) -> dict[str, np.ndarray]:
+    """The trace's columns, for the steps after `first`."""
+    rows = run.table("trace").read(first)
+    return {name: rows[name].to_numpy() for name in rows.column_names} if rows else {}
+
+
+class _Checker(Recorder):
+    """Compares the steps after `first` with the run's trace, and stores nothing."""
+
+    def __init__(self, job: Job, run: Run, first: int) -> None:
+        self.reproduction = Reproduction(first, first, cause=likely_cause(run, setup(job)))
+        self._recorded = recorded(run, first)
+
+    def trace(self, rows: Mapping[str, np.ndarray]) -> None:
+        self.reproduction = self.reproduction.after(rows, self._recorded)

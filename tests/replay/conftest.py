@@ -1,0 +1,33 @@
+import hashlib
+from pathlib import Path
+
+import pytest
+
+from runner.config.overrides import parse
+from runner.replay.dissect import dissect
+from runner.replay.settings import ForkComposer, base_config
+
+
+@pytest.fixture
+def fork(launcher):
+    """As the command does, but with the compiled programs that tests share."""
+
+    def make(run, step, *overrides):
+        composer = ForkComposer(base_config(run, step, run.output_dir))
+        return launcher.train(composer.request(parse(overrides)))
+
+    return make
+
+
+@pytest.fixture
+def apart(launcher):
+    return lambda run, step: dissect(run, step, workshop=launcher.workshop)
+
+
+@pytest.fixture
+def contents():
+    def digests(run):
+        files = (file for file in Path(run.dir).rglob("[!.]*") if file.is_file())
+        return {file: hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
+
+    return digests
