@@ -12,8 +12,10 @@ from runner.analysis.statistics import Difference, Estimate
 from runner.config import Config
 from runner.errors import ConfigError, listed, suggest
 
-_HIGHER = {"accuracy", "r2", "auc", "f1", "precision", "recall", "return", "reward", "speed"}
-_LOWER = {"loss", "error", "entropy", "perplexity", "mse", "rmse", "mae", "huber"}
+_HIGHER = {"accuracy", "r2", "auc", "f1", "precision", "recall", "speed"}
+_HIGHER |= {"return", "reward", "diversity"}
+_LOWER = {"loss", "error", "entropy", "perplexity", "mse", "rmse", "mae", "huber", "std"}
+_LOWER |= {"frechet", "chamfer", "kl", "reconstruction"}
 # The keys that decide which examples a run is scored on, given the content of its data.
 _SPLIT = ("data.val_fraction", "data.split_seed", "data.group", "data.time")
 _SOURCE = ("task", "task.env", "data", "data.target", "data.weight", *_SPLIT)
@@ -133,7 +135,10 @@ def _split(pairs: Sequence[tuple[Config, Result]]) -> list[tuple[Config, list[Re
 def _test_set(result: Result) -> Config:
     """What a run is scored on. The data's content counts, not its path."""
     source = {key: result.settings[key] for key in _SOURCE if key in result.settings}
-    fingerprint = result.summary.get("data") or {}
+    fingerprint = dict(result.summary.get("data") or {})
+    if "task.env" in source:  # A return means the same, however its policy was learned.
+        del source["task"]
+        fingerprint.pop("demonstrations", None)
     return source | {f"data[{part}]": text for part, text in fingerprint.items()}
 
 

@@ -156,6 +156,14 @@ def test_a_metric_of_unknown_direction_needs_a_flag():
     assert labels("--metric", "grad/norm", "--maximize")[0] == "optimizer=sgd"
 
 
+@pytest.mark.parametrize("name", ["frechet", "chamfer", "kl", "reconstruction", "perplexity"])
+def test_a_tasks_own_measure_of_error_is_better_when_lower(name):
+    make_run("optimizer=sgd", metrics={f"test/{name}": 2.0, "test/return": 2.0})
+    make_run("optimizer=adam", metrics={f"test/{name}": 1.0, "test/return": 1.0})
+    assert labels("--metric", f"test/{name}")[0] == "optimizer=adam"
+    assert labels("--metric", "test/return")[0] == "optimizer=sgd"
+
+
 def test_only_what_is_named_is_compared_and_each_run_once():
     sweep = make_sweep()
     job, _ = make_seeds(scores=GOOD[:2], inside=sweep)
