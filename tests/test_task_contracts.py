@@ -18,6 +18,7 @@ SMALL = {
     "vae": [*TINY, "task.warmup=4"],
     "gan": [*TINY, "task.discriminator_updates=2", "task.gradient_penalty=1"],
     "triplet": TINY,
+    "sequence": [*TINY, "model.embedding=3", "data.length=6", "data.val_fraction=0.01"],
     "point_fit": ["task.points=16", "train.batch_size=8"],
 }
 COMMON = ["train.steps=8", "eval.every=4", "tracking=none", "seed=1"]

@@ -1,5 +1,6 @@
 """Makes the configured model's builder, which may start from an origin's network and weights."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from runner.config import Config, is_users
 from runner.data.dataset import Spec
 from runner.errors import ConfigError
 from runner.gradients.role import Role
+from runner.tasks.lookups import check_looks_back
 from runner.tasks.network import Network
 
 Builder = Callable[[Any, Any], keras.Model]
@@ -21,7 +23,12 @@ def builder(config: Config, spec: Spec) -> tuple[Builder, Spec]:
     """The builder, and the data's description with the scaling that the weights are used to."""
     node = config["model"]
     if not node.get("_pretrained_"):
-        return lambda shape, outputs: built(node, shape, outputs), spec
+        return lambda shape, outputs: _for_data(node, spec, shape, outputs), spec
+    if spec.predicts == "tokens":
+        raise ConfigError(
+            "model=pretrained fine-tunes classifiers and regressors. To go on training a model of "
+            "sequences, use `runner resume` or `runner fork`."
+        )
     found = origin.find(config)
     if "architecture" in found.record:
         network, known = pretrained.from_file(found, node["code"], spec)
@@ -59,6 +66,29 @@ def built(node: Config, shape: Any, outputs: Any, where: str = "model", **more: 
         raise ConfigError(
             f"{components.name_of(node)} returned {type(model).__name__}. Return a keras.Model."
         )
+    return model
+
+
+def asked(node: Config, where: str, **offered: Any) -> dict[str, Any]:
+    """What a builder asks for by naming it as a parameter, unless the config gives that."""
+    parameters = inspect.signature(components.locate(node, where)).parameters
+    wanted = parameters.keys() - node.keys()
+    return {name: value for name, value in offered.items() if name in wanted and value is not None}
+
+
+def _for_data(node: Config, spec: Spec, shape: Any, outputs: Any) -> keras.Model:
+    continues = spec.predicts == "tokens"
+    each_step = (*shape, outputs) if continues else None
+    more = asked(node, "model", vocabulary=spec.vocabulary, output_shape=each_step)
+    is_text = (spec.encoding or {}).get("kind") == "text"
+    if (continues or is_text) and not is_users(node) and "vocabulary" not in more:
+        raise ConfigError(
+            f"model={node['kind']} doesn't take sequences of tokens. "
+            "Choose model=gru, model=lstm or model=transformer."
+        )
+    model = built(node, shape, outputs, **more)
+    if continues and is_users(node):
+        check_looks_back(model, shape, outputs)
     return model
 
 

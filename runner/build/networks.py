@@ -1,12 +1,11 @@
 """Builds the networks of a task that has several, such as an encoder and a decoder."""
 
-import inspect
 import math
 
 import keras
 
-from runner.build import components, model
-from runner.config import Config
+from runner.build import model
+from runner.config import Config, is_users
 from runner.errors import ConfigError, suggest
 from runner.tasks.endings import ending, logits, spoils_logits
 
@@ -28,11 +27,11 @@ class Networks:
                 f"{where}={node['kind']} can't be the {name} of task={self._task}. "
                 "Choose a model that is built from shapes, such as mlp or file."
             )
+        if self._config["data"]["kind"] == "text" and not is_users(self._config["task"]):
+            raise ConfigError(f"task={self._task} can't learn from text. Use task=sequence.")
         self._built.append(name)
         size = math.prod(output_shape)
-        # A builder that makes pictures or sequences asks for their shape by naming it.
-        asks = "output_shape" in inspect.signature(components.locate(node, where)).parameters
-        shaped = {"output_shape": output_shape} if asks else {}
+        shaped = model.asked(node, where, output_shape=output_shape)
         with keras.name_scope(name):  # So its variables' paths start with its name.
             try:
                 core = model.built(node, input_shape, size, where, **shaped)

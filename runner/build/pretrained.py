@@ -39,9 +39,8 @@ def from_file(origin: Origin, code: str | None, data: Spec) -> tuple[keras.Model
         if origin.file:
             network.load_weights(origin.file)
     except (TypeError, ValueError, OSError, KeyError) as error:
-        reason = str(error).rpartition("Exception encountered: ")[2].partition("Full object")[0]
         raise ConfigError(
-            f"Can't load {source}: {' '.join(reason.split())[:200]} "
+            f"Can't load {source}: {why_not_loaded(error)} "
             "If it has layers of your own, add model.code=FILE.py that defines them."
         ) from None
     known = replace(data, target_scaling=None, encoding=None)
@@ -75,6 +74,12 @@ def from_file(origin: Origin, code: str | None, data: Spec) -> tuple[keras.Model
     return network, known
 
 
+def why_not_loaded(error: Exception) -> str:
+    """Keras puts the cause after a dump of the model's config, and another dump after that."""
+    cause = str(error).rpartition("Exception encountered: ")[2].partition("Full object")[0]
+    return " ".join(cause.split())[:200]
+
+
 def _learned(
     output: keras.KerasTensor, assumed: Spec, card: dict[str, Any] | None, ours: bool
 ) -> tuple[keras.KerasTensor, Spec]:
@@ -104,6 +109,11 @@ def adapted(
         raise ConfigError(
             f"The origin takes inputs of shape {input_shapes(known)}, and this data has "
             f"{input_shapes(data)}. {advice}"
+        )
+    if _tokens(known) not in (None, _tokens(data)):
+        raise ConfigError(
+            "The origin numbered its tokens otherwise than this data does, so its embedding would "
+            "be misread. Train a new model."
         )
     if tell and _target_names(data) and not _target_names(known):
         log.warning("The origin doesn't say how it encoded columns, so this table decides that.")
@@ -149,6 +159,10 @@ def _same_targets(known: Spec, data: Spec) -> bool:
     # A head that can't go below 0 learned uncentred targets, whose mean is not on record.
     reach = _NEAR if any(old.mean) else _NEAR**2
     return bool(np.all((factor <= _NEAR) & (factor >= 1 / _NEAR) & (shift <= reach)))
+
+
+def _tokens(spec: Spec) -> list[str] | None:
+    return (spec.encoding or {}).get("vocabulary")
 
 
 def _target_names(spec: Spec) -> list[str]:

@@ -9,8 +9,10 @@ import numpy as np
 from runner.data.stored import Stored
 
 # classes: one of several. flags: a yes or no for each output. numbers: quantities, which may be
-# standardised. directions: vectors, which may not. nothing: the inputs are all that is used.
-Predicts = Literal["classes", "flags", "numbers", "directions", "nothing"]
+# standardised. directions: vectors, which may not. tokens: each id of the inputs, from those before
+# it. nothing: the inputs are all that is used.
+Predicts = Literal["classes", "flags", "numbers", "directions", "tokens", "nothing"]
+WITHOUT_TARGETS = ("tokens", "nothing")
 
 # An array with a row for each example, or a dictionary of them. An input may also be `Stored`.
 Arrays: TypeAlias = Any
@@ -113,7 +115,7 @@ class Spec:
 
     For a dictionary of inputs, `inputs` takes the place of `input_shape` and `input_scaling`. For a
     dictionary of targets, `heads` describes each as if it were the only one, and `outputs` is their
-    total.
+    total. `vocabulary` counts the ids, where the inputs are rows of what may be ids.
     """
 
     input_shape: tuple[int, ...]
@@ -126,6 +128,7 @@ class Spec:
     encoding: dict[str, Any] | None = None
     inputs: dict[str, Input] | None = None
     heads: dict[str, "Spec"] | None = None
+    vocabulary: int | None = None
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Spec":

@@ -55,10 +55,13 @@ def read(
     cache: bool = False,
     predicts: Predicts | None = None,
 ) -> Source:
-    if predicts not in (None, "classes", "flags"):
+    if predicts == "tokens":
+        raise ConfigError("This task takes sequences of tokens, not pictures. Use data=text.")
+    if predicts not in (None, "classes", "flags", "nothing"):
         raise ConfigError("data=images gives a class for each picture. Use loss=cross_entropy.")
-    folders = _find(Path(path))
-    _check_classes(folders)
+    folders = _find(Path(path), predicts)
+    if predicts != "nothing":
+        _check_classes(folders)
     _examine(list(folders.values()))
     shape = _shape(folders["train"].shapes, size, channels)
     if crop >= min(shape[:2]):
@@ -72,9 +75,9 @@ def read(
     return source
 
 
-def read_to_score(path: str, shape: Sequence[int]) -> Source:
+def read_to_score(path: str, shape: Sequence[int], predicts: Predicts | None = None) -> Source:
     """Pictures in the shape that a trained model takes. They may be of a single class."""
-    folders, (height, width, channels) = _find(Path(path)), shape
+    folders, (height, width, channels) = _find(Path(path), predicts), shape
     _examine(list(folders.values()))
     return _source(Path(path), folders, (height, width, channels), cache=False)
 
@@ -83,10 +86,12 @@ def _source(
     root: Path, folders: dict[str, _Folder], shape: tuple[int, int, int], cache: bool
 ) -> Source:
     splits = {name: _split(folder, shape, cache) for name, folder in folders.items()}
+    if any("" in folder.digests for folder in folders.values()):  # Some pictures have no class.
+        splits = {name: replace(split, y={}) for name, split in splits.items()}
     fingerprint = {"the list of classes": listed(folders["train"].digests, limit=50)}
     for name, folder in folders.items():
         prefix = "" if folder.path == root else f"{name}/"
-        fingerprint |= {f"the folder {prefix}{c}": text for c, text in folder.digests.items()}
+        fingerprint |= {f"the folder {prefix}{c or '.'}": d for c, d in folder.digests.items()}
     return Source(
         splits["train"],
         splits.get("val"),
@@ -112,7 +117,9 @@ def picture_files(path: Path | str) -> list[Path]:
     raise ConfigError(f"There are no pictures in {path}. {_FORMATS_READ}")
 
 
-def _find(root: Path) -> dict[str, _Folder]:
+def _find(root: Path, predicts: Predicts | None) -> dict[str, _Folder]:
+    """A task that predicts nothing also takes pictures that are in no class's folder."""
+    loose = predicts == "nothing"
     if not root.is_dir():
         fix = "Unpack it, and give the folder." if root.exists() else "Check data.path."
         raise ConfigError(f"There is no folder {root}. {fix}")
@@ -120,7 +127,10 @@ def _find(root: Path) -> dict[str, _Folder]:
     inside = {name.lower(): name for name, is_folder in visible if is_folder}
     places = {s: root / inside[n] for s, names in _SPLITS.items() for n in names if n in inside}
     # A class may be called train too, but then it holds pictures rather than folders.
-    if "train" in places and any(is_folder for _, is_folder in entries(places["train"])):
+    if "train" in places and (
+        any(is_folder for _, is_folder in entries(places["train"]))
+        or (loose and len(places) == len(inside))
+    ):
         stray = [name for name, _ in visible if root / name not in places.values()]
     else:
         places, stray = {"train": root}, []
@@ -128,16 +138,20 @@ def _find(root: Path) -> dict[str, _Folder]:
     for split, place in places.items():
         names = []
         for name in walk(place):
-            if "/" in name and is_picture(name):
+            if (loose or "/" in name) and is_picture(name):
                 names.append(name)
             else:
                 stray.append(str((place / name).relative_to(root)))
         if names:
             folders[split] = _Folder(place, names)
+    if "train" not in folders and loose:
+        raise ConfigError(f"There are no pictures in {places['train']}. {_FORMATS_READ}")
     if "train" not in folders:
         raise ConfigError(f"{places['train']} has no folders of pictures. {_LAYOUT}")
     if stray:
-        log.warning("Left out, as they aren't pictures in a class's folder: %s.", listed(stray, 5))
+        place = "a split's" if loose else "a class's"
+        where = "" if loose and places["train"] == root else f" in {place} folder"
+        log.warning("Left out, as they aren't pictures%s: %s.", where, listed(stray, 5))
     return folders
 
 
@@ -247,7 +261,7 @@ def _for_each(function: Callable[[int], None], count: int, threads: int) -> None
 
 def _class_of(name: str) -> str:
     """The same on macOS, which spells accents apart, and where a name isn't UTF-8."""
-    folder = name.partition("/")[0].encode("utf-8", "surrogateescape")
+    folder = name[: max(name.find("/"), 0)].encode("utf-8", "surrogateescape")
     return unicodedata.normalize("NFC", folder.decode("utf-8", "backslashreplace"))
 
 

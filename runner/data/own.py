@@ -18,7 +18,8 @@ _HOW = "Return {'train': (x, y), 'val': (x, y)}, or a tf.data dataset in place o
 def source_of(result: Any, function: str) -> Source:
     if isinstance(result, Source):
         return result
-    if _is_dataset(result) or (isinstance(result, tuple) and not any(map(_is_split, result))):
+    one_split = isinstance(result, tuple) and not any(map(_is_split, result))
+    if one_split or _is_dataset(result) or _is_array(result):
         result = {"train": result}
     if not isinstance(result, Mapping):
         what = "splits without names" if isinstance(result, tuple) else type(result).__name__
@@ -37,9 +38,13 @@ def source_of(result: Any, function: str) -> Source:
         given |= read_all(datasets)
     for name in given.keys() & _SPLITS:
         parts = given.pop(name)
-        if not isinstance(parts, tuple | list) or len(parts) not in (2, 3):
-            raise ConfigError(f"{function} returned a {name} that isn't (x, y) or (x, y, weight).")
-        given |= {f"{part}_{name}": value for part, value in zip("xyw", parts, strict=False)}
+        parts = (parts,) if _is_array(parts) or isinstance(parts, Mapping) else parts
+        if not isinstance(parts, tuple | list) or len(parts) not in (1, 2, 3):
+            raise ConfigError(
+                f"{function} returned a {name} that isn't (x, y), (x, y, weight) or an array x."
+            )
+        named = zip("xyw", parts, strict=False)
+        given |= {f"{part}_{name}": value for part, value in named if value is not None}
     return from_arrays({label: _arrays(value, label) for label, value in given.items()})
 
 
@@ -88,6 +93,10 @@ def _array(value: Any, label: str) -> Any:
 
 def _is_dataset(value: Any) -> bool:
     return hasattr(value, "as_numpy_iterator")
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "__array__")
 
 
 def _is_split(value: Any) -> bool:

@@ -24,7 +24,7 @@ _SAME_SHAPE = "Give every example one shape, by resizing or padding it in the da
 
 
 def read_all(datasets: Mapping[str, tf.data.Dataset]) -> dict[str, tuple[Any, ...]]:
-    """Each dataset's (x, y) or (x, y, weight)."""
+    """Each dataset's (x,), (x, y) or (x, y, weight)."""
     splits, hashes, unsteady = {}, {}, []
     for name, dataset in datasets.items():
         try:
@@ -61,8 +61,12 @@ def read_all(datasets: Mapping[str, tf.data.Dataset]) -> dict[str, tuple[Any, ..
 
 def _batched(dataset: tf.data.Dataset, name: str) -> tf.data.Dataset:
     specs = dataset.element_spec
-    if not isinstance(specs, tuple) or len(specs) not in (2, 3):
-        raise ConfigError(f"The {name} dataset must give (x, y) or (x, y, weight). Add a .map(…).")
+    if alone := not isinstance(specs, tuple):
+        specs = (specs,)
+    if len(specs) > 3:
+        raise ConfigError(
+            f"The {name} dataset must give (x, y), (x, y, weight) or x. Add a .map(…)."
+        )
     for part, spec in zip("xyw", specs, strict=False):
         check_structure(spec, f"{part}_{name}")
         for label, leaf in labelled(spec, f"{part}_{name}").items():
@@ -79,10 +83,10 @@ def _batched(dataset: tf.data.Dataset, name: str) -> tf.data.Dataset:
     if first is None:
         raise ConfigError(f"The {name} dataset is empty. Give it examples, or leave it out.")
     leaves = [np.asarray(leaf) for leaf in tf.nest.flatten(first)]
-    if _is_batched(dataset, leaves):
-        return dataset
-    size = _BATCH_BYTES // max(sum(leaf.nbytes for leaf in leaves), 1)
-    return dataset.batch(min(max(size, 1), _BATCH_EXAMPLES))
+    if not _is_batched(dataset, leaves):
+        size = _BATCH_BYTES // max(sum(leaf.nbytes for leaf in leaves), 1)
+        dataset = dataset.batch(min(max(size, 1), _BATCH_EXAMPLES))
+    return tf.data.Dataset.zip((dataset,)) if alone else dataset
 
 
 def _is_batched(dataset: tf.data.Dataset, first: list[np.ndarray]) -> bool:

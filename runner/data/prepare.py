@@ -5,9 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from runner.data import targets
+from runner.data import ids, targets
 from runner.data.checks import checked, named_arrays
-from runner.data.dataset import Dataset, Input, Predicts, Source, Spec, Split, labelled
+from runner.data.dataset import (
+    Dataset,
+    Input,
+    Predicts,
+    Source,
+    Spec,
+    Split,
+    labelled,
+)
 from runner.data.measures import fingerprint, input_scaling, standardizing
 from runner.errors import ConfigError, listed
 
@@ -24,11 +32,18 @@ def prepare(
     normalize: bool = True,
 ) -> Dataset:
     splits, prints = own_splits(source)
-    if predicts != "nothing" and not labelled(splits["train"].y, "y"):
-        raise ConfigError("The data lacks y_train. Give both x_train and y_train.")
-    splits, kinds = (
-        (splits, _strata(splits)) if predicts == "nothing" else _encoded(splits, predicts)
-    )
+    vocabulary = ids.vocabulary(source, required=predicts == "tokens")
+    if predicts == "tokens":
+        splits, kinds = _as_sequences(splits, vocabulary), {}
+    elif predicts == "nothing":
+        kinds = _strata(splits)
+    elif labelled(splits["train"].y, "y"):
+        splits, kinds = _encoded(splits, predicts)
+    else:
+        raise ConfigError(
+            "The data lacks y_train. Give both x_train and y_train, or choose a task that needs "
+            "no targets."
+        )
     if "val" not in splits and val_fraction:
         whole = splits["train"]
         labels = (_head(whole, name).y for name, kind in kinds.items() if kind[1] is not None)
@@ -42,7 +57,9 @@ def prepare(
             )
 
     train = splits["train"]
-    if predicts == "nothing":
+    if predicts == "tokens" and vocabulary:
+        spec, normalize = Spec((), vocabulary, "tokens"), False
+    elif predicts == "nothing":
         spec, splits = Spec((), 0, "nothing"), {k: replace(v, y={}) for k, v in splits.items()}
     else:
         heads = {name: _described(_head(train, name).y, *k, normalize) for name, k in kinds.items()}
@@ -58,7 +75,7 @@ def prepare(
     else:
         only = measured(train.x)
         spec = replace(spec, input_shape=only.shape, input_scaling=only.scaling)
-    return Dataset(splits, replace(spec, encoding=source.encoding), prints)
+    return Dataset(splits, replace(spec, encoding=source.encoding, vocabulary=vocabulary), prints)
 
 
 def own_splits(source: Source) -> tuple[dict[str, Split], dict[str, str]]:
@@ -125,6 +142,15 @@ def _encoded(
         name: replace(split, y={head: encoded[head][name].y for head in y})
         for name, split in splits.items()
     }, kinds
+
+
+def _as_sequences(splits: dict[str, Split], vocabulary: int | None) -> dict[str, Split]:
+    if not vocabulary:
+        raise ConfigError(
+            "This task takes data=text, or an array with a row of ids for each sequence: whole "
+            "numbers from 1 up to a million, padded with zeros."
+        )
+    return {name: ids.to_continue(split, name) for name, split in splits.items()}
 
 
 def _strata(splits: dict[str, Split]) -> dict[str, tuple[Predicts, np.ndarray | None]]:

@@ -1,8 +1,9 @@
 """Scores a checkpoint, on the run's own held-out data or on other data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from runner.build import components, runtime
 from runner.build import data as data_builder
@@ -11,8 +12,8 @@ from runner.build.quiet import without_notices
 from runner.config import Config
 from runner.config.compose import edited
 from runner.config.overrides import Override, parse
-from runner.data import targets
-from runner.data.dataset import Arrays, Spec, Split, each
+from runner.data import ids, targets, text
+from runner.data.dataset import WITHOUT_TARGETS, Arrays, Spec, Split, each, labelled
 from runner.data.table import dialect, later
 from runner.deploy import sources
 from runner.deploy.confusion import Confusion, confusions
@@ -25,6 +26,9 @@ _FILES = {"data.path": "test", "data.val_path": "val", "data.test_path": "test"}
 _CHANGEABLE = (*_FILES, *dialect.KEYS, "task.", "device", "threads", "precision")
 # How the run was trained says nothing about the machine that scores it.
 _HERE = ["strategy=single", "device=auto", "threads=auto"]
+
+# From a path, the run's description and how the file is written, to its rows and fingerprint.
+Reader = Callable[[str, Spec, Config], tuple[Split, dict[str, str]]]
 
 
 @dataclass(frozen=True)
@@ -66,11 +70,13 @@ def evaluate(run: Run, checkpoint: str = "best", overrides: Sequence[Override] =
 
 
 def _splits(run: Run, config: Config, spec: Spec, given: list[str]) -> dict[str, Split]:
+    if config["data"]["kind"] == "none":
+        return {}
     files = [key for key in given if key in _FILES and config["data"][key[5:]]]
-    is_table = bool(spec.encoding and spec.encoding["kind"] == "table")
-    if is_table and (others := _other_tables(run, config, spec, files, given)):
+    read = _READERS.get((spec.encoding or {}).get("kind"))
+    if read and (others := _other_files(read, run, config, spec, files, given)):
         return others
-    if files and not is_table:
+    if files and not read:
         splits, fingerprint = sources.read(config, spec)
         if fingerprint != run.summary["data"]:
             held_out = {name: split for name, split in splits.items() if name != "train"}
@@ -85,21 +91,36 @@ def _splits(run: Run, config: Config, spec: Spec, given: list[str]) -> dict[str,
     return data.splits
 
 
-def _other_tables(
-    run: Run, config: Config, spec: Spec, files: list[str], given: list[str]
+def _table(path: str, spec: Spec, written: Config) -> tuple[Split, dict[str, str]]:
+    assert spec.encoding
+    table = later.open_like(path, spec.encoding, **dialect.from_config(written))
+    return later.labelled(table, spec.encoding)
+
+
+def _text(path: str, spec: Spec, written: Config) -> tuple[Split, dict[str, str]]:
+    assert spec.encoding
+    lines = text.lines_in(path, written.get("encoding"))
+    return text.encoded(lines, spec.encoding, spec.predicts), text.described(lines)
+
+
+# Sources that fit an encoding to their training data, by which other files are then read.
+_READERS: dict[Any, Reader] = {"table": _table, "text": _text}
+
+
+def _other_files(
+    read: Reader, run: Run, config: Config, spec: Spec, files: list[str], given: list[str]
 ) -> dict[str, Split]:
     """Every row of each file named, unless the only one is the training file in a new place."""
-    assert spec.encoding
     node, splits = config["data"], {}
-    written = dialect.from_config({key[5:]: node[key[5:]] for key in given if key in dialect.KEYS})
+    written = {key[5:]: node[key[5:]] for key in given if key in dialect.KEYS}
     for key in files:
-        table = later.open_like(node[key[5:]], spec.encoding, **written)
-        split, parts = later.labelled(table, spec.encoding)
+        split, parts = read(node[key[5:]], spec, written)
         if key == "data.path" and parts.items() <= run.summary["data"].items():
             continue
         if _FILES[key] in splits:
             raise ConfigError("data.path and data.test_path both name data to test on. Give one.")
-        splits[_FILES[key]] = replace(split, y=targets.as_trained(split.y, spec))
+        y = {} if spec.predicts in WITHOUT_TARGETS else targets.as_trained(split.y, spec)
+        splits[_FILES[key]] = replace(split, y=y)
     return splits
 
 
@@ -110,6 +131,13 @@ def _as_trained(split: Split, spec: Spec) -> Split:
             f"The model was trained on inputs of shape {shapes}, and this data has {found}. "
             "Give data of the same form."
         )
+    if spec.predicts == "tokens":
+        ids.check_ids(split.x[:], spec.outputs, "the data")
+        return ids.to_continue(split, "test")
+    if spec.predicts == "nothing":
+        return replace(split, y={}, augmentation=None)
+    if not labelled(split.y, "y"):
+        raise ConfigError("This data has no targets to score against. Use `runner predict`.")
     names = sorted(split.y) if isinstance(split.y, dict) else []
     if names != sorted(spec.heads or ()):
         raise ConfigError(

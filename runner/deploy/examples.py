@@ -1,6 +1,7 @@
 """Reads the examples to predict on. There is a reader for each kind of `Spec.encoding`."""
 
 import contextlib
+import math
 import re
 import zipfile
 import zlib
@@ -11,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from runner.data.ids import check_ids
+from runner.data.stored import free_memory
 from runner.deploy import standalone
 from runner.deploy.standalone import Arrays, Card
 from runner.errors import ConfigError, listed
@@ -35,12 +38,34 @@ def read(
     kind = encoding["kind"] if encoding else None
     if encoding and kind == "table":
         return _table(path, encoding, dialect, keep)
+    if kind == "text" and not keep and dialect.keys() <= {"encoding"}:
+        return _lines(path, dialect.get("encoding"))
     if dialect or keep:
         given = f"data.{next(iter(dialect))}" if dialect else "--keep"
         raise ConfigError(f"{given} is for tables, and this model takes none. Remove it.")
     if encoding and kind == "images" and path.suffix.lower() not in (".npy", ".npz"):
         return _pictures(path, encoding)
     return _arrays(path)
+
+
+def noise(count: Path, seed: int) -> Examples:
+    """Standard normal draws for a generator. `count` is an INPUT that names no file."""
+    if not re.fullmatch(r"[1-9]\d*", str(count), re.ASCII):
+        raise ConfigError(
+            f"This model makes examples from noise, and there is no file {count}. Give how many to "
+            "make, as in `runner predict RUN 64`, or a .npy file of noise."
+        )
+    rows = int(str(count))
+
+    def batches(card: Card) -> Iterator[np.ndarray]:
+        shape = card["inputs"][0]["shape"]
+        # Each value is held a few times over on its way to a file.
+        if 16 * rows * (math.prod(shape) + card["outputs"][0]["size"]) > free_memory():
+            raise ConfigError(f"{rows:,} examples need more memory than is free. Ask for fewer.")
+        draws = np.random.default_rng(seed).standard_normal((rows, *shape), np.float32)
+        return standalone.batches(draws, card)
+
+    return Examples(batches)
 
 
 @contextlib.contextmanager
@@ -91,6 +116,13 @@ def _pictures(path: Path, encoding: Encoding) -> Examples:
     return Examples(batches, {"file": np.array(names, object)})
 
 
+def _lines(path: Path, encoding: str | None) -> Examples:
+    from runner.data.text import read_lines
+
+    lines = np.array(read_lines(path, encoding), object)
+    return Examples(lambda card: standalone.batches(lines, card), {"text": lines})
+
+
 def _arrays(path: Path) -> Examples:
     try:
         with path.open("rb") as file:
@@ -103,9 +135,9 @@ def _arrays(path: Path) -> Examples:
         ) from None
 
     def batches(card: Card) -> Iterator[Arrays]:
-        inputs = {
-            e["name"]: _fitted(_chosen(arrays, e["name"], path), e, path) for e in card["inputs"]
-        }
+        # A model that continues sequences takes them at any length, a window at a time.
+        entries = [e | {"shape": [None]} if "window" in card else e for e in card["inputs"]]
+        inputs = {e["name"]: _fitted(_chosen(arrays, e["name"], path), e, path) for e in entries}
         if len({len(array) for array in inputs.values()}) > 1:
             raise ConfigError(
                 f"The arrays in {path} differ in length. Give each a row per example."
@@ -152,4 +184,6 @@ def _fitted(array: np.ndarray, entry: dict[str, Any], path: Path) -> np.ndarray:
                 f"{name} has {array[tuple(changed[0])]!s} in row {changed[0][0]}, and the model "
                 f"takes {entry['dtype']}. Give whole numbers that fit that type."
             )
+    if count := entry.get("ids"):
+        check_ids(array, count, name)
     return array

@@ -36,7 +36,8 @@ _WRITTEN = {
     "saved_model": _SAVED_MODEL,
     "mlflow": (
         r"MLmodel|(conda|python_env)\.yaml|requirements\.txt"
-        r"|code(/runner_model_v\d+\.py|/__pycache__(/.+)?)?"
+        r"|code(/runner_model_v\d+(\.py|/(__init__|decoding|writing)\.py)?)?"
+        r"|code/(runner_model_v\d+/)?__pycache__(/.+)?"
         rf"|data(/{CARD_FILE}|/model\.keras|/model(/({_SAVED_MODEL}))?)?"
     ),
 }
@@ -137,6 +138,9 @@ def _saved_model(portable: Portable, path: Path) -> None:
         for output in card["outputs"]:
             name = output["name"]
             values, prefix = (outputs, "") if name is None else (outputs[name], f"{name}_")
+            if name and "shape" in output:
+                answer[name] = values
+                continue
             answer |= {prefix + key: tensor for key, tensor in _decoded(values, output).items()}
         return answer
 
@@ -151,6 +155,11 @@ def _saved_model(portable: Portable, path: Path) -> None:
 def _decoded(values: Any, output: dict[str, Any]) -> dict[str, Any]:
     import tensorflow as tf
 
+    if output["predicts"] == "tokens":
+        return {
+            "prediction": 1 + tf.argmax(values[..., 1:], -1),
+            "probabilities": tf.nn.softmax(values),
+        }
     if output["classes"]:
         if output["predicts"] == "flags":
             values = tf.concat([tf.zeros_like(values), values], axis=1)

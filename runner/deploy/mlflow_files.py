@@ -16,13 +16,12 @@ from typing import Any
 import numpy as np
 import yaml
 
-from runner.deploy import standalone
-from runner.deploy.portable import CARD_FORMAT
+from runner.deploy import decoding, standalone, writing
 from runner.deploy.standalone import Card
 from runner.store.files import write_text
 
 # Python keeps one module of a name, so models that need different loaders must name them apart.
-_LOADER = f"runner_model_v{CARD_FORMAT}"
+_LOADER = "runner_model_v2"
 _TYPES = {"U": "string", "b": "boolean", "i": "long", "f": "float"}
 
 
@@ -69,19 +68,23 @@ def write(folder: Path, card: Card) -> None:
     for name, document in documents.items():
         write_text(folder / name, yaml.safe_dump(document))
     write_text(folder / "requirements.txt", "\n".join(requirements) + "\n")
-    write_text(folder / "code" / f"{_LOADER}.py", Path(standalone.__file__).read_text("utf-8"))
+    for name, module in {"__init__": standalone, "decoding": decoding, "writing": writing}.items():
+        source = Path(str(module.__file__)).read_text("utf-8")
+        write_text(folder / "code" / _LOADER / f"{name}.py", source)
 
 
 def _inputs(card: Card) -> list[dict[str, Any]]:
     if (encoding := card["encoding"]) and encoding["kind"] == "table":
         return [_column(fitted["name"], _column_type(fitted)) for fitted in encoding["columns"]]
+    if standalone.takes_text(card):
+        return [{"type": "string", "required": True}]  # Unnamed, so that a plain list will do.
     return [
         {
             **({} if entry["name"] is None else {"name": entry["name"]}),
             "type": "tensor",
             "tensor-spec": {
                 "dtype": entry["dtype"],
-                "shape": [-1, *(n or -1 for n in entry["shape"])],
+                "shape": [-1, *(-1 if "window" in card else n or -1 for n in entry["shape"])],
             },
         }
         for entry in card["inputs"]
@@ -99,10 +102,13 @@ def _column_type(fitted: dict[str, Any]) -> str:
 
 
 def _outputs(card: Card) -> list[dict[str, Any]]:
+    if card["outputs"][0]["predicts"] == "tokens":
+        kind = "string" if standalone.takes_text(card) else "long"
+        return [_column("prediction", kind), _column("perplexity", "float")]
     blank = {
         output["name"]: np.zeros((1, output["size"]), np.float32) for output in card["outputs"]
     }
-    columns = standalone.answers(blank, card)
+    columns = decoding.answers(blank, card)
     return [_column(name, _TYPES[values.dtype.kind]) for name, values in columns.items()]
 
 

@@ -21,7 +21,12 @@ CARD_FORMAT = 1
 
 @dataclass(frozen=True)
 class Portable:
-    """The card's `inputs` and `outputs` are lists, in which a lone array has the name None."""
+    """The card's `inputs` and `outputs` are lists, in which a lone array has the name None.
+
+    A model that continues sequences has a `window`: how many ids it was trained to look back on.
+    One whose input is named `noise` `generates` examples. An output with a `shape` is about no
+    target.
+    """
 
     model: "keras.Model"
     card: Card
@@ -45,21 +50,32 @@ def of_task(task: "Task", spec: Spec, run: Run, step: int, *, packed: bool = Fal
     to build and save, so it is used wherever our own code feeds the model.
     """
     from runner.deploy.table_layers import on_columns, on_matrices
+    from runner.tasks.lookups import ids_known
+    from runner.tasks.sequence import Sequence
     from runner.tasks.supervised import Supervised
 
     model, encoding = model_of(task, run), spec.encoding
+    named = _named(model, "input", run)
     inputs = [
         {"name": name, "shape": list(tensor.shape[1:]), "dtype": tensor.dtype}
-        for name, tensor in _named(model, "input", run).items()
+        | ({"ids": count} if count else {})
+        for (name, tensor), count in zip(
+            named.items(), ids_known(model, list(named.values())), strict=True
+        )
     ]
-    if [tuple(entry["shape"]) for entry in inputs] != [spec.input_shape]:
-        encoding = None  # Such as a generator, which takes noise and not the data.
+    continues = isinstance(task, Sequence)
+    generates = [tensor.name for tensor in model.inputs] == ["noise"] and not spec.inputs
+    takes_data = [tuple(entry["shape"]) for entry in inputs] == [spec.input_shape]
+    if generates or not (takes_data or continues):
+        encoding = None
     elif encoding and encoding["kind"] == "table":
         model, inputs = (on_matrices if packed else on_columns)(model, encoding["columns"])
     outputs = _named(model, "output", run)
     # What another task's model returns is not about the data's targets, so it stays numbers.
-    heads: dict[Any, Spec] = (spec.heads or {None: spec}) if isinstance(task, Supervised) else {}
-    card = {
+    heads: dict[Any, Spec] = (
+        (spec.heads or {None: spec}) if isinstance(task, Supervised | Sequence) else {}
+    )
+    card: Card = {
         "format": CARD_FORMAT,
         "run_id": run.summary["run_id"],
         "step": step,
@@ -67,7 +83,24 @@ def of_task(task: "Task", spec: Spec, run: Run, step: int, *, packed: bool = Fal
         "inputs": inputs,
         "outputs": [_output(name, tensor, heads.get(name)) for name, tensor in outputs.items()],
     }
-    return Portable(model, card)
+    for output in card["outputs"]:
+        is_example = generates or output["name"] == "reconstruction"
+        if is_example and output.get("shape") == list(spec.input_shape):
+            output |= _as_examples(spec)
+    card |= {"window": spec.input_shape[0] - 1} if continues else {}
+    return Portable(model, card | ({"generates": True} if generates else {}))
+
+
+def _as_examples(spec: Spec) -> dict[str, Any]:
+    """How to show an output that is in the form of the data."""
+    if spec.encoding and spec.encoding["kind"] == "table":
+        return {"table": spec.encoding["columns"]}
+    shape, scaling = spec.input_shape, spec.input_scaling
+    if len(shape) == 2 or (len(shape) == 3 and shape[-1] in (1, 3, 4)):
+        one_range = scaling and (len(shape) == 3 or scaling.mean == [0.0])
+        ends = [scaling.mean[0], scaling.mean[0] + scaling.scale[0]] if scaling else None
+        return {"black_and_white": ends if one_range else None}
+    return {}
 
 
 def _named(model: "keras.Model", side: str, run: Run) -> dict[str | None, "keras.KerasTensor"]:
@@ -87,8 +120,8 @@ def _output(name: str | None, tensor: "keras.KerasTensor", head: Spec | None) ->
     targets = (head.encoding or {}).get("targets", []) if head else []
     return {
         "name": name,
-        "size": math.prod(tensor.shape[1:]),
+        "size": head.outputs if head else math.prod(tensor.shape[1:]),
         "predicts": head.predicts if head else "numbers",
         "classes": head.classes if head else None,
         "columns": [target["name"] for target in targets],
-    }
+    } | ({} if head else {"shape": list(tensor.shape[1:]), "dtype": tensor.dtype})

@@ -12,5 +12,5 @@ def read(config: Config, spec: Spec) -> tuple[dict[str, Split], dict[str, str]]:
     if spec.encoding and spec.encoding["kind"] == "images" and not is_users(node):
         from runner.data.images import read_to_score
 
-        return own_splits(read_to_score(node["path"], spec.encoding["shape"]))
+        return own_splits(read_to_score(node["path"], spec.encoding["shape"], spec.predicts))
     return own_splits(read_source(config))

@@ -1,16 +1,21 @@
 """Runs an exported model, and turns its outputs into labels and probabilities.
 
-This file is copied into each MLflow model as its loader, so it must import nothing of its package.
+This file and the two that it imports are copied into each MLflow model as its loader, so they must
+import nothing else of their package.
 A *card* is the JSON that travels with a model and says what it takes and returns.
 """
 
 import json
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from .decoding import answers
+from .writing import Writer, ids_of, padded
 
 Card = dict[str, Any]
 # An array with a row for each example, or a dictionary of them.
@@ -18,7 +23,7 @@ Arrays = Any
 Call = Callable[[Arrays], Arrays]
 
 CARD_FILE = "runner.json"
-_VALUES_PER_BATCH = 2**20
+_VALUES_PER_BATCH, _LOGITS_PER_BATCH = 2**20, 2**22
 
 
 def open_model(path: Path) -> Call:
@@ -31,6 +36,8 @@ def open_model(path: Path) -> Call:
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     import keras
 
+    # A recurrent layer says this of any mask, even one that it uses. It changes no result.
+    warnings.filterwarnings("ignore", r"Layer .* \(of type (LSTM|GRU)\) was passed an input with")
     return for_inference(keras.saving.load_model(path))
 
 
@@ -40,7 +47,10 @@ def for_inference(model: Any) -> Call:
 
 
 def batch_size(card: Card) -> int:
+    if window := card.get("window"):
+        return int(np.clip(_LOGITS_PER_BATCH // (window * card["outputs"][0]["size"]), 1, 256))
     values = sum(int(np.prod([n or 1 for n in entry["shape"]])) for entry in card["inputs"])
+    values = max(values, *(output["size"] for output in card["outputs"]))
     return int(np.clip(_VALUES_PER_BATCH // values, 1, 4096))
 
 
@@ -51,10 +61,26 @@ def batches(inputs: Arrays, card: Card) -> Iterator[Arrays]:
         yield {name: array[rows] for name, array in inputs.items()} if named else inputs[rows]
 
 
-def predict(call: Call, card: Card, parts: Iterator[Arrays]) -> dict[str, np.ndarray]:
-    """The columns of the answer, with one row for each example."""
+def takes_text(card: Card) -> bool:
+    return bool(card["encoding"] and card["encoding"]["kind"] == "text")
+
+
+def predict(
+    call: Call,
+    card: Card,
+    parts: Iterator[Arrays],
+    temperature: float = 0.0,
+    seed: int = 0,
+    whole: bool = False,
+) -> dict[str, np.ndarray]:
+    """The columns of the answer, with one row for each example. See `answers` for `whole`."""
     import tensorflow as tf
 
+    if card["outputs"][0]["predicts"] == "tokens":
+        return Writer(call, card, batch_size(card), temperature, seed).columns(parts)
+    if takes_text(card):
+        text = card["encoding"]
+        parts = (padded(ids_of(lines, text), text["length"]) for lines in parts)
     found: dict[str | None, list[np.ndarray]] = {
         output["name"]: [np.zeros((0, output["size"]), np.float32)] for output in card["outputs"]
     }
@@ -64,7 +90,7 @@ def predict(call: Call, card: Card, parts: Iterator[Arrays]) -> dict[str, np.nda
         for name, so_far in found.items():
             values = np.asarray(outputs if name is None else outputs[name], np.float32)
             so_far.append(values.reshape(len(values), -1))
-    return answers({name: np.concatenate(values) for name, values in found.items()}, card)
+    return answers({name: np.concatenate(values) for name, values in found.items()}, card, whole)
 
 
 def _fed(part: Arrays, entry: dict[str, Any]) -> np.ndarray:
@@ -73,35 +99,6 @@ def _fed(part: Arrays, entry: dict[str, Any]) -> np.ndarray:
     elif entry["name"] is not None:
         part = part[entry.get("column", entry["name"])]
     return np.asarray(part, object if entry["dtype"] == "string" else entry["dtype"])
-
-
-def answers(outputs: dict[str | None, np.ndarray], card: Card) -> dict[str, np.ndarray]:
-    columns: dict[str, np.ndarray] = {}
-    for output in card["outputs"]:
-        prefix = "" if output["name"] is None else f"{output['name']}_"
-        decoded = _decoded(outputs[output["name"]], output)
-        columns |= {prefix + name: values for name, values in decoded.items()}
-    return columns
-
-
-def _decoded(values: np.ndarray, output: dict[str, Any]) -> dict[str, np.ndarray]:
-    if output["predicts"] == "flags":  # A logit for yes is the pair of logits (0, it).
-        chances = _softmax(np.stack([np.zeros_like(values), values], axis=-1))
-    if classes := output["classes"]:
-        chances = chances[:, 0] if output["predicts"] == "flags" else _softmax(values)
-        each = {f"probability_{name}": chances[:, i] for i, name in enumerate(classes)}
-        return {"prediction": np.array(classes)[chances.argmax(axis=1)], **each}
-    names = [f"_{name}" for name in output["columns"] or range(output["size"])]
-    names = names if len(names) > 1 else [""]
-    if output["predicts"] == "flags":
-        yes = {f"prediction{n}": (values[:, i] > 0).astype(np.int64) for i, n in enumerate(names)}
-        return yes | {f"probability{name}": chances[:, i, 1] for i, name in enumerate(names)}
-    return {f"prediction{name}": values[:, i] for i, name in enumerate(names)}
-
-
-def _softmax(logits: np.ndarray) -> np.ndarray:
-    powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return powers / powers.sum(axis=-1, keepdims=True)
 
 
 class Served:
@@ -120,6 +117,8 @@ class Served:
             model_input = {
                 c["name"]: _column(model_input[c["name"]], c) for c in encoding["columns"]
             }
+        elif takes_text(self._card):
+            index, model_input = model_input.index, model_input.iloc[:, 0].fillna("").to_numpy()
         return pd.DataFrame(
             predict(self._call, self._card, batches(model_input, self._card)), index
         )

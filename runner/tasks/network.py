@@ -12,7 +12,7 @@ from runner.data.dataset import Input, Scaling, Spec
 from runner.errors import ConfigError, listed
 from runner.gradients.role import layers_of
 from runner.tasks.endings import ending, has_graph, logits, only_clips_at_zero, spoils_logits
-from runner.tasks.lookups import check_ids
+from runner.tasks.lookups import check_ids, is_looked_up
 from runner.tasks.scaling import normalized, restored
 
 log = logging.getLogger(__name__)
@@ -50,6 +50,27 @@ class Network:
         self.model = keras.Model(_plain(raw), _plain(in_units), name="model")
 
 
+def language_model(
+    build: Callable[[Any, Any], keras.Model], spec: Spec
+) -> tuple[keras.Model, keras.Model]:
+    """The builder's model, and that from int32 ids to the float32 logits of each next one."""
+    shape = (spec.input_shape[0] - 1,)
+    core = build(shape, spec.outputs)
+    own = _declared(core, "", shape)
+    ids = keras.Input(shape if own is None else own.shape[1:2], dtype="int32", name="input")
+    output = core(ids)
+    check_ids(core, [ids], output)
+    if (activation := ending(output, [ids])) == "softmax":
+        output = logits(output, activation)
+    elif spoils_logits(activation) and activation != "log_softmax":
+        raise ConfigError(
+            f"The model ends in {activation}, and the loss needs logits. End it without an "
+            "activation, or in softmax."
+        )
+    output = keras.layers.Identity(dtype="float32", name="output")(output)
+    return core, keras.Model(ids, output, name="model")
+
+
 def input_shapes(spec: Spec) -> Any:
     """A builder's first argument."""
     return {k: v.shape for k, v in spec.inputs.items()} if spec.inputs else spec.input_shape
@@ -69,7 +90,7 @@ def _input(core: keras.Model, name: str, data: Input) -> tuple[keras.KerasTensor
     if (
         whole
         or isinstance(first, keras.layers.Embedding)
-        or (own is not None and _is_looked_up(own))
+        or (own is not None and is_looked_up(own))
     ):
         return raw, raw
     embeds = any(isinstance(layer, keras.layers.Embedding) for layer in layers_of(core))
@@ -117,20 +138,6 @@ def _declared(core: keras.Model, name: str, shape: tuple[int, ...]) -> Any:
             f"{shape}. Build it from input_shape, or for pictures set data.size and data.channels."
         )
     return tensor
-
-
-def _is_looked_up(tensor: keras.KerasTensor) -> bool:
-    """Whether it reaches an Embedding before any other layer with weights."""
-    for call in tensor._keras_history[0]._outbound_nodes:
-        user = call.operation
-        if isinstance(user, keras.layers.Embedding):
-            return True
-        onward = (
-            user.inputs if has_graph(user) else [] if getattr(user, "weights", []) else call.outputs
-        )
-        if any(_is_looked_up(following) for following in onward):
-            return True
-    return False
 
 
 def _by_name(core: keras.Model, result: Any, spec: Spec) -> dict[str, keras.KerasTensor]:

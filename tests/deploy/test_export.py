@@ -229,8 +229,8 @@ def test_dictionaries_of_inputs_and_outputs_keep_their_names(train):
     pd.testing.assert_frame_equal(logged, answer, atol=1e-4, check_dtype=False)
     assert "val/kind class" in cli("evaluate", run.dir).out
     for model, word, message in (
-        (run.dir, 7, "looked up 7, and knows 0 to 4"),
-        ("m", 7, "looked up 7, and knows 0 to 4"),
+        (run.dir, 7, "has 7 in row 0, and the model knows 0 to 4"),
+        ("m", 7, "has 7 in row 0, and the model knows 0 to 4"),
         (run.dir, 1.9, "1.9 in row 0"),
         (run.dir, 2**32, "4294967296 in row 0"),
     ):

@@ -13,7 +13,7 @@ from table_samples import HEADER, as_csv, houses, keys, save
 import runner
 from runner.build import data
 from runner.build.load import load_task
-from support import cli
+from support import cli, write
 
 ROWS = houses()
 
@@ -171,3 +171,30 @@ def test_a_folder_of_pictures_gets_a_row_for_each_file(train):
     pd.testing.assert_frame_equal(predicted("m.keras", Path("pictures")), answer)
     Path("pictures/dark/phone.heic").write_bytes(b"")
     assert "Left out: dark/phone.heic" in cli("predict", run.dir, "pictures").err
+
+
+LOOKS_UP = """
+import keras
+
+class Net(keras.Model):
+    def __init__(self, outputs):
+        super().__init__()
+        self.embedding, self.head = keras.layers.Embedding(5, 2), keras.layers.Dense(outputs)
+
+    def call(self, x):
+        return self.head(keras.ops.mean(self.embedding(x), axis=1))
+
+def build(input_shape, outputs):
+    return Net(outputs)
+"""
+
+
+def test_ids_that_come_as_floats_must_be_ones_that_the_embedding_has(train):
+    write("net.py", LOOKS_UP)
+    np.savez("ids.npz", x_train=np.arange(30.0).reshape(10, 3) % 5, y_train=np.arange(10) % 2)
+    data = ("data=npz", "data.path=ids.npz", "data.normalize=false")
+    run = train(*data, "model=file", "model.path=net.py", "train.steps=0", "compile=eager")
+    for value, code in ((4.0, 0), (-1.0, 2), (1.5, 2), (5.0, 2)):
+        np.save("new.npy", [[0, 1, 2], [0, value, 2]])
+        result = cli("predict", run.dir, "new.npy")
+        assert (result.code, f"{value} in row 1" in result.err) == (code, code == 2), result.err

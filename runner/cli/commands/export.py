@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
         )
     found = find_run(arguments.run, output_dir)
 
-    from runner.deploy import artifacts, formats, portable
+    from runner.deploy import artifacts, formats, portable, standalone
 
     path = Path(arguments.output or found.dir / artifacts.MODEL).expanduser().absolute()
     kind = arguments.format or ("keras" if path.suffix == ".keras" else "saved_model")
@@ -42,11 +42,13 @@ def run(arguments: argparse.Namespace) -> int:
     formats.write(trained, path, kind)
     rows = [("wrote", f"{terminal.short_path(path)} ({kind}, step {trained.card['step']:,})")]
     for i, entry in enumerate(trained.card["inputs"] if kind != "mlflow" else ()):
-        shape = ", ".join(map(str, ["examples", *entry["shape"]]))
+        shape = ", ".join(map(str, ["examples", *(n or "any" for n in entry["shape"])]))
         name = "" if entry["name"] is None else f"{entry['name']}: "
         column = entry.get("column", entry["name"])
         source = "" if column == entry["name"] else f", from column {column!r}"
         rows.append(("" if i else "takes", f"{name}{entry['dtype']} [{shape}]{source}"))
+    if kind != "mlflow" and standalone.takes_text(trained.card):
+        rows.append(("", f"ids, numbered by the vocabulary in its {standalone.CARD_FILE}"))
     if not arguments.output:
         rows.append(("upload", terminal.command("sync", terminal.short_path(found.dir))))
     terminal.show(terminal.table(rows))

@@ -1,6 +1,7 @@
 """`runner predict`."""
 
 import argparse
+import math
 import sys
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,10 @@ from runner.store.find import find_run
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help=f"{RUN_HELP}; or an exported model")
     parser.add_argument(
-        "input", metavar="INPUT", help="a table, a picture or a folder of them, or .npy or .npz"
+        "input",
+        metavar="INPUT",
+        help="a table, lines of text, a picture or a folder of them, or .npy or .npz; "
+        "for a generator, how many examples to make",
     )
     parser.add_argument(
         "overrides",
@@ -23,7 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="how a table is written, such as data.date_order=dmy",
     )
     parser.add_argument(
-        "--output", metavar="FILE", help="a .csv, .tsv or .parquet file (default: standard output)"
+        "--output",
+        metavar="FILE",
+        help="a .csv, .tsv, .parquet or .npz file, or .png for pictures that the model makes "
+        "(default: standard output)",
     )
     parser.add_argument(
         "--keep",
@@ -32,6 +39,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="copy this column of the table to the output; may be repeated",
     )
+    parser.add_argument(
+        "--temperature",
+        metavar="T",
+        type=float,
+        help="draw each next token at this temperature (default: 0, which takes the likeliest)",
+    )
+    parser.add_argument("--seed", metavar="N", type=int, help="for what is drawn (default: 0)")
     parser.add_argument("--checkpoint", help="best (the default), last or a step")
     add_output_dir(parser)
 
@@ -51,6 +65,8 @@ def run(arguments: argparse.Namespace) -> int:
         )
     if output and output.exists() and file.exists() and output.samefile(file):
         raise ConfigError(f"--output would overwrite the input, {file}. Choose another file.")
+    if not (0 <= (arguments.temperature or 0) < math.inf and (arguments.seed or 0) >= 0):
+        raise ConfigError("--temperature and --seed must be finite, and 0 or more.")
     exported = formats.holds_export(model)
     if exported and arguments.checkpoint:
         raise ConfigError(f"{model} holds one set of weights. Remove --checkpoint.")
@@ -58,11 +74,22 @@ def run(arguments: argparse.Namespace) -> int:
         raise ConfigError(f"There is no file {model}. Write it with `runner export`.")
 
     source = model if exported else find_run(arguments.run, output_dir)
-    columns = predict(
-        source, file, arguments.checkpoint or "best", _dialect(overrides), arguments.keep
+    suffix = output.suffix.lower() if output else None
+    columns, card = predict(
+        source,
+        file,
+        arguments.checkpoint or "best",
+        _dialect(overrides),
+        arguments.keep,
+        temperature=arguments.temperature,
+        seed=arguments.seed,
+        whole=suffix in sheets.WHOLE,
     )
     if output:
-        sheets.write(columns, output)
+        if suffix == ".png":
+            sheets.write_pictures(columns, card, output)
+        else:
+            sheets.write(columns, output)
         count = len(next(iter(columns.values())))
         terminal.say(f"Wrote {count:,} prediction{'s' * (count != 1)} to {output}.")
     else:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from runner.data.dataset import Arrays
 from runner.data.table import features
-from runner.data.table.cells import short
+from runner.data.table.cells import Table, short
 from runner.data.table.columns import Column
 from runner.data.table.dialect import MAX_CATEGORIES
 from runner.data.table.features import Fitted
@@ -17,10 +18,12 @@ log = logging.getLogger(__name__)
 _LONGEST_CLASS = 200
 
 
-def labelled_rows(targets: Sequence[Column]) -> np.ndarray:
-    """The rows that have a target. The others are left out."""
+def labelled_rows(table: Table, targets: Sequence[Column]) -> np.ndarray:
+    """The rows that have a target, if one is needed. The others are left out."""
+    if not targets:
+        return np.arange(len(table))
     present = np.all([column.present for column in targets], axis=0)
-    table, name = targets[0].cells.table, " or ".join(repr(column.name) for column in targets)
+    name = " or ".join(repr(column.name) for column in targets)
     if not present.any():
         raise ConfigError(f"No row of {table.file} has a value in {name}. Check data.target.")
     if count := int((~present).sum()):
@@ -41,7 +44,7 @@ def fit(targets: Sequence[Column], rows: np.ndarray, match_case: bool) -> list[F
                 f"{'dates' if column.type == 'date' else 'text'}. A target is one column of "
                 "classes, or columns of numbers."
             )
-    if (column := targets[0]).type == "number":
+    if not targets or (column := targets[0]).type == "number":
         return [{"name": column.name, "type": "number"} for column in targets]
     levels = features.spellings(column, rows, match_case)
     names = [level.most_common(1)[0][0] for level in levels.values()]
@@ -64,8 +67,10 @@ def fit(targets: Sequence[Column], rows: np.ndarray, match_case: bool) -> list[F
     ]
 
 
-def values(targets: Sequence[Column], figures: Sequence[Fitted], rows: np.ndarray) -> np.ndarray:
-    """Class names or numbers."""
+def values(targets: Sequence[Column], figures: Sequence[Fitted], rows: np.ndarray) -> Arrays:
+    """Class names or numbers. Without targets, an empty dictionary."""
+    if not targets:
+        return {}
     column, fitted = targets[0], figures[0]
     if fitted["type"] == "number":
         y = np.stack([column.values[rows] for column in targets], axis=1)

@@ -82,7 +82,7 @@ def labelled(table: Table, encoding: Encoding) -> tuple[Split, dict[str, str]]:
         weight = typed(table.cells(place), "number", advice=False)
     elif name:
         log.warning("%s has no column %r, so its rows weigh the same.", table.file, name)
-    rows = labels.labelled_rows(targets)
+    rows = labels.labelled_rows(table, targets)
     features.check_size(encoding["columns"], len(rows))
     x = features.encode(inputs, encoding["columns"], rows)
     y = labels.values(targets, encoding["targets"], rows)

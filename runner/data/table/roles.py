@@ -32,12 +32,13 @@ def as_list(references: References) -> list[Reference]:
     )
 
 
-def assign(table: Table, keys: Mapping[str, References]) -> Roles:
+def assign(table: Table, keys: Mapping[str, References], *, predicts: bool = True) -> Roles:
+    """For a task that `predicts` nothing, a target is only left out of the inputs."""
     named = {
         key: list(dict.fromkeys(table.position(name, f"data.{key}") for name in as_list(keys[key])))
         for key in KEYS
     }
-    if not named["target"]:
+    if predicts and not named["target"]:
         raise ConfigError(
             "data=csv needs the column to predict. Add data.target=… with one of: "
             f"{listed(table.names, 30)}."
@@ -57,6 +58,5 @@ def assign(table: Table, keys: Mapping[str, References]) -> Roles:
     rest = [index for index in range(len(table.names)) if index not in taken]
     weight, group, time = (next(iter(named[key]), None) for key in ("weight", "group", "time"))
     candidates = rest if keys["features"] is None else named["features"]
-    return Roles(
-        named["target"], candidates, {*named["features"], *types}, types, weight, group, time
-    )
+    targets = named["target"] if predicts else []
+    return Roles(targets, candidates, {*named["features"], *types}, types, weight, group, time)

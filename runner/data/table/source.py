@@ -41,15 +41,17 @@ def read(
 
     `inherited` are the figures of a trained model's columns, which are then used and not fitted.
     """
+    if predicts == "tokens":
+        raise ConfigError("This task takes sequences of tokens, not a table. Use data=text.")
     named = {key: keys.pop(key, None) for key in roles.KEYS}
     _check_split(named, val_path, val_fraction)
     written = from_config(keys)
     expected = [name for key in named for name in as_list(named[key]) if isinstance(name, str)]
     table = data_rows(open_table(path, Dialect(**written), expected))
-    role = roles.assign(table, named)
+    role = roles.assign(table, named, predicts=predicts != "nothing")
 
     targets = [_column(table, role, index) for index in role.targets]
-    rows = labels.labelled_rows(targets)
+    rows = labels.labelled_rows(table, targets)
     target_figures = labels.fit(targets, rows, match_case)
     y = labels.values(targets, target_figures, rows)
     predicts = predicts or target_kinds.guess(y)
@@ -63,7 +65,7 @@ def read(
         splitter = _column(table, role, role.time)
         held = holdout.by_time(splitter, rows, val_fraction)
     elif val_fraction and not val_path:
-        strata = np.unique(y, return_inverse=True)[1] if classifies else np.zeros(len(y), int)
+        strata = np.unique(y, return_inverse=True)[1] if classifies else np.zeros(len(rows), int)
         held = hold_out(strata, val_fraction, split_seed)
     if splitter and classifies and not (known := np.isin(y, y[~held])).all():
         raise labels.unseen_class(targets[0], rows[known.argmin()])
@@ -81,7 +83,8 @@ def read(
     ]
     features.check_size(figures, len(rows))
     screening.warn_of_outliers(inputs if classifies else [*targets, *inputs])
-    screening.warn_of_leaks(inputs, y[~held], classifies, train)
+    if targets:
+        screening.warn_of_leaks(inputs, y[~held], classifies, train)
 
     weight = None if role.weight is None else typed(table.cells(role.weight), "number")
     encoding = {
@@ -96,7 +99,7 @@ def read(
     splits = {
         name: Split(
             features.encode(inputs, figures, rows[part]),
-            y[part],
+            y[part] if targets else {},
             labels.weights(weight, rows[part]),
             rows[part],
         )

@@ -1,0 +1,88 @@
+"""Next-token prediction: each id of a row is predicted from those before it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from runner.data.text import BOUNDARY
+from runner.gradients.differentiate import Batch, Terms
+from runner.gradients.random import Key
+from runner.gradients.role import Role
+from runner.gradients.updater import Updater
+from runner.tasks.batches import Batches
+from runner.tasks.network import language_model
+from runner.tasks.task import Context, Task
+
+_LINES_WRITTEN = 8
+
+
+class Sequence(Task):
+    """Id 0 is padding, which comes last. Every other token counts the same, in any line."""
+
+    def __init__(self, context: Context) -> None:
+        core, model = language_model(context.model, context.spec)
+        self.model = self._model = model
+        self.roles = {"model": Role(core)}
+        self.metrics = {"perplexity": "min", "loss": "min", "accuracy": "max"}
+
+        self._spec, self._splits = context.spec, context.splits
+        self._batch_size = context.batch_size
+        if "train" in self._splits:
+            self._batches = Batches(self._splits["train"], context.batch_size)
+            self.steps_per_epoch = self._batches.steps_per_epoch
+        self._score = context.function(lambda rows: self._means(rows, training=False))
+        self._logits = context.function(lambda ids: model(ids, training=False))
+
+    def collect(self, step: int, seed: int) -> tuple[Any, int]:
+        return self._batches.collect(step, seed)
+
+    def step(self, inputs: Any, step: tf.Tensor, key: Key, updaters: Mapping[str, Updater]) -> None:
+        batch = self._batches.at(inputs, step)
+        # A row weighs as much as it has tokens, so the update's mean is over tokens however the
+        # rows fall into micro-batches and replicas.
+        tokens = tf.math.count_nonzero(batch.data[0][:, 1:], axis=1, dtype=tf.float32)
+        updaters["model"].update(self.loss, batch._replace(weight=batch.weight * tokens), step, key)
+
+    def loss(self, batch: Batch, key: Key) -> tuple[Terms, Terms]:
+        surprise, right = self._means(batch.data[0], training=True)
+        return {"cross_entropy": surprise}, {"accuracy": right}
+
+    def evaluate(self, split: str) -> dict[str, float]:
+        if (data := self._splits.get(split)) is None:
+            return {}
+        # Logits are large, so a few batches at a time. The last part is filled up to that size.
+        size = min(4 * self._batch_size, len(data))
+        parts = np.resize(np.arange(len(data)), (-(-len(data) // size), size))
+        means = np.concatenate([self._score(data.x[part]) for part in parts], axis=1, dtype=float)
+        weight = data.weight * np.count_nonzero(data.x[:, 1:], axis=1)
+        with np.errstate(all="ignore"):
+            loss, accuracy = np.average(means[:, weight.nonzero()[0]], 1, weight[weight > 0])
+            scores = {"perplexity": np.exp(loss), "loss": loss, "accuracy": accuracy}
+        return {name: float(value) for name, value in scores.items()}
+
+    def samples(self) -> Mapping[str, np.ndarray | str]:
+        """Lines drawn from the model, by the same random numbers each time."""
+        if not (text := self._spec.encoding):
+            return {}
+        rows = np.zeros((_LINES_WRITTEN, text["length"]), np.int32)
+        rows[:, 0], random = BOUNDARY, np.random.default_rng(0)
+        for place in range(1, text["length"]):
+            logits = self._logits(rows).numpy()[:, place - 1, 1:]  # Padding is never drawn.
+            rows[:, place] = 1 + (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+            if (rows[:, 1:] == BOUNDARY).any(axis=1).all():
+                break
+        lines = (text["joiner"].join(text["vocabulary"][i] for i in row[1:]) for row in rows)
+        return {"text": "".join(line.partition("\n")[0].rstrip() + "\n" for line in lines)}
+
+    def _means(self, rows: tf.Tensor, *, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each row's cross-entropy and accuracy, as means over its tokens."""
+        ids = tf.cast(rows, tf.int32)
+        logits, following = self._model(ids[:, :-1], training=training), ids[:, 1:]
+        real = tf.cast(following != 0, tf.float32)
+        share = tf.math.divide_no_nan(real, tf.reduce_sum(real, axis=1, keepdims=True))
+        wanted = tf.one_hot(following, self._spec.outputs)
+        surprise = -tf.reduce_sum(wanted * tf.nn.log_softmax(logits), axis=-1)
+        right = tf.cast(tf.argmax(logits, -1, tf.int32) == following, tf.float32)
+        return tf.reduce_sum(share * surprise, axis=1), tf.reduce_sum(share * right, axis=1)
