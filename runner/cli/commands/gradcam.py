@@ -1,0 +1,90 @@
+"""`runner gradcam`."""
+
+import argparse
+from pathlib import Path
+
+from runner import terminal
+from runner.cli.common import RUN_HELP, add_output_dir, split_words
+from runner.errors import ConfigError, listed
+from runner.store.find import find_run
+
+_SUFFIXES = (".png", ".jpg", ".pdf", ".svg", ".npz")
+_MOST_DRAWN = 200
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help=RUN_HELP)
+    parser.add_argument(
+        "input",
+        nargs="*",
+        metavar="INPUT",
+        help="a picture, a folder of them, or .npy or .npz (default: the run's held-out pictures)",
+    )
+    parser.add_argument(
+        "--output",
+        metavar="FILE",
+        required=True,
+        help="a .png, .jpg, .pdf or .svg sheet, or .npz for the maps as numbers",
+    )
+    parser.add_argument("--layer", metavar="NAME", help="default: the last convolution, activated")
+    parser.add_argument(
+        "--class", dest="label", metavar="CLASS", help="default: each picture's predicted class"
+    )
+    parser.add_argument(
+        "--count",
+        metavar="N",
+        type=int,
+        default=16,
+        help="at most this many pictures (default: 16)",
+    )
+    parser.add_argument("--checkpoint", default="best", help="best (the default), last or a step")
+    add_output_dir(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    files = [word for word in arguments.input if Path(word).is_file()]  # A name may hold a `=`.
+    output_dir, inputs, overrides = split_words(
+        arguments, [word for word in arguments.input if word not in files]
+    )
+    if overrides or len(inputs := inputs + files) > 1:
+        raise ConfigError(
+            "Give one run and at most one INPUT. For several pictures, give a folder."
+        )
+    path = Path(inputs[0]).expanduser() if inputs else None
+    output = Path(arguments.output).expanduser()
+    suffix = output.suffix.lower()
+    if suffix not in _SUFFIXES or output.is_dir():
+        raise ConfigError(f"--output must be a file that ends in one of: {listed(_SUFFIXES)}.")
+    if path and path.exists() and output.exists() and output.samefile(path):
+        raise ConfigError(f"--output would overwrite the input, {path}. Choose another file.")
+    if arguments.count < 1 or (arguments.count > _MOST_DRAWN and suffix != ".npz"):
+        raise ConfigError(f"--count must be from 1 to {_MOST_DRAWN}. For more, write a .npz file.")
+    found = find_run(arguments.run, output_dir)
+
+    import numpy as np
+
+    from runner.analysis.explain import draw, explain
+    from runner.deploy.sheets import written
+
+    result = explain(
+        found, arguments.checkpoint, path, arguments.count, arguments.layer, arguments.label
+    )
+    with written(output) as file:
+        if suffix == ".npz":
+            np.savez(
+                file,
+                maps=result.heat,
+                pictures=result.pictures,
+                names=result.names,
+                classes=result.classes,
+                probabilities=result.chances,
+            )
+        else:
+            draw(result, file, suffix)
+    count = len(result.names)
+    terminal.say(
+        f"Wrote {count:,} map{'s' * (count != 1)} of the layer {result.layer} to {output}."
+    )
+    if blank := int((~result.heat.any(axis=(1, 2))).sum()):
+        terminal.say(f"{blank:,} of them are blank, as no place there speaks for the class.")
+    return 0
