@@ -1,6 +1,6 @@
 """Checks that the tasks learn with their defaults, each against a judge from outside the runner.
 
-python benchmarks/tasks_learning.py [CHECK…] [--seeds 3]
+python benchmarks/tasks_learning.py [CHECK…] [--seeds 0 1 2]
 """
 
 import argparse
@@ -82,13 +82,13 @@ CHECKS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("words", nargs="*", help="checks, and overrides for all of them")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     arguments = parser.parse_args()
     overrides = [word for word in arguments.words if "=" in word]
     with tempfile.TemporaryDirectory() as folder:
         for name in [word for word in arguments.words if "=" not in word] or CHECKS:
             choice, judge = CHECKS[name]
-            for seed in range(arguments.seeds):
+            for seed in arguments.seeds:
                 start = time.perf_counter()
                 words = [choice, f"seed={seed}", "tracking=none", f"output_dir={folder}"]
                 run = runner.train([*words, *overrides], quiet=True)

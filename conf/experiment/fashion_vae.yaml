@@ -4,6 +4,7 @@ defaults:
   - override /task: vae
   - override /data: fashion_mnist
   - override /model: cnn
+  - override /schedule: cosine
 
 task:
   reconstruction: squared_error
@@ -11,6 +12,11 @@ data:
   val_fraction: 0.1666666  # 50,000 images to train on.
 model:
   hidden: [128]
+  activation: leaky_relu
+optimizer:
+  learning_rate: 4.0e-3
+schedule:
+  warmup: 20
 train:
   epochs: 1
   batch_size: 64

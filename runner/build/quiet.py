@@ -12,6 +12,8 @@ from collections.abc import Iterator
 _NOISE = re.compile(
     r"^WARNING: All log messages before absl::InitializeLog.*\n"
     r"|^[IW]\d{4} [\d:.]+ +\d+ .*\n(Skipping registering GPU devices.*\n)?"
+    # An optional fusion, which trips over a convolution followed by a leaky ReLU.
+    r"|^E\d{4} .*remapper failed: .*LeakyReluGrad.*\n"
     r"|^E\d{4} .*(failed call to cuInit|Unable to register cu\w+ factory|oneDNN supports).*\n"
     r"(=== Source Location Trace: ===.*\n(.+\n)*\n)?",
     re.MULTILINE,
