@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from runner.loop.program import Program, value_of
+from runner.gradients.variables import value_of
+from runner.loop.program import Program
 from runner.store import HISTOGRAM_EDGES
 
 

@@ -12,6 +12,7 @@ from runner.errors import ConfigError, listed
 from runner.gradients.random import key_for
 from runner.gradients.replicas import Replicas
 from runner.gradients.updater import Updater
+from runner.gradients.variables import value_of
 from runner.tasks.task import Task, other_variables
 
 MAX_CHUNK = 4096
@@ -19,12 +20,6 @@ HOST = "host/"  # Starts the names of the state that a task keeps outside variab
 
 Mode = Literal["xla", "graph", "eager"]
 Rows = dict[str, np.ndarray]
-
-
-def value_of(variable: tf.Variable) -> np.ndarray:
-    """A copy, several times quicker than by `variable.numpy()`."""
-    read = tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
-    return np.asarray(read.numpy())
 
 
 class Program:

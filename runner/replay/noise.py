@@ -14,7 +14,8 @@ import tensorflow as tf
 from runner.build.workshop import Job
 from runner.gradients.differentiate import Gradients
 from runner.gradients.random import key_for
-from runner.loop.program import Program, value_of
+from runner.gradients.variables import value_of
+from runner.loop.program import Program
 from runner.replay.probes import Call, compiled, probes, unclipped
 
 BATCHES = 200
