@@ -4,7 +4,7 @@ import logging
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -27,20 +27,7 @@ _DAMAGE = (
 def read(path: str) -> Source:
     if not Path(path).is_file():
         raise ConfigError(f"There is no file {path}. Set data.path to an .npz file.")
-    if not zipfile.is_zipfile(path):
-        raise ConfigError(f"{path} is not an .npz archive, or is cut short. {_HOW}")
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            _check_size(archive.zip, path)
-            arrays = {name: np.asarray(archive[name]) for name in archive if name in NAMES}
-            others = [name for name in archive if name not in NAMES]
-    except _DAMAGE as error:
-        if "allow_pickle" in str(error):
-            raise ConfigError(
-                f"{path} holds Python objects, which need pickle. Save numbers or text instead, "
-                "as with y.astype(str) or x.astype(float)."
-            ) from None
-        raise ConfigError(f"Can't read {path}: {error}. {_HOW}") from None
+    arrays, others = arrays_in(path, NAMES, _HOW)
     if "x_train" not in arrays:
         raise ConfigError(f"{path} has no x_train, only: {listed([*arrays, *others])}. {_HOW}")
     source = from_arrays(arrays)
@@ -49,6 +36,25 @@ def read(path: str) -> Source:
             "Ignored in %s: %s. The names read are %s.", path, listed(others), listed(NAMES)
         )
     return source
+
+
+def arrays_in(path: str, names: Sequence[str], how: str) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Those of `names` that the file has, and its other names. `how` says how to write one."""
+    if not zipfile.is_zipfile(path):
+        raise ConfigError(f"{path} is not an .npz archive, or is cut short. {how}")
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            _check_size(archive.zip, names, path)
+            arrays = {name: np.asarray(archive[name]) for name in archive if name in names}
+            others = [name for name in archive if name not in names]
+    except _DAMAGE as error:
+        if "allow_pickle" in str(error):
+            raise ConfigError(
+                f"{path} holds Python objects, which need pickle. Save numbers or text instead, "
+                "as with y.astype(str) or x.astype(float)."
+            ) from None
+        raise ConfigError(f"Can't read {path}: {error}. {how}") from None
+    return arrays, others
 
 
 def from_arrays(arrays: Mapping[str, Arrays]) -> Source:
@@ -70,8 +76,8 @@ def from_arrays(arrays: Mapping[str, Arrays]) -> Source:
     return Source(splits["train"], splits.get("val"), splits.get("test"))
 
 
-def _check_size(archive: zipfile.ZipFile, path: str) -> None:
-    read = (item for item in archive.infolist() if item.filename.removesuffix(".npy") in NAMES)
+def _check_size(archive: zipfile.ZipFile, names: Sequence[str], path: str) -> None:
+    read = (item for item in archive.infolist() if item.filename.removesuffix(".npy") in names)
     if (size := sum(item.file_size for item in read)) > free_memory():
         raise ConfigError(
             f"{path} unpacks to {size / 2**30:.1f} GiB, more memory than is free. Use fewer "
