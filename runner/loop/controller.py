@@ -80,16 +80,12 @@ class Controller:
 
     def _chunk(self) -> Ending | None:
         plan, progress = self._plan, self._progress
-        if progress.step >= self._inputs_until:
-            with progress.timed("data"):
-                self._inputs, self._inputs_until = self._program.collect(progress.step)
         count = self._chunk_length()
         if plan.log_layers and self._ends_window(progress.step + 1):
             self._weights_before = layers.weights(self._program)
 
         started = time.perf_counter()
-        with progress.timed("steps"):
-            rows, diverged = self._program.run(self._inputs, progress.step, count)
+        rows, diverged = self._steps(progress.step, progress.step + count)
         seconds = time.perf_counter() - started
         if count == self._pace or seconds > _CHUNK_SECONDS:
             self._pace = int(
@@ -105,6 +101,21 @@ class Controller:
         ending = self._at_boundary()
         self._report(progress)
         return ending
+
+    def _steps(self, step: int, end: int) -> tuple[Rows, bool]:
+        """Inputs may last for a single step, so the books are kept once for several of them."""
+        parts: list[Rows] = []
+        diverged = False
+        while step < end and not diverged:
+            if step >= self._inputs_until:
+                with self._progress.timed("data"):
+                    self._inputs, self._inputs_until = self._program.collect(step)
+            count = min(end, self._inputs_until) - step
+            with self._progress.timed("steps"):
+                rows, diverged = self._program.run(self._inputs, step, count)
+            parts.append(rows)
+            step += count
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, diverged
 
     def _why_diverged(self, rows: Rows) -> str:
         role = next(name for name, one in self._program.updaters.items() if one.guard.diverged())
@@ -123,7 +134,7 @@ class Controller:
             log_at = (
                 min(log_at, plan.steps) - 1
             )  # The window's last step runs alone, to be measured.
-        return min(log_at, *others, plan.steps, self._inputs_until, step + self._pace) - step
+        return min(log_at, *others, plan.steps, step + self._pace) - step
 
     def _ends_window(self, step: int) -> bool:
         return step % self._plan.log_every == 0 or step == self._plan.steps

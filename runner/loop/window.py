@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 _RATES = {"grad/clipped": "grad/clip_rate", "grad/skipped": "grad/skipped"}
+_COUNTERS = ("env/steps",)  # They only grow, and a window gives the latest.
 _NOT_LOGGED = ("step", "train/weight", "grad/updates")
 
 
@@ -29,6 +30,9 @@ class Window:
             role = next((role for role in roles if name.endswith(role)), None)
             stem = name.removesuffix(role or "")
             if stem in _NOT_LOGGED:
+                continue
+            if stem in _COUNTERS:
+                self.peaks[name] = float(values[-1])
                 continue
             if stem in _RATES:
                 self._add(f"{_RATES[stem]}{role}", values.sum(), rows[f"grad/updates{role}"].sum())
