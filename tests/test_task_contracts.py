@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pandas as pd
 import pytest
+import small_agents
 import yaml
 
 import runner
@@ -20,6 +21,7 @@ SMALL = {
     "triplet": TINY,
     "sequence": [*TINY, "model.embedding=3", "data.length=6", "data.val_fraction=0.01"],
     "point_fit": ["task.points=16", "train.batch_size=8"],
+    **small_agents.SMALL,
 }
 COMMON = ["train.steps=8", "eval.every=4", "tracking=none", "seed=1"]
 TASKS = choices("task")

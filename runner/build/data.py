@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from runner.build import components, origin, runtime
+from runner.build import components, environment, origin, runtime
 from runner.config import Config, is_unused, is_users, loss_terms
 from runner.config.catalog import Catalog
 from runner.data.dataset import Dataset, Source, Spec
@@ -15,6 +15,8 @@ _PREPARATION = ("val_fraction", "split_seed", "normalize")
 
 
 def load(config: Config) -> Dataset:
+    if environment.is_needed(config):
+        return environment.load(config)
     if config["data"]["kind"] == "none":
         return Dataset({}, Spec((), 0, "nothing"), {"data": "none"})
     preparation = {key: config["data"][key] for key in _PREPARATION}

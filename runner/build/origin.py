@@ -95,7 +95,7 @@ def find(config: Config) -> Origin:
     # A name, an id or `last` was made a path like any other value of that key.
     typed = path.name if path.parent == Path.cwd() and not path.exists() else path
     output_dir = Path(config["output_dir"])
-    run = _newest_run(output_dir) if typed == "last" else find_run(typed, output_dir)
+    run = newest_run(output_dir) if typed == "last" else find_run(typed, output_dir)
     checkpoint, stored = run.checkpoints.select(node["checkpoint"]), run.config
     if stored["task"]["kind"] != "supervised":
         raise ConfigError(
@@ -113,12 +113,12 @@ def find(config: Config) -> Origin:
     return Origin(record, checkpoint=checkpoint)
 
 
-def _newest_run(output_dir: Path) -> Run:
+def newest_run(output_dir: Path, key: str = "model.path") -> Run:
     """Sweeps are passed over: to a sweep's job, the newest folder is that sweep itself."""
     runs = summaries(folder for folder in top_level(output_dir) if isinstance(folder, Run))
     if not (started := {run.dir: created(summary) for run, summary in runs}):
         raise ConfigError(
-            f"There is no run outside a sweep in {output_dir}. Name one in model.path; "
+            f"There is no run outside a sweep in {output_dir}. Name one in {key}; "
             "`runner runs` lists them."
         )
     return Run(max(started, key=started.__getitem__))

@@ -6,19 +6,21 @@ import keras
 import tensorflow as tf
 
 from runner.build import components
-from runner.config import Config, options
+from runner.config import Config, is_unused, options
 from runner.errors import ConfigError, listed
 from runner.gradients.average import Average
 from runner.gradients.chain import Link
-from runner.gradients.descent import Constraint, Descent, Group
+from runner.gradients.descent import Constraint, Descent, Group, OwnDescent
 from runner.gradients.differentiate import Differentiator, Penalty
 from runner.gradients.guard import Guard, LossScale
 from runner.gradients.replicas import Replicas
 from runner.gradients.role import Role, select
 from runner.gradients.schedule import Schedule
 from runner.gradients.updater import Updater
+from runner.optim.schedules import constant
 
 _SELECTION = ("match", "exclude", "exempt_last_layer")
+_ONLY_RESCALE = ("global_norm", "percentile", "zscore")
 
 
 class UpdaterBuilder:
@@ -53,7 +55,13 @@ class UpdaterBuilder:
             name: self._penalty(node, f"penalties.{name}")
             for name, node in config["penalties"].items()
         }
-        curve = components.callable_of(config["schedule"], "schedule", without=("warmup",))
+        descent: Descent
+        if is_unused(config, f"roles.{self._name}.optimizer"):
+            self._check_own_descent(claims)
+            schedule, descent = Schedule(constant), OwnDescent(self._average())
+        else:
+            curve = components.callable_of(config["schedule"], "schedule", without=("warmup",))
+            schedule, descent = Schedule(curve, config["schedule"]["warmup"]), self._descent(claims)
         return Updater(
             self._name,
             Differentiator(
@@ -67,8 +75,8 @@ class UpdaterBuilder:
             ),
             chain,
             Guard(**config["nonfinite"], scale=scale),
-            Schedule(curve, config["schedule"]["warmup"]),
-            self._descent(claims),
+            schedule,
+            descent,
             keep_gradients=config["log"]["histograms"],
         )
 
@@ -114,8 +122,31 @@ class UpdaterBuilder:
             )
             for name, node in config["constraints"].items()
         ]
-        decay = config["average"]["decay"]
-        return Descent(rate, groups, constraints, Average(params, decay) if decay else None)
+        return Descent(rate, groups, constraints, self._average())
+
+    def _average(self) -> Average | None:
+        decay = self._config["average"]["decay"]
+        return Average(self._role.trainable, decay) if decay else None
+
+    def _check_own_descent(self, claims: dict[str, list[str]]) -> None:
+        """A top-level optimizer or schedule is for the other roles. The rest would mislead."""
+        config, name = self._config, self._name
+        own = config["roles"].get(name, {})
+        why = f"task={config['task']['kind']} works out the size of its {name}'s step itself"
+        for key in own.keys() & {"optimizer", "schedule", "no_decay"}:
+            raise ConfigError(f"{why}. Remove roles.{name}.{key}.")
+        clip = own.get("clip", {})
+        if clip.get("kind") in _ONLY_RESCALE and not (clip["match"] or clip["exclude"]):
+            raise ConfigError(
+                f"{why}, so clip={clip['kind']}, which only rescales, would do nothing. "
+                f"Remove roles.{name}.clip."
+            )
+        for key, given in {"constraints": config["constraints"], "groups": claims}.items():
+            if given:
+                raise ConfigError(
+                    f"{why}, and {key} would change that. Give them to another role alone, as "
+                    f"with roles.critic.{key}."
+                )
 
     def _group(self, node: Config, paths: list[str], rate: tf.Variable, multiplier: float) -> Group:
         trainable = self._role.trainable

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runner.build import data as data_builder
-from runner.build import origin
+from runner.build import environment, origin
 from runner.build import runtime as runtime_builder
 from runner.build.quiet import without_notices
 from runner.build.runtime import Runtime
@@ -34,6 +34,7 @@ _OUTSIDE = (
     "eval",
     "checkpoint",
     "early_stopping",
+    "fork",
 )
 _OUTSIDE_KEYS = ("train.steps", "train.epochs", "train.max_time", "log.every", "log.layers")
 _SETTING = re.compile(
@@ -66,12 +67,13 @@ class Workshop:
     def data(self, config: Config) -> Dataset:
         """Needs no TensorFlow, so bad data is refused quickly."""
         columns = data_builder.inherited_columns(config)
-        key = json.dumps([config["data"], data_builder.predicts(config), columns])
+        read = [config["data"], environment.settings(config)]
+        key = json.dumps([*read, data_builder.predicts(config), columns])
         return _cached(self._data, key, 1, lambda: data_builder.load(config))
 
     def assemble(self, config: Config) -> Job:
         """Build everything, and compile nothing. That is enough to check a config."""
-        config = origin.pinned(config)
+        config = environment.pinned(origin.pinned(config))
         data = self.data(config)
         config = data_builder.with_loss_chosen(config, data.spec)
         _check_validation(config, data)
@@ -150,6 +152,7 @@ def _check_validation(config: Config, data: Dataset) -> None:
     plateau = any(view["schedule"]["kind"] == "plateau" for _, view in role_views(config))
     if (
         "train" in data.splits
+        and not environment.is_needed(config)
         and "val" not in data.splits
         and (plateau or config["early_stopping"]["patience"])
     ):

@@ -1,6 +1,7 @@
 """Moves the weights: Keras optimizers by parameter group, then constraints, then the average."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import keras
@@ -76,6 +77,32 @@ class Descent:
                     param.assign(constraint.function(param.value))
         if self.average:
             self.average.update()
+
+
+class OwnDescent(Descent):
+    """For a role without an optimizer, which its task moves by a rule of its own.
+
+    The rule is given the guarded and clipped gradients. It returns the step size that it took,
+    which the `lr` metric then follows.
+    """
+
+    def __init__(self, average: Average | None) -> None:
+        super().__init__(tf.Variable(0.0, trainable=False), {}, average=average)
+        self._rules: list[Callable[[Grads], tf.Tensor]] = []
+
+    @contextlib.contextmanager
+    def by(self, rule: Callable[[Grads], tf.Tensor]) -> Iterator[None]:
+        """The updates made within follow this rule."""
+        self._rules.append(rule)
+        try:
+            yield
+        finally:
+            self._rules.pop()
+
+    def apply(self, grads: Grads, factor: tf.Tensor, go: tf.Tensor) -> None:
+        self.rate.assign(tf.cond(go, lambda: self._rules[-1](grads), lambda: tf.zeros(())))
+        if self.average:
+            _when(self.rate > 0, self.average.update)
 
 
 def _when(condition: tf.Tensor, action: Callable[..., None], *arguments: object) -> None:

@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+from runner.build import environment
 from runner.build.workshop import Job
 from runner.config import Config, for_role, is_unused, options
 from runner.data.dataset import Spec
@@ -27,7 +28,7 @@ def header(job: Job, run: Run, step: int) -> str:
         ("task", f"{_choice(config['task'])}{loss}: {params:,} trainable parameters"),
     ]
     for role in job.program.updaters:
-        rows.append((f"update{job.program.suffix(role)}", _update(for_role(config, role))))
+        rows.append((f"update{job.program.suffix(role)}", _update(for_role(config, role), role)))
     train = config["train"]
     batch, precision = str(train["batch_size"]), config["precision"]["kind"]
     if train["accumulate"] > 1:
@@ -47,6 +48,8 @@ def header(job: Job, run: Run, step: int) -> str:
 
 def _data(job: Job) -> list[tuple[str, str]]:
     spec, splits = job.data.spec, job.data.splits
+    if environment.is_needed(job.config):
+        return list(job.data.fingerprint.items())
     if not splits:
         return []
     sizes = ", ".join(f"{len(splits[n]):,} {n}" for n in ("train", "val", "test") if n in splits)
@@ -78,9 +81,11 @@ def _columns(spec: Spec) -> list[tuple[str, str]]:
     return [(f"  {key}", names) for key, names in rows if names]
 
 
-def _update(config: Config) -> str:
+def _update(config: Config, role: str) -> str:
     parts = [f"{config['optimizer']['kind']} at rate {config['optimizer']['learning_rate']:g}"]
     parts += [f"schedule {_choice(config['schedule'])}"]
+    if is_unused(config, f"roles.{role}.optimizer"):
+        parts = ["the task's own step"]
     parts += [_choice(node) for key in ("penalties", "transforms") for node in config[key].values()]
     parts += [f"clip {_choice(config['clip'])}"]
     parts += [_choice(node) for node in config["constraints"].values()]

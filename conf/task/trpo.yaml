@@ -1,0 +1,38 @@
+# @package _global_
+# Trust region policy optimization. The optimizer is the critic's.
+defaults:
+  - override /data: none
+
+task:
+  _target_: runner.tasks.trpo.TRPO
+  _actions_: [discrete, continuous]
+  _unused_: [data, loss, train.epochs, roles.actor.optimizer, roles.actor.schedule, roles.actor.no_decay]
+  env: CartPole-v1
+  envs: 8
+  gamma: 0.99
+  gae_lambda: 0.95
+  entropy: 0.0
+  max_kl: 0.01
+  damping: 0.1
+  cg_iterations: 10
+  backtracks: 10
+  critic_updates: 20
+  time_limit: null
+  reward_scale: 1.0
+  reward_clip: null
+  potential: null
+  weight_key: null
+  normalize_observations: false
+  val_episodes: 20
+  test_episodes: 100
+  eval_seed: 0
+
+model:
+  activation: tanh
+optimizer:
+  learning_rate: 3.0e-3
+train:
+  steps: 60
+  batch_size: 2048  # Steps, over all environments.
+eval:
+  every: 10

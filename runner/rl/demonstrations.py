@@ -1,0 +1,80 @@
+"""An expert's steps, as a split: observations, and actions in a policy's units."""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from runner.data import npz
+from runner.data.dataset import Split
+from runner.errors import ConfigError, listed
+from runner.rl.actions import Discrete, actions_of
+from runner.rl.collector import Collector
+from runner.rl.environment import Maker
+
+_NAMES = ("observations", "actions")
+_HOW = "Write it with np.savez(path, observations=…, actions=…), with a row for each step."
+
+
+def balance_pole(observations: np.ndarray) -> np.ndarray:
+    """CartPole's scripted expert: push towards where the pole is going, and a little the cart."""
+    return (observations @ np.array([0.03, 0.1, 1.0, 0.3]) > 0).astype(int)
+
+
+def recorded(maker: Maker, expert: Callable[[np.ndarray], np.ndarray], episodes: int) -> Split:
+    """`expert` answers in the environment's units."""
+    assert maker.spec and maker.spec.encoding
+    actions, limit = actions_of(maker.spec.encoding["actions"]), maker.spec.encoding["time_limit"]
+    rollout = Collector(maker, episodes).rollout(
+        lambda raw: actions.from_env(np.asarray(expert(raw.astype(np.float32)))),
+        limit,
+        np.random.default_rng(0),
+        episodes=True,
+    )
+    valid = rollout.valid > 0
+    return Split.of(rollout.observations[:-1][valid], rollout.actions[valid])
+
+
+def read(path: Path, maker: Maker) -> Split:
+    assert maker.spec and maker.spec.encoding
+    if not path.is_file():
+        raise ConfigError(f"There is no file {path}. Set task.demonstrations to a file or a run.")
+    space = actions_of(maker.spec.encoding["actions"])
+    arrays, others = npz.arrays_in(str(path), _NAMES, _HOW)
+    if missing := [name for name in _NAMES if name not in arrays]:
+        raise ConfigError(f"{path} has no {missing[0]}, only: {listed([*arrays, *others])}. {_HOW}")
+    observations = _rows(arrays, "observations", maker.spec.input_shape, path)
+    actions = _rows(arrays, "actions", () if isinstance(space, Discrete) else space.low.shape, path)
+    if len(observations) != len(actions):
+        raise ConfigError(
+            f"{path} has {len(observations):,} observations and {len(actions):,} actions. "
+            "Give each action the observation that it answered, and leave out the final ones."
+        )
+    if isinstance(space, Discrete) and not np.isin(actions - space.start, range(space.size)).all():
+        raise ConfigError(
+            f"The actions in {path} must be whole numbers from {space.start} to "
+            f"{space.start + space.size - 1}, as task.env={maker.name} takes them."
+        )
+    return Split.of(observations, space.from_env(actions))
+
+
+def digest(split: Split) -> str:
+    return f"{len(split):,} steps, checksum {zlib.crc32(split.x.tobytes() + split.y.tobytes()):08x}"
+
+
+def _rows(
+    arrays: dict[str, np.ndarray], name: str, shape: tuple[int, ...], path: Path
+) -> np.ndarray:
+    array = arrays[name]
+    own, wanted = ([n for n in sizes if n != 1] for sizes in (array.shape[1:], shape))
+    if not (array.ndim and array.size) or own != wanted:
+        raise ConfigError(
+            f"The {name} in {path} have shape {array.shape}, and the environment's need "
+            f"({', '.join(map(str, ['steps', *shape]))}). {_HOW}"
+        )
+    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        raise ConfigError(
+            f"The {name} in {path} are not all finite numbers. Leave those steps out."
+        )
+    return array.reshape(-1, *shape).astype(np.float32)

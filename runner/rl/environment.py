@@ -1,0 +1,161 @@
+"""Makes a Gymnasium environment, and keeps the record of its episode. No TensorFlow is needed."""
+
+import logging
+import warnings
+import weakref
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from runner.data.dataset import Spec
+from runner.errors import ConfigError, listed, suggest
+from runner.own_code import import_file
+from runner.rl import actions
+
+log = logging.getLogger(__name__)
+
+# For an environment that declares no time limit, whose evaluation might otherwise never end.
+_LAST_RESORT = 10_000
+
+
+@dataclass
+class Maker:
+    """`name` is a registered id, or `FILE.py:FUNCTION` for a function that returns an environment.
+
+    Where `spec` is given, each environment must fit the policy that was built from it.
+    """
+
+    name: str
+    time_limit: int | None = None
+    spec: Spec | None = None
+    _said: set[str] = field(default_factory=set)
+
+    def __call__(self) -> "Environment":
+        env = users_function(self.name, "task.env")() if is_file(self.name) else self._registered()
+        if not isinstance(env, gym.Env):
+            raise ConfigError(
+                f"task.env={self.name} returned {type(env).__name__}. Return one gymnasium.Env; "
+                "task.envs says how many run side by side."
+            )
+        made = Environment(env, self)
+        if self.spec and not self.fits(made.spec()):
+            raise ConfigError(
+                f"task.env={self.name} has other observations or actions than the policy was built "
+                "for. Choose an environment with the same spaces."
+            )
+        return made
+
+    def fits(self, other: Spec) -> bool:
+        assert self.spec
+        return _interface(other) == _interface(self.spec)
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            log.warning("%s", message)
+
+    def _registered(self) -> gym.Env[Any, Any]:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # It would repeat for every copy.
+                return gym.make(self.name, self.time_limit, disable_env_checker=True)
+        except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv):
+            reason = suggest(self.name, gym.registry)
+        except (gym.error.Error, ImportError) as error:
+            reason = " ".join(str(error).split())
+        except ValueError:
+            if self.name.count(":") < 2 and not self.name.startswith(":"):
+                raise
+            reason = "An id has the form NAME-v1 or MODULE:NAME-v1."
+        raise UnknownEnvironment(f"Can't make task.env={self.name}. {reason}")
+
+
+class UnknownEnvironment(ConfigError):
+    pass
+
+
+class Environment:
+    """One environment, and its episode so far: the seed and the actions that would repeat it."""
+
+    def __init__(self, env: gym.Env[Any, Any], maker: Maker) -> None:
+        self.env, self._maker = env, maker
+        self.close = weakref.finalize(self, env.close)
+        self._is_array = isinstance(env.observation_space, gym.spaces.Box)
+        own = env.has_wrapper_attr("_max_episode_steps")
+        self._declared = maker.time_limit or (own and env.get_wrapper_attr("_max_episode_steps"))
+        self.time_limit = int(self._declared or _LAST_RESORT)
+        self.repeatable = not (env.unwrapped.spec and env.unwrapped.spec.nondeterministic)
+
+    def spec(self) -> Spec:
+        """A Box is observed as it is, and any other space as `gymnasium.spaces.flatten` has it."""
+        space = self.env.observation_space
+        if not space.is_np_flattenable:
+            raise ConfigError(
+                f"task.env={self._maker.name} observes {space}, which has no fixed size. "
+                "Wrap it so that it gives an array."
+            )
+        box: Any = space if self._is_array else gym.spaces.flatten_space(space)
+        moves = actions.described(self.env.action_space)
+        encoding = {
+            "kind": "environment",
+            "pixels": bool(box.dtype == np.uint8 and len(box.shape) > 1),
+            "actions": moves,
+            "time_limit": self.time_limit,
+        }
+        outputs = actions.actions_of(moves).size if moves else 0
+        return Spec(tuple(map(int, box.shape)) or (1,), outputs, "nothing", encoding=encoding)
+
+    def reset(self, seed: int) -> None:
+        self.seed, self.total, self.over = seed, 0.0, False
+        self.actions: list[Any] = []
+        self.observation = self._encoded(self.env.reset(seed=seed)[0])
+
+    def step(self, action: Any) -> tuple[float, bool, Mapping[str, Any]]:
+        """The reward, whether the episode truly terminated, and the environment's `info`."""
+        self.actions.append(action)
+        # An environment may change an array in place, and the record must stay as it was.
+        sent = action if type(action) is int else action.copy()
+        observation, given, terminated, truncated, info = self.env.step(sent)
+        reward = given if type(given) is float else float(np.asarray(given).item())
+        self.observation = self._encoded(observation)
+        self.total += reward
+        self.over = bool(terminated or truncated)
+        if not self.over and len(self.actions) >= self.time_limit:
+            self.over = True
+            if not self._declared:
+                self._maker.warn_once(
+                    f"An episode was cut short after {_LAST_RESORT:,} steps, as the environment "
+                    "has no time limit. Set task.time_limit."
+                )
+        return reward, bool(terminated), info
+
+    def digest(self) -> int:
+        """Tells whether an episode that was played again has come to the same point."""
+        seen = np.asarray(self.observation, np.float64).tobytes()
+        return zlib.crc32(seen + repr((self.total, self.over, len(self.actions))).encode())
+
+    def _encoded(self, observation: Any) -> Any:
+        if self._is_array:
+            return observation
+        return gym.spaces.flatten(self.env.observation_space, observation)
+
+
+def is_file(reference: str) -> bool:
+    return reference.endswith(".py") or ".py:" in reference
+
+
+def users_function(reference: str, key: str) -> Callable[..., Any]:
+    path, _, name = (reference if ".py:" in reference else f"{reference}:").rpartition(":")
+    module = import_file(path, key)
+    if not callable(getattr(module, name, None)):
+        own = [k for k, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__]
+        raise ConfigError(f"Write {key} as FILE.py:FUNCTION. {path} defines: {listed(own)}.")
+    return getattr(module, name)
+
+
+def _interface(spec: Spec) -> object:
+    assert spec.encoding
+    return spec.input_shape, spec.encoding["pixels"], spec.encoding["actions"]

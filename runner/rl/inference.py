@@ -1,0 +1,103 @@
+"""Runs a network on the host, between an environment's steps.
+
+One call into TensorFlow costs more than a small network and an environment's step together, so a
+plain stack of dense layers is run in NumPy. Any other network goes through TensorFlow.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from threadpoolctl import ThreadpoolController
+
+from runner.gradients.variables import value_of
+
+Function = Callable[[np.ndarray], np.ndarray]
+
+_ACTIVATIONS: dict[Any, Function] = {
+    keras.activations.linear: lambda x: x,
+    keras.activations.relu: lambda x: np.maximum(x, 0),
+    keras.activations.tanh: np.tanh,
+}
+_IDLE = (keras.layers.InputLayer, keras.layers.Dropout)
+_SHAPING = (keras.layers.Flatten, keras.layers.Reshape)
+
+
+class Inference:
+    """`function` makes a graph of a function, as `Context.function` does."""
+
+    def __init__(self, network: keras.Model, function: Callable[..., Any]) -> None:
+        flat = len(network.input.shape) == 2
+        self._stack = _dense_stack(network, type(network)) if flat else None
+        self._graph = function(lambda x: network(x, training=False))
+
+    @property
+    def in_numpy(self) -> bool:
+        return self._stack is not None
+
+    def now(self) -> Function:
+        """The network as a function of arrays, good until its weights next change."""
+        if self._stack is None:
+            return lambda x: np.asarray(self._graph(tf.constant(x)))
+        stages = [_stage(layer) for layer in self._stack]
+
+        def forward(x: np.ndarray) -> np.ndarray:
+            for stage in stages:
+                x = stage(x)
+            return x
+
+        return forward
+
+
+@contextlib.contextmanager
+def acting() -> Iterator[None]:
+    """NumPy as a policy needs it.
+
+    BLAS gets one thread: on products this small its others only wait, and on a busy machine that
+    is many times slower. Overflow is silent, as a diverging policy is the guard's to report.
+    """
+    with _blas().limit(limits=1), np.errstate(all="ignore"):
+        yield
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _dense_stack(model: keras.Model, functional: type) -> list[keras.Layer] | None:
+    """Its dense and activation layers in order, if it does nothing else to a vector."""
+    stack: list[keras.Layer] = []
+    for part in model.operations:
+        kind = type(part)  # A subclass might do anything.
+        calls = [node.arguments.kwargs for node in part._inbound_nodes if node.input_tensors]
+        if len(calls) > 1 or any(keywords.get("training") for keywords in calls):
+            return None
+        if kind is functional and (inner := _dense_stack(part, functional)) is not None:
+            stack += inner
+        elif kind in (keras.layers.Dense, keras.layers.Activation) and _is_plain(part):
+            stack.append(part)
+        elif not (kind in _IDLE or (kind in _SHAPING and len(part.output.shape) == 2)):
+            return None
+    return stack
+
+
+def _is_plain(layer: keras.Layer) -> bool:
+    return (
+        layer.dtype_policy.name == "float32"
+        and layer.activation in _ACTIVATIONS
+        and not getattr(layer, "lora_enabled", False)
+    )
+
+
+def _stage(layer: keras.Layer) -> Function:
+    activation = _ACTIVATIONS[layer.activation]
+    if isinstance(layer, keras.layers.Activation):
+        return activation
+    kernel = value_of(layer.kernel.value)
+    bias = value_of(layer.bias.value) if layer.use_bias else np.float32(0)
+    return lambda x: activation(x @ kernel + bias)

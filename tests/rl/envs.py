@@ -1,0 +1,94 @@
+"""Environments whose every number can be worked out by hand."""
+
+import itertools
+
+import gymnasium as gym
+import numpy as np
+
+_ticks = itertools.count()
+
+
+class Count(gym.Env):
+    """Observes 0, 1, 2, 3, pays 1, 2, 3 on the way, and then terminates or is truncated."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (1,))
+
+    def __init__(self, terminates=True, actions=None):
+        self._terminates, self.action_space = terminates, actions or gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self._at = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action) and self._at < 3
+        self._at += 1
+        ends = self._at == 3
+        flags = ends and self._terminates, ends and not self._terminates
+        return np.float32([self._at]), self._at, *flags, {"trust": [0.5, 0, 2][self._at - 1]}
+
+
+def terminating():
+    return Count()
+
+
+def truncated():
+    return Count(terminates=False)
+
+
+def _lopsided():
+    return gym.spaces.Box(np.float32([0.1, -30]), np.float32([0.7, 10]))
+
+
+def terminating_box():
+    return Count(actions=_lopsided())
+
+
+def truncated_box():
+    return Count(terminates=False, actions=_lopsided())
+
+
+def from_minus_one():
+    return Count(actions=gym.spaces.Discrete(3, start=-1))
+
+
+def unbounded():
+    return Count(actions=gym.spaces.Box(-np.inf, np.inf, (2,)))
+
+
+def buttons():
+    return Count(actions=gym.spaces.MultiBinary(3))
+
+
+def glitching():
+    return gym.wrappers.TransformObservation(Count(), lambda x: np.where(x == 1, np.nan, x), None)
+
+
+def live():
+    """Like a real plant: what it shows depends on more than the seed and the actions."""
+    return gym.wrappers.TransformObservation(Count(), lambda x: x + next(_ticks) / 1e3, None)
+
+
+def endless():
+    env = Count()
+    env.step = lambda action: (np.zeros(1, np.float32), 1.0, False, False, {})
+    return env
+
+
+def pictures():
+    space = gym.spaces.Box(0, 255, (4, 4, 1), np.uint8)
+    return gym.wrappers.TransformObservation(
+        Count(), lambda x: np.full((4, 4, 1), 80 * x[0], np.uint8), space
+    )
+
+
+def cartpole_that_pays_badly():
+    return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: -7.0)
+
+
+def several():
+    return gym.make_vec("CartPole-v1", 2)
+
+
+def tenfold(observations):
+    return 10 * observations[:, 0]

@@ -1,0 +1,159 @@
+"""Collecting, storing and restoring experience."""
+
+import gymnasium as gym
+import keras
+import numpy as np
+import pytest
+
+from runner import ConfigError
+from runner.rl.collector import Collector, Rollout, evaluation_seeds, play
+from runner.rl.environment import Maker
+from runner.rl.inference import Inference
+from runner.rl.observations import Observations
+from runner.rl.replay import Replay
+
+CLASSIC = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1"]
+
+
+def maker_of(name, time_limit=None):
+    return Maker(name, time_limit, Maker(name, time_limit)().spec())
+
+
+def roll(collector, steps, seed):
+    rng = np.random.default_rng(seed)
+    return collector.rollout(lambda raw: collector._actions.random(len(raw), rng), steps, rng)
+
+
+def test_a_rollout_is_what_gymnasiums_vector_environment_gives(monkeypatch):
+    seeds, reset = {}, gym.wrappers.TimeLimit.reset
+
+    def noting(env, *, seed):
+        seeds.setdefault(env, []).append(seed)
+        return reset(env, seed=seed)
+
+    monkeypatch.setattr(gym.wrappers.TimeLimit, "reset", noting)
+    collector = Collector(maker_of("CartPole-v1", 15), 3)
+    ours = roll(collector, 90, 0)
+    monkeypatch.undo()
+
+    def seeded_alike(own):
+        env = gym.make("CartPole-v1", 15)
+        env.reset = lambda **_: reset(env, seed=own.pop(0))
+        return lambda: env
+
+    vector = gym.vector.SyncVectorEnv([seeded_alike(own) for own in seeds.values()])
+    first = vector.reset()[0]
+    steps = [vector.step(actions)[:4] for actions in ours.actions]
+    observations, rewards, terminated, truncated = map(np.array, zip(*steps, strict=True))
+    assert terminated.any() and (truncated & ~terminated).any()
+    np.testing.assert_array_equal(ours.observations, [first, *observations])
+    np.testing.assert_array_equal(ours.rewards, rewards)
+    np.testing.assert_array_equal(ours.terminated, terminated)
+    np.testing.assert_array_equal(ours.valid[1:], ~(terminated | truncated)[:-1])
+    assert collector.figures()["env/steps"] == rewards.sum()
+
+
+@pytest.mark.parametrize("name", [*CLASSIC, "FrozenLake-v1", "Blackjack-v1"])
+@pytest.mark.parametrize("steps", [20, 33], ids=["at an end", "midway"])
+def test_a_restored_collector_goes_on_as_the_first_does(name, steps, caplog):
+    first, second = (Collector(maker_of(name, 20), 2) for _ in range(2))
+    roll(first, steps, 0)
+    np.savez("state.npz", **first.state())
+    with np.load("state.npz", allow_pickle=False) as state:
+        second.restore(dict(state))
+    np.testing.assert_equal(second.state(), first.state())
+    np.testing.assert_equal(roll(second, 30, 1), roll(first, 30, 1))
+    assert second.figures() == first.figures() and not caplog.text
+
+
+def test_steps_that_are_not_finite_are_masked(envs, caplog):
+    collector = Collector(maker_of(f"{envs}glitching"), 1)
+    rollouts = [roll(collector, 4, seed) for seed in range(2)]
+    assert [list(rollout.weight[:, 0]) for rollout in rollouts] == [[0, 0, 1, 0]] * 2
+    assert all(np.isfinite(array).all() for array in rollouts[0])
+    assert caplog.text.count("left out of training") == 1
+
+
+def test_a_missing_weight_is_named(envs):
+    with pytest.raises(ConfigError, match="not in a step's info, which has: trust"):
+        roll(Collector(maker_of(f"{envs}terminating"), 1, "weight"), 1, 0)
+
+
+def test_an_endless_episode_is_cut_and_says_so(envs, caplog):
+    returns, _ = play(maker_of(f"{envs}endless"), lambda raw: [0], [0])
+    assert list(returns) == [10_000] and "Set task.time_limit" in caplog.text
+
+
+def test_each_evaluation_episode_is_played_once_from_its_own_seed():
+    def alone(seed):
+        env, steps = gym.make("CartPole-v1"), 1
+        env.reset(seed=seed)
+        while not env.step(0)[2]:
+            steps += 1
+        return steps
+
+    val, test = (evaluation_seeds(split, 45, 0) for split in ("val", "test"))
+    returns, lengths = play(maker_of("CartPole-v1"), lambda raw: [0] * len(raw), val)
+    assert list(returns) == list(lengths) == list(map(alone, val))
+    assert len({*val, *test, *evaluation_seeds("test", 45, 1)}) == 135
+
+
+def test_replay_keeps_the_latest_steps_also_in_a_buffer_of_another_size():
+    def add(replay, start, count):
+        numbers = np.arange(start, start + count + 1.0)[:, None]
+        replay.add(Rollout(numbers, *[numbers[:-1]] * 5, weight=numbers[:-1] % 4))
+
+    def held(replay):
+        sample = replay.sample((200,), np.random.default_rng(0))
+        np.testing.assert_array_equal(sample.next_observations, sample.observations + 1)
+        return set(sample.observations)
+
+    replay, smaller, larger = Replay(5), Replay(2), Replay(9)
+    add(replay, 0, 9)
+    add(replay, 9, 2)
+    assert held(replay) == {5, 6, 7, 9, 10}
+    for other in (smaller, larger):
+        other.restore(replay.state())
+        add(other, 11, 1)
+    assert (held(smaller), held(larger)) == ({10, 11}, {5, 6, 7, 9, 10, 11})
+
+
+def test_running_statistics_are_those_of_all_valid_observations():
+    rng, observations = np.random.default_rng(0), Observations((3,), False, True)
+    raw = np.float32(rng.normal([0, 50, -3], [1, 10, 0.01], (30, 2, 3)))
+    valid = rng.random((30, 2)) < 0.8
+    for part in (slice(0, 1), slice(1, 22), slice(22, 30)):
+        observations.observe(raw[part], valid[part])
+    observations.adopt()
+    seen, x = np.float64(raw[valid]), np.float32([*raw[:, 0], [99, 0, 0]])
+    expected = ((x - seen.mean(0)) / seen.std(0)).clip(-10, 10)
+    for found in (observations.on_host()(x), observations(keras.ops.convert_to_tensor(x))):
+        np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def twice(layer):
+    return lambda x: layer(layer(x))
+
+
+@pytest.mark.parametrize(
+    ("middle", "in_numpy"),
+    [
+        (lambda: keras.layers.Dense(4, "tanh", use_bias=False), True),
+        (lambda: keras.layers.Dropout(0.5), True),
+        (lambda: keras.layers.Activation("relu"), True),
+        (lambda: keras.layers.Dense(4, "gelu"), False),
+        (lambda: keras.layers.LayerNormalization(), False),
+        (lambda: lambda x: 2 * x, False),
+        (lambda: lambda x: keras.layers.Add()([x, keras.layers.Dense(4)(x)]), False),
+        (lambda: twice(keras.layers.Dense(4)), False),
+    ],
+)
+def test_acting_agrees_with_keras_and_follows_the_weights(middle, in_numpy):
+    inputs, outer = keras.Input((4,)), keras.Input((4,))
+    core = keras.Model(inputs, keras.layers.Dense(2)(middle()(keras.layers.Flatten()(inputs))))
+    network = keras.Model(outer, keras.layers.Reshape((2,))(core(outer)))
+    inference, rng = Inference(network, lambda function: function), np.random.default_rng(0)
+    network.set_weights([rng.normal(size=weight.shape) for weight in network.weights])
+    x = np.float32(rng.normal(size=(5, 4)))
+    assert inference.in_numpy == in_numpy
+    np.testing.assert_allclose(inference.now()(x), network(x), atol=1e-5)

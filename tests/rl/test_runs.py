@@ -1,0 +1,210 @@
+"""Whole runs, as a user makes them."""
+
+import json
+import re
+import signal
+import subprocess
+import sys
+import zipfile
+
+import gymnasium as gym
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+
+import runner
+from runner.config import options
+from runner.rl.collector import evaluation_seeds
+from support import ROOT, RUNNER, cli, interrupted_at, request, wait_for, write
+
+
+def assert_same_run(one, other):
+    pd.testing.assert_frame_equal(one.trace(), other.trace(), check_exact=True)
+    np.testing.assert_equal(*(run.checkpoints.select("last").state for run in (one, other)))
+
+
+def by_hand(model, name, seed, time_limit=None):
+    env, total, over = gym.make(name, time_limit), 0.0, False
+    observation, _ = env.reset(seed=seed)
+    while not over:
+        observation, reward, *ends, _ = env.step(np.asarray(model(observation[None]))[0])
+        total, over = total + reward, any(ends)
+    return total
+
+
+def test_a2c_learns_to_balance_and_evaluate_agrees(train):
+    run = train("task=a2c", "train.steps=600", "task.val_episodes=5", "task.test_episodes=20")
+    metrics, trace = run.summary["metrics"], run.trace()
+    assert trace["env/return"].dropna().iloc[0] < 40 and metrics["test/return"] > 200
+    assert metrics["env/steps"] == trace["train/weight/actor"].sum()
+    scores = json.loads(cli("evaluate", run.dir, "--json").out)
+    assert scores["test/return"] == metrics["test/return"]
+    assert scores["val/return"] == run.summary["best"]["metrics"]["val/return"]
+    shorter = cli("evaluate", run.dir, "task.time_limit=30", "task.eval_seed=1", "--json")
+    assert json.loads(shorter.out)["test/return"] == 30
+    other = cli("evaluate", run.dir, "task.env=Acrobot-v1")
+    assert other.code == 2 and "other observations or actions" in other.err
+
+
+def test_a_killed_run_resumes_as_an_unbroken_one(train, launcher, small, project):
+    words = small("dqn", "train.steps=1500", "checkpoint.every=100", "eval.every=500")
+    words += ["task.normalize_observations=true", "task.replay_size=300"]
+    command = [*RUNNER, "train", *words, "tracking=none", "name=cut"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as child:
+        cut = runner.Run(project / "outputs/cut")
+        wait_for(lambda: max(cut.checkpoints.steps(), default=0) >= 200)
+        child.send_signal(signal.SIGKILL)
+    assert cut.summary["status"] != "finished"
+    launcher.resume(cut)
+    assert_same_run(cut, train(*words))
+
+
+def test_an_environment_that_cannot_be_restored_restarts_its_episode(launcher, small, envs, caplog):
+    run = interrupted_at(launcher, 1, *small("a2c", f"task.env={envs}live", "compile=eager"))
+    assert "restarts" not in caplog.text
+    launcher.resume(run)
+    assert run.summary["status"] == "finished" and caplog.text.count("restarts the episode") == 1
+
+
+def test_an_exported_policy_takes_raw_observations_and_needs_only_keras(train, small):
+    words = [
+        "task.env=Pendulum-v1",
+        "task.normalize_observations=true",
+        "task.shared_optimizer=true",
+    ]
+    run = train(*small("a2c", *words, "clip=global_norm"))
+    assert run.summary["metrics"]["grad/clip_rate"] == 1
+    assert cli("export", run.dir, "--output", "policy.keras").code == 0
+    assert '"runner' not in zipfile.ZipFile("policy.keras").read("config.json").decode()
+    model = keras.saving.load_model("policy.keras")
+    returns = [by_hand(model, "Pendulum-v1", seed, 12) for seed in evaluation_seeds("test", 2, 0)]
+    assert np.mean(returns) == pytest.approx(run.summary["metrics"]["test/return"], 1e-4)
+    np.save("states.npy", states := np.float32([[1, 0, 0], [0, 1, -3]]))
+    assert cli("predict", run.dir, "states.npy", "--output", "actions.csv").code == 0
+    np.testing.assert_allclose(pd.read_csv("actions.csv")["prediction"], model(states)[:, 0], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("task", "env", "reached"),
+    [
+        ("ddpg", "truncated_box", [[0.1, -30], [0.7, 10]]),
+        ("a2c", "truncated_box", [[0.1, -30], [0.7, 10]]),
+        ("a2c", "unbounded", [[-100, -100], [100, 100]]),
+        ("dqn", "from_minus_one", [-1, 1]),
+    ],
+)
+def test_actions_stay_within_the_environments_space(build, envs, task, env, reached):
+    """These environments assert that they do."""
+    noisy = ["task.action_noise=5", "task.random_steps=0"] * (task == "ddpg")
+    program = build(task, f"task.env={envs}{env}", "model.hidden=[]", *noisy)
+    model = program.task.model
+    kernel = [[-100, 0, 100]] if task == "dqn" else [[100, 100]]
+    model.set_weights([np.float32(kernel), np.zeros(len(kernel[0]))])
+    program.collect(0)
+    assert program.evaluate("val")["val/return"] == 6
+    actions, space = np.asarray(model(np.float32([[-1], [1]]))), program.task.collector._envs[0].env
+    np.testing.assert_allclose(actions, reached, 1e-6)
+    assert all(map(space.action_space.contains, actions))
+
+
+def test_pictures_are_stored_as_bytes_and_scaled_in_the_model(build, envs):
+    words = [f"task.env={envs}pictures", "model=cnn", "model.filters=[2]", "compile=eager"]
+    program = build("dqn", *words)
+    rows, _ = program.run(program.collect(0)[0], 0, 1)
+    assert rows["grad/norm"][0] > 0 and program.evaluate("val")["val/return"] == 6
+    assert program.snapshot()["host/replay/observations"].dtype == np.uint8
+    assert np.asarray(program.task.observations(keras.ops.full((1, 4, 4, 1), 255.0))).max() == 1
+
+
+def test_gail_never_sees_the_environments_reward(build, envs, launcher):
+    expert = launcher.workshop.data(request("task=gail").config).splits["train"]
+    assert len(expert) == 10 * 500  # The scripted expert never drops the pole.
+    np.savez("expert.npz", observations=expert.x, actions=expert.y[:, None])
+    programs = [
+        build("gail", f"task.env={env}", "task.demonstrations=expert.npz", "compile=eager")
+        for env in ("CartPole-v1", f"{envs}cartpole_that_pays_badly")
+    ]
+    start = programs[0].weights_sha256()
+    rows = [program.run(program.collect(0)[0], 0, 1)[0] for program in programs]
+    assert rows[0]["env/return"] > 0 > rows[1]["env/return"] and rows[0]["policy/accepted"]
+    assert start != programs[0].weights_sha256() == programs[1].weights_sha256()
+
+
+def test_demonstrations_come_from_an_earlier_run(train, launcher, small):
+    expert = train(*small("ddpg", "train.steps=0", "compile=eager"))
+    words = small("gail", "task.demonstrations=last", "task.demonstration_episodes=3")
+    job = launcher.workshop.assemble(request(*words, "task.env=Pendulum-v1").config)
+    steps = job.data.splits["train"]
+    assert job.config["task"]["demonstrations"] == str(expert.dir) and len(steps) == 3 * 12
+    np.testing.assert_allclose(2 * steps.y, runner.load(expert)(steps.x), atol=1e-5)
+    with pytest.raises(runner.ConfigError, match="holds no policy for the observations"):
+        train(*words)
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("task=dqn task.env=Cartpole-v1", "Did you mean CartPole-v1? With Discrete actions it can"),
+        ("task=a2c task.env=nowhere:Thing-v0", "No module named 'nowhere'"),
+        ("task=dqn task.env=Pendulum-v1", "can handle it: a2c, ddpg, gail, reinforce, trpo."),
+        ("task=ddpg task.env=CartPole-v1", "can handle it: a2c, dqn, gail, reinforce, trpo."),
+        ("task=ddpg task.env=@unbounded", "can handle it: a2c, gail, reinforce, trpo."),
+        ("task=a2c task.env=@buttons", "has MultiBinary(3). No task can"),
+        ("task=a2c task.env=@several", "Return one gymnasium.Env"),
+        ("task=a2c task.env=@missing", "defines: Count"),
+        ("task=a2c task.potential=@terminating.py:phi", "There is no Python file"),
+        ("task=a2c train.batch_size=30", "a multiple of task.envs"),
+        ("task=a2c train.epochs=3", "has no use for train.epochs"),
+        ("task=dqn loss=mse", "has no use for loss"),
+        ("task=trpo roles.actor.optimizer=sgd", "has no use for roles.actor.optimizer"),
+        ("task=trpo roles.actor={schedule:cosine}", "Remove roles.actor.schedule"),
+        ("task=trpo roles.actor.clip=global_norm", "would do nothing"),
+        ("task=gail constraints=[max_norm]", "roles.critic.constraints"),
+        ("task=trpo groups.top.match=head", "roles.critic.groups"),
+        ("task=trpo model.dropout=0.1", "networks.critic.dropout"),
+        ("task=gail task.env=Acrobot-v1", "Only CartPole has a scripted expert"),
+    ],
+)
+def test_what_cannot_work_is_refused(words, said, envs, project):
+    result = cli("train", *(word.replace("@", envs) for word in words.split()), "tracking=none")
+    assert result.code == 2 and said in " ".join(result.err.split())
+    assert not list(project.glob("outputs/*"))
+
+
+@pytest.mark.parametrize(
+    ("arrays", "said"),
+    [
+        ({"obs": np.zeros((3, 4))}, "has no observations, only: obs"),
+        ({"observations": np.zeros((3, 5)), "actions": [0, 1, 0]}, "need (steps, 4)"),
+        ({"observations": np.zeros((4, 4)), "actions": [0, 1, 0]}, "4 observations and 3 actions"),
+        ({"observations": np.zeros((3, 4)), "actions": [0, 0.5, 2]}, "whole numbers from 0 to 1"),
+        ({"observations": np.full((1, 4), np.nan), "actions": [0]}, "not all finite numbers"),
+        ({"observations": np.array([{}]), "actions": [0]}, "which need pickle"),
+    ],
+)
+def test_bad_demonstrations_are_refused(arrays, said):
+    np.savez("expert.npz", **arrays)
+    result = cli("train", "task=gail", "task.demonstrations=expert.npz", "tracking=none")
+    assert result.code == 2 and said in " ".join(result.err.split())
+
+
+def test_an_unknown_environment_is_refused_before_tensorflow_loads():
+    code = "import sys; from runner.cli import main; "
+    code += "print(main(sys.argv[1:]), 'tensorflow' in sys.modules)"
+    command = [sys.executable, "-c", code, "train", "task=dqn", "task.env=Nowhere-v0"]
+    assert subprocess.run(command, capture_output=True, text=True).stdout.split() == ["2", "False"]
+
+
+def test_the_examples_in_the_docs(small):
+    page = (ROOT / "docs/rl.md").read_text()
+    for block in re.findall(r"```python\n(# \w+\.py\n.*?)```", page, re.DOTALL):
+        write(block.splitlines()[0].removeprefix("# "), block)
+    words = re.search(r"runner train (.*task\.potential.*)", page)[1].split()
+    result = cli(
+        "train", *words, "train.steps=2", "compile=eager", "tracking=none", *small("dqn")[1:5]
+    )
+    assert result.code == 0, result.err
+    for task in ("reinforce", "a2c", "dqn", "ddpg", "trpo", "gail"):
+        keys = options(request(f"task={task}").config["task"])
+        assert [key for key in keys if f"`task.{key}`" not in page] == []
