@@ -30,12 +30,33 @@ class Series:
 
 
 @dataclass(frozen=True)
+class Events:
+    """Places along x: ticks above the axis, or with `tall` lines across the chart."""
+
+    label: str
+    x: Numbers
+    style: str
+    tall: bool = False
+
+
+@dataclass(frozen=True)
 class Mark:
     label: str
     style: str
     line: str = ""
     band: str = ""
     dots: list[tuple[float, float]] = field(default_factory=list)
+    strokes: str = ""
+
+
+@dataclass(frozen=True)
+class Cell:
+    x: float
+    y: float
+    width: float
+    height: float
+    colour: str
+    label: str = ""
 
 
 @dataclass(frozen=True)
@@ -48,6 +69,10 @@ class Chart:
     marks: list[Mark]
     size: tuple[int, int] = (WIDTH, HEIGHT)
     frame: tuple[int, int, int, int] = (LEFT, RIGHT, TOP, BOTTOM)
+    legend: bool = False
+    cells: list[Cell] = field(default_factory=list)
+    # A heat map's lowest value, its colours and its highest value.
+    scale: tuple[str, list[str], str] | None = None
 
 
 class Axis:
@@ -86,7 +111,7 @@ class Axis:
             step = next(digit * decade for digit in (1, 2, 5, 10) if digit * decade >= rough)
             multiples = range(math.ceil(self._low / step), math.floor(self._high / step) + 1)
             values = [multiple * step for multiple in multiples]
-        return list(zip(self(values).tolist(), map(_tick, values), strict=True))
+        return list(zip(self(values).tolist(), map(tick, values), strict=True))
 
 
 def chart(
@@ -98,11 +123,21 @@ def chart(
     log_x: bool = False,
     log_y: bool = False,
     categories: Sequence[str] = (),
+    events: Sequence[Events] = (),
+    ceiling: float = math.inf,
+    legend: bool = False,
 ) -> Chart:
-    """Later series are drawn on top. With `categories`, x is a position in that list."""
+    """Later series are drawn on top. With `categories`, x is a position in that list.
+
+    Values above `ceiling` are drawn at the top, so that they don't flatten all the rest.
+    """
     edges = [[-0.4, len(categories) - 0.6]]
-    x = Axis(edges if categories else [each.x for each in series], LEFT, RIGHT, log=log_x)
+    across = [each.x for each in series] + [each.x for each in events]
+    x = Axis(edges if categories else across, LEFT, RIGHT, log=log_x)
     heights = [part for s in series for part in (s.y, s.low, s.high) if part is not None]
+    if any(np.any(np.isfinite(part) & np.greater(part, ceiling)) for part in heights):
+        heights = [np.minimum(part, ceiling) for part in heights]
+        caption = f"{caption} Cut off above {tick(float(f'{ceiling:.1g}'))}.".lstrip()
     y = Axis(heights, BOTTOM, TOP, log=log_y)
     x_ticks = x.ticks()
     if categories:
@@ -111,7 +146,14 @@ def chart(
         x_ticks = list(zip(x(range(len(names))).tolist(), names, strict=True))
         x_ticks = x_ticks[:: math.ceil(len(names) / 16)]
     caption = " ".join(filter(None, [caption, "Log scale." if y.log else ""]))
-    return Chart(title, caption, x_label, x_ticks, y.ticks(), [_mark(s, x, y) for s in series])
+    marks = [_mark(s, x, y) for s in series] + [strokes(e, x) for e in events if len(e.x)]
+    return Chart(title, caption, x_label, x_ticks, y.ticks(), marks, legend=legend)
+
+
+def strokes(events: Events, x: Axis) -> Mark:
+    top = TOP if events.tall else BOTTOM - 10
+    path = "".join(f"M{across:g} {BOTTOM}V{top}" for across in np.unique(x(events.x).round()))
+    return Mark(events.label, events.style, strokes=path)
 
 
 def _mark(series: Series, x: Axis, y: Axis) -> Mark:
@@ -144,7 +186,7 @@ def _extremes(values: np.ndarray) -> np.ndarray:
     return np.array(sorted(kept))
 
 
-def _tick(value: float) -> str:
+def tick(value: float) -> str:
     if 1e4 <= abs(value) < 1e9:
         return f"{value / 1e6:g}M" if abs(value) >= 1e6 else f"{value / 1e3:g}k"
     return f"{value:g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")

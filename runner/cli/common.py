@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from runner import terminal
+from runner.errors import ConfigError
+from runner.store.files import write_text
 from runner.store.run import Run
 
 RUN_HELP = "a folder, a name, an id or its start, or `last`"
@@ -32,6 +34,15 @@ def split_words(
         else:
             names.append(word)
     return Path(output_dir).expanduser().absolute(), names, overrides
+
+
+def write_output(file: Path, text: str) -> None:
+    try:
+        write_text(file.expanduser(), text)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", "it is a folder")
+        raise ConfigError(f"Can't write {file}: {reason}. Choose another file.") from None
+    terminal.say(f"Wrote {file}")
 
 
 def conclude(run: Run | None, signal: int | None) -> int:

@@ -5,8 +5,14 @@ from typing import Any
 
 from runner.config import role_views
 from runner.config.plan import rate_is_spent
+from runner.diagnosis.examine import examine
+from runner.diagnosis.finding import Finding, counted
+from runner.diagnosis.report import again, commands, paragraph
 from runner.store.run import Run
 from runner.terminal import command, duration, number, short_path, table
+
+# A diagnosis holds the whole trace, and a long run's memory shouldn't peak as it ends.
+_EXAMINED_STEPS = 100_000
 
 
 def summary(run: Run) -> str:
@@ -26,15 +32,19 @@ def summary(run: Run) -> str:
         ("time", "  ".join(f"{k} {duration(v)}" for k, v in record.get("timing", {}).items())),
         ("folder", short_path(run.dir)),
     ]
-    lines += [
-        table([row for row in rows if row[1]], "  "),
-        "Next:",
-        table(_next(run, record), "  "),
-    ]
-    return "\n".join(lines)
+    lines.append(table([row for row in rows if row[1]], "  "))
+    diverged = record["status"] == "diverged"
+    warnings = examine(run).warnings if diverged or record["step"] <= _EXAMINED_STEPS else []
+    # A run may lose all that it had learned without ever leaving the finite numbers.
+    main = warnings[0] if diverged or (warnings and warnings[0].kind == "divergence") else None
+    if main:
+        lines.append(paragraph(main))
+    return "\n".join([*lines, "Next:", table(_next(run, record, len(warnings), main), "  ")])
 
 
-def _next(run: Run, record: dict[str, Any]) -> list[tuple[str, str]]:
+def _next(
+    run: Run, record: dict[str, Any], warnings: int, main: Finding | None
+) -> list[tuple[str, str]]:
     folder, config = short_path(run.dir), run.config
     root = (
         []
@@ -42,27 +52,21 @@ def _next(run: Run, record: dict[str, Any]) -> list[tuple[str, str]]:
         else ["--output-dir", short_path(run.output_dir)]
     )
     rows = []
-    if record["status"] == "diverged":
-        lower = f"optimizer.learning_rate={config['optimizer']['learning_rate'] / 10:g}"
-        rows.append((_again(run, lower), "# try a lower rate"))
+    if warnings:
+        why = "all the evidence" if main else counted(warnings, "warning")
+        rows.append((command("diagnose", folder), f"# {why}"))
+    if main:
+        rows += commands(run, main)
     elif record["status"] != "finished":
         rows.append((command("resume", folder), "# go on"))
     elif not record.get("reason"):
         longer = f"train.steps={2 * record['step'] or 2000}"
         spent = any(rate_is_spent(v["schedule"], record["step"]) for _, v in role_views(config))
-        how = _again(run, longer) if spent else command("resume", folder, longer)
+        how = again(run, longer) if spent else command("resume", folder, longer)
         rows.append((how, "# train longer"))
     if config["tracking"]["kind"] == "mlflow" and not config["tracking"]["uri"]:
         rows.append((command("ui", *root), "# charts"))
     return [*rows, (command("runs", *root), "# all runs")]
-
-
-def _again(run: Run, change: str) -> str:
-    """The command for a new run like this one, but for one key."""
-    key = change.partition("=")[0]
-    replaced = (f"{key}=", *(["train.epochs="] if key == "train.steps" else []))
-    kept = [text for text in run.arguments() if not text.startswith(replaced)]
-    return command("train", *kept, change)
 
 
 def _scores(metrics: dict[str, float | None], *starts: str) -> str:

@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from runner import terminal
-from runner.cli.common import RUN_HELP, add_output_dir, split_words
+from runner.cli.common import RUN_HELP, add_output_dir, split_words, write_output
 from runner.errors import ConfigError
-from runner.store.files import to_json, write_text
+from runner.store.files import to_json
 from runner.store.find import find, top_level
 
 
@@ -40,23 +40,14 @@ def run(arguments: argparse.Namespace) -> int:
     for warning in comparison.warnings:
         terminal.say(f"warning: {warning}")
     if arguments.csv:
-        _write(arguments.csv, report.spreadsheet(comparison))
+        write_output(arguments.csv, report.spreadsheet(comparison))
     if arguments.html:
         title = ", ".join(names + others) or output_dir.name
         if len(folders) == 1:
             title = folders[0].summary.get("name") or folders[0].dir.name
-        _write(arguments.html, compare_page.html(comparison, title))
+        write_output(arguments.html, compare_page.html(comparison, title))
     if arguments.json:
         print(to_json(report.records(comparison)))
     else:
         terminal.show(report.text(comparison))
     return 0
-
-
-def _write(file: Path, text: str) -> None:
-    try:
-        write_text(file.expanduser(), text)
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", "it is a folder")
-        raise ConfigError(f"Can't write {file}: {reason}. Choose another file.") from None
-    terminal.say(f"Wrote {file}")

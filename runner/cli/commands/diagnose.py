@@ -1,0 +1,68 @@
+"""`runner diagnose`."""
+
+import argparse
+from pathlib import Path
+
+from runner import terminal
+from runner.cli.common import RUN_HELP, add_output_dir, split_words, write_output
+from runner.errors import ConfigError
+from runner.store.files import to_json, write_text
+from runner.store.find import find_run
+from runner.store.run import Run
+
+PAGE = "artifacts/diagnose.html"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("words", nargs="+", metavar="RUN", help=f"{RUN_HELP}; with --step, also data.path=…")
+    add("--step", type=int, metavar="N", help="also replay this step and take it apart")
+    add("--json", action="store_true", help="print JSON instead of text")
+    add("--html", type=Path, metavar="FILE", help="also write a page, which goes to MLflow too")
+    add_output_dir(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    output_dir, names, others = split_words(arguments, arguments.words)
+    if not names:  # A run may be named `=1+1`.
+        names, others = others[:1], others[1:]
+    if len(names) != 1 or (others and arguments.step is None):
+        raise ConfigError(
+            "Name one run, as in `runner diagnose last`. To try other settings, use `runner fork`."
+        )
+    found = find_run(names[0], output_dir)
+
+    from runner.diagnosis import page, report
+    from runner.diagnosis.examine import examine
+
+    diagnosis, dissection = examine(found), None
+    if arguments.step is not None:
+        from runner.config.overrides import parse
+        from runner.replay.dissect import dissect
+
+        dissection = dissect(found, arguments.step, parse(others))
+    if arguments.html:
+        html = page.html(diagnosis, dissection.text() if dissection else "")
+        write_output(arguments.html, html)
+    if arguments.json:
+        print(to_json(diagnosis.to_json() | (dissection.to_json() if dissection else {})))
+    else:
+        terminal.show(dissection.text() if dissection else report.text(diagnosis))
+    if arguments.html:
+        _keep(found, html)
+    return 0
+
+
+def _keep(found: Run, html: str) -> None:
+    """Leave the page in the run's folder, and send it to the run's store."""
+    try:
+        write_text(found.dir / PAGE, html)
+    except OSError as error:
+        terminal.say(f"warning: Can't keep the page in {found.dir}: {error.strerror}.")
+        return
+    tracking = found.config["tracking"]
+    tracked = tracking["kind"] != "none" and tracking["artifacts"] != "none"
+    if tracked and found.summary["status"] != "running":  # Or else its own uploader sends it.
+        from runner.tracking.backlog import send
+
+        send([found])
