@@ -17,6 +17,8 @@ from runner.tasks.augment import augmented
 from runner.tasks.stream import Stream
 
 _INDICES_PER_BLOCK = 2**17
+# Each epoch takes a shuffle, which for a tiny split costs more than the step does.
+_EPOCHS_PER_BLOCK = 128
 # A streamed block is small, so that a run starts, and stops on Ctrl-C, at once.
 _STREAMED_EXAMPLES, _STREAMED_BYTES = 512, 2**23
 
@@ -42,7 +44,8 @@ class Batches:
             arrays = labelled(split.x, "x").values()
             size = sum(math.prod(x.shape[1:]) * x.dtype.itemsize for x in arrays)
             examples = min(_STREAMED_EXAMPLES, _STREAMED_BYTES // size)
-        self._block = per_step * min(max(examples // (batch_size * per_step), 1), 4096)
+        most = min(_EPOCHS_PER_BLOCK * self.steps_per_epoch, 4096)
+        self._block = per_step * min(max(examples // (batch_size * per_step), 1), most)
         if split.streamed:
             self._stream = Stream(functools.partial(_read, split, self._order, self._block))
 
