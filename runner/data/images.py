@@ -102,6 +102,12 @@ def _source(
     )
 
 
+def training_files(path: str, predicts: Predicts | None) -> list[Path]:
+    """The file of each row."""
+    folder = _find(Path(path), predicts)["train"]
+    return [folder.path / name for name in folder.names]
+
+
 def picture_files(path: Path | str) -> list[Path]:
     """A picture itself, or the pictures anywhere under a folder, in order."""
     path = Path(path)

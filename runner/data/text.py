@@ -124,6 +124,11 @@ def lines_in(path: str | None, encoding: str | None = None) -> Lines:
     return Lines(texts, np.arange(len(texts)), labels).take(np.array([bool(t) for t in texts]))
 
 
+def line_counts(path: str, encoding: str | None = None) -> dict[Path, int]:
+    """Rows count through these files in turn."""
+    return {file: len(read_lines(file, encoding)) for _, file in _files(Path(path))}
+
+
 def encoded(lines: Lines, fitted: Encoding, predicts: Predicts | None) -> Split:
     """Rows of ids that start with the boundary, and are padded with zeros.
 

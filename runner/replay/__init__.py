@@ -3,5 +3,5 @@
 `rewind` repeats the steps since a checkpoint, and `reproduction` checks them against the trace.
 A fork gets its config from `settings`, its state from `transplant` and its folder from `fork`.
 `dissect` hands the task's step the updaters of `probes`, which measure its `anatomy`, its
-`examples`, what went `nonfinite`, and the `noise` scale.
+`examples` and their `sources`, what went `nonfinite`, and the `noise` scale.
 """

@@ -1,28 +1,21 @@
-"""Each example's own gradient within a batch, and where the example is in the user's data."""
+"""Each example's own gradient within a batch."""
 
-import contextlib
-import logging
 import math
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from runner.build.workshop import Job
-from runner.config import is_users
 from runner.gradients.differentiate import Batch
 from runner.loop.program import Mode
 from runner.replay.probes import Call, compiled, norm_of, severity
-from runner.terminal import short_path
+from runner.replay.sources import locator
 
 # Each takes a pass over the whole batch, so of a larger batch those with the most loss are taken.
 MOST_MEASURED = 256
-# What decides where a table's rows are, besides what its encoding has recorded.
-_WRITTEN = ("separator", "encoding", "max_megabytes")
 
 
 @dataclass(frozen=True)
@@ -69,7 +62,7 @@ def ranked(call: Call, losses: np.ndarray, finite: bool, mode: Mode, job: Job) -
         if place not in each:
             among = measured(place, seats)
             each[place] = among if math.isfinite(among.norm) else alone.get(place, among)
-    where, mean = _locator(job), weight[weight > 0].mean()
+    where, mean = locator(job), weight[weight > 0].mean()
     found = [
         Example(int(rows[i]), norm * float(weight[i] / mean), loss, where(int(rows[i])))
         for i, (norm, loss) in each.items()
@@ -94,38 +87,3 @@ def _own(call: Call, place: tf.Tensor, seats: tf.Tensor) -> tuple[tf.Tensor, tf.
         lambda _, values: bool(values.shape.rank),
     )
     return norm_of(gradients.grads), tf.add_n(list(gradients.terms.values()))
-
-
-def _locator(job: Job) -> Callable[[int], str]:
-    """From a row to the words that let a user find it."""
-    node, encoding = job.config["data"], job.data.spec.encoding or {}
-    kind = None if is_users(node) else encoding.get("kind")
-    if kind == "images":
-        from runner.data.images import _find
-
-        with _unsaid():
-            folder = _find(Path(node["path"]))["train"]
-        files = [folder.path / name for name in folder.names]
-        return lambda row: short_path(files[row])
-    if kind == "table":
-        from runner.data.table import dialect, later
-        from runner.data.table import files as tables
-
-        written = dialect.from_config({key: node[key] for key in _WRITTEN if node[key]})
-        with _unsaid():
-            table = tables.data_rows(later.open_like(node["path"], encoding, **written))
-        return replace(table, file=short_path(Path(node["path"]))).where
-    name = short_path(Path(node["path"])) if node.get("path") else f"data={node['kind']}"
-    return lambda row: f"example {row} of {name}"
-
-
-@contextlib.contextmanager
-def _unsaid() -> Iterator[None]:
-    """What there is to say of the data was said when it was loaded."""
-    logger = logging.getLogger("runner.data")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

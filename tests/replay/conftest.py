@@ -20,7 +20,9 @@ def fork(launcher):
 
 
 @pytest.fixture
-def apart(launcher):
+def apart(launcher, monkeypatch):
+    """With few batches for the noise scale, whose value these tests don't look at."""
+    monkeypatch.setattr("runner.replay.noise.BATCHES", 10)
     return lambda run, step: dissect(run, step, workshop=launcher.workshop)
 
 

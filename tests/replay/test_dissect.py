@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from runner.errors import ConfigError
+from runner.replay.dissect import dissect
 from runner.store.files import to_json
 from support import write
 
@@ -73,22 +74,24 @@ def test_layers_terms_and_examples_agree_with_numpy(train, apart, contents, how)
 
 
 @pytest.mark.parametrize("noise", [0.5, 6.0])
-def test_the_noise_scale_matches_the_closed_form(train, apart, noise):
+def test_the_noise_scale_matches_the_closed_form(train, launcher, noise):
     """With d inputs of N(0, 1), the bias among them, and an error e in the weights, |G|² = 4|e|²
     and tr Σ = 4((d + 1)|e|² + dσ²) less 8 times the square of the bias's error."""
     x, y, slope = line(100_000, noise=noise)
     np.savez("line.npz", x_train=x, y_train=y)
-    run = train(*LINEAR)
+    run = train(*LINEAR, "compile=graph")
     kernel, bias = weights(run, 2)
     error = np.sum((kernel - slope) ** 2) + bias**2
     exact = (10 * error + 9 * noise**2 - 2 * bias**2) / error
-    found = apart(run, 3).noise["model"]
+    found = dissect(run, 3, workshop=launcher.workshop).noise["model"]
     assert (found.batches, found.value) == (200, pytest.approx(exact, rel=0.2))
 
 
 def test_with_dropout_under_xla_it_is_the_very_step_that_ran(train, apart):
-    run = train("model.hidden=[8]", "model.dropout=0.5", "train.steps=10", "compile=xla")
-    anatomy, row = apart(run, 8).roles["model"], run.trace().iloc[7]
+    x, y, _ = line()
+    np.savez("line.npz", x_train=x, y_train=y)
+    run = train(*LINEAR, "model.hidden=[8]", "model.dropout=0.5", "compile=xla")
+    anatomy, row = apart(run, 4).roles["model"], run.trace().iloc[3]
     assert (anatomy.loss, anatomy.grad_norm) == pytest.approx(
         tuple(row[["train/loss", "grad/norm"]]), 1e-5
     )
@@ -126,6 +129,16 @@ def test_a_picture_is_named_by_its_file(train, apart):
     assert apart(run, 1).roles["model"].examples[0].source == "pets/cats/7.png"
 
 
+def test_a_line_of_text_is_named_by_its_file_and_weighed_by_its_tokens(train, apart):
+    write("poems/a.txt", "ab\n\nba\n")
+    write("poems/b.txt", "ab\n\n\naaaaaaaaaaaa\nba\n")
+    text = ["task=sequence", "data.path=poems", "data.val_fraction=0", "train.batch_size=8"]
+    run = train(*text, "model=gru", "model.hidden=[4]", "train.steps=1", "compile=graph")
+    first, *others = apart(run, 1).roles["model"].examples
+    assert first.source == "line 4 of poems/b.txt"
+    assert len(others) == 4 and "line 3 of poems/a.txt" in [each.source for each in others]
+
+
 def test_an_overflow_is_traced_to_its_layer_and_its_row(train, apart):
     x, y, _ = line(32)
     x[5] = 6e4
@@ -153,7 +166,7 @@ def test_an_overflow_of_the_loss_scale_is_told_from_a_real_one(train, apart):
 def test_steps_that_the_run_did_not_take_and_changed_data_are_refused(train, apart):
     x, y, _ = line()
     np.savez("line.npz", x_train=x, y_train=y)
-    run = train(*LINEAR)
+    run = train(*LINEAR, "compile=eager")
     for step in (0, 7):
         with pytest.raises(ConfigError, match="from 1 to 6"):
             apart(run, step)
