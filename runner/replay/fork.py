@@ -88,18 +88,12 @@ class Fork:
         then = source.config
         check_fit(moment.checkpoint.state, then, job)
         moved = transplant(moment.checkpoint, then, job)
-        now = job.config | self.as_asked()
-        changed = {
-            key: pair
-            for key, pair in differences(then, now).items()
-            if not key.startswith(("name", "fork", *SITTING))
-        }
         record = {
             "origin": self.config["fork"]["origin"],
             "run_id": self.config["fork"]["_run_id_"],
             "step": self._step,
             "replay": moment.reproduction.to_json(),
-            "changed": changed,
+            "changed": _changes(then, job.config | self.as_asked()),
             "kept": moved.kept,
             "reset": moved.reset,
         }
@@ -134,6 +128,20 @@ class Fork:
         self._source = Run(copy)
         reproduction = Reproduction(**self._source.summary["reproduction"])
         return rewind.Moment(self._source.checkpoints.read(self._step), reproduction)
+
+
+def _changes(then: Config, now: Config) -> dict[str, tuple[object, object]]:
+    """A role that gets a section of its own had the top-level one before."""
+
+    def spelled_out(config: Config, other: Config) -> Config:
+        roles = {
+            role: {key: config[key] for key in sections} | config["roles"].get(role, {})
+            for role, sections in other["roles"].items()
+        }
+        return config | {"roles": config["roles"] | roles}
+
+    changes = differences(spelled_out(then, now), spelled_out(now, then))
+    return {k: pair for k, pair in changes.items() if not k.startswith(("name", "fork", *SITTING))}
 
 
 def _located(config: Config) -> Run:

@@ -4,6 +4,7 @@ State falls into parts, such as one optimizer's slots. A part is kept whole, whe
 what it did, or else starts as it would in a new run.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -99,8 +100,7 @@ def transplant(checkpoint: Checkpoint, then: Config, job: Job) -> Transplant:
 
     # A count of 0 is no news.
     told = {p: keep for p, keep in parts.items() if p.label != _BAD or old[f"{p.role}/bad_updates"]}
-    several = len(job.program.updaters) > 1
-    said = {p.label + (f" ({p.role})" if several else ""): keep for p, keep in told.items()}
+    said = _labelled(told, len(job.program.updaters))
     said |= {"the task's own state": True} if len(state) > len(job.program.state) else {}
     said["step"] = True
     said["data order and noise"] = changed.isdisjoint(
@@ -114,6 +114,15 @@ def transplant(checkpoint: Checkpoint, then: Config, job: Job) -> Transplant:
         [label for label, keep in said.items() if keep],
         [label for label, keep in said.items() if not keep],
     )
+
+
+def _labelled(parts: Mapping[_Part, bool], roles: int) -> dict[str, bool]:
+    """A role is named, unless the same holds for all."""
+    alike = Counter((part.label, keep) for part, keep in parts.items())
+    return {
+        part.label + ("" if alike[part.label, keep] == roles else f" ({part.role})"): keep
+        for part, keep in parts.items()
+    }
 
 
 def _changed(then: Config, job: Job) -> set[str]:

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 import subprocess
 
 import numpy as np
@@ -25,11 +26,13 @@ STATEFUL = [
     "optimizer.learning_rate=0.1",
     "train.steps=120",
     "eval.every=4",
+    "log.every=25",
     "checkpoint.every=50",
     "checkpoint.metric=val/loss",
     "compile=graph",
 ]
 PLAIN = ["model.hidden=[]", "optimizer=sgd", "train.steps=40", "compile=graph"]
+PLAIN += ["log.layers=false", "log.every=10"]
 
 
 def sha(run):
@@ -176,12 +179,13 @@ def test_a_damaged_or_missing_checkpoint_is_passed_over(train, fork):
 
 
 def test_a_running_fork_can_be_forked_and_a_killed_one_resumed(train, launcher, fork, apart):
-    original = interrupted_at(launcher, 20, *PLAIN, "train.steps=10000000", "log.layers=false")
-    command = [*RUNNER, "fork", original.dir, "--step", "7", "name=live", "checkpoint.every=500"]
+    original = interrupted_at(launcher, 20, *PLAIN, "train.steps=10000000")
+    command = [*RUNNER, "fork", original.dir, "--step", "7", "name=live", "checkpoint.every=50"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         try:
             live = Run("outputs/live")
             wait_for(lambda: Run.holds(live.dir) and live.summary["step"] > 30)
+            process.send_signal(signal.SIGSTOP)  # Wherever it is, so that it takes no more time.
             while_running = fork(live, 25, "train.steps=40")
             assert apart(live, 25).reproduction.reproduced
             assert live.summary["status"] == "running"
@@ -193,33 +197,33 @@ def test_a_running_fork_can_be_forked_and_a_killed_one_resumed(train, launcher, 
     steps = max(live.checkpoints.steps()) + 10
     launcher.resume(live, parse([f"train.steps={steps}"]))
     assert list(live.trace()["step"]) == list(range(1, steps + 1))
-    assert sha(live) == sha(train(*PLAIN, f"train.steps={steps}", "log.layers=false"))
+    assert sha(live) == sha(train(*PLAIN, f"train.steps={steps}"))
 
 
-@pytest.mark.parametrize(
-    ("words", "message"),
-    [
-        ("", "required: --step"),
-        ("--step 41", "recorded 40 steps. Give a --step from 0 to 40"),
-        ("--step -1", "from 0 to 40"),
-        ("--step 9 train.steps=5", "must be at least 9"),
-        ("--step 9 model.hidden=[3]", "don't fit the model"),
-        ("--step 9 model=cnn", "model can't change in a fork"),
-        ("--step 9 data.split_seed=1", "data.split_seed can't change in a fork"),
-        ("--step 9 data.normalize=false", "change what the model is given"),
-        ("--step 9 loss=mse", "must predict"),
-        ("--step 9 experiment=clip_demo", "Set each key"),
-        ("--step 9 fork.step=3", "give --step"),
-        ("--step 9 lr=1", "optimizer.learning_rate"),
-        ("--step 9 seed=1,2", "Add -m"),
-        ("--step 9 strategy=multi_worker", "one process"),
-    ],
-)
-def test_what_cannot_work_is_refused_and_leaves_nothing(train, words, message):
+REFUSED = {
+    "": "required: --step",
+    "--step 41": "recorded 40 steps. Give a --step from 0 to 40",
+    "--step -1": "from 0 to 40",
+    "--step 9 train.steps=5": "must be at least 9",
+    "--step 9 model.hidden=[3]": "don't fit the model",
+    "--step 9 model=cnn": "model can't change in a fork",
+    "--step 9 data.split_seed=1": "data.split_seed can't change in a fork",
+    "--step 9 data.normalize=false": "change what the model is given",
+    "--step 9 loss=mse": "must predict",
+    "--step 9 experiment=clip_demo": "Set each key",
+    "--step 9 fork.step=3": "give --step",
+    "--step 9 lr=1": "optimizer.learning_rate",
+    "--step 9 seed=1,2": "Add -m",
+    "--step 9 strategy=multi_worker": "one process",
+}
+
+
+def test_what_cannot_work_is_refused_and_leaves_nothing(train):
     original = train(*PLAIN)
-    result = cli("fork", "last", *words.split())
-    assert result.code == 2 and message in result.err
-    assert list(original.output_dir.iterdir()) == [original.dir]
+    for words, message in REFUSED.items():
+        result = cli("fork", "last", *words.split())
+        assert result.code == 2 and message in result.err, words
+        assert list(original.output_dir.iterdir()) == [original.dir]
 
 
 def test_a_sweep_of_forks_is_ranked_with_its_origin_and_outlives_it(train, fork):
@@ -262,4 +266,4 @@ def test_mlflow_links_a_fork_to_its_origin(train, fork, tmp_path, monkeypatch):
     )
     assert tags["runner.command"] == "runner fork outputs/zebra --step 20 name=ant clip=global_norm"
     steps = [p.step for p in client.get_metric_history(by_name["ant"].info.run_id, "train/loss")]
-    assert steps == list(range(2, 41, 2)) and forked.summary["status"] == "finished"
+    assert steps == list(range(10, 41, 10)) and forked.summary["status"] == "finished"
