@@ -56,7 +56,8 @@ class Fork:
     def check(self) -> Job:
         """Refuse what can't work, before the wait for a replay."""
         source, data = self._source, self._workshop.data(self.config)
-        advice = "A fork needs its origin's data. Point data.path at that, or start a new run."
+        fix = "Point data.path at that" if "path" in self.config["data"] else "Leave it as it was"
+        advice = f"A fork needs its origin's data. {fix}, or start a new run."
         check_unchanged(source.summary["data"], data, advice)
         then, now = read_json(source.dir / origin.SPEC_FILE), json.loads(to_json(asdict(data.spec)))
         for key in ("input_shape", "inputs", "predicts", "classes", "input_scaling", "heads"):

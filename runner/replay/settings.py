@@ -23,7 +23,8 @@ from runner.store.run import Run, key_of
 log = logging.getLogger(__name__)
 
 # What the state at the fork means depends on these.
-_FIXED = ("task", "task.env", "model", "data", "data.val_fraction", "data.split_seed")
+_FIXED = ("task", "model", "data", "data.val_fraction", "data.split_seed")
+_FIXED_ENVIRONMENT = ("task.env", "task.time_limit", "task.normalize_observations")
 _BATCH = ("train.batch_size", "train.accumulate")
 
 
@@ -135,10 +136,12 @@ def _check_allowed(override: Override) -> None:
 
 
 def _check_same_problem(old: Config, new: Config) -> None:
-    for key in differences(old, new).keys() & _FIXED:
+    changed = differences(old, new)
+    for key in (key for key in (*_FIXED, *_FIXED_ENVIRONMENT) if key in changed):
+        tuning = "; model=pretrained model.path=RUN starts one from a run's weights"
         raise ConfigError(
-            f"{key} can't change in a fork, whose state belongs to the old one. Start a new run; "
-            "model=pretrained model.path=RUN starts one from a run's weights."
+            f"{key} can't change in a fork, whose state belongs to the old one. Start a new run"
+            f"{tuning if old['task']['kind'] == 'supervised' else ''}."
         )
     if new["strategy"]["kind"] == "multi_worker":
         raise ConfigError("A fork runs in one process. Add strategy=single or strategy=mirrored.")

@@ -1,6 +1,9 @@
 """Tasks with several roles, or with no rows of data."""
 
 import pytest
+from small_agents import SMALL
+
+from runner.errors import ConfigError
 
 GAN = [
     "task=gan",
@@ -27,3 +30,15 @@ def test_a_gan_is_forked_and_taken_apart_role_by_role(train, fork, apart):
         assert found["roles"][role]["grad_norm"] == pytest.approx(row[f"grad/norm/{role}"], 1e-5)
     assert [example["role"] for example in found["examples"]] == ["discriminator"] * 4
     assert "no examples to name" in found["roles"]["generator"]["notes"][0]
+
+
+def test_an_agent_is_forked_within_a_round_and_has_no_examples_to_name(train, fork, apart):
+    original = train("task=dqn", *SMALL["dqn"], *SHORT)
+    assert fork(original, 5).summary["weights_sha256"] == original.summary["weights_sha256"]
+    with pytest.raises(ConfigError, match="normalize_observations can't change"):
+        fork(original, 5, "task.normalize_observations=true")
+
+    found = apart(original, 5)
+    assert found.reproduction.reproduced and found.noise["model"].batches == 10
+    assert found.roles["model"].loss == pytest.approx(original.trace()["train/loss"][4], 1e-5)
+    assert "no examples to name: the task reads no data set" in found.text()
