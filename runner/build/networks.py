@@ -5,7 +5,7 @@ import math
 import keras
 
 from runner.build import model
-from runner.config import Config, is_users
+from runner.config import Config
 from runner.errors import ConfigError, suggest
 from runner.tasks.endings import ending, logits, spoils_logits
 
@@ -27,8 +27,6 @@ class Networks:
                 f"{where}={node['kind']} can't be the {name} of task={self._task}. "
                 "Choose a model that is built from shapes, such as mlp or file."
             )
-        if self._config["data"]["kind"] == "text" and not is_users(self._config["task"]):
-            raise ConfigError(f"task={self._task} can't learn from text. Use task=sequence.")
         self._built.append(name)
         size = math.prod(output_shape)
         shaped = model.asked(node, where, output_shape=output_shape)

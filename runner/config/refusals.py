@@ -22,6 +22,9 @@ def _task(config: Config) -> Iterator[str]:
             yield f"task={task['kind']} has no use for {group}={kind}. Choose {group}={idle}."
         if kind == "none" and not (is_unused(config, group) or is_users(task)):
             yield f"task={task['kind']} needs {group}. `runner list {group}` shows the choices."
+    on_numbers = task.get("_predicts_") not in (None, "tokens") and not is_users(task)
+    if on_numbers and config["data"]["kind"] == "text" and not is_users(config["data"]):
+        yield f"task={task['kind']} can't learn from text. Use task=sequence."
     if task["kind"] == "gan":
         if task["simultaneous"] and task["discriminator_updates"] > 1:
             yield "task.simultaneous updates each role once. Use task.discriminator_updates=1."

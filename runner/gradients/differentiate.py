@@ -209,7 +209,9 @@ class Differentiator:
             metrics = {name: tf.reshape(value, []) for name, value in metrics.items()}
             return clipped, raw, tf.cast(changed(raw, clipped), tf.float32), terms, metrics
 
-        each = _for_each(one, (piece.batch, tf.range(piece.share.shape[0])))
+        # TensorFlow can't vectorise the gradient of a recurrent layer's loop.
+        in_turn = any(isinstance(layer, keras.layers.RNN) for layer in self.role.layers)
+        each = _for_each(one, (piece.batch, tf.range(piece.share.shape[0])), in_turn)
         mean = tf.nest.map_structure(lambda t: tf.tensordot(piece.share, t, 1), each)
         result = Gradients(mean[0], mean[3], mean[4], unclipped=mean[1], clipped=mean[2])
         if regularisers:  # They belong to no example, so they are added unclipped.
@@ -281,10 +283,14 @@ def _slope(penalty: Penalty, inputs: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor
     return term, tape.gradient(term, chosen, unconnected_gradients="zero")
 
 
-def _for_each(function: Callable[[Any], Any], examples: Any) -> Any:
-    """Stack the results for each example: vectorised, or one at a time under `compile=eager`."""
-    if not tf.executing_eagerly():
+def _for_each(function: Callable[[Any], Any], examples: Any, in_turn: bool) -> Any:
+    """Stack the results for each example: vectorised, unless `in_turn` or under `compile=eager`."""
+    if not (tf.executing_eagerly() or in_turn):
         return tf.vectorized_map(function, examples, warn=False)
+    if not tf.executing_eagerly():
+        first = function(tf.nest.map_structure(lambda tensor: tensor[0], examples))
+        like = tf.nest.map_structure(lambda t: tf.TensorSpec(t.shape, t.dtype), first)
+        return tf.map_fn(function, examples, fn_output_signature=like, parallel_iterations=1)
     rows = zip(*map(tf.unstack, tf.nest.flatten(examples)), strict=True)
     results = [function(tf.nest.pack_sequence_as(examples, row)) for row in rows]
     return tf.nest.map_structure(lambda *parts: tf.stack(parts), *results)

@@ -44,12 +44,12 @@ def weights_at(run, step):
     return {name.removeprefix("model/weights/"): state[name].astype(float) for name in kept}
 
 
-def loss_by_hand(w):
+def loss_by_hand(w, rows=slice(None)):
     kernel, recurrent, bias = (
         w[f"gru/gru_cell/{n}"] for n in ("kernel", "recurrent_kernel", "bias")
     )
     surprises, counts = [], []
-    for row, weight in zip(ROWS, WEIGHTS, strict=True):
+    for row, weight in zip(ROWS[rows], WEIGHTS[rows], strict=True):
         ids, state = row[row > 0], np.zeros(3)
         for token, following in itertools.pairwise(ids):
             new = (w["embedding/embeddings"][token] @ kernel + bias[0]).reshape(3, -1)
@@ -62,13 +62,14 @@ def loss_by_hand(w):
     return np.average(surprises, weights=counts)
 
 
-def slopes_by_hand(weights):
+def slopes_by_hand(weights, rows=slice(None)):
     slopes = {name: np.zeros_like(weight) for name, weight in weights.items()}
     for name, slope in slopes.items():
         for index in np.ndindex(slope.shape):
             nudge = np.zeros_like(slope)
             nudge[index] = 1e-6
-            up, down = (loss_by_hand(weights | {name: weights[name] + n}) for n in (nudge, -nudge))
+            nudged = (weights | {name: weights[name] + n} for n in (nudge, -nudge))
+            up, down = (loss_by_hand(w, rows) for w in nudged)
             slope[index] = (up - down) / 2e-6
     return slopes
 
@@ -89,6 +90,20 @@ def test_a_step_follows_the_mean_over_tokens_however_the_batch_is_split(train, h
     assert row["grad/norm"] == pytest.approx(norm, rel=1e-5)
     perplexity = run.summary["metrics"]["val/perplexity"]
     assert perplexity == pytest.approx(np.exp(loss_by_hand(after)), rel=1e-5)
+
+
+def test_each_lines_gradient_can_be_clipped_on_its_own(train):
+    run = train(*on_rows(), *ONE_STEP.split()[:-1], "clip=per_example", "clip.threshold=0.05")
+    before, after = weights_at(run, 0), weights_at(run, 1)
+    shares = WEIGHTS * np.count_nonzero(ROWS[:, 1:], axis=1)
+    expected = dict(before)
+    for row in shares.nonzero()[0]:
+        slopes = slopes_by_hand(before, [row])
+        norm = np.sqrt(sum(np.square(slope).sum() for slope in slopes.values()))
+        factor = shares[row] / shares.sum() * min(1, 0.05 / norm)
+        expected = {name: value - factor * slopes[name] for name, value in expected.items()}
+    for name, value in expected.items():
+        np.testing.assert_allclose(after[name], value, atol=1e-6, err_msg=name)
 
 
 @pytest.mark.parametrize("model", TINY)
@@ -164,6 +179,7 @@ def test_a_model_that_could_not_learn_the_next_token_is_refused(option, says):
         ("task=sequence model=transformer model.heads=5", "multiple of model.heads"),
         ("task=sequence model.hidden=[]", "needs a recurrent layer"),
         ("task=sequence loss=mse", "no use for loss"),
+        ("task=point_fit data=text", "can't learn from text"),
         ("data=text", "use task=sequence"),
     ],
 )
