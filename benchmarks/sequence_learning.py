@@ -1,8 +1,9 @@
 """The perplexity of each model of `task=sequence`, beside that of a smoothed trigram model.
 
-uv run python benchmarks/sequence_learning.py [MODEL…] [KEY=VALUE…]
+python benchmarks/sequence_learning.py [MODEL…] [KEY=VALUE…] [--seeds 3]
 """
 
+import argparse
 import itertools
 import sys
 import tempfile
@@ -14,9 +15,8 @@ import runner
 from runner.build import data as data_builder
 from runner.config.compose import Composer
 from runner.config.overrides import parse
-from runner.terminal import table
 
-SEEDS = (0, 1, 2)
+MODELS = ("gru", "lstm", "transformer")
 
 
 def trigrams(rows: np.ndarray) -> list[tuple[int, int, int]]:
@@ -49,22 +49,23 @@ def kneser_ney(train: np.ndarray, val: np.ndarray, vocabulary: int) -> float:
 
 
 def main() -> None:
-    overrides = ["task=sequence", "tracking=none", *(w for w in sys.argv[1:] if "=" in w)]
-    models = [word for word in sys.argv[1:] if "=" not in word] or ["gru", "lstm", "transformer"]
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("words", nargs="*", help="models, and overrides for all of them")
+    parser.add_argument("--seeds", type=int, default=3)
+    arguments = parser.parse_args()
+    # Only the last step is scored, so the held-out lines choose no checkpoint.
+    overrides = ["task=sequence", "tracking=none", "eval.every=1000000"]
+    overrides += [word for word in arguments.words if "=" in word]
     data = data_builder.load(Composer().request(parse(overrides)).config)
     train, val = data.splits["train"].x, data.splits["val"].x
-    print(
-        f"Python {sys.version.split()[0]}: {len(train):,} rows to train on, {len(val):,} held out"
-    )
-    rows = [("trigram", f"{kneser_ney(train, val, data.spec.outputs):.2f}", "")]
+    print(f"Python {sys.version.split()[0]}: {len(train):,} training rows, {len(val):,} held out")
+    print(f"trigram: {kneser_ney(train, val, data.spec.outputs):.2f}", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        for model in models:
-            chosen = [*overrides, f"model={model}", f"output_dir={folder}"]
-            runs = [runner.train([*chosen, f"seed={seed}"], quiet=True).summary for seed in SEEDS]
-            scores = ", ".join(f"{run['metrics']['val/perplexity']:.2f}" for run in runs)
-            rows.append((model, scores, f"{np.median([run['seconds'] for run in runs]):.0f}"))
-            print(*rows[-1], file=sys.stderr)
-    print(table([("model", "last val/perplexity, by seed", "seconds"), *rows]))
+        for model in [word for word in arguments.words if "=" not in word] or MODELS:
+            for seed in range(arguments.seeds):
+                words = [*overrides, f"model={model}", f"seed={seed}", f"output_dir={folder}"]
+                score = runner.train(words, quiet=True).summary["metrics"]["val/perplexity"]
+                print(f"{model} seed {seed}: {score:.2f}", flush=True)
 
 
 if __name__ == "__main__":

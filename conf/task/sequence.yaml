@@ -11,3 +11,5 @@ task:
 
 optimizer:
   learning_rate: 5.0e-3
+train:
+  steps: 1000

@@ -21,7 +21,8 @@ def vocabulary(source: Source, *, required: bool) -> int | None:
         return None
     most = 0
     for piece in (piece for x in arrays for piece in pieces(x)):
-        if piece.min() < 0 or piece.max() >= _MOST_IDS or (piece % 1).any():
+        whole = piece.dtype.kind != "f" or not (piece % 1).any()
+        if not whole or piece.min() < 0 or piece.max() >= _MOST_IDS:
             return None
         most = max(most, int(piece.max()))
     return most + 1

@@ -33,7 +33,7 @@ class Sequence(Task):
             self._batches = Batches(self._splits["train"], context.batch_size)
             self.steps_per_epoch = self._batches.steps_per_epoch
         self._score = context.function(lambda rows: self._means(rows, training=False))
-        self._logits = context.function(lambda ids: model(ids, training=False))
+        self._following = context.function(self._logits_at)
 
     def collect(self, step: int, seed: int) -> tuple[Any, int]:
         return self._batches.collect(step, seed)
@@ -69,12 +69,17 @@ class Sequence(Task):
         rows = np.zeros((_LINES_WRITTEN, text["length"]), np.int32)
         rows[:, 0], random = BOUNDARY, np.random.default_rng(0)
         for place in range(1, text["length"]):
-            logits = self._logits(rows).numpy()[:, place - 1, 1:]  # Padding is never drawn.
+            logits = self._following(rows, tf.constant(place)).numpy()[:, 1:]  # Never padding.
             rows[:, place] = 1 + (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
             if (rows[:, 1:] == BOUNDARY).any(axis=1).all():
                 break
         lines = (text["joiner"].join(text["vocabulary"][i] for i in row[1:]) for row in rows)
         return {"text": "".join(line.partition("\n")[0].rstrip() + "\n" for line in lines)}
+
+    def _logits_at(self, rows: tf.Tensor, place: tf.Tensor) -> tf.Tensor:
+        """A model that takes any length is spared the steps that aren't written yet."""
+        given = rows if self._model.input.shape[1] else rows[:, :place]
+        return self._model(given, training=False)[:, place - 1]
 
     def _means(self, rows: tf.Tensor, *, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
         """Each row's cross-entropy and accuracy, as means over its tokens."""

@@ -42,5 +42,5 @@ def test_a_model_learns_which_of_two_tokens_came_first(kind, form):
     np.savez("a.npz", x_train=x if form == "ids" else np.eye(6)[x], y_train=y)
     size = "model.blocks=1" if kind == "transformer" else "model.hidden=[16]"
     model = (f"model={kind}", size, "model.embedding=16", "optimizer.learning_rate=0.01")
-    run = trained("data=npz", "data.path=a.npz", *model, steps=300)
+    run = trained("data=npz", "data.path=a.npz", *model, "compile=graph", steps=300)
     assert run.summary["best"]["metrics"]["val/accuracy"] == 1

@@ -1,6 +1,7 @@
 """`runner predict`."""
 
 import argparse
+import io
 import math
 import sys
 from pathlib import Path
@@ -93,6 +94,8 @@ def run(arguments: argparse.Namespace) -> int:
         count = len(next(iter(columns.values())))
         terminal.say(f"Wrote {count:,} prediction{'s' * (count != 1)} to {output}.")
     else:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # As in a file, whatever the locale.
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         sheets.write_text(columns, sys.stdout)
     return 0
 
