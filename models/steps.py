@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import keras
 from keras import ops
 
-Tensor = keras.KerasTensor
+Tensor: TypeAlias = keras.KerasTensor
 
 
 def embedded(

@@ -45,6 +45,7 @@ def explain(
     labels = _labels(head)
     wanted = None if label is None else labels.index(label)
     new = examples.read(path, spec.encoding, {}, ()) if path else None
+    x: Arrays
     x, names, truth = (None, [], []) if new else _held_out(run, output, most, labels)
 
     trained = portable.of_run(run, checkpoint)

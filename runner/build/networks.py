@@ -1,6 +1,7 @@
 """Builds the networks of a task that has several, such as an encoder and a decoder."""
 
 import math
+from typing import Any
 
 import keras
 
@@ -45,7 +46,7 @@ class Networks:
                     f"{node['kind']} can't take. Build it from input_shape, or choose another with "
                     f"networks.{name}=… Keras says: {' '.join(str(error).split())[:200]}"
                 ) from None
-        shape = getattr(output, "shape", (None, None))[1:]
+        shape: Any = getattr(output, "shape", (None, None))[1:]
         if None in shape or math.prod(shape) != size:
             raise ConfigError(
                 f"The {name} must return one array with {size} values for each example. End "

@@ -155,8 +155,8 @@ def _find(root: Path, predicts: Predicts | None) -> dict[str, _Folder]:
     if "train" not in folders:
         raise ConfigError(f"{places['train']} has no folders of pictures. {_LAYOUT}")
     if stray:
-        place = "a split's" if loose else "a class's"
-        where = "" if loose and places["train"] == root else f" in {place} folder"
+        whose = "a split's" if loose else "a class's"
+        where = "" if loose and places["train"] == root else f" in {whose} folder"
         log.warning("Left out, as they aren't pictures%s: %s.", where, listed(stray, 5))
     return folders
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.data.dataset import WITHOUT_TARGETS, Predicts, Source, Split
+from runner.data.dataset import WITHOUT_TARGETS, Arrays, Predicts, Source, Split
 from runner.data.pictures import walk
 from runner.data.prepare import hold_out
 from runner.data.stored import free_memory
@@ -155,7 +155,7 @@ def encoded(lines: Lines, fitted: Encoding, predicts: Predicts | None) -> Split:
     x = np.zeros((len(pieces), length + (predicts == "tokens")), np.int32)
     for row, piece in zip(x, pieces, strict=True):
         row[: len(piece)] = piece
-    y = {} if predicts in WITHOUT_TARGETS else lines.label[origins]
+    y: Arrays = {} if predicts in WITHOUT_TARGETS else lines.label[origins]
     return replace(Split.of(x, y), row=lines.row[origins])
 
 

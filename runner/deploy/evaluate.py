@@ -119,8 +119,8 @@ def _other_files(
             continue
         if _FILES[key] in splits:
             raise ConfigError("data.path and data.test_path both name data to test on. Give one.")
-        y = {} if spec.predicts in WITHOUT_TARGETS else targets.as_trained(split.y, spec)
-        splits[_FILES[key]] = replace(split, y=y)
+        y = None if spec.predicts in WITHOUT_TARGETS else targets.as_trained(split.y, spec)
+        splits[_FILES[key]] = replace(split, y={} if y is None else y)
     return splits
 
 

@@ -56,7 +56,7 @@ def of_task(task: "Task", spec: Spec, run: Run, step: int, *, packed: bool = Fal
 
     model, encoding = model_of(task, run), spec.encoding
     named = _named(model, "input", run)
-    inputs = [
+    inputs: list[dict[str, Any]] = [
         {"name": name, "shape": list(tensor.shape[1:]), "dtype": tensor.dtype}
         | ({"ids": count} if count else {})
         for (name, tensor), count in zip(
