@@ -1,0 +1,53 @@
+"""Holds the gradient noise scale of `diagnose --step` against its closed form.
+
+For squared error on d inputs of N(0, 1) and a bias, with noise σ and an error e in the weights, of
+which c is the bias's: |G|² = 4|e|² and tr Σ = 4((d + 2)|e|² + (d + 1)σ² − 2c²).
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from runner.config.compose import Composer
+from runner.config.overrides import parse
+from runner.launch.display import Display
+from runner.launch.launcher import Launcher
+from runner.replay.dissect import dissect
+
+ROWS, INPUTS, SLOPE = 100_000, 8, 0.3
+LINEAR = (
+    "data=npz data.normalize=false data.val_fraction=0 model.hidden=[] optimizer=sgd "
+    "train.steps=1 compile=graph threads=1 tracking=none"
+)
+
+
+def estimate_and_truth(launcher: Launcher, file: Path, noise: float, seed: int) -> list[float]:
+    own = [f"data.path={file}", f"output_dir={file.parent}", f"seed={seed}"]
+    run = launcher.train(Composer().request(parse([*LINEAR.split(), *own])))
+    assert run
+    # The bias starts at 0, which is its true value.
+    error = float(np.sum((run.checkpoints.read(0).state["model/weights/head/kernel"] - SLOPE) ** 2))
+    found = dissect(run, 1, workshop=launcher.workshop).noise["model"].value
+    return [found or np.inf, INPUTS + 2 + (INPUTS + 1) * noise**2 / error]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=10)
+    seeds, launcher = parser.parse_args().seeds, Launcher(Display(), uploader=None)
+    print("σ    true scale    median error  largest error")
+    for noise in (0.5, 2.0, 6.0):
+        with tempfile.TemporaryDirectory() as folder:
+            random, file = np.random.default_rng(1), Path(folder, f"line-{noise}.npz")
+            x = random.normal(size=(ROWS, INPUTS))
+            np.savez(file, x_train=x, y_train=SLOPE * x.sum(1) + noise * random.normal(size=ROWS))
+            pairs = [estimate_and_truth(launcher, file, noise, seed) for seed in range(seeds)]
+        found, truth = np.transpose(pairs)
+        errors, span = np.abs(found / truth - 1), f"{truth.min():.0f} to {truth.max():.0f}"
+        print(f"{noise:<5}{span:<14}{np.median(errors):<14.1%}{errors.max():.1%}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
