@@ -102,9 +102,9 @@ def _source(
     )
 
 
-def training_files(path: str, predicts: Predicts | None) -> list[Path]:
+def training_files(path: str, without_classes: bool) -> list[Path]:
     """The file of each row."""
-    folder = _find(Path(path), predicts)["train"]
+    folder = _find(Path(path), "nothing" if without_classes else None)["train"]
     return [folder.path / name for name in folder.names]
 
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from runner.build.workshop import Workshop
 from runner.config.overrides import Override
-from runner.config.resume import continued
 from runner.replay import rewind
 from runner.replay.dissection import Dissection
 from runner.store.run import Run
@@ -17,9 +16,9 @@ _FIGURES = ("grad/norm_clipped", "grad/clipped", "grad/skipped")
 def dissect(
     run: Run, step: int, overrides: Sequence[Override] = (), workshop: Workshop | None = None
 ) -> Dissection:
-    """`step` is as in the trace. `overrides` are those of a resume, such as for data that moved."""
+    """`step` is as in the trace. `overrides` are for data that has moved, and the like."""
     rewind.check_step(run, step, before=1)
-    job = rewind.prepare(workshop or Workshop(), run, continued(run.config, overrides))
+    job = rewind.prepare(workshop or Workshop(), run, rewind.config_here(run, overrides))
     moment = rewind.rewind(job, run, step - 1)
 
     import tensorflow as tf

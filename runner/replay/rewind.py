@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,8 +16,10 @@ from runner.build.setup import setup
 from runner.build.workshop import Job, Workshop
 from runner.config import Config
 from runner.config.catalog import Catalog
-from runner.config.resume import continued, with_secrets
-from runner.errors import ConfigError
+from runner.config.compose import edited
+from runner.config.overrides import Override
+from runner.config.resume import continued, differences, with_secrets
+from runner.errors import ConfigError, listed
 from runner.loop.progress import Progress
 from runner.loop.recorder import Recorder
 from runner.loop.stop import Stop
@@ -54,6 +56,18 @@ def check_step(run: Run, step: int, *, before: int = 0) -> None:
         going = " so far" if run.summary["status"] == "running" else ""
         fix = f"Give a --step from {first} to {last}." if first <= last else "Let it train first."
         raise ConfigError(f"{run.dir.name} has recorded {last:,} steps{going}. {fix}")
+
+
+def config_here(run: Run, overrides: Sequence[Override]) -> Config:
+    """The run's config, with overrides that say where and on what to replay it."""
+    allowed = ["threads", "device", *(f"data.{key}" for key in _WHEREABOUTS)]
+    for key in differences(run.config, edited(run.config, overrides)):
+        if key not in allowed:
+            raise ConfigError(
+                f"A replay repeats the run as it was, so {key} can't change. Use `runner fork` "
+                f"for that. A replay takes only: {listed(allowed, len(allowed))}."
+            )
+    return continued(run.config, overrides)
 
 
 def enter(run: Run) -> None:
@@ -112,7 +126,9 @@ def rewind(job: Job, run: Run, step: int) -> Moment:
             steps=max(job.plan.steps, step + 1),
             checkpoint_every=step,
             log_layers=False,
-            **dict.fromkeys(("checkpoint_seconds", "max_seconds", "patience"), math.inf),
+            checkpoint_seconds=math.inf,
+            max_seconds=math.inf,
+            patience=math.inf,
         )
         with tf.device(job.runtime.device):
             Controller(job.program, plan, progress, checker, stop, stop_there).run()

@@ -30,7 +30,7 @@ def locator(job: Job) -> Locator:
 def _picture(job: Job) -> Locator:
     from runner.data.images import training_files
 
-    files = training_files(job.config["data"]["path"], predicts(job.config))
+    files = training_files(job.config["data"]["path"], predicts(job.config) == "nothing")
     return lambda row: short_path(files[row])
 
 

@@ -139,7 +139,7 @@ def _progress(saved: Mapping[str, Any], unchanged: bool) -> dict[str, Any]:
     return new.to_json()
 
 
-def _built_on(state: State, job: Job) -> State:
+def _built_on(state: State, job: Job) -> dict[str, np.ndarray]:
     """A new run's state around these weights, which an average or an optimizer may copy."""
     import tensorflow as tf
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from runner.config.overrides import parse
 from runner.errors import ConfigError
 from runner.replay.dissect import dissect
 from runner.store.files import to_json
@@ -170,6 +171,10 @@ def test_steps_that_the_run_did_not_take_and_changed_data_are_refused(train, apa
     for step in (0, 7):
         with pytest.raises(ConfigError, match="from 1 to 6"):
             apart(run, step)
+    with pytest.raises(ConfigError, match=r"compile can't change\. Use `runner fork`"):
+        dissect(run, 2, parse(["compile=xla"]))
+    Path("line.npz").rename("moved.npz")
+    assert dissect(run, 2, parse(["data.path=moved.npz"])).reproduction.reproduced
     np.savez("line.npz", x_train=x, y_train=-y)
     with pytest.raises(ConfigError, match="The data has changed"):
         apart(run, 2)
