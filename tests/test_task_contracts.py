@@ -5,24 +5,14 @@ import functools
 import numpy as np
 import pandas as pd
 import pytest
-import small_agents
 import yaml
 
 import runner
 from runner.config.overrides import parse
 from runner.store.run import Sweep
+from small import SMALL
 from support import choices, interrupted_at, process, request, write
 
-TINY = ["model.hidden=[6]", "train.batch_size=8"]
-SMALL = {
-    "supervised": TINY,
-    "vae": [*TINY, "task.warmup=4"],
-    "gan": [*TINY, "task.discriminator_updates=2", "task.gradient_penalty=1"],
-    "triplet": TINY,
-    "sequence": [*TINY, "model.embedding=3", "data.length=6", "data.val_fraction=0.01"],
-    "point_fit": ["task.points=16", "train.batch_size=8"],
-    **small_agents.SMALL,
-}
 COMMON = ["train.steps=8", "eval.every=4", "tracking=none", "seed=1"]
 TASKS = choices("task")
 

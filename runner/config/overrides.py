@@ -80,6 +80,8 @@ def _parse(text: str, sweep: bool) -> Override:
         return Override(text, prefix, key, _split(typed) if may_sweep else typed)
     try:
         value = _plain(parser().parse_override(f"key={typed}").value())
+    except (ValueError, RecursionError):
+        raise ConfigError(f"The value of {key} is too long, or nested too deeply.") from None
     except HydraException as error:
         if is_function:
             raise ConfigError(f"Can't read {text}: {str(error).splitlines()[0]}") from None

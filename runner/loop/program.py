@@ -13,6 +13,7 @@ from runner.gradients.random import key_for
 from runner.gradients.replicas import Replicas
 from runner.gradients.updater import Updater
 from runner.gradients.variables import value_of
+from runner.loop.blas import one_blas_thread
 from runner.tasks.task import Task, other_variables
 
 MAX_CHUNK = 4096
@@ -108,11 +109,11 @@ class Program:
             yield
 
     def evaluate(self, split: str) -> dict[str, float]:
-        with self.averaged():
+        with self.averaged(), one_blas_thread():
             return {f"{split}/{name}": value for name, value in self.task.evaluate(split).items()}
 
     def samples(self) -> Mapping[str, np.ndarray | str]:
-        with self.averaged():
+        with self.averaged(), one_blas_thread():
             return self.task.samples()
 
     def weights_sha256(self) -> str:

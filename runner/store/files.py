@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 from runner.errors import ConfigError
 
@@ -42,9 +42,24 @@ def to_json(value: Any) -> str:
     return json.dumps(_finite(value), indent=2, ensure_ascii=False, allow_nan=False)
 
 
+class Incomplete(ConfigError, KeyError):
+    __str__ = ConfigError.__str__  # A KeyError would put its message in quotes.
+
+
+class Record(dict[str, Any]):
+    """A stored object, which names its file when it is asked for a key that it lacks."""
+
+    path: Path
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise Incomplete(f"{self.path} has no {key!r}. If it is damaged, restore it from a copy.")
+
+
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(path.read_bytes()))
+        record = Record(json.loads(path.read_bytes()))
+        record.path = path
+        return record
     except (OSError, ValueError, TypeError) as error:
         raise ConfigError(f"Can't read {path}: {error}. Restore it from a copy.") from None
 

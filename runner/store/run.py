@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from runner.config import flatten
-from runner.errors import ConfigError
+from runner.errors import ConfigError, listed
 from runner.redaction import redact
 from runner.store.folder import Folder
 from runner.terminal import short_path
@@ -18,6 +18,14 @@ if TYPE_CHECKING:
 
     from runner.store.checkpoints import Checkpoints
     from runner.store.table import Table
+
+# Every config of format 1 has these.
+_SECTIONS = (
+    *("task", "model", "data", "loss", "optimizer", "schedule", "clip", "precision", "strategy"),
+    *("tracking", "name", "seed", "output_dir", "device", "compile", "threads", "train"),
+    *("transforms", "penalties", "constraints", "groups", "roles", "networks", "no_decay"),
+    *("average", "nonfinite", "eval", "early_stopping", "log", "checkpoint"),
+)
 
 
 class Run(Folder):
@@ -38,7 +46,11 @@ class Run(Folder):
     def config(self) -> dict[str, Any]:
         file = self.dir / "config.yaml"
         try:
-            return dict(yaml.load(file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+            loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+            config = dict(yaml.load(file.read_bytes(), loader))
+            if lost := [section for section in _SECTIONS if section not in config]:
+                raise ValueError(f"it has no {listed(lost, 4)}")
+            return config
         except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
             reason = " ".join(str(error).split())
             raise ConfigError(f"Can't read {file}: {reason}. Restore it from a copy.") from None

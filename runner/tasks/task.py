@@ -40,7 +40,13 @@ class Context:
 
     def function(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Make a graph of code outside the step, such as evaluation, unless `compile=eager`."""
-        return function if self.eager else tf.function(function, autograph=False)
+        if not self.eager:
+            return tf.function(function, autograph=False)
+
+        def as_a_graph_would(value: Any) -> Any:
+            return tf.constant(value) if isinstance(value, np.ndarray) else value
+
+        return lambda *arguments: function(*tf.nest.map_structure(as_a_graph_would, arguments))
 
 
 class Task(ABC):

@@ -107,3 +107,12 @@ def test_summed_losses_are_weighted_and_logged_and_a_scale_is_learned(train):
         run.checkpoints.select("last").state["model/weights/generalized_normal/log_scale"]
     )
     assert scale == pytest.approx(0.5 * np.sqrt(2), rel=0.05)
+
+
+def test_an_eager_validation_scores_as_a_graph_does(train):
+    """It begins with NumPy arrays, whose arithmetic with tensors follows other rules."""
+    eager, graph = (
+        train("loss=trimmed", "train.steps=0", f"compile={mode}").summary["metrics"]["val/loss"]
+        for mode in ("eager", "graph")
+    )
+    assert eager == pytest.approx(graph, rel=1e-5)

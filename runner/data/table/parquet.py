@@ -31,7 +31,8 @@ def read(path: Path, dialect: Dialect, usual: Dialect) -> Table:
             names = [field.name for field in fields if _is_plain(field.type)]
             # Repeated text stays a dictionary: spelled out, it could be of any size.
             table = pq.ParquetFile(file, read_dictionary=names).read(names, use_threads=False)
-    except (pa.ArrowException, OSError) as error:
+            table.validate(full=True)  # Reading doesn't check that text is UTF-8.
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         reason = " ".join(str(error).split())
         raise ConfigError(f"Can't read {path.name} as Parquet: {reason} Copy it again.") from None
     if others := [field.name for field in fields if not _is_plain(field.type)]:
