@@ -30,6 +30,7 @@ class Fault:
 
 CLEAN, CORRUPT, LARGE = (f"data=npz data.path={name}.npz" for name in ("clean", "corrupt", "large"))
 GAN = "task=gan train.steps=3000"
+EPISODES = "task.val_episodes=5 task.test_episodes=5"
 GENERATOR, DISCRIMINATOR = (
     f"roles.{role}.optimizer.learning_rate" for role in ("generator", "discriminator")
 )
@@ -75,6 +76,11 @@ HEALTHY = {
     "WGAN-GP": "experiment=wgan_gp train.steps=600",
     "triplet": "task=triplet train.steps=600",
     "point fit": "task=point_fit train.steps=300 task.points=256 train.batch_size=256",
+    "sequence": "task=sequence train.steps=200 data.length=32",
+    "RL, A2C": f"task=a2c train.steps=500 {EPISODES}",
+    "RL, TRPO": f"task=trpo train.steps=20 {EPISODES}",
+    "RL, DQN": f"task=dqn train.steps=3000 {EPISODES}",
+    "RL, DDPG": f"task=ddpg train.steps=2000 {EPISODES}",
 }
 
 
@@ -138,7 +144,7 @@ def final(run: Run, score: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101])
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the names of some cases")
     parser.add_argument(
         "--keep", type=Path, help="an existing folder to keep and reuse the runs in"
