@@ -50,7 +50,7 @@ def share(fraction: float) -> str:
     """Never rounded to all or to none."""
     if 0 < fraction < 0.001 or 0.999 < fraction < 1:
         return "<0.1%" if fraction < 0.5 else ">99.9%"
-    return f"{fraction:.1%}" if 0 < fraction < 0.1 or 0.99 < fraction < 1 else f"{fraction:.0%}"
+    return f"{fraction:.1%}" if 0 < fraction < 0.0995 or 0.99 < fraction < 1 else f"{fraction:.0%}"
 
 
 def counted(count: float, noun: str) -> str:

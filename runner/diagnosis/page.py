@@ -35,13 +35,23 @@ def html(diagnosis: Diagnosis, dissection: str = "") -> str:
             dissection=dissection,
             roles=[_role(diagnosis, role) for role in history.roles],
             scores=[
-                chart(name, [Series(name, *history.curves[name])])
+                _score_chart(diagnosis, name)
                 for name in scores
                 if name != "val/loss" or not history.minimises
             ],
             figure=figure,
             share=share,
         )
+
+
+def _score_chart(diagnosis: Diagnosis, name: str) -> Chart:
+    steps, values = diagnosis.history.curves[name]
+    began = next((one.step for one in diagnosis.findings if one.kind == "divergence"), None)
+    limit = 10 * np.abs(values[steps < (began or 0)]).max(initial=0)
+    caption = ""
+    if limit > 0 and (np.abs(values) > limit).any():
+        values, caption = values.clip(-limit, limit), f"Cut off at ±{figure(limit)}."
+    return chart(name, [Series(name, steps, values)], caption=caption)
 
 
 def _commands(history: History, finding: Finding) -> list[tuple[str, str]]:
@@ -92,10 +102,12 @@ def _main_charts(history: History, role: RoleHistory, findings: list[Finding]) -
             legend=True,
         )
     if len(finite := role.norm[np.isfinite(role.norm)]):
+        top = ceiling(role.norm)
+        cut = " The last bar holds all above it." if finite.max() > top else ""
         yield histogram(
             "Distribution of the norm",
-            np.minimum(finite, ceiling(role.norm)),
-            caption="The share of the steps.",
+            np.minimum(finite, top),
+            caption=f"The share of the steps.{cut}",
             x_label=f"grad/norm{role.suffix}",
             events=[Events("threshold", limit, "c1 limit", tall=True)],
         )
