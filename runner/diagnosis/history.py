@@ -151,7 +151,7 @@ class History:
         ]
         paths = [path for path in paths if not path.endswith(_VECTORS)] or paths
         if not paths:
-            return Layers([], np.zeros(0, int), *np.zeros((3, 0, 0)))
+            return Layers([], np.zeros(0, int), *np.zeros((2, 0, 0)))
         steps = self.curves[f"layer/{paths[-1]}{ending}"].step
         # A fork may freeze a layer, or thaw one.
         paths = [p for p in paths if np.array_equal(self.curves[f"layer/{p}{ending}"].step, steps)]
