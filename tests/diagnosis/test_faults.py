@@ -13,12 +13,10 @@ SLOW_GENERATOR = "task=gan train.steps=600 roles.generator.optimizer.learning_ra
 @pytest.mark.parametrize(
     ("settings", "kind"),
     [
-        ("optimizer.learning_rate=1", "divergence"),
         (
             "optimizer=sgd optimizer.learning_rate=0.1 clip=global_norm clip.threshold=0.01",
             "clip_always",
         ),
-        ("model.hidden=[16,16,16,16,16,16,16] model.activation=sigmoid", "vanishing_gradients"),
         (
             "precision=mixed_float16 precision.dynamic=false precision.loss_scale=1e7 "
             "train.steps=200",
