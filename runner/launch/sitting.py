@@ -39,7 +39,9 @@ class Sitting:
                 f"The run is at step {self.progress.step:,}, past train.steps={job.plan.steps}. "
                 "Give a larger number."
             )
-        if self._checkpoint:
+        if run and self._checkpoint:
+            for name, rows in self._checkpoint.progress["rows"].items():
+                run.table(name).check(rows)
             job.program.restore(self._checkpoint.state)
         if job.config["strategy"]["kind"] == "multi_worker":
             self._follow_chief()

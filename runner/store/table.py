@@ -54,11 +54,18 @@ class Table:
         while len(tail):
             with replacing(self._file(self._sealed)) as file:
                 text = [field.name for field in tail.schema if pa.types.is_string(field.type)]
-                pq.write_table(tail.slice(0, SEGMENT_ROWS), file, use_dictionary=text)
+                rows = tail.slice(0, SEGMENT_ROWS)
+                pq.write_table(rows, file, use_dictionary=text, write_page_checksum=True)
             if len(tail) < SEGMENT_ROWS:
                 break
             tail, self._sealed = tail.slice(SEGMENT_ROWS), self._sealed + 1
         self._tail, self._tail_rows, self._unsaved = [tail], len(tail), False
+
+    def check(self, rows: int) -> None:
+        """Make sure, changing nothing, that writing can go on after that many rows."""
+        segment, last = divmod(rows - 1, SEGMENT_ROWS)
+        if rows and len(self._read(segment)) <= last:
+            raise ConfigError(f"{self._file(segment)} has lost rows. Restore it from a copy.")
 
     def truncate(self, rows: int) -> None:
         """Keep the first `rows` saved rows, and go on writing after them."""
@@ -77,10 +84,11 @@ class Table:
     def _read(self, segment: int) -> pa.Table:
         try:
             with self._file(segment).open("rb") as file:
-                return pq.ParquetFile(file).read(use_threads=False)
-        except (OSError, pa.ArrowException) as error:
+                return pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)
+        except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
+            reason = " ".join(str(error).split()).rstrip(".")
             raise ConfigError(
-                f"Can't read {self._file(segment)}: {error}. Restore it from a copy."
+                f"Can't read {self._file(segment)}: {reason}. Restore it from a copy."
             ) from None
 
 
