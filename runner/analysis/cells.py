@@ -75,7 +75,7 @@ def heat_map(
     ]
     names = [rows[row] if len(rows[row]) <= 17 else f"…{rows[row][-16:]}" for row in bands]
     y_ticks = [(round(TOP + (row + 0.5) * height, 1), name) for row, name in enumerate(names)]
-    ramp = [_colour(part) for part in np.linspace(0, 1, len(_RAMP))]
+    ramp = [_colour(stop / (len(_RAMP) - 1)) for stop in range(len(_RAMP))]
     return Chart(
         title,
         caption + (" Grey is 0." if (merged == 0).any() else ""),

@@ -23,10 +23,10 @@ def gradient_flow(history: History, role: RoleHistory) -> Iterator[Finding]:
     # A variable that the loss never reaches was named when the run began.
     reached = np.flatnonzero((layers.grad_norm > 0).any(axis=1))
     late = layers.grad_norm[:, -_LEAST_WINDOWS:]
-    dead = [row for row in reached if not late[row].any()] if len(reached) else range(len(late))
+    dead = reached[~late[reached].any(axis=1)] if len(reached) else np.arange(len(late))
     # With a hinge, a solved task has no gradient either.
     if len(dead) > len(reached) / 2 and np.median(role.norm[-20:]) > 0:
-        alive = np.flatnonzero(layers.grad_norm[list(dead)].any(axis=0))
+        alive = np.flatnonzero(layers.grad_norm[dead].any(axis=0))
         step = int(layers.step[alive[-1] + 1 if len(alive) else 0])
         message = (
             f"From step {step:,} on, no gradient reached "
