@@ -19,12 +19,15 @@ def distance(a: np.ndarray, b: np.ndarray) -> float:
     if not (np.isfinite(a).all() and np.isfinite(b).all()):
         return float("nan")
     # With Σ = RᵀR, the trace of the root is the sum of the singular values of Ra Rbᵀ.
-    root_a, root_b = (
-        np.linalg.qr((rows - rows.mean(0)) / np.sqrt(max(len(rows) - 1, 1)), "r") for rows in (a, b)
-    )
+    root_a, root_b = _root(a), _root(b)
     overlap = np.linalg.svd(root_a @ root_b.T, compute_uv=False).sum()
     spreads = np.square(root_a).sum() + np.square(root_b).sum()
     return float(np.square(a.mean(0) - b.mean(0)).sum() + max(spreads - 2 * overlap, 0))
+
+
+def _root(rows: np.ndarray) -> np.ndarray:
+    centred = (rows - rows.mean(0)) / np.sqrt(max(len(rows) - 1, 1))
+    return np.asarray(np.linalg.qr(centred, "r"))
 
 
 @functools.lru_cache(maxsize=1)

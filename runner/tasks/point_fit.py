@@ -29,7 +29,7 @@ class PointFit(Task):
                 "Give one array of shape (points, dimensions)."
             )
         # One scale for all axes, since a scale for each would change which point is nearest.
-        self._centre = np.float32(scaling.mean if scaling else 0)
+        self._centre = np.array(scaling.mean if scaling else 0, np.float32)
         self._size = np.float32(max(scaling.scale) if scaling else 1)
         self._dtype = keras.config.dtype_policy().compute_dtype
         start = keras.initializers.RandomNormal(stddev=0.1)

@@ -63,7 +63,8 @@ class Vae(Task):
         return {"beta": beta}
 
     def loss(self, beta: tf.Tensor, batch: Batch, key: Key) -> tuple[Terms, Terms]:
-        error, kl = self._negative_elbo(*batch.data, training=True)
+        x, noise = batch.data
+        error, kl = self._negative_elbo(x, noise, training=True)
         return {"reconstruction": error, "kl": beta * kl}, {"unweighted_kl": kl}
 
     def _negative_elbo(self, raw: tf.Tensor, noise: tf.Tensor, training: bool) -> tuple[Any, Any]:
