@@ -68,7 +68,7 @@ def heat_map(
             round(TOP + row * height, 1),
             round(edges[column + 1] - edges[column] + 0.4, 1),
             round(height + 0.4, 1),
-            _colour(heat[row, column]) if merged[row, column] else "var(--grey)",
+            _colour(heat.item(row, column)) if merged[row, column] else "var(--grey)",
             f"{rows[bands[row]]}, step {ends[column]:,}: {merged[row, column]:.3g}",
         )
         for row, column in np.ndindex(merged.shape)
