@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -140,7 +140,7 @@ class Program:
             return self._loop(tf.nest.pack_sequence_as(layout, flat), span[0], span[1])
 
         function = tf.function(chunk, autograph=False, jit_compile=self.mode == "xla")
-        return function.get_concrete_function(*arguments)
+        return _unbound(function.get_concrete_function(*arguments), arguments)
 
     def _loop(self, inputs: Any, start: tf.Tensor, count: tf.Tensor) -> Any:
         def body(done: tf.Tensor, rows: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -171,3 +171,22 @@ class Program:
             for name, variable in (updater.learned | updater.progress).items()
         }
         return state | {name: other.value for name, other in other_variables(self.task).items()}
+
+
+def _unbound(function: Any, traced_on: list[Any]) -> Callable[..., Any]:
+    """Skips binding arguments to the signature, which takes longer than a small step does.
+
+    Arguments unlike those that it was traced on go the usual way, to be converted or refused.
+    """
+
+    def form(arguments: Sequence[Any]) -> list[object]:
+        return [isinstance(a, tf.Tensor) and (a.dtype, a.shape) for a in arguments]
+
+    expected = form(traced_on)
+
+    def call(*arguments: Any) -> Any:
+        if all(expected) and form(arguments) == expected:
+            return function._call_flat(list(arguments), function.captured_inputs)
+        return function(*arguments)
+
+    return call
