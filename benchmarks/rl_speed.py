@@ -3,8 +3,9 @@
     python -m venv /tmp/sb3 && /tmp/sb3/bin/pip install stable-baselines3
     uv run python benchmarks/rl_speed.py /tmp/sb3/bin/python [dqn a2c ddpg]
 
-Run it while nothing else does. The settings are RL Baselines3 Zoo's. The clock starts after the
-random steps and the first updates. Neither side validates; the runner records as it always does.
+Run it while nothing else does. The clock starts after the random steps and the first updates.
+Neither side validates; the runner records as it always does. The peer gets one thread or all
+cores, whichever it is faster with.
 """
 
 import argparse
@@ -57,10 +58,10 @@ MATCHES = {
 }
 
 
-def ours(name: str, threads: int) -> Figures:
+def ours(name: str) -> Figures:
     match = MATCHES[name]
     words = [f"task={name}", *match.overrides.split(), f"train.steps={match.steps}"]
-    words += [f"log.every={match.steps // 10}", f"eval.every={match.steps}", f"threads={threads}"]
+    words += [f"log.every={match.steps // 10}", f"eval.every={match.steps}"]
     words += ["task.val_episodes=1", "task.test_episodes=0"]
     with tempfile.TemporaryDirectory() as folder:
         seconds, _ = timed(*RUNNER, "train", *words, f"output_dir={folder}", "name=run")
@@ -81,15 +82,14 @@ def main() -> None:
     parser.add_argument("python", help="an interpreter that has stable-baselines3")
     parser.add_argument("tasks", nargs="*", default=list(MATCHES))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--threads", type=int, default=machine.cores(), help="for both sides")
     arguments = parser.parse_args()
     for name in arguments.tasks:
-        contenders = {
-            "runner": partial(ours, name, arguments.threads),
-            "Stable-Baselines3": partial(peer, arguments.python, name, arguments.threads),
-        }
+        theirs_with = partial(peer, arguments.python, name)
+        threads = max({1, machine.cores()}, key=lambda count: theirs_with(count)["rate"])
+        label = f"Stable-Baselines3 (threads: {threads})"
+        contenders = {"runner": partial(ours, name), label: partial(theirs_with, threads)}
         results = medians(contenders, arguments.rounds)
-        theirs = results["Stable-Baselines3"]["rate"]
+        theirs = results[label]["rate"]
         rows = [
             (who, f"{r['rate']:,.0f}", f"{r['rate'] / theirs:.2f}", f"{r['command']:.1f} s")
             for who, r in results.items()
