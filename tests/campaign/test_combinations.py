@@ -1,0 +1,82 @@
+"""Any choices together either train, or are refused for a reason that the docs give."""
+
+import re
+from collections import Counter
+
+import pytest
+
+import runner
+from small import SMALL
+from support import ROOT, choices
+
+# From a piece of an error message to the words that begin its row in the docs' table.
+REASONS = {
+    "compares the examples of a batch": "`loss=trimmed` or `task=triplet`",
+    "atch norm": "`clip=per_example` with batch norm",
+    "exempt": "`clip=adaptive` on a model of one layer",
+    "XLA can't compile a loop": "Replicas with `compile=xla`",
+    "needs images": "A model for images on data that isn't images",
+}
+ON_PICTURES = ["mlp", "mlp", "cnn", "resnet", "gru", "lstm", "transformer"]
+MODELS = {
+    "supervised": ON_PICTURES,
+    "triplet": ON_PICTURES,
+    "vae": ["mlp", "cnn"],
+    "gan": ["mlp", "cnn"],
+    "sequence": ["gru", "lstm", "transformer"],
+}
+SIZES = {"cnn": "model.filters=[3]", "resnet": "model.filters=[3]", "transformer": "model.blocks=1"}
+EXTRAS = [
+    "train.accumulate=2",
+    "average.decay=0.9",
+    "schedule.warmup=3",
+    "log.histograms=true",
+    "early_stopping.patience=1",
+    "nonfinite.policy=zero",
+    "strategy=mirrored strategy.replicas=2",
+    "groups.biases.match=bias groups.biases.lr_multiplier=2",
+    "model.dropout=0.1",
+]
+
+
+def combination(chance):
+    task = chance.choice(["supervised", *choices("task")])
+    words = [f"task={task}", *SMALL[task], "train.steps=8", "eval.every=4"]
+    if task in MODELS and (model := chance.choice(MODELS[task])) != "mlp":
+        words += [f"model={model}", *SIZES.get(model, "").split()]
+        words = [w for w in words if model not in ("resnet", "transformer") or "hidden" not in w]
+    if task == "supervised" and chance.random() < 0.5:
+        words.append(f"loss={chance.choice(sorted(set(choices('loss')) - {'sum'}))}")
+    for group in ("optimizer", "schedule", "clip", "precision"):
+        words.append(f"{group}={chance.choice(choices(group))}")
+    for group in ("transforms", "penalties", "constraints"):
+        if chance.random() < 0.25:
+            words.append(f"{group}=[{chance.choice(choices(group))}]")
+    words.append(f"compile={chance.choice(['auto', 'xla', 'graph', 'graph', 'eager'])}")
+    for extra in EXTRAS:
+        if chance.random() < 0.15 and not (task == "point_fit" and re.search("model|bias", extra)):
+            words += extra.split()
+    return words
+
+
+def test_every_reason_is_in_the_docs():
+    table = (ROOT / "docs/configuration.md").read_text()
+    assert [row for row in REASONS.values() if f"| {row}" not in table] == []
+
+
+@pytest.mark.parametrize("part", range(10))
+def test_random_combinations(train, size, chance, count, part):
+    endings, faults, tries = Counter(), [], size(1, 50)
+    for _ in range(tries):
+        words = combination(chance)
+        try:
+            endings[train(*words).summary["status"]] += 1
+        except runner.ConfigError as error:
+            endings["refused"] += 1
+            if not any(piece in str(error) for piece in REASONS):
+                faults.append(f"{' '.join(words)}: {error}")
+        except Exception as error:
+            faults.append(f"{' '.join(words)}: {error!r:.500}")
+    assert not faults, "\n\n".join(faults)
+    assert endings["finished"] >= int(0.8 * tries), endings
+    count(f"{tries} combinations: {dict(endings)}")

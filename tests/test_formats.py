@@ -1,0 +1,50 @@
+"""Folders stored by earlier versions still open. Nothing under tests/formats may be changed.
+
+Format 1 has `run`, stopped at step 20 of 40, and `sweep`, whose job 0000 has the same settings.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+import runner
+from runner import Run, machine
+from runner.data.prepare import hold_out
+from runner.store import FORMAT
+from runner.store.run import Sweep
+from support import cli, process, store
+
+
+@pytest.fixture(autouse=True, params=range(1, FORMAT + 1))
+def stored(request):
+    shutil.copytree(Path(__file__).with_name("formats") / str(request.param), "outputs")
+
+
+def test_a_model_loads_and_scores_as_it_did():
+    digits, job = load_digits(), Run("outputs/sweep/0000")
+    held_out = hold_out(digits.target, 0.2, 0)
+    chosen = runner.load(job.dir)(digits.images[held_out, :, :, None]).numpy().argmax(1)
+    accuracy = np.mean(chosen == digits.target[held_out])
+    assert accuracy == pytest.approx(job.summary["best"]["metrics"]["val/accuracy"])
+
+
+def test_a_run_resumes_to_where_its_twin_ended():
+    run, twin = Run("outputs/run"), Run("outputs/sweep/0000")
+    past = run.trace()
+    assert (result := cli("resume", "run", f"threads={machine.cores()}")).code == 0, result.err
+    assert len(past) == 20 and run.trace()[:20].equals(past)
+    np.testing.assert_allclose(run.trace()[past.columns], twin.trace(), rtol=1e-3)
+
+
+def test_a_sweep_takes_another_seed_and_is_compared_and_uploaded():
+    assert (result := process("resume", "sweep", "seed=2")).code == 0, result.err
+    runs = Sweep("outputs/sweep").runs()
+    (ranked,) = json.loads(cli("compare", "sweep", "--json").out)
+    scores = [run.summary["best"]["metrics"]["val/accuracy"] for run in runs]
+    assert len(scores) == 3 and ranked["mean"] == pytest.approx(np.mean(scores))
+    assert cli("sync", "tracking=mlflow").code == 0
+    assert len(store()[1]) == 5
