@@ -1,5 +1,6 @@
 """Fits free points to a cloud by the Chamfer distance (Fan et al. 2017). There is no network."""
 
+import csv
 import io
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from runner.errors import ConfigError
+from runner.data.dataset import Spec
+from runner.errors import ConfigError, listed
 from runner.gradients.differentiate import Batch, Terms
 from runner.gradients.random import Key
 from runner.gradients.role import Role
@@ -28,9 +30,16 @@ class PointFit(Task):
                 f"task=point_fit needs a row of coordinates for each point, not shape {shape}. "
                 "Give one array of shape (points, dimensions)."
             )
+        # A table's columns come standardised. Times `_unit`, plus `_origin`, they are as written.
+        columns = _columns(context.spec)
+        self._origin = np.array([column["mean"] for column in columns] or 0.0)
+        self._unit = np.array([column["scale"] for column in columns] or 1.0)
+        places = {column["name"]: place for place, column in enumerate(columns)}
+        written = (context.spec.encoding or {}).get("names", [])
+        self._header = {name: places[name] for name in written if name in places}
         # One scale for all axes, since a scale for each would change which point is nearest.
         self._centre = np.array(scaling.mean if scaling else 0, np.float32)
-        self._size = np.float32(max(scaling.scale) if scaling else 1)
+        self._size = np.float32(max(scaling.scale) if scaling else self._unit.max() / self._unit)
         self._dtype = keras.config.dtype_policy().compute_dtype
         start = keras.initializers.RandomNormal(stddev=0.1)
         self.points = keras.Variable(start, (points, *shape), "float32", name="points")
@@ -75,19 +84,36 @@ class PointFit(Task):
         rows, points = np.flatnonzero(data.weight), self._fitted()
         if not np.isfinite(points).all():
             return {"chamfer": float("nan")}
-        targets = data.x[rows]
+        targets = self._in_own_units(data.x[rows])
         coverage = np.average(KDTree(points).query(targets)[0] ** 2, weights=data.weight[rows])
         return {"chamfer": float(coverage + np.mean(KDTree(targets).query(points)[0] ** 2))}
 
     def samples(self) -> dict[str, np.ndarray | str]:
         points, train, text = self._fitted(), self._splits["train"], io.StringIO()
-        np.savetxt(text, points, "%.9g", ",")
-        targets = train.x[np.arange(0, len(train), -(-len(train) // 4096))]
+        if self._header:  # The apostrophe keeps a spreadsheet from running a name as a formula.
+            names = ("'" * name.startswith(tuple("=+-@")) + name for name in self._header)
+            csv.writer(text, lineterminator="\n").writerow(names)
+        np.savetxt(text, points[:, list(self._header.values()) or slice(None)], "%.12g", ",")
+        targets = self._in_own_units(train.x[np.arange(0, len(train), -(-len(train) // 4096))])
         return {"cloud": drawing.against(points, targets), "points.csv": text.getvalue()}
 
     def _fitted(self) -> np.ndarray:
-        """In the data's own units."""
-        return self.points.numpy().astype(np.float64) * self._size + self._centre
+        points = self.points.numpy().astype(np.float64)
+        return self._in_own_units(points * self._size + self._centre)
+
+    def _in_own_units(self, x: np.ndarray) -> np.ndarray:
+        return x * self._unit + self._origin
+
+
+def _columns(spec: Spec) -> list[dict[str, Any]]:
+    """The figures of a table's columns. Other data has none."""
+    columns: list[dict[str, Any]] = (spec.encoding or {}).get("columns", [])
+    if bad := [repr(c["name"]) for c in columns if c["type"] != "number" or c["flag"]]:
+        raise ConfigError(
+            f"task=point_fit needs a number in every cell, unlike in {listed(bad)}. "
+            "Name the coordinates in data.features, and drop the rows that lack one."
+        )
+    return columns
 
 
 def _squared(vectors: tf.Tensor) -> tf.Tensor:
