@@ -3,6 +3,7 @@
 task:
   _target_: runner.tasks.triplet.Triplet
   _predicts_: classes
+  _any_classes_: true
   _coupled_: true
   _unused_: [loss]
   dimensions: 16

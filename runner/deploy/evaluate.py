@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from runner.build import components, runtime
 from runner.build import data as data_builder
 from runner.build.load import load_task
@@ -14,7 +16,8 @@ from runner.config.compose import edited
 from runner.config.overrides import Override, parse
 from runner.data import ids, targets, text
 from runner.data.dataset import WITHOUT_TARGETS, Arrays, Spec, Split, each, labelled
-from runner.data.table import dialect, later
+from runner.data.table import dialect, labels, later
+from runner.data.table.files import data_rows
 from runner.deploy import sources
 from runner.deploy.confusion import Confusion, confusions
 from runner.deploy.examples import refusing_bad_values
@@ -72,6 +75,8 @@ def evaluate(run: Run, checkpoint: str = "best", overrides: Sequence[Override] =
 def _splits(run: Run, config: Config, spec: Spec, given: list[str]) -> dict[str, Split]:
     if config["data"]["kind"] == "none":
         return {}
+    if config["task"].get("_any_classes_"):  # It asks only which examples share a class.
+        spec = replace(spec, classes=None)
     files = [key for key in given if key in _FILES and config["data"][key[5:]]]
     read = _READERS.get((spec.encoding or {}).get("kind"))
     if read and (others := _other_files(read, run, config, spec, files, given)):
@@ -93,8 +98,14 @@ def _splits(run: Run, config: Config, spec: Spec, given: list[str]) -> dict[str,
 
 def _table(path: str, spec: Spec, written: Config) -> tuple[Split, dict[str, str]]:
     assert spec.encoding
-    table = later.open_like(path, spec.encoding, **dialect.from_config(written))
-    return later.labelled(table, spec.encoding)
+    encoding = spec.encoding
+    table = later.open_like(path, encoding, **dialect.from_config(written))
+    if _has_own_classes(spec):
+        rows, known = data_rows(table), encoding["targets"]
+        found, match_case = later.columns(rows, known), known[0].get("match_case", False)
+        if len(present := np.flatnonzero(found[0].present)):
+            encoding = encoding | {"targets": labels.fit(found, present, match_case)}
+    return later.labelled(table, encoding)
 
 
 def _text(path: str, spec: Spec, written: Config) -> tuple[Split, dict[str, str]]:
@@ -119,7 +130,7 @@ def _other_files(
             continue
         if _FILES[key] in splits:
             raise ConfigError("data.path and data.test_path both name data to test on. Give one.")
-        y = None if spec.predicts in WITHOUT_TARGETS else targets.as_trained(split.y, spec)
+        y = None if spec.predicts in WITHOUT_TARGETS else _targets(split.y, spec)
         splits[_FILES[key]] = replace(split, y={} if y is None else y)
     return splits
 
@@ -148,5 +159,15 @@ def _as_trained(split: Split, spec: Spec) -> Split:
     if spec.heads:
         y = {name: targets.as_trained(split.y[name], head) for name, head in spec.heads.items()}
     else:
-        y = targets.as_trained(split.y, spec)
+        y = _targets(split.y, spec)
     return replace(split, y=y, augmentation=None)
+
+
+def _has_own_classes(spec: Spec) -> bool:
+    return spec.predicts == "classes" and spec.classes is None
+
+
+def _targets(y: np.ndarray, spec: Spec) -> np.ndarray:
+    if not _has_own_classes(spec):
+        return targets.as_trained(y, spec)
+    return np.unique(y, axis=0, return_inverse=True)[1].ravel()

@@ -1,4 +1,7 @@
+import json
+
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors
@@ -6,7 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 import runner
 from bench import assert_all_close
 from by_hand import ONE_STEP, TANH, descended, mlp, weights
-from support import request
+from support import cli, request
 
 X = np.random.default_rng(0).normal(size=(7, 3)).astype(np.float32)
 CLASSES = np.array([0, 0, 0, 1, 1, 1, 2])  # With a class of one, and padding to make 8.
@@ -62,6 +65,28 @@ def test_among_many_classes_each_batch_has_positives_and_each_epoch_every_exampl
     first, second = indices.numpy()[:200].reshape(2, 100, 8)
     assert sorted(first.ravel()) == list(range(800)) and (first != second).any()
     assert {len(set(rows % 200)) for rows in first} == {2}
+
+
+@pytest.mark.parametrize("source", ["npz", "csv"])
+def test_evaluate_scores_classes_that_training_never_saw(train, source):
+    def saved(name, classes):
+        x = np.random.default_rng(len(classes)).normal(size=(30, 3)).astype(np.float32)
+        y = np.resize(classes, 30)
+        np.save(f"{name}.npy", x)
+        np.savez(f"{name}.npz", x_train=x, y_train=y)
+        pd.DataFrame(x, columns=list("abc")).assign(who=y).to_csv(f"{name}.csv", index=False)
+        return f"data.path={name}.{source}", y
+
+    data = f"data={source}", saved("old", ["p", "q"])[0], *["data.target=who"] * (source == "csv")
+    run = train("task=triplet", *data, "model.hidden=[8]", "train.steps=1", "compile=eager")
+    new, y = saved("new", ["q", "r", "s"])
+    result = cli("evaluate", run.dir, new, "--json")
+    assert result.code == 0, result.err
+    inputs = {"npz": "new.npy", "csv": "new.csv"}[source]
+    assert cli("predict", run.dir, inputs, "--output", "e.npz").code == 0
+    nearest = NearestNeighbors(n_neighbors=1).fit(np.load("e.npz")["prediction"]).kneighbors()[1]
+    expected = np.mean(y[nearest[:, 0]] == y)
+    assert json.loads(result.out) == {"test/recall_at_1": pytest.approx(expected)}
 
 
 def test_it_beats_pca_on_held_out_digits(train, launcher):
