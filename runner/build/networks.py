@@ -35,8 +35,10 @@ class Networks:
             try:
                 core = model.built(node, input_shape, size, where, **shaped)
             except ConfigError as error:
-                hint = "" if own else f" To change only the {name}, set networks.{name}=…"
-                raise ConfigError(f"{error}{hint}") from error
+                if own:
+                    raise
+                hint = f"To change only the {name}, set networks.{name}=…"
+                raise ConfigError(f"{str(error).removesuffix('.')}. {hint}") from error
             inputs = keras.Input(input_shape)
             try:
                 output = core(inputs)

@@ -28,7 +28,8 @@ class Vae(Task):
         if reconstruction == "bernoulli" and not examples.are_pictures:
             raise ConfigError(
                 "task.reconstruction=bernoulli is for pictures, scaled to [0, 1] by "
-                "data.normalize=true. Use task.reconstruction=squared_error."
+                "data.normalize=true. Float pictures need an axis for their channels. "
+                "Use task.reconstruction=squared_error for other data."
             )
         self._latent, self._beta, self._warmup = latent, beta, warmup
         self._bernoulli = examples.are_pictures and reconstruction != "squared_error"

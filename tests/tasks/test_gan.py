@@ -128,7 +128,7 @@ def test_a_network_starts_from_the_model_as_typed():
         ("task.loss=wasserstein", "Set task.gradient_penalty=10"),
         ("task.simultaneous=true task.discriminator_updates=2", "updates each role once"),
         ("networks.generater.hidden=[3]", "no network generater. Did you mean generator"),
-        ("model=resnet", "networks.generator"),
+        ("model=resnet", ". To change only the generator, set networks.generator"),
     ],
 )
 def test_refusals(overrides, message):
