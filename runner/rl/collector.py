@@ -140,6 +140,7 @@ class Collector:
         return bool(env.digest() == state["digests"][index])
 
     def _weight(self, info: Mapping[str, Any]) -> float:
+        assert self._weight_key
         if self._weight_key not in info:
             raise ConfigError(
                 f"task.weight_key={self._weight_key} is not in a step's info, which has: "

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from runner.gradients.differentiate import Batch, Terms
+from runner.gradients.differentiate import Batch, Loss, Terms
 from runner.gradients.random import Key
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
@@ -39,7 +39,11 @@ class A2C(OnPolicy):
         values = self.values(rollout)
         advantages = gae(self.rewarded(rollout), values, self.gamma, self._lambda)
         batch = batch_of(rollout, advantages, targets=advantages + values[:-1])
-        losses = {"actor": self.policy_loss, "critic": self.value_loss, "model": self.joint_loss}
+        losses: dict[str, Loss] = {
+            "actor": self.policy_loss,
+            "critic": self.value_loss,
+            "model": self.joint_loss,
+        }
         for role, updater in updaters.items():
             updater.update(losses[role], batch, step, key)
 
