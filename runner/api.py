@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.build.load import load_task, model_of
+from runner.build.origin import stored_spec
 from runner.config.compose import Composer
 from runner.config.overrides import parse
-from runner.deploy.portable import of_run, stored_spec
+from runner.deploy.portable import of_run
 from runner.errors import ConfigError
 from runner.launch.display import Console, Display
 from runner.launch.launcher import Launcher

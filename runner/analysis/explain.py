@@ -11,6 +11,7 @@ import numpy as np
 
 from runner.build import components
 from runner.build import data as data_builder
+from runner.build.origin import stored_spec
 from runner.build.quiet import without_notices
 from runner.data.dataset import Arrays, Spec, count, each
 from runner.deploy import examples, portable
@@ -39,7 +40,7 @@ def explain(
     run: Run, checkpoint: str, path: Path | None, most: int, layer: str | None, label: str | None
 ) -> Explanation:
     """Of the pictures at `path`, or else of the run's own held-out ones."""
-    spec = portable.stored_spec(run)
+    spec = stored_spec(run)
     source, size = _picture_input(spec)
     output, head = _head(run, spec, label)
     labels = _labels(head)

@@ -60,7 +60,7 @@ def read(runs: Iterable[Run]) -> list[Result]:
             log.warning("%s", error)
             continue
         # A job that failed before its first step has recorded none of these.
-        summary = {"overrides": [], "metrics": {}, "best": None, "seconds": 0.0} | summary
+        summary |= {"overrides": [], "metrics": {}, "best": None, "seconds": 0.0} | summary
         flat = flatten(config) | changed
         settings = {k: v for k, v in flat.items() if not _INCIDENTAL.fullmatch(k)}
         if fork := config.get("fork"):  # Its past sets it apart from a run of the same settings.

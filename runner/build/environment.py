@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 from runner.build import components, origin, runtime
 from runner.config import Config
 from runner.config.catalog import Catalog
-from runner.data.dataset import Dataset, Spec, Split
+from runner.data.dataset import Dataset, Split
 from runner.errors import ConfigError, listed
-from runner.store.files import read_json
 from runner.store.find import find_run
 from runner.store.run import Run
 
@@ -122,7 +121,7 @@ def _played_by(run: Run, episodes: int, config: Config, maker: "Maker") -> tuple
     from runner.rl import demonstrations
 
     step = run.checkpoints.select("best").step
-    spec = Spec.from_json(read_json(run.dir / origin.SPEC_FILE))
+    spec = origin.stored_spec(run)
     if not (is_needed(run.config) and maker.fits(spec)):
         raise ConfigError(
             f"{run.dir} holds no policy for the observations and actions of {maker.name}. "

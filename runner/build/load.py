@@ -5,19 +5,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.build import components, runtime
-from runner.build.origin import SPEC_FILE, continuing
+from runner.build.origin import continuing, stored_spec
 from runner.config import Config
-from runner.data.dataset import Spec, Split
+from runner.data.dataset import Split
 from runner.errors import ConfigError
-from runner.store.files import read_json
 from runner.store.run import Run
 
 if TYPE_CHECKING:
     import keras
 
     from runner.tasks.task import Task
-
-__all__ = ["SPEC_FILE", "load_task", "model_of"]
 
 
 def load_task(
@@ -36,7 +33,7 @@ def load_task(
     from runner.build.program import build_task
     from runner.tasks.task import other_variables
 
-    spec = Spec.from_json(read_json(run.dir / SPEC_FILE))
+    spec = stored_spec(run)
     task = build_task(continuing(config or run.config, run), spec, splits or {})
     for name, variable in other_variables(task).items():
         if name in state and state[name].shape == variable.shape:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runner.config import Config
+from runner.data.dataset import Spec
 from runner.errors import ConfigError
 from runner.store.files import read_json
 from runner.store.find import created, find_run, summaries, top_level
@@ -34,6 +35,15 @@ class Origin:
     record: Record
     file: Path | None = None
     checkpoint: "Checkpoint | None" = None
+
+
+def stored_spec(run: Run) -> Spec:
+    if not (file := run.dir / SPEC_FILE).exists():
+        raise ConfigError(f"{run.dir} failed before it had a model. Choose another run.")
+    try:
+        return Spec.from_json(read_json(file))
+    except (KeyError, TypeError):
+        raise ConfigError(f"{file} is damaged. Restore it from a copy.") from None
 
 
 def files(config: Config) -> dict[str, str]:

@@ -10,6 +10,7 @@ import numpy as np
 from runner.build import components, runtime
 from runner.build import data as data_builder
 from runner.build.load import load_task
+from runner.build.origin import stored_spec
 from runner.build.quiet import without_notices
 from runner.config import Config
 from runner.config.compose import edited
@@ -21,7 +22,6 @@ from runner.data.table.files import data_rows
 from runner.deploy import sources
 from runner.deploy.confusion import Confusion, confusions
 from runner.deploy.examples import refusing_bad_values
-from runner.deploy.portable import stored_spec
 from runner.errors import ConfigError, listed
 from runner.store.run import Run
 

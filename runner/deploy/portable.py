@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from runner.build.load import SPEC_FILE, load_task, model_of
+from runner.build.load import load_task, model_of
+from runner.build.origin import stored_spec
 from runner.data.dataset import Spec
 from runner.deploy.standalone import Card
 from runner.errors import ConfigError
-from runner.store.files import read_json
 from runner.store.run import Run
 
 if TYPE_CHECKING:
@@ -30,12 +30,6 @@ class Portable:
 
     model: "keras.Model"
     card: Card
-
-
-def stored_spec(run: Run) -> Spec:
-    if not (run.dir / SPEC_FILE).exists():
-        raise ConfigError(f"{run.dir} failed before it had a model. Choose another run.")
-    return Spec.from_json(read_json(run.dir / SPEC_FILE))
 
 
 def of_run(run: Run, checkpoint: str | int = "best", *, packed: bool = False) -> Portable:

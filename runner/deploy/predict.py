@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from runner.build import runtime
+from runner.build.origin import stored_spec
 from runner.build.quiet import without_notices
 from runner.deploy import examples, formats, portable, standalone
 from runner.deploy.standalone import Card
@@ -32,7 +33,7 @@ def predict(
     """
     read = functools.partial(examples.read, file, dialect=dialect or {}, keep=keep)
     if isinstance(source, Run):
-        spec = portable.stored_spec(source)
+        spec = stored_spec(source)
         if spec.predicts != "nothing":  # It takes its data, so most bad input can be refused now.
             early = read(spec.encoding)
         trained = portable.of_run(source, checkpoint, packed=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from runner.build import components, origin
 from runner.build.data import check_unchanged
-from runner.build.load import SPEC_FILE
+from runner.build.origin import SPEC_FILE
 from runner.build.setup import setup
 from runner.build.workshop import Job, Workshop
 from runner.config import Config
@@ -128,6 +128,7 @@ class Launcher:
             raise ConfigError(
                 f"{run.dir} failed before it began. Use `runner resume SWEEP --retry-failed`."
             )
+        origin.stored_spec(run)  # If it is damaged, say so now and not after training.
         config["output_dir"] = str(run.output_dir)
         train = config["train"]
         longer = any(train[key] != stored["train"][key] for key in ("steps", "epochs"))

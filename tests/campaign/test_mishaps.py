@@ -93,7 +93,7 @@ def test_any_damaged_file_is_passed_over_or_named(
     shutil.copytree(run.dir, "sound")
     cases = [(file, damaged) for file in contents(run.dir) for damaged in damages(file, chance)]
     cases = chance.sample(sorted(cases, key=repr), size(12, len(cases)))
-    recovered = 0
+    recovered, faults = 0, []
     for file, damaged in cases:
         shutil.rmtree(run.dir)
         shutil.copytree("sound", run.dir)
@@ -102,12 +102,12 @@ def test_any_damaged_file_is_passed_over_or_named(
         for words in [*READERS, ["evaluate", "job"]]:
             assert cli(*words).code in (0, 2)
         if (result := cli("resume", "job")).code:
-            assert result.code == 2 and contents(run.dir) == before, (file, damaged, result.err)
-            assert "job" in result.err
+            sound = result.code == 2 and "job" in result.err and contents(run.dir) == before
         else:
-            assert run.summary["weights_sha256"] == whole.summary["weights_sha256"], (file, damaged)
-            assert run.trace().equals(whole.trace()), (file, damaged)
-            recovered += 1
+            same = run.summary["weights_sha256"] == whole.summary["weights_sha256"]
+            sound, recovered = same and run.trace().equals(whole.trace()), recovered + 1
+        faults += [] if sound else [f"{file.name} as {damaged!r:.40}: {result.err[-200:]}"]
+    assert not faults, "\n".join(faults)
     count(f"{len(cases)} damaged files: {recovered} resumed, the rest refused with nothing changed")
 
 
