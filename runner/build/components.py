@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.util
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -23,7 +24,8 @@ def locate(node: Config, where: str) -> Callable[..., Any]:
     if not module or module.startswith("."):
         raise ConfigError(f"{wrong}. It must name a function or a class, as in module.name.")
     try:
-        importlib.invalidate_caches()
+        if module not in sys.modules:  # Its file may be new.
+            importlib.invalidate_caches()
         found = importlib.import_module(module)
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):
