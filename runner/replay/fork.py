@@ -72,8 +72,8 @@ class Fork:
         job = self._workshop.assemble(self.config)
         if job.plan.steps < self._step:
             raise ConfigError(
-                f"train.steps={job.plan.steps} counts from the origin's first step, so it must be "
-                f"at least {self._step}."
+                f"The fork would end at step {job.plan.steps:,}. Its length counts from the "
+                f"origin's first step, so train.steps must be at least {self._step}."
             )
         if checkpoint := source.checkpoints.nearest(self._step):
             check_fit(checkpoint.state, source.config, job)

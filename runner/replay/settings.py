@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 # What the state at the fork means depends on these.
 _FIXED = ("task", "model", "data", "data.val_fraction", "data.split_seed")
 _FIXED_ENVIRONMENT = ("task.env", "task.time_limit", "task.normalize_observations")
+_IN_THE_BUFFER = ("task.potential", "task.weight_key", "task.random_steps")
 _BATCH = ("train.batch_size", "train.accumulate")
 
 
@@ -68,6 +69,7 @@ class ForkComposer(Composer):
         fork, typed = config.pop("fork"), {override.key for override in used}
         config = checked(config, resolve=any("${" in override.text for override in used))
         _check_same_problem(old, config)
+        _check_same_experience(old, config)
         _warn_of_roles_that_differ(config, typed)
         fork["_planned_"] = [key for key in fork["_planned_"] if key not in typed]
         config = continued(config, ()) | {"fork": fork}  # Which asks for secrets again.
@@ -145,6 +147,19 @@ def _check_same_problem(old: Config, new: Config) -> None:
         )
     if new["strategy"]["kind"] == "multi_worker":
         raise ConfigError("A fork runs in one process. Add strategy=single or strategy=mirrored.")
+
+
+def _check_same_experience(old: Config, new: Config) -> None:
+    """A replay buffer holds each step's shaping and weight as they were when it was gathered."""
+    task, changed = old["task"], differences(old, new)
+    if "replay_size" not in task or not old["fork"]["step"]:
+        return
+    for key in (*_IN_THE_BUFFER, *(["task.gamma"] if task.get("potential") else [])):
+        if key in changed:
+            raise ConfigError(
+                f"{key} can't change in this fork: the replay buffer holds steps that were "
+                "gathered with the old value. Use --step 0, or start a new run."
+            )
 
 
 def _warn_of_roles_that_differ(config: Config, typed: Collection[str]) -> None:

@@ -33,6 +33,10 @@ _LABELS = {
     "schedule": _SCHEDULE,
     "clip": "clip statistics",
 }
+_ORDER = (
+    *("seed", "train.batch_size", "train.accumulate"),
+    *("task.envs", "task.collect_steps", "task.updates"),
+)
 _NOT_TRAINING = (*CHANGEABLE, "name", "output_dir", "fork", "early_stopping.", "checkpoint.")
 
 
@@ -103,9 +107,7 @@ def transplant(checkpoint: Checkpoint, then: Config, job: Job) -> Transplant:
     said = _labelled(told, len(job.program.updaters))
     said |= {"the task's own state": True} if len(state) > len(job.program.state) else {}
     said["step"] = True
-    said["data order and noise"] = changed.isdisjoint(
-        ("seed", "train.batch_size", "train.accumulate")
-    )
+    said["data order and noise"] = changed.isdisjoint(_ORDER)
     patient = not other_training and not other_metric
     said |= {_PATIENCE: patient} if job.config["early_stopping"]["patience"] else {}
     said["best checkpoint"] = False

@@ -38,6 +38,9 @@ def test_an_agent_is_forked_within_a_round_and_has_no_examples_to_name(train, fo
     with pytest.raises(ConfigError, match="normalize_observations can't change"):
         fork(original, 5, "task.normalize_observations=true")
 
+    other = fork(original, 5, "task.collect_steps=2", "train.steps=5")
+    assert "data order and noise" in other.summary["fork"]["reset"]
+
     found = apart(original, 5)
     assert found.reproduction.reproduced and found.noise["model"].batches == 10
     assert found.roles["model"].loss == pytest.approx(original.trace()["train/loss"][4], 1e-5)

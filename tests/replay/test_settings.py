@@ -12,9 +12,9 @@ from runner.store.run import Run, to_yaml
 from support import request
 
 
-def forked(first, then):
+def forked(first, then, step=5):
     origin = make_run(*first.split(), threads=1)
-    return ForkComposer(base_config(origin, 5, Path("outputs").absolute())).request(
+    return ForkComposer(base_config(origin, step, Path("outputs").absolute())).request(
         parse(then.split())
     )
 
@@ -53,6 +53,16 @@ def test_the_arguments_of_a_fork_train_its_settings_from_the_start():
 def test_a_role_that_an_override_misses_is_named(caplog):
     forked("roles.critic.optimizer.learning_rate=0.5", "optimizer.learning_rate=0.1")
     assert "Set roles.critic.optimizer.learning_rate" in caplog.text
+
+
+def test_what_a_replay_buffer_was_filled_under_cannot_change():
+    shaped = "task=dqn task.potential=hill.py:height"
+    for then in ("task.potential=null", "task.gamma=0.5", "task.weight_key=w"):
+        with pytest.raises(ConfigError, match=f"{then.partition('=')[0]} can't change"):
+            forked(shaped, then)
+    assert forked(shaped, "task.potential=null", step=0).config["task"]["potential"] is None
+    assert forked("task=dqn", "task.gamma=0.5").config["task"]["gamma"] == 0.5
+    assert forked("task=a2c", "task.weight_key=w").config["task"]["weight_key"] == "w"
 
 
 def test_a_secret_is_asked_for_again():
