@@ -4,13 +4,14 @@
     uv run python benchmarks/rl_speed.py /tmp/sb3/bin/python [dqn a2c ddpg]
 
 Run it while nothing else does. The clock starts after the random steps and the first updates.
-Neither side validates; the runner records as it always does. The peer gets one thread or all
+Neither side validates; the runner records as it always does. Each side gets one thread or all
 cores, whichever it is faster with.
 """
 
 import argparse
 import json
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -58,11 +59,11 @@ MATCHES = {
 }
 
 
-def ours(name: str) -> Figures:
+def ours(name: str, threads: int) -> Figures:
     match = MATCHES[name]
     words = [f"task={name}", *match.overrides.split(), f"train.steps={match.steps}"]
     words += [f"log.every={match.steps // 10}", f"eval.every={match.steps}"]
-    words += ["task.val_episodes=1", "task.test_episodes=0"]
+    words += ["task.val_episodes=1", "task.test_episodes=0", f"threads={threads}"]
     with tempfile.TemporaryDirectory() as folder:
         seconds, _ = timed(*RUNNER, "train", *words, f"output_dir={folder}", "name=run")
         rows = Run(Path(folder, "run")).table("metrics").read().to_pandas()
@@ -84,12 +85,17 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     for name in arguments.tasks:
-        theirs_with = partial(peer, arguments.python, name)
-        threads = max({1, machine.cores()}, key=lambda count: theirs_with(count)["rate"])
-        label = f"Stable-Baselines3 (threads: {threads})"
-        contenders = {"runner": partial(ours, name), label: partial(theirs_with, threads)}
+        sides = {
+            "runner": partial(ours, name),
+            "Stable-Baselines3": partial(peer, arguments.python, name),
+        }
+        contenders: dict[str, Callable[[], Figures]] = {}
+        for who, measure in sides.items():
+            rates = {count: measure(count)["rate"] for count in {1, machine.cores()}}
+            threads = max(rates, key=rates.__getitem__)
+            contenders[f"{who} (threads: {threads})"] = partial(measure, threads)
         results = medians(contenders, arguments.rounds)
-        theirs = results[label]["rate"]
+        theirs = list(results.values())[-1]["rate"]
         rows = [
             (who, f"{r['rate']:,.0f}", f"{r['rate'] / theirs:.2f}", f"{r['command']:.1f} s")
             for who, r in results.items()
