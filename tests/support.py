@@ -104,3 +104,18 @@ def interrupted_at(launcher, step, *overrides):
     run = brief.train(request("tracking=none", *overrides))
     assert run.summary["status"] == "interrupted"
     return run
+
+
+def open_offline(page):
+    """Opens page.html. Returns the list that gathers whatever else it fetches, asks or gets wrong."""
+    address, events = Path("page.html").absolute().as_uri(), []
+    page.context.set_offline(True)
+    page.on("request", lambda request: request.url == address or events.append(request.url))
+    for kind in ("dialog", "pageerror", "console"):
+        page.on(kind, lambda event: events.append(event))
+    page.goto(address)
+    return events
+
+
+def figure(page, title):
+    return page.locator("figure").filter(has=page.get_by_role("heading", name=title, exact=True))

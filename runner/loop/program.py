@@ -8,12 +8,12 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
+from runner.blas import one_blas_thread
 from runner.errors import ConfigError, listed
 from runner.gradients.random import key_for
 from runner.gradients.replicas import Replicas
 from runner.gradients.updater import Updater
 from runner.gradients.variables import value_of
-from runner.loop.blas import one_blas_thread
 from runner.tasks.task import Task, other_variables
 
 MAX_CHUNK = 4096

@@ -5,15 +5,14 @@ plain stack of dense layers is run in NumPy. Any other network goes through Tens
 """
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
-from threadpoolctl import ThreadpoolController
 
+from runner.blas import one_blas_thread
 from runner.gradients.variables import value_of
 
 Function = Callable[[np.ndarray], np.ndarray]
@@ -55,18 +54,9 @@ class Inference:
 
 @contextlib.contextmanager
 def acting() -> Iterator[None]:
-    """NumPy as a policy needs it.
-
-    BLAS gets one thread: on products this small its others only wait, and on a busy machine that
-    is many times slower. Overflow is silent, as a diverging policy is the guard's to report.
-    """
-    with _blas().limit(limits=1), np.errstate(all="ignore"):
+    """Overflow is silent, as a diverging policy is the guard's to report."""
+    with one_blas_thread(), np.errstate(all="ignore"):
         yield
-
-
-@functools.cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
 
 
 def _dense_stack(model: keras.Model, functional: type) -> list[keras.Layer] | None:

@@ -1,12 +1,11 @@
 import math
-from pathlib import Path
 
 import numpy as np
 import pytest
 from fabricate import make_run
 
 from runner.analysis.charts import BOTTOM, LEFT, RIGHT, TOP, Axis, Series, chart
-from support import cli
+from support import cli, figure, open_offline
 
 HOSTILE = "<b>x</b><script>alert(1)</script>\"'></title>{{7}}"
 
@@ -17,19 +16,8 @@ def curves(scale):
 
 
 def visit(page):
-    """Returns the list that gathers whatever else the page fetches, asks or gets wrong."""
     assert cli("compare", "--html", "page.html").code == 0
-    address, events = Path("page.html").absolute().as_uri(), []
-    page.context.set_offline(True)
-    page.on("request", lambda request: request.url == address or events.append(request.url))
-    for kind in ("dialog", "pageerror", "console"):
-        page.on(kind, lambda event: events.append(event))
-    page.goto(address)
-    return events
-
-
-def figure(page, title):
-    return page.locator("figure").filter(has=page.get_by_role("heading", name=title, exact=True))
+    return open_offline(page)
 
 
 def test_the_page_shows_the_ranking_and_its_charts_with_no_network(page):

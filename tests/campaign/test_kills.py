@@ -32,7 +32,7 @@ def assert_tracked_once(runs):
         (entry,) = (t for t in tracked if t.data.tags["runner.run_id"] == run.summary["run_id"])
         assert entry.info.status == "FINISHED"
         rows = run.table("metrics").read().to_pandas()
-        for name in ("train/loss", "val/accuracy"):
+        for name in ("train/loss", "grad/norm", "val/accuracy", "layer/head/kernel/update_ratio"):
             history = client.get_metric_history(entry.info.run_id, name)
             points = sorted((point.step, point.value) for point in history)
             np.testing.assert_allclose(points, rows[rows["name"] == name][["step", "value"]], 1e-9)
@@ -105,18 +105,18 @@ def written_since(folder, pattern):
 
 
 def test_real_runs(train, size, chance, count):
-    """Each run is killed at several stages, and continued by the command that began it."""
-    recipe = [*STATEFUL, "train.steps=6000", "checkpoint.every=300"]
+    """Each run is killed at several stages, and continued by `resume` or the same command."""
+    recipe = [*STATEFUL, "schedule.warmup=50", "train.steps=12000", "checkpoint.every=300"]
     whole, runs, kills = train(*recipe, "output_dir=alone"), [], Counter()
     stages = size(
-        ["saving", "uploading"],
+        ["training", "saving", "uploading"],
         ["start-up", "start-up", "training", "saving", "training", "saving", "uploading"],
     )
     while kills.total() < size(1, 160):
         run = Run(f"outputs/run{len(runs)}")
         words = ["train", *recipe, f"name={run.dir.name}"]
         for stage in stages:
-            victim = Victim(*words)
+            victim = Victim(*(["resume", run.dir.name] if stage == "saving" else words))
             if stage == "start-up":
                 time.sleep(chance.uniform(0, 10))
             elif stage == "uploading":
@@ -129,6 +129,7 @@ def test_real_runs(train, size, chance, count):
                 if stage == "saving":
                     victim.until(written_since(run.dir, "*/.*.partial"))
             kills[stage] += victim.kill(family=stage == "uploading" or chance.random() < 0.5)
+            assert stage not in ("training", "saving") or run.summary["status"] == "interrupted"
         assert (result := cli(*words)).code == 0, result.err
         assert_same(run, whole)
         runs.append(run)

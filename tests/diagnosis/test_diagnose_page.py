@@ -2,25 +2,14 @@ from pathlib import Path
 
 import numpy as np
 
-from support import cli, store
+from support import cli, figure, open_offline, store
 
 HOSTILE = "<b>x</b><script>alert(1)</script>\"'></title>{{7}}"
 
 
 def visit(page, run):
-    """Returns the list that gathers whatever else the page fetches, asks or gets wrong."""
     assert cli("diagnose", run.dir, "--html", "page.html").code == 0
-    address, events = Path("page.html").absolute().as_uri(), []
-    page.context.set_offline(True)
-    page.on("request", lambda request: request.url == address or events.append(request.url))
-    for kind in ("dialog", "pageerror", "console"):
-        page.on(kind, lambda event: events.append(event))
-    page.goto(address)
-    return events
-
-
-def figure(page, title):
-    return page.locator("figure").filter(has=page.get_by_role("heading", name=title, exact=True))
+    return open_offline(page)
 
 
 def mark(chart, label):

@@ -1,9 +1,7 @@
 import errno
-import random
 import shutil
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +12,8 @@ import runner
 from bench import small_data
 from runner import ConfigError, Run
 from runner.config.overrides import parse
-from support import RUNNER, cli, interrupted_at, process, request, store, wait_for
+from support import RUNNER, cli, interrupted_at, request, wait_for
 
-RECIPE = [
-    "model.dropout=0.2",
-    "model.batch_norm=true",
-    "schedule=cosine",
-    "schedule.warmup=50",
-    "clip=global_norm",
-    "train.steps=9000",
-    "checkpoint.every=700",
-    "log.every=100",
-]
 SHORT = ["train.steps=120", "eval.every=20", "checkpoint.every=40"]
 
 
@@ -38,34 +26,6 @@ def started(*words):
     )
     wait_for(lambda: child.poll() is not None or set(folder.glob("step-*")) - known)
     return child
-
-
-def test_a_run_killed_at_arbitrary_moments_ends_like_one_left_alone(train):
-    moments, run = random.Random(0), Run("outputs/job")
-    for words in (
-        ["train", *RECIPE, "name=job"],
-        ["resume", "job"],
-        ["train", *RECIPE, "name=job"],
-    ):
-        child = started(*words)
-        time.sleep(moments.uniform(0, 0.25))
-        child.kill()
-        assert child.wait() == -signal.SIGKILL, child.stderr.read()
-        assert run.summary["status"] == "interrupted"
-    assert process("resume", "job").code == 0
-
-    alone = train(*RECIPE)
-    assert run.summary["weights_sha256"] == alone.summary["weights_sha256"]
-    assert run.summary["best"] == alone.summary["best"]
-    pd.testing.assert_frame_equal(run.trace(), alone.trace(), check_exact=True)
-    client, (tracked,) = store()
-    assert tracked.info.status == "FINISHED"
-    rows = alone.table("metrics").read().to_pandas()
-    for name in ("train/loss", "grad/norm", "val/accuracy", "layer/head/kernel/update_ratio"):
-        points = sorted(
-            (p.step, p.value) for p in client.get_metric_history(tracked.info.run_id, name)
-        )
-        np.testing.assert_allclose(points, rows[rows["name"] == name][["step", "value"]], rtol=1e-9)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
