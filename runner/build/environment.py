@@ -40,11 +40,13 @@ def pinned(config: Config) -> Config:
         return config
     typed = path.name if path.parent == Path.cwd() and not path.exists() else path
     output_dir = Path(config["output_dir"])
-    run = (
-        origin.newest_run(output_dir, "task.demonstrations")
-        if typed == "last"
-        else find_run(typed, output_dir)
-    )
+    if typed == "last":
+        run = origin.newest_run(output_dir, "task.demonstrations")
+    else:
+        try:
+            run = find_run(typed, output_dir)
+        except ConfigError as error:
+            raise ConfigError(f"task.demonstrations needs an .npz file or a run. {error}") from None
     return config | {"task": task | {"demonstrations": str(run.dir)}}
 
 

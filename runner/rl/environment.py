@@ -111,14 +111,25 @@ class Environment:
     def reset(self, seed: int) -> None:
         self.seed, self.total, self.over = seed, 0.0, False
         self.actions: list[Any] = []
-        self.observation = self._encoded(self.env.reset(seed=seed)[0])
+        result = self.env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+            raise self._must("reset() must return (observation, info)")
+        self.observation = self._encoded(result[0])
+        # Storing it would broadcast a smaller array without a word.
+        seen, declared = np.shape(self.observation), self.env.observation_space.shape
+        if self._is_array and (seen or (1,)) != (declared or (1,)):
+            raise self._must(f"an observation must have its space's shape, {declared}, not {seen}")
 
     def step(self, action: Any) -> tuple[float, bool, Mapping[str, Any]]:
         """The reward, whether the episode truly terminated, and the environment's `info`."""
         self.actions.append(action)
         # An environment may change an array in place, and the record must stay as it was.
         sent = action if type(action) is int else action.copy()
-        observation, given, terminated, truncated, info = self.env.step(sent)
+        if len(result := self.env.step(sent)) != 5:
+            raise self._must(
+                "step() must return (observation, reward, terminated, truncated, info)"
+            )
+        observation, given, terminated, truncated, info = result
         reward = given if type(given) is float else float(np.asarray(given).item())
         self.observation = self._encoded(observation)
         self.total += reward
@@ -136,6 +147,9 @@ class Environment:
         """Tells whether an episode that was played again has come to the same point."""
         seen = np.asarray(self.observation, np.float64).tobytes()
         return zlib.crc32(seen + repr((self.total, self.over, len(self.actions))).encode())
+
+    def _must(self, rule: str) -> ConfigError:
+        return ConfigError(f"task.env={self._maker.name} breaks Gymnasium's interface: {rule}.")
 
     def _encoded(self, observation: Any) -> Any:
         if self._is_array:

@@ -86,6 +86,24 @@ def cartpole_that_pays_badly():
     return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: -7.0)
 
 
+def reset_without_info():
+    env = Count()
+    env.reset = lambda seed: np.zeros(1, np.float32)
+    return env
+
+
+def step_with_done():
+    env = Count()
+    env.step = lambda action: (np.zeros(1, np.float32), 1.0, False, {})
+    return env
+
+
+def narrower_than_declared():
+    env = Count()
+    env.observation_space = gym.spaces.Box(0, 3, (2,))
+    return env
+
+
 def several():
     return gym.make_vec("CartPole-v1", 2)
 

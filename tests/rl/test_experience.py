@@ -79,6 +79,19 @@ def test_a_missing_weight_is_named(envs):
         roll(Collector(maker_of(f"{envs}terminating"), 1, "weight"), 1, 0)
 
 
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("reset_without_info", r"reset\(\) must return"),
+        ("step_with_done", r"step\(\) must return"),
+        ("narrower_than_declared", r"shape, \(2,\), not \(1,\)"),
+    ],
+)
+def test_an_environment_that_breaks_the_interface_is_refused(envs, name, said):
+    with pytest.raises(ConfigError, match=said):
+        roll(Collector(maker_of(f"{envs}{name}"), 1), 1, 0)
+
+
 def test_an_endless_episode_is_cut_and_says_so(envs, caplog):
     returns, _ = play(maker_of(f"{envs}endless"), lambda raw: [0], [0])
     assert list(returns) == [10_000] and "Set task.time_limit" in caplog.text

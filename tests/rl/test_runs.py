@@ -163,6 +163,7 @@ def test_demonstrations_come_from_an_earlier_run(train, launcher, small):
         ("task=gail constraints=[max_norm]", "roles.critic.constraints"),
         ("task=trpo groups.top.match=head", "roles.critic.groups"),
         ("task=trpo model.dropout=0.1", "networks.critic.dropout"),
+        ("task=gail task.demonstrations=gone", "task.demonstrations needs an .npz file or a run"),
         ("task=gail task.env=Acrobot-v1", "Only CartPole has a scripted expert"),
     ],
 )
