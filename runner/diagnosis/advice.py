@@ -46,7 +46,7 @@ def much_higher_rate(role: RoleHistory) -> list[str]:
 
 def limit_norm(role: RoleHistory, norm: float) -> list[str]:
     """Clip the global norm at about `norm`. Nothing if the role does so already."""
-    if norm <= 0 or (role.threshold and role.threshold <= 2 * norm):
+    if norm <= 0 or role.sizes_own_steps or (role.threshold and role.threshold <= 2 * norm):
         return []
     limit, clip = round_number(norm), role.config["clip"]
     if not clip["_target_"]:

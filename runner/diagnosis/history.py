@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from runner.config import Config, for_role, is_users
+from runner.config import Config, for_role, is_unused, is_users
 from runner.store.files import read_json
 from runner.store.run import Run
 
 # Their gradients and updates are on another scale than those of the matrices beside them.
-_VECTORS = ("bias", "beta", "gamma")
+_VECTORS = ("bias", "beta", "gamma", "log_std")
 
 
 class Curve(NamedTuple):
@@ -46,6 +46,11 @@ class RoleHistory:
     def prefix(self) -> str:
         """What starts the keys that change this role alone."""
         return f"roles.{self.name}." if self.name else ""
+
+    @property
+    def sizes_own_steps(self) -> bool:
+        """As TRPO's actor does. It has no optimizer, and the size of its gradient is ignored."""
+        return is_unused(self.config, f"{self.prefix}optimizer")
 
     @property
     def step(self) -> np.ndarray:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from runner.config import is_unused
 from runner.diagnosis import advice
 from runner.diagnosis.finding import Finding, figure, share, times
 from runner.diagnosis.history import History, RoleHistory
@@ -73,7 +72,7 @@ def _imbalance(history: History, role: RoleHistory, reached: np.ndarray) -> Iter
 
 def update_size(history: History, role: RoleHistory) -> Iterator[Finding]:
     layers = role.layers
-    if len(layers.step) < _LEAST_WINDOWS or is_unused(history.config, f"{role.prefix}optimizer"):
+    if len(layers.step) < _LEAST_WINDOWS or role.sizes_own_steps:
         return
     typical = np.median(layers.update_ratio, axis=1)
     top = int(typical.argmax())

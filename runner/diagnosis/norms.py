@@ -83,7 +83,7 @@ def spikes(history: History, role: RoleHistory) -> Iterator[Finding]:
 
 def clipping(history: History, role: RoleHistory) -> Iterator[Finding]:
     applied = (role.trace["grad/updates"] - role.trace["grad/skipped"]).sum()
-    if not role.clips or applied < BLOCK or not role.finite.any():
+    if not role.clips or role.sizes_own_steps or applied < BLOCK or not role.finite.any():
         return
     part, norms = role.trace["grad/clipped"].sum() / applied, role.norm[role.finite]
     if part == 0:

@@ -2,6 +2,7 @@
 
 import shlex
 import textwrap
+from pathlib import Path
 
 from runner.diagnosis.examine import Diagnosis
 from runner.diagnosis.finding import Finding, counted, figure, share
@@ -69,10 +70,15 @@ def paragraph(finding: Finding) -> str:
 def commands(run: Run, finding: Finding) -> list[tuple[str, str]]:
     """Those that act on a finding, each with a comment."""
     folder, rows = short_path(run.dir), []
+    # A fork holds no state from before its own step. Its origin does.
+    origin = run.config.get("fork") or {}
+    first = origin.get("step", 0)
+    inherited = bool(origin) and (finding.step or 0) <= first
     if finding.dissect:
-        rows.append((command("diagnose", folder, "--step", finding.step), "# take that step apart"))
-    if finding.fork_from:
-        fork = command("fork", folder, "--step", finding.fork_from, *finding.advice)
+        where = short_path(Path(origin["_folder_"])) if inherited else folder
+        rows.append((command("diagnose", where, "--step", finding.step), "# take that step apart"))
+    if finding.fork_from and not inherited:
+        fork = command("fork", folder, "--step", max(finding.fork_from, first), *finding.advice)
         rows.append((fork, "# go on from before it"))
     elif finding.advice:
         rows.append((again(run, *finding.advice), "# start anew"))

@@ -7,6 +7,7 @@ import pytest
 
 from runner.diagnosis import page, report
 from runner.diagnosis.examine import examine
+from runner.store.run import to_yaml
 from support import cli, request
 
 TWO = ("/actor", "/critic")
@@ -155,6 +156,34 @@ def test_a_fork_is_judged_on_the_steps_under_its_own_settings(recorded, diagnose
     origin = recorded("clip=global_norm", changes=changes)
     fork = recorded("clip=global_norm", changes=changes, fork={"step": 960})
     assert [found(diagnose(run))[0][0] for run in (origin, fork)] == ["clip_always", "clip_never"]
+
+
+@pytest.mark.parametrize(
+    ("forked", "commands"), [(490, ["diagnose", "fork"]), (510, ["diagnose", "train"])]
+)
+def test_a_fork_is_sent_only_to_steps_that_it_holds(recorded, forked, commands):
+    run = recorded(changes={"grad/norm": at(500, [1e9])}, fork={"step": forked})
+    fork = {"step": forked, "_folder_": "/origin", "_arguments_": []}
+    (run.dir / "config.yaml").write_text(to_yaml(run.config | {"fork": fork}))
+    lines = [line.split() for line, _ in report.commands(run, examine(run).warnings[0])]
+    assert [line[1] for line in lines] == commands
+    assert (lines[0][2] == "/origin") == (forked > 500)
+    assert (lines[1][3:5] == ["--step", "490"]) == (forked < 500)
+
+
+def test_an_actor_that_sizes_its_own_steps_is_advised_no_clip(recorded, diagnose):
+    tight = {f"grad/clipped{role}": 1 for role in TWO}
+    tight |= {f"grad/norm_clipped{role}": 1e-3 for role in TWO}
+    run = recorded("task=trpo", "optimizer=sgd", "clip=global_norm", roles=TWO, changes=tight)
+    assert [one["role"] for one in diagnose(run)["findings"]] == ["critic"]
+    spike = dict.fromkeys(["grad/norm/actor", "grad/norm_clipped/actor"], at(500, 99))
+    [finding] = diagnose(recorded("task=trpo", roles=TWO, changes=spike))["findings"]
+    assert finding["kind"] == "spike" and finding["try"] == []
+
+
+def test_a_policys_spread_starts_at_zero_and_is_no_weight_matrix(recorded, diagnose):
+    spread = [(s, name.replace("dense_0/kernel", "log_std"), v) for s, name, v in layers([1], 0.5)]
+    assert found(diagnose(recorded(points=layers([1, 1]) + spread))) == []
 
 
 @pytest.mark.parametrize("steps", [1, 2, 19, 41])
