@@ -107,7 +107,7 @@ def interrupted_at(launcher, step, *overrides):
 
 
 def open_offline(page):
-    """Opens page.html. Returns the list that gathers whatever else it fetches, asks or gets wrong."""
+    """Opens page.html. Returns a list that gathers what else it fetches, asks or gets wrong."""
     address, events = Path("page.html").absolute().as_uri(), []
     page.context.set_offline(True)
     page.on("request", lambda request: request.url == address or events.append(request.url))
