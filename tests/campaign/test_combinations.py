@@ -64,9 +64,9 @@ def test_every_reason_is_in_the_docs():
     assert [row for row in REASONS.values() if f"| {row}" not in table] == []
 
 
-@pytest.mark.parametrize("part", range(10))
+@pytest.mark.parametrize("part", range(2))
 def test_random_combinations(train, size, chance, count, part):
-    endings, faults, tries = Counter(), [], size(1, 50)
+    endings, faults, tries = Counter(), [], size(2, 250)
     for _ in range(tries):
         words = combination(chance)
         try:
