@@ -1,7 +1,7 @@
 """Environment steps per second, beside Stable-Baselines3 with the same networks and update ratio.
 
-    python -m venv /tmp/sb3 && /tmp/sb3/bin/pip install stable-baselines3
-    uv run python benchmarks/rl_speed.py /tmp/sb3/bin/python [dqn a2c ddpg]
+    python -m venv sb3 && sb3/bin/pip install stable-baselines3
+    uv run python benchmarks/rl_speed.py sb3/bin/python [dqn a2c ddpg]
 
 Run it while nothing else does. The clock starts after the random steps and the first updates.
 Neither side validates; the runner records as it always does. Each side gets one thread or all
