@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.config import Config, flatten
+from runner.config.added import without_added
 from runner.config.plan import PLANNED
 from runner.errors import ConfigError
 from runner.store.find import created
@@ -61,7 +62,7 @@ def read(runs: Iterable[Run]) -> list[Result]:
             continue
         # A job that failed before its first step has recorded none of these.
         summary |= {"overrides": [], "metrics": {}, "best": None, "seconds": 0.0} | summary
-        flat = flatten(config) | changed
+        flat = flatten(without_added(config)) | changed
         settings = {k: v for k, v in flat.items() if not _INCIDENTAL.fullmatch(k)}
         if fork := config.get("fork"):  # Its past sets it apart from a run of the same settings.
             settings["fork"] = f"{fork['origin']}@{fork['step']}"

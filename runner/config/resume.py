@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from runner.config import Config, flatten
+from runner.config.added import without_added
 from runner.config.compose import edited
 from runner.config.overrides import Override
 from runner.config.plan import PLANNED
@@ -63,15 +64,17 @@ def differences(old: Config, new: Config) -> dict[str, tuple[object, object]]:
 
 
 def identity(config: Config) -> str:
-    """Equal for two commands that ask for the same run."""
-    asked = [item for item in flatten(redact(config)).items() if not item[0].startswith(SITTING)]
+    """Equal for two commands that ask for the same run, in this release and in later ones."""
+    flat = flatten(redact(without_added(config)))
+    asked = [item for item in flat.items() if not item[0].startswith(SITTING)]
     return hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:16]
 
 
 def what_differs(stored: Config, asked: Config) -> str:
     """In words. `stored` is planned, so what `asked` leaves open is no difference."""
     ignored = (*SITTING, "loss") if asked["loss"]["kind"] == "auto" else SITTING
-    changed = {k: v for k, v in differences(stored, asked).items() if not k.startswith(ignored)}
+    found = differences(without_added(stored), without_added(asked))
+    changed = {key: pair for key, pair in found.items() if not key.startswith(ignored)}
     shown = [f"{key} was {old}" for key, (old, new) in changed.items() if new is not None]
     return listed(shown or changed, 4)
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from runner.config import Config
+from runner.config.added import without_added
 from runner.config.compose import SWEEP_SECTIONS, Composer, Request
 from runner.config.overrides import Override, parse
 from runner.config.resume import SITTING, identity, with_secrets
@@ -111,7 +112,7 @@ class Space:
     def identity(self, requests: Iterable[Request], search: Config) -> str:
         """Equal for two commands that ask for the same sweep, whatever it runs on."""
         jobs = sorted(identity(request.config) for request in requests)
-        method = {key: value for key, value in search.items() if key != "trials"}
+        method = {key: value for key, value in without_added(search).items() if key != "trials"}
         # A search's requests are only the corners of its space.
         inside = sorted(
             redact_override(one.text)
