@@ -46,6 +46,11 @@ def duration(seconds: float) -> str:
     return f"{minutes}m{seconds:02d}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02d}m"
 
 
+def expanded(path: Path | str) -> Path:
+    """With `~` as a shell has it: `~draft.npz` names no user's home, and so stays as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises.)
+
+
 def short_path(path: Path) -> str:
     return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
 

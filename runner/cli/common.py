@@ -1,13 +1,16 @@
 """What several commands share."""
 
 import argparse
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from runner import terminal
-from runner.errors import ConfigError
+from runner.errors import ConfigError, listed
 from runner.store.files import write_text
+from runner.store.find import keeper
 from runner.store.run import Run
+from runner.tracking.store import STORE_FILE
 
 RUN_HELP = "a folder, a name, an id or its start, or `last`"
 
@@ -29,16 +32,38 @@ def split_words(
     for word in words:
         if word.startswith("output_dir="):
             output_dir = word.partition("=")[2]
-        elif ("=" in word or word.startswith("~tracking.")) and not Path(word).is_dir():
+        # Path's own test raises for a word that is too long to be a file's name.
+        elif ("=" in word or word.startswith("~tracking.")) and not os.path.isdir(word):  # noqa: PTH112
             overrides.append(word)
         else:
             names.append(word)
-    return Path(output_dir).expanduser().absolute(), names, overrides
+    return terminal.expanded(output_dir).absolute(), names, overrides
+
+
+def output_path(typed: str) -> Path:
+    """Where the user wants a result, unless that would damage a run, a sweep or their store."""
+    path = terminal.expanded(typed)
+    if folder := keeper(path):
+        raise ConfigError(
+            f"{path} is a part of {terminal.short_path(folder.dir)}, which writing there would "
+            "damage. Choose another place, such as its artifacts/ folder."
+        )
+    if path.name == STORE_FILE:
+        raise ConfigError(f"{STORE_FILE} is the name of MLflow's store. Choose another file.")
+    return path
+
+
+def check_output(file: Path, suffixes: Sequence[str], source: Path | None) -> None:
+    """For an `--output` whose ending picks its format, and that is made from `source`."""
+    if file.suffix.lower() not in suffixes or file.is_dir():
+        raise ConfigError(f"--output must be a file that ends in one of: {listed(suffixes)}.")
+    if source and source.exists() and file.exists() and file.samefile(source):
+        raise ConfigError(f"--output would overwrite the input, {source}. Choose another file.")
 
 
 def write_output(file: Path, text: str) -> None:
     try:
-        write_text(file.expanduser(), text)
+        write_text(file, text)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", "it is a folder")
         raise ConfigError(f"Can't write {file}: {reason}. Choose another file.") from None

@@ -4,8 +4,9 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
+
+from runner.terminal import expanded
 
 FLOAT32_MAX = 3.4e38
 FLOAT32_MIN = 1.2e-38
@@ -80,10 +81,7 @@ def _text(value: Any) -> str:
 
 
 def _path(value: Any) -> str:
-    try:
-        return str(Path(_text(value)).expanduser().absolute())
-    except RuntimeError:  # `~draft.npz` names no user's home.
-        return str(Path(value).absolute())
+    return str(expanded(_text(value)).absolute())
 
 
 def _pattern(value: Any) -> str:

@@ -1,6 +1,8 @@
 """Finds runs and sweeps by what a user would type."""
 
 import logging
+import os
+import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
@@ -10,14 +12,31 @@ from runner.errors import ConfigError, listed
 from runner.store.files import read_json
 from runner.store.folder import folder_name
 from runner.store.run import Run, Sweep
+from runner.terminal import expanded
 
 log = logging.getLogger(__name__)
 
 MLFLOW_LINK = "mlflow.json"
+# What a run or a sweep keeps in its folder, apart from `artifacts`, which is open to the user.
+_KEPT = re.compile(
+    r"(summary|sweep|data|origin|mlflow)\.json|config\.yaml|error\.txt|(\.mlflow)?\.lock"
+    r"|trace|metrics|histograms|checkpoints|jobs|launcher"
+)
 
 
 def open_folder(path: Path) -> Run | Sweep | None:
     return Run(path) if Run.holds(path) else Sweep(path) if Sweep.holds(path) else None
+
+
+def keeper(path: Path) -> Run | Sweep | None:
+    """The run or sweep that `path` is a part of, whether or not there is such a file yet."""
+    real = Path(os.path.realpath(path))
+    for part in (real, *real.parents):
+        folder = open_folder(part.parent) if _KEPT.fullmatch(part.name) else None
+        # Other programs write a summary.json too.
+        if isinstance(folder, Sweep) or (folder and (folder.dir / "config.yaml").exists()):
+            return folder
+    return None
 
 
 def top_level(output_dir: Path) -> list[Run | Sweep]:
@@ -38,7 +57,7 @@ def find(reference: str | Path, output_dir: Path) -> Run | Sweep:
     """By folder, name, id, MLflow id, a unique start of one of those, or `last`."""
     text = str(reference)
     if text != "last":
-        for path in (Path(text).expanduser(), output_dir / text, output_dir / folder_name(text)):
+        for path in (expanded(text), output_dir / text, output_dir / folder_name(text)):
             if folder := open_folder(path):
                 return folder
     tops = top_level(output_dir)

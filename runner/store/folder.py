@@ -16,13 +16,14 @@ from filelock import FileLock, Timeout
 from runner.errors import ConfigError
 from runner.store import FORMAT
 from runner.store.files import PARTIAL, read_json, write_json, write_text
+from runner.terminal import expanded
 
 
 class Folder:
     record_file: ClassVar[str]
 
     def __init__(self, path: Path | str) -> None:
-        self.dir = Path(path).expanduser().absolute()
+        self.dir = expanded(path).absolute()
         self._is_owned = False
 
     def __repr__(self) -> str:

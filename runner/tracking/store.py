@@ -23,6 +23,7 @@ IMPATIENT = {
     "PGCONNECT_TIMEOUT": "10",
 }
 
+STORE_FILE = "mlflow.db"
 _SQLITE = "sqlite:///"
 # A scheme, or one of the forms that Databricks and SageMaker use. A bare path would mean MLflow's
 # file store, which MLflow itself now refuses.
@@ -65,7 +66,7 @@ def connectable(uri: str) -> str:
 
 def embedded_uri(output_dir: Path) -> str:
     # Unquoted, a % or ? in the path would open some other database.
-    return _SQLITE + quote(str(output_dir.absolute() / "mlflow.db"))
+    return _SQLITE + quote(str(output_dir.absolute() / STORE_FILE))
 
 
 def sqlite_file(uri: str) -> Path | None:

@@ -1,10 +1,9 @@
 """`runner compare`."""
 
 import argparse
-from pathlib import Path
 
 from runner import terminal
-from runner.cli.common import RUN_HELP, add_output_dir, split_words, write_output
+from runner.cli.common import RUN_HELP, add_output_dir, output_path, split_words, write_output
 from runner.errors import ConfigError
 from runner.store.files import to_json
 from runner.store.find import find, top_level
@@ -18,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     goal("--maximize", action="store_const", const=True, help="higher is better")
     goal("--minimize", action="store_const", const=False, dest="maximize", help="lower is better")
     add("--json", action="store_true", help="print JSON instead of the table")
-    add("--csv", type=Path, metavar="FILE", help="also write the table as CSV")
-    add("--html", type=Path, metavar="FILE", help="also write a page with charts")
+    add("--csv", type=output_path, metavar="FILE", help="also write the table as CSV")
+    add("--html", type=output_path, metavar="FILE", help="also write a page with charts")
     add_output_dir(parser)
 
 

@@ -1,10 +1,9 @@
 """`runner diagnose`."""
 
 import argparse
-from pathlib import Path
 
 from runner import terminal
-from runner.cli.common import RUN_HELP, add_output_dir, split_words, write_output
+from runner.cli.common import RUN_HELP, add_output_dir, output_path, split_words, write_output
 from runner.errors import ConfigError
 from runner.store.files import to_json, write_text
 from runner.store.find import find_run
@@ -18,7 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("words", nargs="+", metavar="RUN", help=f"{RUN_HELP}; with --step, also data.path=…")
     add("--step", type=int, metavar="N", help="also replay this step and take it apart")
     add("--json", action="store_true", help="print JSON instead of text")
-    add("--html", type=Path, metavar="FILE", help="also write a page, which goes to MLflow too")
+    add(
+        "--html",
+        type=output_path,
+        metavar="FILE",
+        help="also write a page, which goes to MLflow too",
+    )
     add_output_dir(parser)
 
 

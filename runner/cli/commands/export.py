@@ -1,10 +1,9 @@
 """`runner export`."""
 
 import argparse
-from pathlib import Path
 
 from runner import terminal
-from runner.cli.common import RUN_HELP, add_output_dir, split_words
+from runner.cli.common import RUN_HELP, add_output_dir, output_path, split_words
 from runner.errors import ConfigError
 from runner.store.find import find_run
 
@@ -13,7 +12,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help=RUN_HELP)
     parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
     parser.add_argument(
-        "--output", metavar="PATH", help="a .keras file, or a folder for the other formats"
+        "--output",
+        type=output_path,
+        metavar="PATH",
+        help="a .keras file, or a folder for the other formats",
     )
     parser.add_argument(
         "--format",
@@ -35,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     from runner.deploy import artifacts, formats, portable, standalone
 
-    path = Path(arguments.output or found.dir / artifacts.MODEL).expanduser().absolute()
+    path = (arguments.output or found.dir / artifacts.MODEL).absolute()
     kind = arguments.format or ("keras" if path.suffix == ".keras" else "saved_model")
     formats.check_destination(path, kind)
     trained = portable.of_run(found, arguments.checkpoint, packed=kind == "mlflow")

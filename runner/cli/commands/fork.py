@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _find(arguments: argparse.Namespace, output_dir: Path) -> Run:
     """`output_dir=` says where the fork goes, and its origin may be there too or where it was."""
-    usual = Path(arguments.output_dir).expanduser().absolute()
+    usual = terminal.expanded(arguments.output_dir).absolute()
     try:
         return find_run(arguments.run, output_dir)
     except ConfigError:
@@ -72,6 +72,7 @@ def _find(arguments: argparse.Namespace, output_dir: Path) -> Run:
 
 def _config_dirs(origin: Run) -> list[Path]:
     """The folders that the origin's choices came from, so that the fork has the same ones."""
-    typed = [word.partition("=")[2] for word in origin.arguments() if "--config-dir=" in word[:13]]
+    flag = "--config-dir="
+    typed = [word.removeprefix(flag) for word in origin.arguments() if word.startswith(flag)]
     folders = (Path(origin.summary["project_dir"], folder) for folder in ("conf", *typed))
     return [path for path in folders if path.is_dir() and path != Path("conf").absolute()]

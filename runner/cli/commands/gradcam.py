@@ -1,11 +1,11 @@
 """`runner gradcam`."""
 
 import argparse
-from pathlib import Path
+import os
 
 from runner import terminal
-from runner.cli.common import RUN_HELP, add_output_dir, split_words
-from runner.errors import ConfigError, listed
+from runner.cli.common import RUN_HELP, add_output_dir, check_output, output_path, split_words
+from runner.errors import ConfigError
 from runner.store.find import find_run
 
 _SUFFIXES = (".png", ".jpg", ".pdf", ".svg", ".npz")
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--output",
+        type=output_path,
         metavar="FILE",
         required=True,
         help="a .png, .jpg, .pdf or .svg sheet, or .npz for the maps as numbers",
@@ -42,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    files = [word for word in arguments.input if Path(word).is_file()]  # A name may hold a `=`.
+    files = list(filter(os.path.isfile, arguments.input))  # A name may hold a `=`.
     output_dir, inputs, overrides = split_words(
         arguments, [word for word in arguments.input if word not in files]
     )
@@ -50,13 +51,9 @@ def run(arguments: argparse.Namespace) -> int:
         raise ConfigError(
             "Give one run and at most one INPUT. For several pictures, give a folder."
         )
-    path = Path(inputs[0]).expanduser() if inputs else None
-    output = Path(arguments.output).expanduser()
-    suffix = output.suffix.lower()
-    if suffix not in _SUFFIXES or output.is_dir():
-        raise ConfigError(f"--output must be a file that ends in one of: {listed(_SUFFIXES)}.")
-    if path and path.exists() and output.exists() and output.samefile(path):
-        raise ConfigError(f"--output would overwrite the input, {path}. Choose another file.")
+    path = terminal.expanded(inputs[0]) if inputs else None
+    output, suffix = arguments.output, arguments.output.suffix.lower()
+    check_output(output, _SUFFIXES, path)
     if arguments.count < 1 or (arguments.count > _MOST_DRAWN and suffix != ".npz"):
         raise ConfigError(f"--count must be from 1 to {_MOST_DRAWN}. For more, write a .npz file.")
     found = find_run(arguments.run, output_dir)

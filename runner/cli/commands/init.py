@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    folder = Path(arguments.dir).expanduser()
+    folder = terminal.expanded(arguments.dir)
     files = {
         folder / template.relative_to(_TEMPLATES).with_suffix(""): template.read_text("utf-8")
         for template in sorted(_TEMPLATES.rglob("*.template"))

@@ -4,11 +4,10 @@ import argparse
 import io
 import math
 import sys
-from pathlib import Path
 from typing import Any
 
 from runner import terminal
-from runner.cli.common import RUN_HELP, add_output_dir, split_words
+from runner.cli.common import RUN_HELP, add_output_dir, check_output, output_path, split_words
 from runner.errors import ConfigError, listed
 from runner.store.find import find_run
 
@@ -58,14 +57,10 @@ def run(arguments: argparse.Namespace) -> int:
     output_dir, extra, overrides = split_words(arguments, arguments.overrides)
     if extra:
         raise ConfigError(f"Give one INPUT at a time. To write to {extra[0]}, put --output first.")
-    file, model = Path(arguments.input).expanduser(), Path(arguments.run).expanduser()
-    output = None if arguments.output in (None, "-") else Path(arguments.output).expanduser()
-    if output and (output.suffix.lower() not in sheets.SUFFIXES or output.is_dir()):
-        raise ConfigError(
-            f"--output must be a file that ends in one of: {listed(sheets.SUFFIXES)}."
-        )
-    if output and output.exists() and file.exists() and output.samefile(file):
-        raise ConfigError(f"--output would overwrite the input, {file}. Choose another file.")
+    file, model = terminal.expanded(arguments.input), terminal.expanded(arguments.run)
+    output = None if arguments.output in (None, "-") else output_path(arguments.output)
+    if output:
+        check_output(output, sheets.SUFFIXES, file)
     if not (0 <= (arguments.temperature or 0) < math.inf and (arguments.seed or 0) >= 0):
         raise ConfigError("--temperature and --seed must be finite, and 0 or more.")
     exported = formats.holds_export(model)

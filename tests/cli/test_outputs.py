@@ -1,0 +1,61 @@
+"""Paths that the user gives a command."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from runner.store.find import keeper
+from support import ROOT, cli, write
+
+
+@pytest.fixture(autouse=True)
+def stored():
+    shutil.copytree(ROOT / "tests/formats/1", "outputs")
+
+
+def contents():
+    return {file: file.read_bytes() for file in Path("outputs").rglob("[!.]*") if file.is_file()}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "diagnose run --html outputs/run/summary.json",
+        "diagnose run --html link/config.yaml",
+        "compare --html outputs/sweep/sweep.json",
+        "compare --csv outputs/sweep/0000/../jobs/0000.json",
+        "compare --csv outputs/mlflow.db",
+        "predict run x.npy --output outputs/run/trace/000001.parquet",
+        "gradcam run --output outputs/run/checkpoints/step-000000020.npz",
+        "export run --output outputs/run/histograms",
+    ],
+)
+def test_no_output_goes_over_what_a_run_or_a_sweep_keeps(line):
+    Path("link").symlink_to("outputs/run")
+    before, result = contents(), cli(*line.split())
+    assert (result.code, "Choose another" in result.err) == (2, True)
+    assert contents() == before
+
+
+def test_every_stored_file_is_kept_but_the_artifacts():
+    assert [str(file) for file in contents() if not keeper(file)] == [
+        "outputs/sweep/artifacts/compare.html"
+    ]
+
+
+@pytest.mark.parametrize(
+    "file", ["outputs/run/a.csv", "outputs/sweep/artifacts/a.csv", "metrics/a.csv", "~no-user.csv"]
+)
+def test_any_other_file_can_be_written_again_and_again(file):
+    write("summary.json", "{}")
+    for _ in range(2):
+        assert cli("compare", "--csv", file).code == 0
+    assert Path(file).read_text().startswith("rank,")
+
+
+@pytest.mark.parametrize(
+    "line", ["diagnose ~no-user", "resume run output_dir=~no-user", f"runs seed={'1' * 300}"]
+)
+def test_a_word_that_can_be_no_path_is_refused_without_a_traceback(line):
+    assert cli(*line.split()).code == 2
