@@ -16,8 +16,6 @@ from runner.tracking.embedded import Point
 from runner.tracking.store import connectable, sqlite_file
 
 _DATABASES = ("postgresql", "mysql", "mssql")
-# MLflow's limits for one call.
-_POINTS_PER_BATCH, _PAIRS_PER_BATCH = 1000, 100
 
 
 class Connection:
@@ -72,9 +70,8 @@ class Connection:
         if self._file and self._direct:
             embedded.add_points(self._file, run_id, points)
             return
-        for start in range(0, len(points), _POINTS_PER_BATCH):
-            batch = [Metric(*point) for point in points[start : start + _POINTS_PER_BATCH]]
-            self.client().log_batch(run_id, metrics=batch, synchronous=True)
+        # The client cuts what it is given into batches within a store's limits.
+        self.client().log_batch(run_id, [Metric(*point) for point in points], synchronous=True)
 
     def describe(self, run_id: str, parameters: dict[str, str], tags: dict[str, str]) -> None:
         if self._file and self._direct:
@@ -82,9 +79,7 @@ class Connection:
             return
         params = [Param(*pair) for pair in parameters.items()]
         run_tags = [RunTag(*pair) for pair in tags.items()]
-        for start in range(0, max(len(params), len(run_tags)), _PAIRS_PER_BATCH):
-            part = slice(start, start + _PAIRS_PER_BATCH)
-            self.client().log_batch(run_id, [], params[part], run_tags[part], synchronous=True)
+        self.client().log_batch(run_id, [], params, run_tags, synchronous=True)
 
     def _find_or_create(self, client: MlflowClient, name: str) -> str:
         if not (found := client.get_experiment_by_name(name)):

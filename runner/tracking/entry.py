@@ -84,7 +84,7 @@ def _command(folder: Run | Sweep, summary: dict[str, Any]) -> str:
 @functools.cache
 def key(text: str) -> str:
     """Within the characters and the length that MLflow accepts, and nothing like a path trick."""
-    return re.sub(r"[^\w./ -]|^[./]|/$|(?<=/)[./]", "_", text)[:250] or "_"
+    return re.sub(r"[^\w./ -]|^[./]|/$|(?<=/)[./]", "_", text[:250]) or "_"
 
 
 def _text(value: object) -> str:

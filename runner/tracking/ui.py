@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.error
 import urllib.request
 import webbrowser
 from pathlib import Path
@@ -34,7 +35,7 @@ _CHARTS = (
 
 
 def serve(uri: str, output_dir: Path, port: int | None, *, open_browser: bool) -> int:
-    if uri.startswith(("http://", "https://")):
+    if uri.startswith(("http://", "https://", "databricks", "arn:")):
         terminal.show(f"The runs go to a server, which has its own UI: {redact(uri)}")
         return 0
     if (file := sqlite_file(uri)) and not file.exists():
@@ -113,11 +114,14 @@ def _await_experiment(root: str, server: subprocess.Popen[bytes]) -> str | None:
             return list(json.load(reply).get(what, []))
 
     while server.poll() is None:
-        with contextlib.suppress(OSError):
-            ids = [found["experiment_id"] for found in search("experiments", max_results=100)]
+        try:
+            ids = [found["experiment_id"] for found in search("experiments", max_results=1000)]
             newest = search("runs", experiment_ids=ids, max_results=1)
             return str(newest[0]["info"]["experiment_id"]) if newest else "0"
-        time.sleep(0.2)
+        except urllib.error.HTTPError:  # It is up, and its page will show what is wrong.
+            return "0"
+        except OSError:
+            time.sleep(0.2)
     return None
 
 

@@ -11,6 +11,7 @@ import pytest
 from fabricate import log, make_run, make_sweep, save_checkpoints
 from mlflow.entities import Metric, Param, RunTag
 
+from runner import ConfigError
 from runner.store.run import Run, to_yaml
 from runner.tracking import embedded
 from runner.tracking.connection import Connection
@@ -156,7 +157,8 @@ def test_values_that_are_not_finite_are_stored_as_nan():
 
 
 def test_keys_and_values_beyond_mlflows_limits_still_arrive():
-    run = make_run(points=[(1, "val/recall@1", 0.5), (1, "../up//é:x/", 1.0), (1, "x" * 300, 2.0)])
+    names = ["val/recall@1", "../up//é:x/", "x" * 300, "x" * 249 + "/cut"]
+    run = make_run(points=[(1, name, 0.5) for name in names])
     extra = {f"k{index}": index for index in range(230)} | {"long": "y" * 9000, "a[0]": 1}
     write(run.dir / "config.yaml", to_yaml(run.config | {"extra": extra}))
     run.update(overrides=["data.path=caf\udce9.npz"])
@@ -302,6 +304,11 @@ def test_a_store_deleted_during_a_run_is_rebuilt_in_full():
     step(service)
     assert len(history()) == 3
     assert any("'optimizer','adam'" in row for row in dump())
+
+
+def test_a_blank_experiment_which_mlflow_would_refuse_is_refused_before_training():
+    with pytest.raises(ConfigError, match=r"tracking\.experiment must be"):
+        request("tracking.experiment= ")
 
 
 def test_a_deleted_experiment_is_named_with_the_fix():

@@ -2,13 +2,17 @@ import contextlib
 import os
 import socket
 import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 from fabricate import make_run
 from playwright.sync_api import expect
 
 from runner.tracking import embedded
+from runner.tracking.ui import _await_experiment
 from support import RUNNER, cli, store
 
 
@@ -82,3 +86,16 @@ def test_a_server_is_pointed_to_without_its_password():
     result = cli("ui", "tracking.uri=https://me:secret@mlflow.example")
     assert result.code == 0
     assert result.out.endswith("its own UI: https://me:***@mlflow.example\n")
+
+
+def test_a_hosted_store_is_pointed_to_and_not_served(monkeypatch):
+    monkeypatch.delattr(subprocess, "Popen")
+    assert cli("ui", "tracking.uri=databricks").out.endswith("its own UI: databricks\n")
+
+
+def test_a_server_that_answers_with_an_error_is_not_waited_for():
+    # This handler has no method for a POST, and so answers 501.
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as broken:
+        threading.Thread(target=broken.handle_request, daemon=True).start()
+        running_once = SimpleNamespace(poll=iter([None, 1]).__next__)
+        assert _await_experiment(f"http://127.0.0.1:{broken.server_port}", running_once) == "0"

@@ -32,7 +32,7 @@ SECTIONS: dict[str, dict[str, r.Rule]] = {
     },
     "tracking": {
         "uri": r.TEXT | r.NULL,
-        "experiment": r.matching("text of up to 200 characters", r".{1,200}"),
+        "experiment": r.matching("text of up to 200 characters", r"(?=.*\S).{1,200}"),
         "tags": r.mapping_to(r.TEXT | r.FLAG),
         "artifacts": r.one_of("all", "best", "none"),
     },
