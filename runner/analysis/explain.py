@@ -9,13 +9,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from runner.build import components
 from runner.build import data as data_builder
 from runner.build.origin import stored_spec
 from runner.build.quiet import without_notices
 from runner.data.dataset import Arrays, Spec, count, each
 from runner.deploy import examples, portable
 from runner.errors import ConfigError, suggest
+from runner.own_code import search_in
 from runner.store.run import Run
 
 log = logging.getLogger(__name__)
@@ -141,8 +141,8 @@ def _held_out(
     run: Run, output: str | None, most: int, labels: list[str]
 ) -> tuple[Arrays, list[str], list[str]]:
     """Examples of each class in turn, with their rows and true classes."""
-    components.search_in(Path.cwd())
-    components.search_in(Path(run.summary["project_dir"]))
+    search_in(Path.cwd())
+    search_in(Path(run.summary["project_dir"]))
     try:
         data = data_builder.load(run.config)
         data_builder.check_unchanged(run.summary["data"], data, "")

@@ -15,7 +15,7 @@ from runner.config.added import without_added
 from runner.config.plan import PLANNED
 from runner.errors import ConfigError
 from runner.store.find import created
-from runner.store.run import Run, Sweep
+from runner.store.run import Run, Sweep, key_of
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ def telling_keys(groups: Sequence[Group]) -> list[str]:
         {key: signature(value) for key, value in group[0].settings.items()} for group in groups
     ]
     typed = {
-        override.lstrip("+~").partition("=")[0]
+        key_of(override)
         for group in groups
         for result in group
         for override in result.summary["overrides"]

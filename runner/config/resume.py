@@ -51,10 +51,15 @@ def continued(stored: Config, overrides: Sequence[Override]) -> Config:
             f"{fixed[0]} can't change on resume: the steps so far used the old value. "
             f"Start a new run, or change only: {listed(names, len(names))}."
         )
-    for key, value in flatten(config).items():
-        if HIDDEN in str(value) and not key.startswith("tracking"):
-            raise ConfigError(f"{key} holds a secret, so it was not stored. Give it again: {key}=…")
+    for key in hidden_keys(config):
+        raise ConfigError(f"{key} holds a secret, so it was not stored. Give it again: {key}=…")
     return config
+
+
+def hidden_keys(config: Config) -> list[str]:
+    """Those that training needs, and whose secrets have been hidden."""
+    flat = flatten(config)
+    return [key for key in flat if HIDDEN in str(flat[key]) and not key.startswith("tracking")]
 
 
 def differences(old: Config, new: Config) -> dict[str, tuple[object, object]]:

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Any, Self
 
 from runner.launch.forked import described
+from runner.store.run import key_of
 from runner.sweep.folder import ENDED
 from runner.sweep.jobs import Job
 from runner.terminal import duration, number, printable, say, table
@@ -75,8 +76,7 @@ class Board:
         self._printed = time.monotonic()
 
     def _label(self, job: Job) -> str:
-        texts = job.request.overrides
-        return " ".join(t for t in texts if t.partition("=")[0].lstrip("+") in self._keys)
+        return " ".join(text for text in job.request.overrides if key_of(text) in self._keys)
 
     def _done(self) -> float:
         partly = sum(step / max(steps, 1) for _, step, steps in list(self._running.values()))

@@ -23,11 +23,11 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, open_dict
 
-from runner.config import flatten
 from runner.config.compose import Composer, quoted
 from runner.config.overrides import Override
+from runner.config.resume import hidden_keys
 from runner.errors import ConfigError, RunnerError
-from runner.redaction import HIDDEN, redact, redact_text
+from runner.redaction import redact, redact_text
 from runner.store.files import read_json, write_text
 from runner.store.run import Run
 from runner.sweep.agenda import Agenda
@@ -62,12 +62,11 @@ def chosen(hydra: DictConfig, overrides: Sequence[Override]) -> str | None:
 
 def refuse_secrets(jobs: Sequence[Job]) -> None:
     for job in jobs:
-        for key, value in flatten(redact(job.request.config)).items():
-            if HIDDEN in str(value) and not key.startswith("tracking"):
-                raise ConfigError(
-                    f"{key} holds a secret, which a launcher would write to disk. "
-                    "Have your code read it from an environment variable."
-                )
+        for key in hidden_keys(redact(job.request.config)):
+            raise ConfigError(
+                f"{key} holds a secret, which a launcher would write to disk. "
+                "Have your code read it from an environment variable."
+            )
 
 
 def run(

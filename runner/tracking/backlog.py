@@ -29,7 +29,7 @@ def send(folders: Iterable[Run | Sweep], overrides: Sequence[Override] = ()) -> 
     for folder in folders:
         for run in folder.runs() if isinstance(folder, Sweep) else [folder]:
             try:
-                tracking = (config := run.config).get("tracking", default)
+                tracking = (config := run.config)["tracking"]
                 if "fork" in config:
                     forked[run.dir] = created(run.summary)
             except ConfigError as error:

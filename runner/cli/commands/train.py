@@ -9,6 +9,7 @@ from runner.config.catalog import Catalog
 from runner.config.compose import Composer
 from runner.config.overrides import parse
 from runner.errors import ConfigError
+from runner.own_code import search_in
 from runner.store.run import to_yaml
 
 
@@ -93,10 +94,9 @@ def run(arguments: argparse.Namespace) -> int:
                 f"{override.key} only applies to a sweep's launcher. Runs go under output_dir."
             )
     if arguments.dry_run:
-        from runner.build import components
         from runner.build.workshop import Workshop
 
-        components.search_in(Path.cwd())
+        search_in(Path.cwd())
         Workshop().data(request.config)
         terminal.show(terminal.command("train", *request.flags, *request.overrides))
         return 0
