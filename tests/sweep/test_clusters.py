@@ -114,3 +114,10 @@ def test_a_launcher_writes_no_secret_of_a_preset_to_disk():
     files = [file for file in Path("outputs").rglob("*") if file.is_file()]
     assert any(file.suffix == ".pkl" for file in files)
     assert [file for file in files if b"hunter2" in file.read_bytes()] == []
+
+
+def test_a_secret_that_a_job_needs_is_not_handed_to_a_launcher():
+    write("conf/model/mine.yaml", "_target_: mine.build\ntoken: hunter2\n")
+    result = cli("train", "-m", "model=mine", "hydra/launcher=joblib", "tracking=none")
+    assert (result.code, "model.token holds a secret" in result.err) == (2, True)
+    assert not Path("outputs").exists()
