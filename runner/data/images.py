@@ -14,7 +14,7 @@ import numpy as np
 from runner import machine, terminal
 from runner.data.dataset import Augmentation, Predicts, Source, Split
 from runner.data.pictures import entries, examine, is_picture, read_picture, walk
-from runner.data.stored import Stored, free_memory
+from runner.data.stored import Stored
 from runner.errors import ConfigError, listed
 
 __all__ = ["picture_files", "read", "read_picture", "read_to_score"]
@@ -239,7 +239,7 @@ def _split(folder: _Folder, shape: tuple[int, int, int], cache: bool) -> Split:
 
     digest = _sha256(repr(folder.digests).encode())
     x = Stored(pictures, np.arange(len(folder.names)), shape, np.dtype(np.uint8), digest)
-    if cache and (needed := int(np.prod(x.shape))) > free_memory():
+    if cache and (needed := int(np.prod(x.shape))) > machine.memory():
         raise ConfigError(
             f"The pictures of {folder.path} need {needed / 2**30:.1f} GiB, more memory than is "
             "free. Use data.cache=false."

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from runner import machine
 from runner.data.dataset import Arrays, Source, Split, labelled
-from runner.data.stored import free_memory
 from runner.errors import ConfigError, listed
 
 log = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ def from_arrays(arrays: Mapping[str, Arrays]) -> Source:
 
 def _check_size(archive: zipfile.ZipFile, names: Sequence[str], path: str) -> None:
     read = (item for item in archive.infolist() if item.filename.removesuffix(".npy") in names)
-    if (size := sum(item.file_size for item in read)) > free_memory():
+    if (size := sum(item.file_size for item in read)) > machine.memory():
         raise ConfigError(
             f"{path} unpacks to {size / 2**30:.1f} GiB, more memory than is free. Use fewer "
             "examples, or stream them from a data function that returns a tf.data dataset."

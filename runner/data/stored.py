@@ -47,10 +47,3 @@ def pieces(array: np.ndarray | Stored) -> Iterator[np.ndarray]:
     """The examples in order, a few megabytes at a time."""
     size = max(1, _PIECE_VALUES // max(1, math.prod(array.shape[1:])))
     return (array[start : start + size] for start in range(0, len(array), size))
-
-
-def free_memory() -> int:
-    """In bytes."""
-    import psutil
-
-    return int(psutil.virtual_memory().available)

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from runner import machine
 from runner.data.dataset import WITHOUT_TARGETS, Arrays, Predicts, Source, Split
 from runner.data.pictures import walk
 from runner.data.prepare import hold_out
-from runner.data.stored import free_memory
 from runner.errors import ConfigError, listed
 
 log = logging.getLogger(__name__)
@@ -178,7 +178,9 @@ def _files(path: Path) -> list[tuple[str, Path]]:
         if stray := sorted({*names} - {*texts}):
             log.warning("Left out, as they aren't .txt files: %s.", listed(stray, 5))
         files = [(n.partition("/")[0] if "/" in n else n[:-4], path / n) for n in texts]
-    if (size := sum(file.stat().st_size for _, file in files)) * _MEMORY_PER_BYTE > free_memory():
+    if (
+        size := sum(file.stat().st_size for _, file in files)
+    ) * _MEMORY_PER_BYTE > machine.memory():
         raise ConfigError(
             f"{path} holds {size / 2**20:,.0f} MiB of text, whose tokens need more memory than is "
             "free. Use a part of it."

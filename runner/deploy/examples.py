@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from runner import machine
 from runner.data.ids import check_ids
-from runner.data.stored import free_memory
 from runner.deploy import standalone
 from runner.deploy.standalone import Arrays, Card
 from runner.errors import ConfigError, listed
@@ -60,7 +60,7 @@ def noise(count: Path, seed: int) -> Examples:
     def batches(card: Card) -> Iterator[np.ndarray]:
         shape = card["inputs"][0]["shape"]
         # Each value is held a few times over on its way to a file.
-        if 16 * rows * (math.prod(shape) + card["outputs"][0]["size"]) > free_memory():
+        if 16 * rows * (math.prod(shape) + card["outputs"][0]["size"]) > machine.memory():
             raise ConfigError(f"{rows:,} examples need more memory than is free. Ask for fewer.")
         draws = np.random.default_rng(seed).standard_normal((rows, *shape), np.float32)
         return standalone.batches(draws, card)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from runner.data.stored import free_memory
+from runner import machine
 from runner.errors import ConfigError
 from runner.rl.collector import Rollout
 
@@ -66,7 +66,7 @@ class Replay:
 
     def _allocated(self, columns: list[np.ndarray]) -> list[np.ndarray]:
         each = sum(column.itemsize * int(np.prod(column.shape[1:])) for column in columns)
-        if (size := 2 * each * self._capacity) > free_memory():
+        if (size := 2 * each * self._capacity) > machine.memory():
             raise ConfigError(
                 f"A replay buffer of {self._capacity:,} steps and its copy for a checkpoint need "
                 f"{size / 2**30:.1f} GiB, more memory than is free. Lower task.replay_size."

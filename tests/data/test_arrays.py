@@ -93,7 +93,7 @@ def test_a_file_that_is_missing_or_is_something_else_is_refused():
 
 def test_an_archive_larger_than_memory_is_refused_unread(monkeypatch):
     np.savez_compressed("a.npz", x_train=np.zeros((10**5, 4)), y_train=np.zeros(10**5))
-    monkeypatch.setattr(npz, "free_memory", lambda: 10**6)
+    monkeypatch.setattr("runner.machine.memory", lambda: 10**6)
     assert "more memory than is free" in refusal(*NPZ)
 
 
