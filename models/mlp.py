@@ -38,7 +38,7 @@ def dense_stack(
 
 
 def activate(
-    x: keras.KerasTensor, activation: str, dropout: float, batch_norm: bool
+    x: keras.KerasTensor, activation: str, dropout: float = 0.0, batch_norm: bool = False
 ) -> keras.KerasTensor:
     """What follows each hidden layer: batch norm, the activation, then dropout."""
     if batch_norm:

@@ -40,16 +40,14 @@ def build(
         )
 
     inputs, x = pictures(input_shape)
-    x = activate(convolve(x, filters[0], 3, 1, "stem"), activation, 0.0, False)
+    x = activate(convolve(x, filters[0], 3, 1, "stem"), activation)
     for stage, count in enumerate(filters, 1):
         for block in range(1, blocks + 1):
             name, stride = f"stage{stage}_block{block}", 2 if stage > 1 and block == 1 else 1
-            change = activate(
-                convolve(x, count, 3, stride, f"{name}_a"), activation, dropout, False
-            )
+            change = activate(convolve(x, count, 3, stride, f"{name}_a"), activation, dropout)
             change = convolve(change, count, 3, 1, f"{name}_b")
             if stride > 1:
                 x = convolve(x, count, 1, stride, f"{name}_shortcut")
-            x = activate(keras.layers.Add()([x, change]), activation, 0.0, False)
+            x = activate(keras.layers.Add()([x, change]), activation)
     x = keras.layers.GlobalAveragePooling2D()(x)
     return keras.Model(inputs, keras.layers.Dense(outputs, name="head")(x), name="resnet")

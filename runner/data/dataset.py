@@ -130,6 +130,21 @@ class Spec:
     heads: dict[str, "Spec"] | None = None
     vocabulary: int | None = None
 
+    @property
+    def drawable(self) -> bool:
+        """Whether an example has a picture's shape."""
+        shape = self.input_shape
+        return len(shape) == 2 or (len(shape) == 3 and shape[-1] in (1, 3, 4))
+
+    @property
+    def black_and_white(self) -> list[float] | None:
+        """The raw values that become 0 and 1, if the examples are scaled as pictures."""
+        scaling = self.input_scaling
+        # Standardised rows of a matrix have a mean for each column.
+        if self.drawable and scaling and (len(self.input_shape) == 3 or scaling.mean == [0.0]):
+            return [scaling.mean[0], scaling.mean[0] + scaling.scale[0]]
+        return None
+
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Spec":
         def scaling(numbers: dict[str, list[float]] | None) -> Scaling | None:

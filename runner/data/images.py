@@ -13,11 +13,10 @@ import numpy as np
 
 from runner import machine, terminal
 from runner.data.dataset import Augmentation, Predicts, Source, Split
-from runner.data.pictures import entries, examine, is_picture, read_picture, walk
+from runner.data.folders import entries, walk
+from runner.data.pictures import examine, is_picture, read_picture
 from runner.data.stored import Stored
 from runner.errors import ConfigError, listed
-
-__all__ = ["picture_files", "read", "read_picture", "read_to_score"]
 
 log = logging.getLogger(__name__)
 

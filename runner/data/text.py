@@ -14,7 +14,7 @@ import numpy as np
 
 from runner import machine
 from runner.data.dataset import WITHOUT_TARGETS, Arrays, Predicts, Source, Split
-from runner.data.pictures import walk
+from runner.data.folders import walk
 from runner.data.prepare import hold_out
 from runner.errors import ConfigError, listed
 

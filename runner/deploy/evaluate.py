@@ -12,14 +12,14 @@ from runner.build import data as data_builder
 from runner.build.load import load_task
 from runner.build.origin import stored_spec
 from runner.build.quiet import without_notices
-from runner.config import Config
+from runner.config import Config, is_users
 from runner.config.compose import edited
 from runner.config.overrides import Override, parse
 from runner.data import ids, targets, text
-from runner.data.dataset import WITHOUT_TARGETS, Arrays, Spec, Split, each, labelled
+from runner.data.dataset import WITHOUT_TARGETS, Arrays, Source, Spec, Split, each, labelled
+from runner.data.prepare import own_splits
 from runner.data.table import dialect, labels, later
 from runner.data.table.files import data_rows
-from runner.deploy import sources
 from runner.deploy.confusion import Confusion, confusions
 from runner.deploy.examples import refusing_bad_values
 from runner.errors import ConfigError, listed
@@ -82,7 +82,7 @@ def _splits(run: Run, config: Config, spec: Spec, given: list[str]) -> dict[str,
     if read and (others := _other_files(read, run, config, spec, files, given)):
         return others
     if files and not read:
-        splits, fingerprint = sources.read(config, spec)
+        splits, fingerprint = own_splits(_source(config, spec))
         if fingerprint != run.summary["data"]:
             held_out = {name: split for name, split in splits.items() if name != "train"}
             chosen = held_out or {"test": splits["train"]}
@@ -94,6 +94,16 @@ def _splits(run: Run, config: Config, spec: Spec, given: list[str]) -> dict[str,
     )
     data_builder.check_unchanged(run.summary["data"], data, advice)
     return data.splits
+
+
+def _source(config: Config, spec: Spec) -> Source:
+    """Unlike pictures to train on, those to score take the model's shape, and may be one class."""
+    node = config["data"]
+    if spec.encoding and spec.encoding["kind"] == "images" and not is_users(node):
+        from runner.data.images import read_to_score
+
+        return read_to_score(node["path"], spec.encoding["shape"], spec.predicts)
+    return data_builder.read_source(config)
 
 
 def _table(path: str, spec: Spec, written: Config) -> tuple[Split, dict[str, str]]:

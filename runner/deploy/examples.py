@@ -102,7 +102,8 @@ def _table(
 
 
 def _pictures(path: Path, encoding: Encoding) -> Examples:
-    from runner.data.images import picture_files, read_picture
+    from runner.data.images import picture_files
+    from runner.data.pictures import read_picture
 
     files, shape = picture_files(path), tuple(encoding["shape"])
 

@@ -196,14 +196,9 @@ def _foreign_code(model: "keras.Model") -> list[str]:
                 yield str(
                     node["config"] if node["class_name"] == "function" else node["class_name"]
                 )
-        for child in (
-            node.values()
-            if isinstance(node, dict)
-            else node
-            if isinstance(node, list | tuple)
-            else ()
-        ):
-            yield from search(child)
+        if isinstance(node, dict | list | tuple):
+            for child in node.values() if isinstance(node, dict) else node:
+                yield from search(child)
 
     try:
         with warnings.catch_warnings(action="ignore"):  # Of lambdas, which we name ourselves.

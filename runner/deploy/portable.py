@@ -89,12 +89,7 @@ def _as_examples(spec: Spec) -> dict[str, Any]:
     """How to show an output that is in the form of the data."""
     if spec.encoding and spec.encoding["kind"] == "table":
         return {"table": spec.encoding["columns"]}
-    shape, scaling = spec.input_shape, spec.input_scaling
-    if len(shape) == 2 or (len(shape) == 3 and shape[-1] in (1, 3, 4)):
-        one_range = scaling and (len(shape) == 3 or scaling.mean == [0.0])
-        ends = [scaling.mean[0], scaling.mean[0] + scaling.scale[0]] if scaling else None
-        return {"black_and_white": ends if one_range else None}
-    return {}
+    return {"black_and_white": spec.black_and_white} if spec.drawable else {}
 
 
 def _named(model: "keras.Model", side: str, run: Run) -> dict[str | None, "keras.KerasTensor"]:

@@ -4,7 +4,6 @@ import contextlib
 import csv
 import io
 import math
-import re
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from runner.data.table.formulas import as_text
 from runner.errors import ConfigError
 from runner.store.files import replacing
 
@@ -20,8 +20,6 @@ SUFFIXES = (".csv", ".tsv", ".parquet", ".npz", ".png")
 WHOLE = (".npz", ".png")
 _MOST_PICTURES = 1024
 _ROWS_AT_ONCE = 2**14
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
-_HARMLESS = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]")
 
 
 def write(columns: Mapping[str, np.ndarray], path: Path) -> None:
@@ -79,7 +77,7 @@ def written(path: Path) -> Iterator[IO[bytes]]:
 
 def write_text(columns: Mapping[str, np.ndarray], file: IO[str], separator: str = ",") -> None:
     writer = csv.writer(file, delimiter=separator, lineterminator="\n")
-    writer.writerow(map(_as_text, columns))
+    writer.writerow(map(as_text, columns))
     for start in range(0, len(next(iter(columns.values()))), _ROWS_AT_ONCE):
         parts = (_cells(values[start : start + _ROWS_AT_ONCE]) for values in columns.values())
         writer.writerows(zip(*parts, strict=True))
@@ -87,9 +85,4 @@ def write_text(columns: Mapping[str, np.ndarray], file: IO[str], separator: str 
 
 def _cells(values: np.ndarray) -> list[Any]:
     # As text, a float32 has just the digits that it needs.
-    return list(map(_as_text, values)) if values.dtype.kind in "UO" else values.astype(str).tolist()
-
-
-def _as_text(cell: str) -> str:
-    """With an apostrophe in front, where a spreadsheet would run it as a formula."""
-    return f"'{cell}" if _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else str(cell)
+    return list(map(as_text, values)) if values.dtype.kind in "UO" else values.astype(str).tolist()

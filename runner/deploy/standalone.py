@@ -134,13 +134,8 @@ def _column(series: Any, fitted: dict[str, Any]) -> np.ndarray:
         times = pd.to_datetime(series, utc=True, format="ISO8601")
         return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(na_value=np.nan)
     texts = ["" if pd.isna(value) else str(value).strip() for value in series]
-    known = (
-        {}
-        if fitted["match_case"]
-        else {
-            text.casefold(): text for level in fitted["levels"] for text in level if len(text) > 1
-        }
-    )
+    spellings = [] if fitted["match_case"] else [t for level in fitted["levels"] for t in level]
+    known = {text.casefold(): text for text in spellings if len(text) > 1}
     return np.array([known.get(text.casefold(), text) for text in texts], object)
 
 

@@ -101,12 +101,8 @@ class Plateau(Observer):
     def __init__(
         self, factor: float, patience: int, min_delta: float = 0.0, final: float = 0.0
     ) -> None:
-        self._factor, self._patience, self._min_delta, self._final = (
-            factor,
-            patience,
-            min_delta,
-            final,
-        )
+        self._factor, self._final = factor, final
+        self._patience, self._min_delta = patience, min_delta
         start = {"factor": 1.0, "best": tf.float64.min, "stale": 0.0}
         self.state = {
             k: tf.Variable(v, dtype=tf.float64, trainable=False) for k, v in start.items()

@@ -50,9 +50,8 @@ def watch(
     losses = np.concatenate(parts) if parts else None
     if _finite([real.terms, unclipped(real)]):
         return losses, None
-    return losses, _before_the_pass(call, program) or next(iter(spoiled), None) or _after_the_pass(
-        call, real, unscaled
-    )
+    earlier = _before_the_pass(call, program) or next(iter(spoiled), None)
+    return losses, earlier or _after_the_pass(call, real, unscaled)
 
 
 def _before_the_pass(call: Call, program: Program) -> NonFinite | None:

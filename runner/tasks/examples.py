@@ -19,12 +19,8 @@ class Examples:
                 f"This task takes one array of examples, and the data has {listed(spec.inputs)}. "
                 "Return one of them."
             )
-        shape, scaling = spec.input_shape, spec.input_scaling
-        self.shape, self._scaling = shape, scaling
-        self._drawable = len(shape) == 2 or (len(shape) == 3 and shape[-1] in (1, 3, 4))
-        # Standardised rows of a matrix have a mean for each column.
-        one_range = scaling is not None and (len(shape) == 3 or scaling.mean == [0.0])
-        self.are_pictures = self._drawable and one_range
+        self.shape, self._scaling = spec.input_shape, spec.input_scaling
+        self._drawable, self.are_pictures = spec.drawable, spec.black_and_white is not None
 
     def scaled(self, raw: tf.Tensor | np.ndarray) -> tf.Tensor:
         x = tf.cast(raw, tf.float32)

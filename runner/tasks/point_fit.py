@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from runner.data.dataset import Spec
+from runner.data.table.formulas import as_text
 from runner.errors import ConfigError, listed
 from runner.gradients.differentiate import Batch, Terms
 from runner.gradients.random import Key
@@ -90,9 +91,8 @@ class PointFit(Task):
 
     def samples(self) -> dict[str, np.ndarray | str]:
         points, train, text = self._fitted(), self._splits["train"], io.StringIO()
-        if self._header:  # The apostrophe keeps a spreadsheet from running a name as a formula.
-            names = ("'" * name.startswith(tuple("=+-@")) + name for name in self._header)
-            csv.writer(text, lineterminator="\n").writerow(names)
+        if self._header:
+            csv.writer(text, lineterminator="\n").writerow(map(as_text, self._header))
         np.savetxt(text, points[:, list(self._header.values()) or slice(None)], "%.12g", ",")
         targets = self._in_own_units(train.x[np.arange(0, len(train), -(-len(train) // 4096))])
         return {"cloud": drawing.against(points, targets), "points.csv": text.getvalue()}

@@ -11,6 +11,7 @@ from trials import colour_folders, refusal, resumed, save_picture, sha, trained
 
 import runner
 from runner.data import images
+from runner.data.pictures import read_picture
 from runner.data.prepare import prepare
 from runner.errors import ConfigError
 from support import cli, process, write
@@ -24,7 +25,7 @@ NOISE = np.random.default_rng(0).integers(0, 256, (40, 24, 3), dtype=np.uint8)
 
 def read_back(pixels, name="a.png", channels=3, **options):
     save_picture(name, pixels, **options)
-    return images.read_picture(name, (40, 24, channels))
+    return read_picture(name, (40, 24, channels))
 
 
 def turned(orientation):
@@ -50,7 +51,7 @@ def test_a_folder_as_people_keep_it_trains_and_names_what_it_left_out():
     assert result.code == 0
     assert "52 train, 13 val; shape (8, 8, 3) to 2 classes" in result.out + result.err
     assert "notes.txt, red/Thumbs.db." in result.err
-    logits = runner.load("a")(images.read_picture(root / "red/LOUD.JPG", (8, 8, 3))[None])
+    logits = runner.load("a")(read_picture(root / "red/LOUD.JPG", (8, 8, 3))[None])
     assert np.argmax(logits) == ["green", "red"].index("red")
 
 
