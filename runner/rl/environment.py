@@ -1,6 +1,8 @@
 """Makes a Gymnasium environment, and keeps the record of its episode. No TensorFlow is needed."""
 
+import inspect
 import logging
+import traceback
 import warnings
 import weakref
 import zlib
@@ -20,6 +22,8 @@ log = logging.getLogger(__name__)
 
 # For an environment that declares no time limit, whose evaluation might otherwise never end.
 _LAST_RESORT = 10_000
+# What each key's function is called with.
+_ARGUMENTS = {"task.env": (), "task.potential": ("observations",)}
 
 
 @dataclass
@@ -66,6 +70,14 @@ class Maker:
             reason = suggest(self.name, gym.registry)
         except (gym.error.Error, ImportError) as error:
             reason = " ".join(str(error).split())
+        except TypeError as error:
+            if not _from_the_call(error):
+                raise
+            reason = " ".join(str(error.__cause__ or error).split()).rstrip(".")
+            raise ConfigError(
+                f"Can't make task.env={self.name}: {reason}. Set task.env to a FILE.py:FUNCTION "
+                "that makes the environment and returns it."
+            ) from None
         except ValueError:
             if self.name.count(":") < 2 and not self.name.startswith(":"):
                 raise
@@ -83,6 +95,9 @@ class Environment:
     def __init__(self, env: gym.Env[Any, Any], maker: Maker) -> None:
         self.env, self._maker = env, maker
         self.close = weakref.finalize(self, env.close)
+        for name in ("observation_space", "action_space"):
+            if not isinstance(getattr(env, name, None), gym.Space):
+                raise self._must(f"its {name} must be one of gymnasium.spaces")
         self._is_array = isinstance(env.observation_space, gym.spaces.Box)
         own = env.has_wrapper_attr("_max_episode_steps")
         self._declared = maker.time_limit or (own and env.get_wrapper_attr("_max_episode_steps"))
@@ -111,7 +126,12 @@ class Environment:
     def reset(self, seed: int) -> None:
         self.seed, self.total, self.over = seed, 0.0, False
         self.actions: list[Any] = []
-        result = self.env.reset(seed=seed)
+        try:
+            result = self.env.reset(seed=seed)
+        except TypeError as error:
+            if not _from_the_call(error):
+                raise
+            raise self._must(f"reset() must take seed and options by name ({error})") from None
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise self._must("reset() must return (observation, info)")
         self.observation = self._encoded(result[0])
@@ -125,12 +145,16 @@ class Environment:
         self.actions.append(action)
         # An environment may change an array in place, and the record must stay as it was.
         sent = action if type(action) is int else action.copy()
-        if len(result := self.env.step(sent)) != 5:
+        result = self.env.step(sent)
+        if not isinstance(result, tuple | list) or len(result) != 5:
             raise self._must(
                 "step() must return (observation, reward, terminated, truncated, info)"
             )
         observation, given, terminated, truncated, info = result
-        reward = given if type(given) is float else float(np.asarray(given).item())
+        try:
+            reward = given if type(given) is float else float(np.asarray(given).item())
+        except (TypeError, ValueError):
+            raise self._must(f"a reward must be one number, not {given!r:.60}") from None
         self.observation = self._encoded(observation)
         self.total += reward
         self.over = bool(terminated or truncated)
@@ -167,7 +191,24 @@ def users_function(reference: str, key: str) -> Callable[..., Any]:
     if not callable(getattr(module, name, None)):
         own = [k for k, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__]
         raise ConfigError(f"Write {key} as FILE.py:FUNCTION. {path} defines: {listed(own)}.")
-    return getattr(module, name)
+    function, arguments = getattr(module, name), _ARGUMENTS[key]
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError as error:
+        raise ConfigError(
+            f"{key} is called as {name}({', '.join(arguments)}), which {path} doesn't allow: "
+            f"{error}. Give its other parameters defaults, or name a function that passes them."
+        ) from None
+    except ValueError:  # Compiled code may have no signature.
+        pass
+    return function
+
+
+def _from_the_call(error: TypeError) -> bool:
+    """Whether none of the user's code was running, so that a traceback would show them nothing."""
+    frames = traceback.walk_tb((error.__cause__ or error).__traceback__)
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+    return all(module.startswith(("gymnasium.", __name__)) for module in modules)
 
 
 def _interface(spec: Spec) -> object:

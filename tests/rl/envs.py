@@ -98,6 +98,34 @@ def step_with_done():
     return env
 
 
+def reset_without_seed():
+    env = Count()
+    env.reset = lambda: (np.zeros(1, np.float32), {})
+    return gym.wrappers.TimeLimit(env, 3)
+
+
+def step_without_result():
+    env = Count()
+    env.step = lambda action: None
+    return env
+
+
+def two_rewards():
+    return gym.wrappers.TransformReward(Count(), lambda reward: [reward, 0])
+
+
+def without_spaces():
+    return gym.Env()
+
+
+def of_size(size):
+    return Count(actions=gym.spaces.Discrete(size))
+
+
+def with_a_bug():
+    return of_size()
+
+
 def narrower_than_declared():
     env = Count()
     env.observation_space = gym.spaces.Box(0, 3, (2,))

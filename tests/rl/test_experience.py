@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from runner import ConfigError
+from runner.own_code import import_file
 from runner.rl.collector import Collector, Rollout, evaluation_seeds, play
 from runner.rl.environment import Maker
 from runner.rl.inference import Inference
@@ -84,12 +85,27 @@ def test_a_missing_weight_is_named(envs):
     [
         ("reset_without_info", r"reset\(\) must return"),
         ("step_with_done", r"step\(\) must return"),
+        ("reset_without_seed", r"reset\(\) must take seed"),
+        ("step_without_result", r"step\(\) must return"),
+        ("two_rewards", r"one number, not \[1, 0\]"),
+        ("without_spaces", "observation_space must be"),
         ("narrower_than_declared", r"shape, \(2,\), not \(1,\)"),
     ],
 )
 def test_an_environment_that_breaks_the_interface_is_refused(envs, name, said):
     with pytest.raises(ConfigError, match=said):
         roll(Collector(maker_of(f"{envs}{name}"), 1), 1, 0)
+
+
+def test_a_call_that_cannot_be_made_is_refused_and_a_bug_keeps_its_traceback(envs, monkeypatch):
+    for name in ("of_size", "with_a_bug"):
+        spec = gym.envs.registration.EnvSpec(name, getattr(import_file(envs[:-1], ""), name))
+        monkeypatch.setitem(gym.registry, name, spec)
+    for start in ("", envs):
+        with pytest.raises(ConfigError, match=r"required .*argument: 'size'"):
+            Maker(f"{start}of_size")()
+        with pytest.raises(TypeError, match="size"):
+            Maker(f"{start}with_a_bug")()
 
 
 def test_an_endless_episode_is_cut_and_says_so(envs, caplog):

@@ -153,6 +153,8 @@ def test_demonstrations_come_from_an_earlier_run(train, launcher, small):
         ("task=a2c task.env=@buttons", "has MultiBinary(3). No task can"),
         ("task=a2c task.env=@several", "Return one gymnasium.Env"),
         ("task=a2c task.env=@missing", "defines: Count"),
+        ("task=a2c task.env=@of_size", "task.env is called as of_size()"),
+        ("task=a2c task.potential=@truncated", "is called as truncated(observations)"),
         ("task=a2c task.potential=@terminating.py:phi", "There is no Python file"),
         ("task=a2c train.batch_size=30", "a multiple of task.envs"),
         ("task=a2c train.epochs=3", "has no use for train.epochs"),
