@@ -1,9 +1,7 @@
 """Arrays in a NumPy `.npz` file."""
 
 import logging
-import tokenize
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -17,11 +15,6 @@ log = logging.getLogger(__name__)
 
 NAMES = [f"{part}_{split}" for split in ("train", "val", "test") for part in "xyw"]
 _HOW = "Write it with np.savez(path, x_train=…, y_train=…)."
-# A header may claim any size, and an archive may be encrypted or use an unknown compression.
-_DAMAGE = (
-    *(ValueError, OSError, EOFError, MemoryError, RuntimeError, SyntaxError, tokenize.TokenError),
-    *(zipfile.BadZipFile, zlib.error),
-)
 
 
 def read(path: str) -> Source:
@@ -38,16 +31,25 @@ def read(path: str) -> Source:
     return source
 
 
-def arrays_in(path: str, names: Sequence[str], how: str) -> tuple[dict[str, np.ndarray], list[str]]:
-    """Those of `names` that the file has, and its other names. `how` says how to write one."""
+def arrays_in(
+    path: str, names: Sequence[str] | None, how: str
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The file's arrays of these `names`, or of any, and its other names.
+
+    `how` says how to write such a file.
+    """
     if not zipfile.is_zipfile(path):
         raise ConfigError(f"{path} is not an .npz archive, or is cut short. {how}")
     try:
-        with np.load(path, allow_pickle=False) as archive:
+        # Given a path, NumPy would leave a damaged file open.
+        with Path(path).open("rb") as file, np.load(file, allow_pickle=False) as archive:
+            names = archive.files if names is None else names
             _check_size(archive.zip, names, path)
             arrays = {name: np.asarray(archive[name]) for name in archive if name in names}
             others = [name for name in archive if name not in names]
-    except _DAMAGE as error:
+    except ConfigError:
+        raise
+    except Exception as error:  # The decompressors and NumPy's header parser raise many kinds.
         if "allow_pickle" in str(error):
             raise ConfigError(
                 f"{path} holds Python objects, which need pickle. Save numbers or text instead, "

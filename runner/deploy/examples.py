@@ -3,8 +3,6 @@
 import contextlib
 import math
 import re
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from runner import machine
+from runner.data import npz
 from runner.data.ids import check_ids
 from runner.deploy import standalone
 from runner.deploy.standalone import Arrays, Card
@@ -124,16 +123,21 @@ def _lines(path: Path, encoding: str | None) -> Examples:
     return Examples(lambda card: standalone.batches(lines, card), {"text": lines})
 
 
-def _arrays(path: Path) -> Examples:
+def _arrays_in(path: Path) -> dict[str, np.ndarray]:
+    how = "Write one with np.save(path, x), with a row for each example."
     try:
         with path.open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            arrays = {"x": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+            if file.peek(2)[:2] != b"PK":
+                return {"x": np.load(file, allow_pickle=False)}
+    except Exception:  # NumPy's header parser raises many kinds.
         raise ConfigError(
-            f"This model takes arrays, and {path} is not a .npy or .npz file of numbers. "
-            "Write one with np.save(path, x), with a row for each example."
+            f"This model takes arrays, and {path} is not a .npy or .npz file of numbers. {how}"
         ) from None
+    return npz.arrays_in(str(path), None, how)[0]
+
+
+def _arrays(path: Path) -> Examples:
+    arrays = _arrays_in(path)
 
     def batches(card: Card) -> Iterator[Arrays]:
         # A model that continues sequences takes them at any length, a window at a time.
@@ -152,7 +156,7 @@ def _chosen(arrays: dict[str, np.ndarray], name: str | None, path: Path) -> np.n
     only = list(arrays) if len(arrays) == 1 else []
     for key in ["x", "x_test", *only] if name is None else [name]:
         if key in arrays:
-            return np.asarray(arrays[key])
+            return arrays[key]
     raise ConfigError(
         f"{path} has no array {name or 'x or x_test'}, only: {listed(arrays)}. "
         f"Write it with np.savez(path, {name or 'x'}=…)."

@@ -91,12 +91,13 @@ def read(path: Path) -> tuple[Card, Path]:
             card, model = json.loads(file.read_bytes()), next(file.parent.glob("model*"))
         else:
             card, model = json.loads((path / _CARD_PLACES["saved_model"]).read_bytes()), path
-        if card["format"] != CARD_FORMAT:
-            raise ConfigError(f"{path} has format {card['format']}. Upgrade runner to read it.")
-    except (OSError, ValueError, KeyError, StopIteration, zipfile.BadZipFile):
+        version = card["format"]
+    except Exception:  # A damaged archive raises many kinds.
         raise ConfigError(
             f"{path} is damaged, or was not written by `runner export`. Export the run again."
         ) from None
+    if version != CARD_FORMAT:
+        raise ConfigError(f"{path} has format {version}. Upgrade runner to read it.")
     return card, model
 
 

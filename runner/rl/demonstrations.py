@@ -8,6 +8,7 @@ import numpy as np
 
 from runner.data import npz
 from runner.data.dataset import Split
+from runner.data.stored import pieces
 from runner.errors import ConfigError, listed
 from runner.rl.actions import Discrete, actions_of
 from runner.rl.collector import Collector
@@ -51,6 +52,11 @@ def read(path: Path, maker: Maker) -> Split:
             f"{path} has {len(observations):,} observations and {len(actions):,} actions. "
             "Give each action the observation that it answered, and leave out the final ones."
         )
+    if maker.spec.encoding["pixels"] and not all(map(_are_bytes, pieces(observations))):
+        raise ConfigError(
+            f"The observations in {path} must be whole numbers from 0 to 255, as "
+            f"task.env={maker.name} gives its pixels. Save them unscaled."
+        )
     if isinstance(space, Discrete) and not np.isin(actions - space.start, range(space.size)).all():
         raise ConfigError(
             f"The actions in {path} must be whole numbers from {space.start} to "
@@ -63,6 +69,10 @@ def digest(split: Split) -> str:
     return f"{len(split):,} steps, checksum {zlib.crc32(split.x.tobytes() + split.y.tobytes()):08x}"
 
 
+def _are_bytes(values: np.ndarray) -> bool:
+    return bool((values == values.round().clip(0, 255)).all())
+
+
 def _rows(
     arrays: dict[str, np.ndarray], name: str, shape: tuple[int, ...], path: Path
 ) -> np.ndarray:
@@ -73,8 +83,14 @@ def _rows(
             f"The {name} in {path} have shape {array.shape}, and the environment's need "
             f"({', '.join(map(str, ['steps', *shape]))}). {_HOW}"
         )
-    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+    if array.dtype.kind not in "biuf":
+        what = "text" if array.dtype.kind in "SU" else f"{array.dtype} values"
+        raise ConfigError(f"The {name} in {path} are {what}. Convert them to real numbers.")
+    with np.errstate(over="ignore"):
+        rows = array.reshape(-1, *shape).astype(np.float32)
+    if not (finite := np.isfinite(rows).reshape(len(rows), -1).all(axis=1)).all():
         raise ConfigError(
-            f"The {name} in {path} are not all finite numbers. Leave those steps out."
+            f"The {name} in {path} are not all finite numbers that fit float32, first in row "
+            f"{finite.argmin()}. Leave those steps out."
         )
-    return array.reshape(-1, *shape).astype(np.float32)
+    return rows

@@ -183,6 +183,8 @@ def test_what_cannot_work_is_refused(words, said, envs, project):
         ({"observations": np.zeros((4, 4)), "actions": [0, 1, 0]}, "4 observations and 3 actions"),
         ({"observations": np.zeros((3, 4)), "actions": [0, 0.5, 2]}, "whole numbers from 0 to 1"),
         ({"observations": np.full((1, 4), np.nan), "actions": [0]}, "not all finite numbers"),
+        ({"observations": np.eye(2, 4, -1) * 1e39, "actions": [0, 1]}, "float32, first in row 1"),
+        ({"observations": np.zeros((1, 4)), "actions": ["left"]}, "are text"),
         ({"observations": np.array([{}]), "actions": [0]}, "which need pickle"),
     ],
 )
@@ -190,6 +192,15 @@ def test_bad_demonstrations_are_refused(arrays, said):
     np.savez("expert.npz", **arrays)
     result = cli("train", "task=gail", "task.demonstrations=expert.npz", "tracking=none")
     assert result.code == 2 and said in " ".join(result.err.split())
+
+
+def test_demonstrations_whose_pixels_were_scaled_are_refused(envs, launcher):
+    config = request("task=gail", f"task.env={envs}pictures", "task.demonstrations=a.npz").config
+    np.savez("a.npz", observations=np.full((2, 4, 4), 80 / 255), actions=[0, 1])
+    with pytest.raises(runner.ConfigError, match="whole numbers from 0 to 255"):
+        launcher.workshop.data(config)
+    np.savez("a.npz", observations=np.full((2, 4, 4), 80.0), actions=[0, 1])
+    assert (launcher.workshop.data(config).splits["train"].x == 80).all()
 
 
 def test_an_unknown_environment_is_refused_before_tensorflow_loads():
