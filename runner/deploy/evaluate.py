@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,6 +24,9 @@ from runner.deploy.confusion import Confusion, confusions
 from runner.deploy.examples import refusing_bad_values
 from runner.errors import ConfigError, listed
 from runner.store.run import Run
+
+if TYPE_CHECKING:
+    from runner.tasks.task import Task
 
 _FILES = {"data.path": "test", "data.val_path": "val", "data.test_path": "test"}
 _CHANGEABLE = (*_FILES, *dialect.KEYS, "task.", "device", "threads", "precision")
@@ -60,6 +63,7 @@ def evaluate(run: Run, checkpoint: str = "best", overrides: Sequence[Override] =
 
     with tf.device(device), without_notices(), refusing_bad_values("the data"):
         task = load_task(run, step, config=config, splits=splits)
+        _check_ids(task, splits)
         metrics = {
             f"{split}/{name}": value
             for split in ("val", "test")
@@ -70,6 +74,21 @@ def evaluate(run: Run, checkpoint: str = "best", overrides: Sequence[Override] =
                 "The run has no validation or test data. Name data to score with data.path=…"
             )
         return Evaluation(step, metrics, list(confusions(task, spec)))
+
+
+def _check_ids(task: "Task", splits: dict[str, Split]) -> None:
+    """Not left to the lookup, which on a GPU answers an unknown id with zeros."""
+    from runner.tasks.lookups import ids_known
+    from runner.tasks.supervised import Supervised
+
+    if not isinstance(task, Supervised):
+        return
+    assert task.model
+    inputs = labelled(task.model.input, "x")
+    for name, count in zip(inputs, ids_known(task.model, [*inputs.values()]), strict=True):
+        for split in ("val", "test"):
+            if count and split in splits:
+                ids.check_ids(labelled(splits[split].x, "x")[name][:], count, f"the {split} data")
 
 
 def _splits(run: Run, config: Config, spec: Spec, given: list[str]) -> dict[str, Split]:

@@ -196,5 +196,7 @@ def test_ids_that_come_as_floats_must_be_ones_that_the_embedding_has(train):
     run = train(*data, "model=file", "model.path=net.py", "train.steps=0", "compile=eager")
     for value, code in ((4.0, 0), (-1.0, 2), (1.5, 2), (5.0, 2)):
         np.save("new.npy", [[0, 1, 2], [0, value, 2]])
-        result = cli("predict", run.dir, "new.npy")
-        assert (result.code, f"{value} in row 1" in result.err) == (code, code == 2), result.err
+        np.savez("new.npz", x_train=np.load("new.npy"), y_train=[0, 1])
+        for command, given in (("predict", "new.npy"), ("evaluate", "data.path=new.npz")):
+            result = cli(command, run.dir, given)
+            assert (result.code, f"{value} in row 1" in result.err) == (code, code == 2), result.err
