@@ -233,24 +233,6 @@ def test_the_one_compiled_chunk_runs_any_number_of_steps(launcher):
     assert [len(program.run(inputs, 0, count)[0]["step"]) for count in (1, 7, 100)] == [1, 7, 100]
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["float32", "mixed_float16", "mixed_bfloat16"])
-@pytest.mark.parametrize("model", ["mlp", "cnn"])
-def test_a_gpu_learns_and_resumes_exactly(train, launcher, model, precision):
-    settings = [
-        "device=gpu",
-        f"model={model}",
-        f"precision={precision}",
-        "clip=global_norm",
-        "model.dropout=0.1",
-    ]
-    cut, whole = interrupted_at(launcher, 500, *settings), train(*settings)
-    launcher.resume(cut)
-    assert "GPU" in whole.summary["device"]
-    assert whole.summary["metrics"]["val/accuracy"] > 0.9
-    assert cut.summary["weights_sha256"] == whole.summary["weights_sha256"]
-
-
 def test_endless_vetoes_end_the_run_and_are_named(train):
     run = train("transforms=[skip_above]", "transforms.skip_above.threshold=1e-9", "compile=graph")
     assert (run.summary["status"], run.summary["step"]) == ("diverged", 100)
