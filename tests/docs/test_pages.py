@@ -1,15 +1,21 @@
-"""The examples in the docs work as they are written."""
+"""The docs' code does what they say, and they name all that exists and nothing else."""
 
+import functools
 import re
-import shlex
 
 import numpy as np
 import pytest
 
 import runner
+from runner.cli import COMMANDS
 from runner.config import flatten
 from runner.config.resume import CHANGEABLE
-from support import ROOT, choices, cli, request, write
+from support import ROOT, choices, request, write
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# Files, and what the reader's own code adds.
+NOT_OURS = {"data.json", "sweep.json", "model.keras", "model.width", "data=houses"}
+LISTS = ("transforms", "penalties", "constraints")
 
 
 def page(name):
@@ -35,18 +41,6 @@ def test_the_users_own_clip(train):
         assert run.summary["metrics"]["grad/clip_rate"] == ("soft" in how)
     raw, *softened = moved.values()
     np.testing.assert_allclose(softened, [0.1 * np.tanh(raw / 0.1)] * 2, rtol=1e-5)
-
-
-@pytest.mark.parametrize(
-    "command", blocks("docs/gradients.md", "sh") + blocks("docs/configuration.md", "sh")
-)
-def test_commands(command):
-    for line in command.splitlines():
-        result = cli(
-            *shlex.split(line, comments=True)[1:],
-            *["train.steps=2", "tracking=none"] * ("train" in line),
-        )
-        assert result.code == 0, result.err
 
 
 def test_the_users_own_task(train):
@@ -78,8 +72,38 @@ def test_every_key_and_choice_is_explained():
     ] == []
 
 
+def test_every_command_is_listed():
+    assert [name for name in COMMANDS if f"`runner {name}" not in page("docs/runs.md")] == []
+
+
+@pytest.mark.parametrize("file", PAGES, ids=lambda file: file.name)
+def test_each_key_choice_and_script_that_is_named_exists(file):
+    text, keys = file.read_text(), known_keys()
+    quoted = " ".join(re.findall(r"`([^`]*)`", re.sub(r"```.*?```", "", text, flags=re.DOTALL)))
+    sections = "|".join({key.partition(".")[0] for key in keys} - {"groups", "roles", "networks"})
+    named = re.findall(rf"(?<![\w./])((?:{sections})\.[a-z_0-9]+)(?![\w*])", quoted)
+    assert set(named) - keys - NOT_OURS == set()
+    for group, choice in re.findall(r"(?<![\w./])(\w+)=([a-z]\w*)(?![\w(])", quoted):
+        its_own = f"conf/{group}/{choice}.yaml" in text or f"{group}={choice}" in NOT_OURS
+        if (built_in := choices(group)) and not its_own:
+            assert choice in built_in
+    scripts = re.findall(r"\bbenchmarks/\w+\.py", text)
+    assert [script for script in scripts if not (ROOT / script).exists()] == []
+
+
+@functools.cache
+def known_keys():
+    """`section.key` for each key of any choice. test_public.py keeps that list true."""
+    keys = {"tracking.tags"}
+    for line in page("tests/public.txt").splitlines():
+        if not line.startswith("runner"):
+            group, _, rest = line.partition("=")
+            keys.add(".".join([group, *rest.split()[1:]]))
+    return keys | {f"{group}.{choice}" for group in LISTS for choice in choices(group)}
+
+
 def test_links_lead_somewhere():
-    for file in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for file in PAGES:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", file.read_text()):
             linked = file.parent / target if target else file
             assert linked.exists(), (file.name, target)

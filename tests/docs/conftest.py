@@ -1,0 +1,156 @@
+"""The files that the docs speak of, and sweep workers that cost no process."""
+
+import json
+import queue
+import threading
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from runner.launch.launcher import Launcher
+from runner.sweep import local
+from runner.sweep.worker import Worker
+from support import write
+
+NUMBERS = np.random.default_rng(0).normal(size=(30, 3))
+LINES = [f"{a} {b}" for a in ("the", "a", "one", "no") for b in ("ant", "bee", "cat", "doe", "eel")]
+
+NET = """
+import keras
+
+def build(input_shape, outputs):
+    layers = [keras.Input(input_shape), keras.layers.Flatten(), keras.layers.Dense(outputs)]
+    return keras.Sequential(layers)
+"""
+HOUSES = """
+import numpy as np
+
+def load():
+    area, rooms, price = np.random.normal(size=(3, 30))
+    return {"area": area, "rooms": rooms}, {"price": price, "kind": np.arange(30) % 3}
+"""
+
+
+def plants(path):
+    pd.DataFrame({"height": NUMBERS[:, 0], "species": ["fern", "moss"] * 15}).to_csv(
+        path, index=False
+    )
+
+
+def houses(path):
+    columns = {
+        "Area (m²)": 90 + 20 * NUMBERS[:, 0],
+        "Sold On": pd.date_range("2024-01-01", periods=30, freq="9D"),
+        "Town": ["Ayr", "Bude"] * 15,
+        "price": 300 + 50 * NUMBERS[:, 1],
+        "kind": ["flat", "loft", "villa"] * 10,
+    }
+    pd.DataFrame(columns).to_csv(path, index=False)
+
+
+def pictures(*classes):
+    def make(folder):
+        pixels = np.random.default_rng(0).integers(256, size=(len(classes), 5, 8, 8, 3))
+        for name, five in zip(classes, pixels.astype("uint8"), strict=True):
+            Path(folder, name).mkdir(parents=True)
+            for number, picture in enumerate(five):
+                Image.fromarray(picture).save(Path(folder, name, f"{number}.png"))
+
+    return make
+
+
+def reviews(folder):
+    for verdict in ("good", "bad"):
+        write(f"{folder}/{verdict}.txt", "\n".join(f"{line} is {verdict}" for line in LINES))
+
+
+def records(path):
+    import tensorflow as tf
+
+    with tf.io.TFRecordWriter(path) as file:
+        for number, row in enumerate(NUMBERS):
+            example = tf.train.Example()
+            example.features.feature["x"].float_list.value.extend(row)
+            example.features.feature["y"].int64_list.value.append(number % 2)
+            file.write(example.SerializeToString())
+
+
+def mobilenet(path):
+    import keras
+
+    network = keras.applications.MobileNet((32, 32, 3), 0.25, include_top=False, weights=None)
+    network.save_weights(path)
+
+
+def own_source(name):
+    write(f"{name}.py", HOUSES)
+    write(f"conf/data/{name}.yaml", f"_target_: {name}.load")
+
+
+SAMPLES = {
+    "plants.csv": plants,
+    "new_plants.csv": plants,
+    "houses.csv": houses,
+    "new_houses.csv": houses,
+    "new.csv": houses,
+    "mine.npz": lambda path: np.savez(path, x_train=NUMBERS, y_train=np.arange(30) % 2),
+    "photos": pictures("cats", "dogs"),
+    "pets": pictures("cats", "dogs"),
+    "birds": pictures("crows", "gulls", "wrens"),
+    "names.txt": lambda path: write(path, "\n".join(LINES)),
+    "prompts.txt": lambda path: write(path, "the\n"),
+    "reviews": reviews,
+    "rows.tfrecord": records,
+    "mobilenet.weights.h5": mobilenet,
+    "net.py": lambda path: write(path, NET),
+    "houses": own_source,
+}
+
+
+@pytest.fixture
+def provide():
+    """Makes the files that a command names, unless the page has given them itself."""
+
+    def make(words):
+        for word in words:
+            name = word.rpartition("=")[2].partition(":")[0].rstrip("/")
+            if name in SAMPLES and not Path(name).exists():
+                SAMPLES[name](name)
+
+    return make
+
+
+class WorkerInThread(Worker):
+    """Takes the orders of a worker process, which would spend seconds importing TensorFlow."""
+
+    def __init__(self, hear, project, environment):
+        self._hear, self._orders = hear, queue.Queue()
+        self._launcher = Launcher(self, uploader=None)
+        self._stopped = self._may_prune = False
+        self._memory_limit = None
+        self._thread = threading.Thread(target=self.serve, daemon=True)
+        self._thread.start()
+
+    def serve(self):
+        self.tell("ready")
+        while order := self._orders.get():
+            self.tell("done", **self._attempt(order))
+
+    def tell(self, event, **fields):
+        self._hear({"event": event, **fields})
+
+    def send(self, order):
+        self._orders.put(json.loads(json.dumps(order)))
+
+    def close(self):
+        self._orders.put(None)
+        self._thread.join()
+
+
+@pytest.fixture
+def workers_in_threads(monkeypatch):
+    """Only for `sweep.workers=1`, as jobs set Keras's global state."""
+    monkeypatch.setattr(local, "Process", WorkerInThread)
