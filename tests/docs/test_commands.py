@@ -48,6 +48,7 @@ SHORTER = {
     r"^runner fork .*--step 500": "train.steps=502",
     r"^runner fork .*--step 200": "train.steps=202",
     r"seed=(range|0,1,2)": "seed=0",
+    r"clip=none,global_norm seed": "clip=global_norm",
     r"search=tpe": "search.trials=2",
     r"experiment=rates": "optimizer.learning_rate=0.1",
     r"task=(dqn|ddpg)": "task.random_steps=20 model.hidden=[4]",
@@ -126,6 +127,8 @@ def test_a_page_can_be_followed_from_top_to_bottom(name, provide, workers_in_thr
         if language in ("python", "yaml"):
             if file := re.search(r"^# ([\w/]+\.(py|yaml))\b", block, re.MULTILINE):
                 write(file[1], block)
+            elif block.startswith("import") and "load_model" in block:  # It uses the page's export.
+                exec(block, {})
             continue
         for words in commands(language, block):
             if exemption(words):
