@@ -2,18 +2,20 @@
 
 import json
 import math
-import re
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
 
 from runner.build import data as data_builder
 from runner.build import environment, origin
 from runner.build import runtime as runtime_builder
 from runner.build.quiet import without_notices
 from runner.build.runtime import Runtime
-from runner.config import Config, flatten, role_views
+from runner.build.sharing import builds_alike, program_key, start_key
+from runner.config import Config, flatten, for_role, role_views
 from runner.config.plan import planned
 from runner.data.dataset import Dataset
 from runner.errors import ConfigError, suggest
@@ -24,22 +26,10 @@ if TYPE_CHECKING:
     from runner.tasks.task import Task
 
 T = TypeVar("T")
+State = dict[str, np.ndarray]
 
-# Sections that only the outer loop reads, and keys that the program holds in variables.
-_OUTSIDE = (
-    "name",
-    "output_dir",
-    "threads",
-    "tracking",
-    "eval",
-    "checkpoint",
-    "early_stopping",
-    "fork",
-)
-_OUTSIDE_KEYS = ("train.steps", "train.epochs", "train.max_time", "log.every", "log.layers")
-_SETTING = re.compile(
-    r"(roles\.[^.]+\.)?(clip\.threshold|(groups\.[^.]+\.)?optimizer\.learning_rate)"
-)
+# Building a small model takes as long as a thousand of its steps, so its first state is kept.
+_SMALL_BYTES, _STARTS = 2**21, 16
 
 
 @dataclass(frozen=True)
@@ -54,7 +44,7 @@ class Job:
 
 
 class Workshop:
-    """Keeps the last `programs` compiled programs, and the last data set.
+    """Keeps the last data set, the last `programs` compiled programs, and how small ones start.
 
     A job is valid until the next is prepared, which may load new state into the same program.
     """
@@ -63,6 +53,7 @@ class Workshop:
         self._capacity = programs
         self._data: OrderedDict[str, Dataset] = OrderedDict()
         self._programs: OrderedDict[str, Program] = OrderedDict()
+        self._starts: OrderedDict[str, tuple[str, State]] = OrderedDict()
 
     def data(self, config: Config) -> Dataset:
         """Needs no TensorFlow, so bad data is refused quickly."""
@@ -73,55 +64,73 @@ class Workshop:
 
     def assemble(self, config: Config) -> Job:
         """Build everything, and compile nothing. That is enough to check a config."""
+        return _assembled(*self._materials(config))
+
+    def prepare(self, config: Config) -> Job:
+        config, data, runtime = self._materials(config)
+        # A program holds its data, which a file may no longer match.
+        content = json.dumps(data.fingerprint)
+        start = f"{start_key(config)} {content}"
+        key, state = self._starts.get(start, ("", {}))
+        if key in self._programs:
+            self._programs.move_to_end(key)
+            program = self._programs[key]
+            config = planned(config, program.task.steps_per_epoch)
+            job = Job(config, data, runtime, program, _plan(config, program.task))
+            return _restarted(job, state)
+
+        fresh = _assembled(config, data, runtime)
+        key, state = program_key(fresh.config) + content, fresh.program.snapshot()
+        program = _cached(self._programs, key, self._capacity, lambda: _compiled(fresh))
+        if builds_alike(config) and sum(array.nbytes for array in state.values()) < _SMALL_BYTES:
+            self._starts.pop(start, None)
+            _cached(self._starts, start, _STARTS, lambda: (key, state))
+        if program is fresh.program:
+            return fresh
+        return _restarted(replace(fresh, program=program), state)
+
+    def _materials(self, config: Config) -> tuple[Config, Dataset, Runtime]:
         config = environment.pinned(origin.pinned(config))
         data = self.data(config)
         config = data_builder.with_loss_chosen(config, data.spec)
         _check_validation(config, data)
-        runtime = runtime_builder.start(config)
-        import tensorflow as tf
-
-        from runner.build.program import build_program, build_task
-
-        with tf.device(runtime.device):
-            task = build_task(config, data.spec, data.splits)
-            config = planned(config, task.steps_per_epoch)
-            plan = _plan(config, task)
-            return Job(config, data, runtime, build_program(config, task, runtime), plan)
-
-    def prepare(self, config: Config) -> Job:
-        fresh = self.assemble(config)
-        import tensorflow as tf
-
-        from runner.build.program import rehearse
-
-        def compiled() -> "Program":
-            with without_notices():
-                rehearse(fresh.program, fresh.config)
-            return fresh.program
-
-        # A program holds its data, which a file may no longer match.
-        key = program_key(fresh.config) + json.dumps(fresh.data.fingerprint)
-        with tf.device(fresh.runtime.device):
-            program = _cached(self._programs, key, self._capacity, compiled)
-            if program is not fresh.program:
-                program.adopt(fresh.program)
-        return replace(fresh, program=program)
+        return config, data, runtime_builder.start(config)
 
 
-def program_key(config: Config) -> str:
-    """Equal for configs that can share one compiled program."""
-    flat = flatten(config)
-    # A user's own code may work out constants from the seed or from its own settings, and those
-    # would be compiled in.
-    users = {key.removesuffix("._target_") for key in flat if key.endswith("._target_")}
-    held = {k for k in flat if _SETTING.fullmatch(k) and k.rpartition(".")[0] not in users}
-    held |= set() if users else {"seed"}
-    compiled = {
-        key: value
-        for key, value in flat.items()
-        if key.split(".")[0] not in _OUTSIDE and key not in _OUTSIDE_KEYS and key not in held
-    }
-    return json.dumps(compiled)
+def _assembled(config: Config, data: Dataset, runtime: Runtime) -> Job:
+    import tensorflow as tf
+
+    from runner.build.program import build_program, build_task
+
+    with tf.device(runtime.device):
+        task = build_task(config, data.spec, data.splits)
+        config = planned(config, task.steps_per_epoch)
+        plan = _plan(config, task)
+        return Job(config, data, runtime, build_program(config, task, runtime), plan)
+
+
+def _compiled(job: Job) -> "Program":
+    import tensorflow as tf
+
+    from runner.build.program import rehearse
+
+    with tf.device(job.runtime.device), without_notices():
+        rehearse(job.program, job.config)
+    return job.program
+
+
+def _restarted(job: Job, state: State) -> Job:
+    """Load a start, and the job's settings, into the program that an earlier job left."""
+    import tensorflow as tf
+
+    values = {"seed": job.config["seed"]}
+    for role in job.program.updaters:
+        values |= flatten(for_role(job.config, role), f"{role}/")
+    with tf.device(job.runtime.device):
+        job.program.restore(state)
+        for name, setting in job.program.settings.items():
+            setting.assign(values[name])
+    return job
 
 
 def _plan(config: Config, task: "Task") -> "Plan":

@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from runner.gradients.random import key_for
 from runner.gradients.replicas import Replicas
 from runner.gradients.updater import Updater
 from runner.gradients.variables import value_of
+from runner.tasks.graph import as_graph
 from runner.tasks.task import Task, other_variables
 
 MAX_CHUNK = 4096
@@ -60,7 +61,7 @@ class Program:
             rows, diverged = self._eager_loop(inputs, start, count)
         else:
             arguments = [tf.constant([start, count], tf.int64), *tf.nest.flatten(inputs)]
-            self._chunk = self._chunk or self._trace(inputs, arguments)
+            self._chunk = self._chunk or self._flat_loop(inputs)
             done, buffer, diverged = (result.numpy() for result in self._chunk(*arguments))
             rows = buffer[:done]
         columns = {name: rows[:, i].copy() for i, name in enumerate(self._columns)}
@@ -92,12 +93,6 @@ class Program:
         for name, variable in self.state.items():
             variable.assign(state[name])
         self.task.restore_host_state(host)
-
-    def adopt(self, other: "Program") -> None:
-        """Take on the state and settings of a program that differs in nothing else."""
-        self.restore(other.snapshot())
-        for name, setting in self.settings.items():
-            setting.assign(other.settings[name])
 
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:
@@ -132,15 +127,14 @@ class Program:
         row = tf.stack([tf.cast(figures[name], tf.float32) for name in self._columns])
         return row, self.diverged()
 
-    def _trace(self, inputs: Any, arguments: list[tf.Tensor]) -> Callable[..., Any]:
-        """Once, and on flat arguments: matching a nest to a trace costs as much as many steps."""
+    def _flat_loop(self, inputs: Any) -> Callable[..., Any]:
+        """The loop on flat arguments, which are the cheapest to pass."""
         layout = tf.nest.map_structure(lambda _: 0, inputs)
 
         def chunk(span: tf.Tensor, *flat: tf.Tensor) -> Any:
             return self._loop(tf.nest.pack_sequence_as(layout, flat), span[0], span[1])
 
-        function = tf.function(chunk, autograph=False, jit_compile=self.mode == "xla")
-        return _unbound(function.get_concrete_function(*arguments), arguments)
+        return as_graph(chunk, jit_compile=self.mode == "xla")
 
     def _loop(self, inputs: Any, start: tf.Tensor, count: tf.Tensor) -> Any:
         def body(done: tf.Tensor, rows: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -171,22 +165,3 @@ class Program:
             for name, variable in (updater.learned | updater.progress).items()
         }
         return state | {name: other.value for name, other in other_variables(self.task).items()}
-
-
-def _unbound(function: Any, traced_on: list[Any]) -> Callable[..., Any]:
-    """Skips binding arguments to the signature, which takes longer than a small step does.
-
-    Arguments unlike those that it was traced on go the usual way, to be converted or refused.
-    """
-
-    def form(arguments: Sequence[Any]) -> list[object]:
-        return [isinstance(a, tf.Tensor) and (a.dtype, a.shape) for a in arguments]
-
-    expected = form(traced_on)
-
-    def call(*arguments: Any) -> Any:
-        if all(expected) and form(arguments) == expected:
-            return function._call_flat(list(arguments), function.captured_inputs)
-        return function(*arguments)
-
-    return call

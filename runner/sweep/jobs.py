@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from runner.build import origin
-from runner.build.workshop import program_key
+from runner.build.sharing import program_key
 from runner.config.compose import Request
 from runner.config.resume import identity
 from runner.errors import ConfigError

@@ -13,6 +13,7 @@ from runner.data.dataset import Spec, Split
 from runner.gradients.random import Key
 from runner.gradients.role import Role, by_path
 from runner.gradients.updater import Updater
+from runner.tasks.graph import as_graph
 from runner.tasks.objective import Objective
 
 
@@ -41,7 +42,7 @@ class Context:
     def function(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Make a graph of code outside the step, such as evaluation, unless `compile=eager`."""
         if not self.eager:
-            return tf.function(function, autograph=False)
+            return as_graph(function)
 
         def as_a_graph_would(value: Any) -> Any:
             return tf.constant(value) if isinstance(value, np.ndarray) else value

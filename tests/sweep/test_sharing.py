@@ -2,7 +2,9 @@
 
 import pytest
 
-from runner.build.workshop import program_key
+from runner.build.sharing import builds_alike, program_key
+from runner.launch.display import Display
+from runner.launch.launcher import Launcher
 from support import cli, request, write
 
 
@@ -29,6 +31,24 @@ def test_a_users_clip_compiles_anew_for_each_threshold():
     write("conf/clip/mine.yaml", "_target_: mine.Clip\nthreshold: 1\n")
     assert not share("clip.threshold", "clip=mine")
     assert share("optimizer.learning_rate", "clip=mine")
+
+
+def test_a_job_that_takes_a_kept_start_equals_one_that_is_built(train):
+    common = ["clip=global_norm", "schedule=cosine", "train.steps=6", "compile=graph"]
+    job = [*common, "optimizer.learning_rate=0.02", "clip.threshold=0.1", "tracking=none"]
+    built = Launcher(Display(), uploader=None).train(request(*job))
+    for earlier in ("seed=0", "train.steps=9", "seed=1"):
+        train(*common, earlier)
+    kept = train(*job)
+    assert kept.summary["weights_sha256"] == built.summary["weights_sha256"]
+    assert kept.config == built.config
+
+
+def test_a_model_from_a_file_or_a_run_is_built_for_every_job():
+    assert builds_alike(request("data=npz", "data.path=a.npz").config)
+    assert not builds_alike(request("model=file", "model.path=net.py:build").config)
+    resumed = request().config
+    assert not builds_alike(resumed | {"model": resumed["model"] | {"_run_": "outputs/a"}})
 
 
 def test_a_dry_run_of_one_job_reads_its_data():
