@@ -1,4 +1,4 @@
-"""The files that the docs speak of, and sweep workers that cost no process."""
+"""The files that the docs speak of, and what makes their commands cheap to run."""
 
 import json
 import queue
@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from runner.config.compose import Composer
 from runner.launch.launcher import Launcher
 from runner.sweep import local
 from runner.sweep.worker import Worker
@@ -154,3 +155,19 @@ class WorkerInThread(Worker):
 def workers_in_threads(monkeypatch):
     """Only for `sweep.workers=1`, as jobs set Keras's global state."""
     monkeypatch.setattr(local, "Process", WorkerInThread)
+
+
+@pytest.fixture(scope="module")
+def composed_once():
+    """Hydra's part of a config takes a third of a short run, and few commands differ in it."""
+    known, compose = {}, Composer.hydra_config
+
+    def remembered(composer, overrides):
+        key = composer.config_path, composer.config_name, *composer.hydra_arguments(overrides)
+        if key not in known:
+            known[key] = compose(composer, overrides)
+        return known[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Composer, "hydra_config", remembered)
+        yield

@@ -41,6 +41,7 @@ ELSEWHERE = {
 # What makes a command cheap: the overrides of each pattern that it matches, later ones winning.
 SHORTER = {
     r"^runner train": "train.steps=1 compile=eager tracking=none log.layers=false",
+    r"^runner train(?!.*(model|point_fit|sequence|experiment=mine))": "model.hidden=[4]",
     r"^runner (train|fork) .*-m ": "sweep.workers=1",
     # These runs must reach the step that the page goes back to.
     r"^runner train name=wild": "train.steps=500 compile=graph eval.every=250 log.layers=true",
@@ -48,10 +49,10 @@ SHORTER = {
     r"^runner fork .*--step 500": "train.steps=502",
     r"^runner fork .*--step 200": "train.steps=202",
     r"seed=(range|0,1,2)": "seed=0",
-    r"clip=none,global_norm seed": "clip=global_norm",
+    r"clip=none,global_norm": "clip=global_norm",
     r"search=tpe": "search.trials=2",
     r"experiment=rates": "optimizer.learning_rate=0.1",
-    r"task=(dqn|ddpg)": "task.random_steps=20 model.hidden=[4]",
+    r"task=(dqn|ddpg)": "task.random_steps=20",
     r"task=(a2c|dqn|ddpg|gail)": "task.time_limit=5 task.val_episodes=1 task.test_episodes=1",
     r"task=gail": "train.batch_size=32 task.critic_updates=1 task.cg_iterations=1",
     r"task=sequence|data=text": "data.length=6",
@@ -121,7 +122,8 @@ def check_mention(text):
 
 
 @pytest.mark.parametrize("name", PAGES)
-def test_a_page_can_be_followed_from_top_to_bottom(name, provide, workers_in_threads):
+@pytest.mark.usefixtures("workers_in_threads", "composed_once")
+def test_a_page_can_be_followed_from_top_to_bottom(name, provide):
     page = (ROOT / name).read_text()
     for language, block in FENCE.findall(page):
         if language in ("python", "yaml"):
