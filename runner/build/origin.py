@@ -6,7 +6,6 @@ So it loads and resumes after the origin has gone. Nothing here needs TensorFlow
 
 import json
 import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -150,7 +149,7 @@ def _described(path: Path) -> Record:
         with zipfile.ZipFile(path) as archive:
             architecture = dict(json.loads(archive.read("config.json")))
             card = json.loads(archive.read(_CARD)) if _CARD in archive.namelist() else {}
-    except (OSError, KeyError, ValueError, TypeError, zipfile.BadZipFile, zlib.error):
+    except Exception:  # A damaged archive raises many kinds.
         raise ConfigError(
             f"{path} is not a whole .keras file. Write one with model.save('NAME.keras'); "
             "a file of weights alone goes with model=application."

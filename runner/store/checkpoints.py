@@ -1,9 +1,9 @@
 """Checkpoints: one `.npz` file each, with named arrays and the run's progress as JSON."""
 
+import errno
 import json
 import logging
 import math
-import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,10 +67,13 @@ class Checkpoints:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
                 state = dict(archive)
             return Checkpoint(state, json.loads(state.pop(_PROGRESS).item()))
-        except (FileNotFoundError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+        except MemoryError:
+            raise
+        except Exception as error:  # The zip reader and NumPy's header parser raise many kinds.
+            if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT, errno.EINVAL):
+                # This may pass, so it is no reason to go back to an older one.
+                raise ConfigError(f"Can't read {path}: {error.strerror}.") from None
             raise Damaged(f"The checkpoint {path} is missing or damaged.") from None
-        except OSError as error:  # This may pass, so it is no reason to go back to an older one.
-            raise ConfigError(f"Can't read {path}: {error.strerror}.") from None
 
     def latest(self) -> Checkpoint | None:
         """The newest whole checkpoint."""

@@ -1,8 +1,11 @@
+import itertools
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from runner import ConfigError, Run
+from runner.store.checkpoints import Checkpoint, Checkpoints, Damaged
 from runner.store.files import replacing, write_text
 from runner.store.find import find
 from runner.store.folder import folder_name
@@ -53,3 +56,20 @@ def test_one_damaged_summary_does_not_hide_the_other_runs(train):
     result = cli("runs")
     assert (result.code, good.dir.name in result.out) == (0, True)
     assert "bad/summary.json" in result.err
+
+
+def test_a_checkpoint_with_any_one_byte_changed_is_whole_or_damaged():
+    checkpoints = Checkpoints(Path())
+    checkpoints.save(Checkpoint({"kernel": np.arange(3.0)}, {"step": 7}))
+    whole, damaged = checkpoints.file(7).read_bytes(), 0
+    for place, mask in itertools.product(range(len(whole)), (1, 8, 12, 14, 255)):
+        changed = bytearray(whole)
+        changed[place] ^= mask
+        checkpoints.file(7).write_bytes(changed)
+        try:
+            found = checkpoints.read(7)
+        except Damaged:
+            damaged += 1
+        else:
+            assert (found.state["kernel"].tolist(), found.step) == ([0, 1, 2], 7)
+    assert damaged > len(whole)
