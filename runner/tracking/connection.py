@@ -1,7 +1,7 @@
 """One MLflow store: its client, and what is worth remembering about it."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from runner.tracking.embedded import Point
 from runner.tracking.store import connectable, sqlite_file
 
 _DATABASES = ("postgresql", "mysql", "mssql")
+_PAGE = 500
 
 
 class Connection:
@@ -65,6 +66,14 @@ class Connection:
         if name not in self._experiments:
             self._experiments[name] = self._find_or_create(client, name)
         return self._experiments[name]
+
+    def experiment_pages(self) -> Iterator[list[str]]:
+        """The ids of all experiments, as many at a time as one query may name."""
+        token = None
+        while page := self.client().search_experiments(max_results=_PAGE, page_token=token):
+            yield [each.experiment_id for each in page]
+            if not (token := page.token):
+                return
 
     def add_points(self, run_id: str, points: Sequence[Point]) -> None:
         if self._file and self._direct:

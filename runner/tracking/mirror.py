@@ -123,11 +123,11 @@ class Mirror:
 
     def _origin_link(self, fork: dict[str, Any], stored: entities.Run) -> dict[str, str]:
         """Nothing while the store lacks the origin. A later sync adds the link."""
-        experiments = [each.experiment_id for each in self.connection.client().search_experiments()]
-        if not (origin := self._search(experiments, fork["run_id"])):
-            return {}
-        place = origin.info.experiment_id, origin.info.run_id
-        return entry.origin_link(fork["step"], *place, stored.data.tags)
+        for experiments in self.connection.experiment_pages():
+            if origin := self._search(experiments, fork["run_id"]):
+                place = origin.info.experiment_id, origin.info.run_id
+                return entry.origin_link(fork["step"], *place, stored.data.tags)
+        return {}
 
     def _parent(self, sweep: Sweep, experiment: str) -> str:
         parents, key = self.connection.parents, (experiment, str(sweep.dir))

@@ -345,3 +345,12 @@ def test_the_store_is_the_key_else_the_environment_else_the_output_folder(monkey
     assert tracking_uri(request().config) == "sqlite:///ambient.db"
     assert tracking_uri(request("tracking.uri=sqlite:///own.db").config) == "sqlite:///own.db"
     assert tracking_uri(request("tracking=none").config) is None
+
+
+def test_experiments_are_listed_past_the_first_page(monkeypatch):
+    monkeypatch.setattr("runner.tracking.connection._PAGE", 2)
+    Path("outputs").mkdir()
+    connection = Connection(embedded_uri(Path("outputs")))
+    made = {connection.experiment(name) for name in "abcde"}
+    pages = list(connection.experiment_pages())
+    assert made <= {each for page in pages for each in page} and max(map(len, pages)) == 2
