@@ -36,7 +36,9 @@ def import_tensorflow() -> None:
         import keras
         import tensorflow as tf
 
-        tf.config.list_physical_devices()
+        for gpu in tf.config.list_physical_devices("GPU"):
+            with contextlib.suppress(RuntimeError, ValueError):  # Set up by the caller.
+                tf.config.experimental.set_memory_growth(gpu, True)
     if keras.backend.backend() != "tensorflow":
         raise ConfigError(
             f"Keras is using {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow."
@@ -112,8 +114,6 @@ def _set_up_device(wanted: str, strategy: Config) -> str:
         )
     on_gpu = bool(gpus) and wanted != "cpu"
     with contextlib.suppress(RuntimeError, ValueError):  # Already running, or set up by the caller.
-        for gpu in gpus:
-            tf.config.experimental.set_memory_growth(gpu, True)
         if not on_gpu and strategy["kind"] == "multi_worker":
             tf.config.set_visible_devices([], "GPU")  # That strategy takes every GPU it can see.
         if not on_gpu and (replicas := strategy.get("replicas")):
@@ -123,6 +123,7 @@ def _set_up_device(wanted: str, strategy: Config) -> str:
             )
     if on_gpu:
         tf.config.experimental.enable_op_determinism()
+        tf.config.experimental.enable_tensor_float_32_execution(False)  # It keeps 10 of 23 bits.
     return f"/device:GPU:{index}" if on_gpu else "/device:CPU:0"
 
 

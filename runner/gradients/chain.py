@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from runner.errors import ConfigError
@@ -60,7 +61,11 @@ class Link:
         self.paths = paths
         self.is_clip = is_clip
         initial = transform.initial_state() if isinstance(transform, Transform) else {}
-        self.state = {name: tf.Variable(value, trainable=False) for name, value in initial.items()}
+        self.state = {
+            # A count would be int32, which TensorFlow keeps off a GPU and out of XLA's reach.
+            name: tf.Variable(np.int64(value) if type(value) is int else value, trainable=False)
+            for name, value in initial.items()
+        }
         self._transform = with_known_arguments(transform)
 
     def __call__(
