@@ -4,16 +4,29 @@ import importlib
 import importlib.util
 import sys
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from runner.errors import ConfigError
+from runner.errors import ConfigError, suggest
 
 
 def search_in(project: Path) -> None:
     """Let `_target_` name modules in the user's folder. Installed packages still come first."""
     if str(project) not in sys.path:
         sys.path.append(str(project))
+
+
+def function_in(reference: str, key: str, default: str = "") -> Callable[..., Any]:
+    """What `net.py:name` names. `net.py` alone names its `default`."""
+    path, _, name = (reference if ".py:" in reference else f"{reference}:{default}").rpartition(":")
+    module = import_file(path, key)
+    if not callable(getattr(module, name, None)):
+        own = (k for k, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__)
+        lacks = f"{path} has no function {name}. " if name else ""
+        raise ConfigError(f"{lacks}Write {key} as FILE.py:FUNCTION. {suggest(name, own)}")
+    return getattr(module, name)
 
 
 def import_file(path: str, key: str) -> ModuleType:

@@ -10,6 +10,7 @@ from runner import terminal
 from runner.analysis.groups import as_shown, as_typed
 from runner.analysis.ranking import Comparison, Ranking, Row, Tier
 from runner.analysis.statistics import LEVEL, Interval
+from runner.data.table.formulas import as_text
 
 CONFIDENCE = f"{1 - LEVEL:.0%}"
 _NOTHING = "-"
@@ -211,8 +212,4 @@ def _command(row: Row) -> str:
 
 def _cell(value: Any) -> str:
     cell = "" if value is None else as_typed(value)
-    # A spreadsheet would run these as formulas. The apostrophe makes them text.
-    risky = isinstance(value, str) and (
-        cell.lstrip()[:1] in tuple("=+-@") or cell[:1] in tuple("\t\r")
-    )
-    return f"'{cell}" if risky else cell
+    return as_text(cell) if isinstance(value, str) else cell

@@ -10,14 +10,13 @@ from typing import Any
 
 from runner.config import Config, is_users, options
 from runner.errors import ConfigError, suggest
-from runner.own_code import import_file as import_file
-from runner.own_code import search_in as search_in
+from runner.own_code import function_in
 
 
 def locate(node: Config, where: str) -> Callable[..., Any]:
     """An error inside the user's own module passes through, with its traceback."""
     if node.get("_from_file_"):
-        return _in_file(str(node["path"]), f"{where}.path")
+        return function_in(str(node["path"]), f"{where}.path", default="build")
     target = str(node.get("_target_"))
     module, _, name = target.rpartition(".")
     wrong = f"{where}={node['kind']} has _target_: {target}"
@@ -100,13 +99,3 @@ def check_call(
             f"Can't call {name_of(node)}: {error}. It is given {first}the keys of {where} by name. "
             f"Add one with +{where}.KEY=…"
         ) from None
-
-
-def _in_file(reference: str, key: str) -> Callable[..., Any]:
-    """`net.py:name`, or `net.py` for its `build`."""
-    path, _, name = (reference if ".py:" in reference else f"{reference}:build").rpartition(":")
-    module = import_file(path, key)
-    if not callable(getattr(module, name, None)):
-        own = (k for k, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__)
-        raise ConfigError(f"{path} has no function {name}. {suggest(name, own)}")
-    return getattr(module, name)

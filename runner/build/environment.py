@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner.build import components, origin, runtime
+from runner import own_code
+from runner.build import origin, runtime
 from runner.config import Config
 from runner.config.catalog import Catalog
 from runner.data.dataset import Dataset, Split
@@ -55,7 +56,7 @@ def load(config: Config) -> Dataset:
     from runner.rl.environment import Maker, UnknownEnvironment, is_file, users_function
 
     task = pinned(config)["task"]
-    components.search_in(Path.cwd())
+    own_code.search_in(Path.cwd())
     maker = Maker(task["env"], task["time_limit"])
     try:
         env = maker()

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner.build import components, runtime
+from runner import own_code
+from runner.build import runtime
 from runner.build.origin import continuing, stored_spec
 from runner.config import Config
 from runner.data.dataset import Split
@@ -26,8 +27,8 @@ def load_task(
 ) -> "Task":
     """Needs no data, except to evaluate. Where a weight average was kept, the task gets that."""
     state = run.checkpoints.select(checkpoint).state
-    components.search_in(Path.cwd())
-    components.search_in(Path(run.summary["project_dir"]))
+    own_code.search_in(Path.cwd())
+    own_code.search_in(Path(run.summary["project_dir"]))
     runtime.import_tensorflow()
     from runner.build.model import assign
     from runner.build.program import build_task

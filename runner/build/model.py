@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from runner import own_code
 from runner.build import components, origin, pretrained
 from runner.config import Config, is_users
 from runner.data.dataset import Spec
@@ -94,7 +95,7 @@ def _for_data(node: Config, spec: Spec, shape: Any, outputs: Any) -> keras.Model
 
 def _from_run(found: origin.Origin, config: Config) -> tuple[keras.Model, Spec]:
     record = found.record
-    components.search_in(Path(record["project_dir"]))
+    own_code.search_in(Path(record["project_dir"]))
     network = Network(*builder(config | {"model": record["model"]}, Spec.from_json(record["spec"])))
     if found.checkpoint:
         assign({"model": Role(network.core)}, found.checkpoint.state)

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from runner.build import components
+from runner import own_code
 from runner.build.origin import Origin
 from runner.data.dataset import Scaling, Spec
 from runner.data.table.names import caseless
@@ -30,7 +30,7 @@ _NEAR = 10
 def from_file(origin: Origin, code: str | None, data: Spec) -> tuple[keras.Model, Spec]:
     """A `.keras` file's network, and what it shows of the data that it was trained on."""
     source = origin.record["source"]
-    own = vars(components.import_file(code, "model.code")) if code else {}
+    own = vars(own_code.import_file(code, "model.code")) if code else {}
     try:
         network = keras.saving.deserialize_keras_object(
             _in_this_precision(origin.record["architecture"]),

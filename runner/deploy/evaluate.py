@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from runner.build import components, runtime
+from runner import own_code
 from runner.build import data as data_builder
+from runner.build import runtime
 from runner.build.load import load_task
 from runner.build.origin import stored_spec
 from runner.build.quiet import without_notices
@@ -55,8 +56,8 @@ def evaluate(run: Run, checkpoint: str = "best", overrides: Sequence[Override] =
             )
     spec, step = stored_spec(run), run.checkpoints.select(checkpoint).step
     config = edited(edited(run.config, parse(_HERE)), overrides)
-    components.search_in(Path.cwd())
-    components.search_in(Path(run.summary["project_dir"]))
+    own_code.search_in(Path.cwd())
+    own_code.search_in(Path(run.summary["project_dir"]))
     splits = _splits(run, config, spec, [override.key for override in overrides])
     device = runtime.start(config).device
     import tensorflow as tf

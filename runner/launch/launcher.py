@@ -6,7 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from runner.build import components, origin
+from runner import own_code
+from runner.build import origin
 from runner.build.data import check_unchanged
 from runner.build.origin import SPEC_FILE
 from runner.build.setup import setup
@@ -59,7 +60,7 @@ class Launcher:
         folder = folder or Path(config["output_dir"], folder_name(config["name"]))
         if was_built(folder):
             return self._continue_named(Run(folder), config, changes)
-        components.search_in(Path.cwd())
+        own_code.search_in(Path.cwd())
         if "fork" in config:
             return self._fork(request, folder, changes)
         job = self._prepare(self._changed(config, changes))

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from runner import machine, terminal
-from runner.build import components, origin
+from runner import machine, own_code, terminal
+from runner.build import origin
 from runner.build.data import check_unchanged
 from runner.build.setup import setup
 from runner.build.workshop import Job, Workshop
@@ -73,8 +73,8 @@ def config_here(run: Run, overrides: Sequence[Override]) -> Config:
 def enter(run: Run) -> None:
     """Before TensorFlow starts: find the run's own code, and use the kernels that it did."""
     summary = run.summary
-    components.search_in(Path.cwd())
-    components.search_in(Path(summary["project_dir"]))
+    own_code.search_in(Path.cwd())
+    own_code.search_in(Path(summary["project_dir"]))
     if summary["onednn"] is not None:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", summary["onednn"])
 

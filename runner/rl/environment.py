@@ -14,8 +14,8 @@ import gymnasium as gym
 import numpy as np
 
 from runner.data.dataset import Spec
-from runner.errors import ConfigError, listed, suggest
-from runner.own_code import import_file
+from runner.errors import ConfigError, suggest
+from runner.own_code import function_in
 from runner.rl import actions
 
 log = logging.getLogger(__name__)
@@ -186,12 +186,8 @@ def is_file(reference: str) -> bool:
 
 
 def users_function(reference: str, key: str) -> Callable[..., Any]:
-    path, _, name = (reference if ".py:" in reference else f"{reference}:").rpartition(":")
-    module = import_file(path, key)
-    if not callable(getattr(module, name, None)):
-        own = [k for k, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__]
-        raise ConfigError(f"Write {key} as FILE.py:FUNCTION. {path} defines: {listed(own)}.")
-    function, arguments = getattr(module, name), _ARGUMENTS[key]
+    function, arguments = function_in(reference, key), _ARGUMENTS[key]
+    path, _, name = reference.rpartition(":")
     try:
         inspect.signature(function).bind(*arguments)
     except TypeError as error:

@@ -25,8 +25,8 @@ from typing import Any
 
 import psutil
 
-from runner import machine
-from runner.build import components, runtime
+from runner import machine, own_code
+from runner.build import runtime
 from runner.build.workshop import Job
 from runner.config.compose import Request
 from runner.config.overrides import parse
@@ -63,7 +63,7 @@ class Worker(Display):
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
         runtime.import_tensorflow()
-        components.search_in(Path.cwd())
+        own_code.search_in(Path.cwd())
         self.tell("ready")
         while True:
             order = self._orders.get()

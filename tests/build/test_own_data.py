@@ -8,7 +8,8 @@ from scipy.special import log_softmax
 from trials import refusal, resumed, sha, trained
 
 import runner
-from runner.build import components, data
+from runner import own_code
+from runner.build import data
 from runner.data import spool
 from support import cli, request, write
 
@@ -52,7 +53,7 @@ def function(body, name="mine"):
 
 def loaded(body, project, *overrides):
     function(body)
-    components.search_in(project)
+    own_code.search_in(project)
     return data.load(request("data=mine", *overrides).config)
 
 

@@ -287,3 +287,12 @@ def test_ids_are_never_rounded_by_mixed_precision(net):
     builder(f"{code}x = keras.Input(input_shape, dtype='int32'); return {whole}", "whole.py")
     run = trained(*mixed, "model.path=whole.py", "train.batch_size=64", steps=2)
     assert (np.argmax(runner.load(run)(ids), axis=1) == ids[:, 0] % 2).all()
+
+
+def test_a_step_that_xla_cannot_compile_runs_as_a_graph():
+    np.savez("a.npz", x_train=X, y_train=X[:, 0])
+    through_text = "lambda y: y + 0 * tf.strings.to_number(tf.strings.as_string(y))"
+    builder(f"return Net(outputs, {through_text})")
+    words = *NPZ, *FILE[:2]
+    assert sha(trained(*words)) == sha(trained(*words, "compile=graph", "name=graph"))
+    assert "Use compile=graph" in refusal(*words, "compile=xla")

@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bench import Bench, assert_all_close, batch_of, clipped, norm
-from runner import ConfigError, Role
-from runner.build import components
+from runner import ConfigError, Role, own_code
 from support import choices, write
 
 CLIPS = choices("clip")
@@ -295,6 +294,6 @@ def test_freezing_the_head_exempts_no_other_layer_and_patterns_may_still_name_it
 def test_common_slips_in_a_users_clip_are_explained(function, option, message):
     write("mine.py", f"import tensorflow as tf\nclip = {function}")
     write("conf/clip/mine.yaml", f"_target_: mine.clip\n{option}: 1.0")
-    components.search_in(Path.cwd())
+    own_code.search_in(Path.cwd())
     with pytest.raises(ConfigError, match=message):
         clipped([[3], [4]], "clip=mine")

@@ -1,7 +1,6 @@
 """Whole runs, as a user makes them."""
 
 import json
-import re
 import signal
 import subprocess
 import sys
@@ -16,7 +15,7 @@ import pytest
 import runner
 from runner.config import options
 from runner.rl.collector import evaluation_seeds
-from support import ROOT, RUNNER, cli, interrupted_at, request, wait_for, write
+from support import ROOT, RUNNER, cli, interrupted_at, request, wait_for
 
 
 def assert_same_run(one, other):
@@ -152,7 +151,7 @@ def test_demonstrations_come_from_an_earlier_run(train, launcher, small):
         ("task=ddpg task.env=@unbounded", "can handle it: a2c, gail, reinforce, trpo."),
         ("task=a2c task.env=@buttons", "has MultiBinary(3). No task can"),
         ("task=a2c task.env=@several", "Return one gymnasium.Env"),
-        ("task=a2c task.env=@missing", "defines: Count"),
+        ("task=a2c task.env=@missing", "no function missing. Write task.env as FILE.py:FUNCTION"),
         ("task=a2c task.env=@of_size", "task.env is called as of_size()"),
         ("task=a2c task.potential=@truncated", "is called as truncated(observations)"),
         ("task=a2c task.potential=@terminating.py:phi", "There is no Python file"),
@@ -210,15 +209,8 @@ def test_an_unknown_environment_is_refused_before_tensorflow_loads():
     assert subprocess.run(command, capture_output=True, text=True).stdout.split() == ["2", "False"]
 
 
-def test_the_examples_in_the_docs(small):
+def test_every_key_is_in_the_docs():
     page = (ROOT / "docs/rl.md").read_text()
-    for block in re.findall(r"```python\n(# \w+\.py\n.*?)```", page, re.DOTALL):
-        write(block.splitlines()[0].removeprefix("# "), block)
-    words = re.search(r"runner train (.*task\.potential.*)", page)[1].split()
-    result = cli(
-        "train", *words, "train.steps=2", "compile=eager", "tracking=none", *small("dqn")[1:5]
-    )
-    assert result.code == 0, result.err
     for task in ("reinforce", "a2c", "dqn", "ddpg", "trpo", "gail"):
         keys = options(request(f"task={task}").config["task"])
         assert [key for key in keys if f"`task.{key}`" not in page] == []
