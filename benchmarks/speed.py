@@ -19,6 +19,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+import chart
 import numpy as np
 from workloads import RUNNER, WORKLOADS
 
@@ -56,7 +57,9 @@ def fit(name: str, *flags: str) -> Figures:
 
 
 def peer(python: str, script: str, name: str, data: Path) -> Figures:
-    seconds, output = timed(python, Path(__file__).with_name(f"peer_{script}.py"), name, data)
+    seconds, output = timed(
+        python, Path(__file__).with_name(f"peer_{script.lower()}.py"), name, data
+    )
     return json.loads(output.splitlines()[-1]) | {"command": seconds}
 
 
@@ -79,7 +82,7 @@ def medians(contenders: dict[str, Callable[[], Figures]], rounds: int) -> dict[s
     }
 
 
-def workload(name: str, rounds: int, pythons: dict[str, str | None]) -> None:
+def workload(name: str, rounds: int, pythons: dict[str, str | None]) -> dict[str, float]:
     tuning = min(("graph", "xla"), key=lambda mode: fit(name, "--probe", "--tuned", mode)["step"])
     contenders = {
         "runner": partial(ours, name),
@@ -89,7 +92,7 @@ def workload(name: str, rounds: int, pythons: dict[str, str | None]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         save_splits(name, data := Path(folder, "data.npz"))
         for script, python in pythons.items():
-            if python and (script, WORKLOADS[name].model) != ("jax", "cnn"):
+            if python and (script, WORKLOADS[name].model) != ("JAX", "cnn"):
                 contenders[script] = partial(peer, python, script, name, data)
         results = medians(contenders, rounds)
     rows = [(name, "µs/step", "× runner", "whole command", "× runner", "accuracy")]
@@ -106,6 +109,7 @@ def workload(name: str, rounds: int, pythons: dict[str, str | None]) -> None:
             )
         )
     print(table(rows), end="\n\n", flush=True)
+    return {who.partition(" (")[0]: figures["step"] for who, figures in results.items()}
 
 
 def startup(rounds: int) -> None:
@@ -155,12 +159,14 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--jax", metavar="PYTHON")
     parser.add_argument("--lightning", metavar="PYTHON")
+    parser.add_argument("--chart", type=Path, metavar="FILE")
     arguments = parser.parse_args()
-    pythons = {"bare": sys.executable, "jax": arguments.jax, "lightning": arguments.lightning}
+    pythons = {"bare": sys.executable, "JAX": arguments.jax, "Lightning": arguments.lightning}
     parts = {name: partial(workload, name, arguments.rounds, pythons) for name in WORKLOADS}
     parts |= {"startup": partial(startup, arguments.rounds), "memory": memory}
-    for name in arguments.parts:
-        parts[name]()
+    steps = {name: times for name in arguments.parts if (times := parts[name]())}
+    if arguments.chart:
+        chart.draw(steps, arguments.chart)
 
 
 if __name__ == "__main__":
