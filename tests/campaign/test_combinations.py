@@ -16,6 +16,10 @@ REASONS = {
     "exempt": "`clip=adaptive` on a model of one layer",
     "XLA can't compile a loop": "Replicas with `compile=xla`",
     "needs images": "A model for images on data that isn't images",
+    "is for two classes": "A loss that doesn't fit the targets",
+    "matches no variable": "A `match` that finds no variable",
+    "step itself": "`groups`, `constraints`, dropout or batch norm on the actor",
+    "needs one fixed policy": "`groups`, `constraints`, dropout or batch norm on the actor",
 }
 ON_PICTURES = ["mlp", "mlp", "cnn", "resnet", "gru", "lstm", "transformer"]
 MODELS = {
@@ -25,7 +29,11 @@ MODELS = {
     "gan": ["mlp", "cnn"],
     "sequence": ["gru", "lstm", "transformer"],
 }
-SIZES = {"cnn": "model.filters=[3]", "resnet": "model.filters=[3]", "transformer": "model.blocks=1"}
+SIZES = {
+    "cnn": "model.filters=[3]",
+    "resnet": "model.filters=[3]",
+    "transformer": "model.blocks=1 model.embedding=4",
+}
 EXTRAS = [
     "train.accumulate=2",
     "average.decay=0.9",
