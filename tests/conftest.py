@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 
 os.environ.update(ENVIRONMENT)
 os.environ.pop("MLFLOW_TRACKING_URI", None)
-if "PYTEST_XDIST_WORKER" not in os.environ and not any("gpu" in word for word in sys.argv[1:]):
+if "PYTEST_XDIST_WORKER" not in os.environ and not {"gpu", "-mgpu"} & set(sys.argv):
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # The other tests are written for a CPU.
 # Before any test imports TensorFlow: the settings of a real run, and two CPU devices for replicas.
 runtime.start(request("device=cpu", "strategy=mirrored", "strategy.replicas=2").config)

@@ -54,6 +54,13 @@ def choices(group):
     return sorted(file.stem for file in (BUILT_IN / group).glob("[!_]*.yaml"))
 
 
+def tiered(cases, quick=(), exhaustive=()):
+    """Parameters that are slow unless named, so that a new one runs in CI."""
+    assert {*quick, *exhaustive} <= set(cases)
+    marks = dict.fromkeys(quick, ()) | dict.fromkeys(exhaustive, pytest.mark.exhaustive)
+    return [pytest.param(case, marks=marks.get(case, pytest.mark.slow)) for case in cases]
+
+
 def wait_for(condition, seconds=180):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from bench import assert_all_close, small_data
-from support import choices, interrupted_at, request
+from support import choices, interrupted_at, request, tiered
 
 BASE = (
     "optimizer=sgd optimizer.learning_rate=0.1 model.hidden=[5] train.batch_size=8 "
@@ -35,6 +35,15 @@ COMPONENTS = [
         for kind in choices(group)
     ),
     "average.decay=0.9",
+]
+QUICK = ["clip=percentile", "optimizer=adam", "schedule=plateau"]
+# Keras's own optimizers and stateless schedules, of which CI runs others.
+ALIKE = [
+    *(f"optimizer={kind}" for kind in ("adadelta", "adamax", "amsgrad", "lamb", "lion", "rmsprop")),
+    *(
+        f"schedule={kind}"
+        for kind in ("exponential", "inverse_time", "linear_cosine", "polynomial")
+    ),
 ]
 
 
@@ -66,7 +75,8 @@ def neutral(data, launcher, tmp_path_factory):
     return last_state(launcher.train(request(*recipe(data, "clip=none"), f"output_dir={folder}")))
 
 
-@pytest.mark.parametrize("component", COMPONENTS, scope="class")  # So its program stays cached.
+# A class, so that a component's program stays cached.
+@pytest.mark.parametrize("component", tiered(COMPONENTS, QUICK, ALIKE), scope="class")
 class TestEveryComponent:
     def test_compiled_equals_eager(self, train, data, neutral, component):
         compiled, eager = (
@@ -113,6 +123,7 @@ class TestEveryComponent:
 
 
 @pytest.mark.parametrize("optimizer", choices("optimizer"))
+@pytest.mark.exhaustive
 def test_every_optimizer_lowers_the_loss_with_its_defaults(train, optimizer):
     loss = train(
         f"optimizer={optimizer}", "train.steps=600", "compile=graph", "log.layers=false"
@@ -122,6 +133,7 @@ def test_every_optimizer_lowers_the_loss_with_its_defaults(train, optimizer):
 
 @pytest.mark.parametrize("precision", choices("precision"))
 @pytest.mark.parametrize("mode", ["xla", "graph", "eager"])
+@pytest.mark.slow
 def test_every_optimizer_runs_in_every_mode_and_precision(train, data, mode, precision):
     """Each gets a layer of one network, so that one compilation covers them all."""
     optimizers = choices("optimizer")

@@ -40,6 +40,7 @@ def test_a_run_resumes_to_where_its_twin_ended():
     np.testing.assert_allclose(run.trace()[past.columns], twin.trace(), rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_sweep_takes_another_seed_and_is_compared_and_uploaded():
     assert (result := process("resume", "sweep", "seed=2")).code == 0, result.err
     runs = Sweep("outputs/sweep").runs()

@@ -5,6 +5,8 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from support import ROOT
 
 
@@ -14,6 +16,7 @@ def run(*command, **keywords):
     return done
 
 
+@pytest.mark.slow
 def test_the_wheel_is_whole_and_trains_in_an_empty_folder(project):
     source, empty = project / "source", project / "empty"
     for name in ("runner", "conf", "models"):

@@ -11,10 +11,11 @@ import runner
 from runner.config.overrides import parse
 from runner.store.run import Sweep
 from small import SMALL
-from support import choices, interrupted_at, process, request, write
+from support import choices, interrupted_at, process, request, tiered, write
 
 COMMON = ["train.steps=8", "eval.every=4", "tracking=none", "seed=1"]
 TASKS = choices("task")
+MIXED = [kind for kind in choices("precision") if kind != "float32"]
 
 
 def recipe(task, *more):
@@ -53,7 +54,7 @@ def solo(launcher, tmp_path_factory, task):
     return run
 
 
-@pytest.mark.parametrize("task", TASKS, scope="class")
+@pytest.mark.parametrize("task", tiered(TASKS, quick=["vae"]), scope="class")
 class TestEveryTask:
     def test_resume_is_exact(self, train, launcher, solo, task):
         cut = interrupted_at(launcher, 3, *recipe(task))
@@ -63,11 +64,12 @@ class TestEveryTask:
         pd.testing.assert_frame_equal(cut.trace(), solo.trace(), check_exact=True)
         assert cut.summary["best"] == solo.summary["best"]
 
+    @pytest.mark.slow
     def test_a_sweeps_job_equals_the_run_alone(self, swept, solo, task):
         other, same = (swept[task, seed].summary["weights_sha256"] for seed in (0, 1))
         assert other != same == solo.summary["weights_sha256"]
 
-    @pytest.mark.parametrize("precision", [p for p in choices("precision") if p != "float32"])
+    @pytest.mark.parametrize("precision", tiered(MIXED, ["mixed_float16"], ["mixed_bfloat16"]))
     def test_mixed_precision_trains_every_role(self, train, solo, task, precision):
         # One under XLA, and one as a graph, which takes far less time to make.
         how = "precision.loss_scale=16" if precision == "mixed_float16" else "compile=graph"
@@ -80,7 +82,9 @@ class TestEveryTask:
         np.testing.assert_allclose(ours, exact, rtol=0.2)
         assert run.summary["weights_sha256"] != solo.summary["weights_sha256"]
 
-    @pytest.mark.parametrize("how", ["accumulated", "replicas"])
+    @pytest.mark.parametrize(
+        "how", ["accumulated", pytest.param("replicas", marks=pytest.mark.exhaustive)]
+    )
     def test_a_split_batch_gives_the_same_updates(self, train, solo, task, how):
         half = f"train.batch_size={solo.config['train']['batch_size'] // 2}"
         split = {

@@ -1,4 +1,4 @@
-"""The reliability campaign. `CAMPAIGN=full pytest tests/campaign` runs all of it, from one seed."""
+"""The reliability campaign. docs/limits.md gives the command that runs all of it, from one seed."""
 
 import os
 import random

@@ -73,6 +73,7 @@ def test_every_reason_is_in_the_docs():
 
 
 @pytest.mark.parametrize("part", range(2))
+@pytest.mark.slow
 def test_random_combinations(train, size, chance, count, part):
     endings, faults, tries = Counter(), [], size(2, 250)
     for _ in range(tries):

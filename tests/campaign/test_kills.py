@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import psutil
+import pytest
 
 from runner import Run
 from runner.store.run import Sweep
@@ -38,6 +39,7 @@ def assert_tracked_once(runs):
             np.testing.assert_allclose(points, rows[rows["name"] == name][["step", "value"]], 1e-9)
 
 
+@pytest.mark.slow
 def test_between_any_two_changes_to_the_folder(train, launcher, monkeypatch, count):
     """A copy made just before a file is renamed or removed is what a kill there would leave."""
     folder, copies = Path("outputs/job"), []
@@ -104,6 +106,7 @@ def written_since(folder, pattern):
     return written
 
 
+@pytest.mark.slow
 def test_real_runs(train, size, chance, count):
     """Each run is killed at several stages, and continued by `resume` or the same command."""
     recipe = [*STATEFUL, "schedule.warmup=50", "train.steps=12000", "checkpoint.every=300"]
@@ -137,6 +140,7 @@ def test_real_runs(train, size, chance, count):
     count(f"{kills.total()} kills of {len(runs)} runs: {dict(kills)}")
 
 
+@pytest.mark.exhaustive
 def test_real_sweeps(train, size, chance, count):
     recipe = ["clip=global_norm", "train.steps=1500", "checkpoint.every=300"]
     seeds, turns = size((3, 1), (12, 5))

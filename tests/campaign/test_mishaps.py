@@ -42,6 +42,7 @@ def contents(folder):
     return {file: file.read_bytes() for file in Path(folder).rglob("[!.]*") if file.is_file()}
 
 
+@pytest.mark.exhaustive
 def test_a_disk_that_fills_up(train):
     Path("small").mkdir()
     result, _ = mounted(
@@ -58,6 +59,7 @@ def test_a_disk_that_fills_up(train):
     assert [entry.info.status for entry in store()[1]] == ["FINISHED"]
 
 
+@pytest.mark.slow
 def test_a_read_only_folder_is_read_and_never_half_written(launcher):
     interrupted_at(launcher, 60, *SHORT, "name=job")
     *read, resumed, trained = mounted(
@@ -111,6 +113,7 @@ def test_any_damaged_file_is_passed_over_or_named(
     count(f"{len(cases)} damaged files: {recovered} resumed, the rest refused with nothing changed")
 
 
+@pytest.mark.exhaustive
 def test_a_store_that_is_locked_and_then_deleted():
     assert cli("train", *SHORT, "name=first").code == 0
     with contextlib.closing(sqlite3.connect("outputs/mlflow.db")) as other:
@@ -131,6 +134,7 @@ def at_once(*commands, **keywords):
     return [Result(child.returncode, *said) for child, said in zip(children, streams, strict=True)]
 
 
+@pytest.mark.slow
 def test_two_resumes_of_one_run_at_once(train, launcher):
     run, whole = interrupted_at(launcher, 60, *SHORT, "name=job"), train(*SHORT)
     first, second = sorted(at_once(*[["resume", "job"]] * 2), key=lambda result: result.code)
@@ -139,6 +143,7 @@ def test_two_resumes_of_one_run_at_once(train, launcher):
     assert run.trace().equals(whole.trace())
 
 
+@pytest.mark.slow
 def test_runs_started_at_once_on_a_new_store_in_an_odd_place(train, size, count):
     folder, many = Path("mes données/100% #1 %20 ?"), size(2, 8)
     folder.mkdir(parents=True)

@@ -76,6 +76,7 @@ def test_bad_input_gets_one_line_with_the_fix_and_leaves_nothing(project, line):
     assert not (project / "outputs").exists()
 
 
+@pytest.mark.slow
 def test_help_lists_and_config_errors_load_neither_tensorflow_nor_mlflow():
     lines = [
         "--help",

@@ -60,6 +60,7 @@ def served(model, uri):
         server.wait()
 
 
+@pytest.mark.slow
 def test_a_finished_runs_best_model_is_registered_and_served(monkeypatch):
     import mlflow
 
@@ -88,6 +89,7 @@ def test_a_finished_runs_best_model_is_registered_and_served(monkeypatch):
     assert np.trace(matrix) / matrix.sum() == pytest.approx(best["metrics"]["val/accuracy"])
 
 
+@pytest.mark.slow
 def test_only_a_finished_tracked_run_outside_a_sweep_has_a_model(launcher):
     def has_model(run):
         return (run.dir / "artifacts/model/MLmodel").exists()

@@ -32,6 +32,7 @@ def predicted(*words):
     return pd.read_csv(io.StringIO(result.out), keep_default_na=False)
 
 
+@pytest.mark.slow
 def test_each_line_is_continued_and_scored_as_evaluate_scores_it(writer):
     lines = ["cde", "abcdefghij", "g?h"]
     write("new.txt", "\n".join(lines) + "\n")
@@ -80,6 +81,7 @@ def test_every_export_continues_text_as_the_run_does(writer):
     assert tokens[saved.predict(ids)["prediction"][0, -1]] == "f"
 
 
+@pytest.mark.slow
 def test_a_classifier_of_lines_predicts_evaluates_and_is_served():
     import mlflow
 

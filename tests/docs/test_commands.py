@@ -123,6 +123,7 @@ def check_mention(text):
 
 @pytest.mark.parametrize("name", PAGES)
 @pytest.mark.usefixtures("workers_in_threads", "composed_once")
+@pytest.mark.slow
 def test_a_page_can_be_followed_from_top_to_bottom(name, provide):
     page = (ROOT / name).read_text()
     for language, block in FENCE.findall(page):

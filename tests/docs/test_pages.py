@@ -26,6 +26,7 @@ def blocks(name, language):
     return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_users_own_clip(train):
     for block in blocks("docs/gradients.md", "(?:python|yaml)"):
         write(block.splitlines()[0].removeprefix("# "), block)

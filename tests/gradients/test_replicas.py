@@ -128,6 +128,7 @@ def in_namespace(scenario, *overrides):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_two_worker_processes_match_one_device_and_only_the_chief_writes(train, project):
     data = small_data(150, weighted=True)
     workers = in_namespace("finish", *data, *RECIPE)
@@ -138,6 +139,7 @@ def test_two_worker_processes_match_one_device_and_only_the_chief_writes(train, 
     assert_same_run(Run(folder), train(*data, *RECIPE))
 
 
+@pytest.mark.slow
 def test_losing_a_worker_ends_the_other_and_resuming_both_finishes(train):
     recipe = [*small_data(150, weighted=True), *RECIPE, "train.steps=1500", "checkpoint.every=50"]
     survivor, *resumed = in_namespace("kill", *recipe, "name=pair")
@@ -153,6 +155,7 @@ def test_losing_a_worker_ends_the_other_and_resuming_both_finishes(train):
     )
 
 
+@pytest.mark.slow
 def test_workers_with_different_configs_refuse_to_train():
     for worker in in_namespace(
         "finish", *small_data(), *RECIPE, "optimizer.learning_rate=0.1{index}"

@@ -29,6 +29,7 @@ def started(*words):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_saves_first_and_a_live_run_cannot_be_resumed(number):
     child = started("train", "name=job", "train.steps=1e8", "tracking=none")
     run = Run("outputs/job")
@@ -46,6 +47,7 @@ def test_a_signal_saves_first_and_a_live_run_cannot_be_resumed(number):
     assert run.checkpoints.steps()[-1] == run.summary["step"] == len(run.trace()) > 0
 
 
+@pytest.mark.slow
 def test_a_time_limit_stops_with_exit_code_0_and_the_same_command_goes_on():
     words = ["train", "name=job", "train.steps=1e8", "train.max_time=0.3s", "tracking=none"]
     steps = []
@@ -140,6 +142,7 @@ def test_a_run_killed_just_before_its_last_summary_ends_as_it_would_have(train, 
     assert len(run.table("metrics").read()) == rows
 
 
+@pytest.mark.slow
 def test_a_full_disk_gets_a_clear_error_and_loses_nothing(train, monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")

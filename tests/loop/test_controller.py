@@ -45,6 +45,7 @@ def test_the_defaults_learn_digits(train):
     assert list(run.trace()["step"]) == list(range(1, 2001))
 
 
+@pytest.mark.slow
 def test_clipping_rescues_the_demo(train):
     for seed in range(3):
         final = {
@@ -57,6 +58,7 @@ def test_clipping_rescues_the_demo(train):
         assert final["global_norm"] >= 0.9
 
 
+@pytest.mark.slow
 def test_what_is_logged_and_where_chunks_end_changes_no_bit(train, monkeypatch):
     plain = train(*NOISY)
     others = [
@@ -128,6 +130,7 @@ def test_early_stopping_and_the_best_checkpoint_survive_a_resume(train, launcher
     ]
 
 
+@pytest.mark.slow
 def test_test_data_is_scored_once_on_the_best_checkpoint_and_never_picks_it(train):
     x, y = np.random.default_rng(1).normal(size=(40, 8)), np.arange(40) % 2
     runs = []
@@ -203,6 +206,7 @@ def test_gradients_that_overflow_at_every_scale_end_the_run(train):
 
 
 @pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.slow
 def test_mixed_precision_tracks_float32_and_leaks_into_nothing(train, precision):
     settings = ["train.steps=5", "clip=global_norm"]
     mixed, full = train(*settings, f"precision={precision}"), train(*settings)

@@ -130,6 +130,7 @@ def test_state_that_copies_the_weights_starts_from_those_at_the_fork(train, fork
     )
 
 
+@pytest.mark.slow
 def test_a_fork_rescues_a_run_that_diverged(train, fork):
     data = np.random.default_rng(0).normal(size=(200, 3))
     np.savez("line.npz", x_train=data, y_train=data.sum(axis=1))
@@ -142,6 +143,7 @@ def test_a_fork_rescues_a_run_that_diverged(train, fork):
     assert "count of bad updates" in at_the_end.summary["fork"]["reset"]
 
 
+@pytest.mark.slow
 def test_a_fine_tuned_fork_outlives_both_of_its_origins(train, launcher, fork, apart):
     base = train(*PLAIN)
     tuned = train("model=pretrained", f"model.path={base.dir}", *PLAIN[1:])
@@ -178,6 +180,7 @@ def test_a_damaged_or_missing_checkpoint_is_passed_over(train, fork):
     assert (sha(forked), forked.summary["fork"]["replay"]["from_step"]) == (sha(original), 0)
 
 
+@pytest.mark.slow
 def test_a_running_fork_can_be_forked_and_a_killed_one_resumed(train, launcher, fork, apart):
     original = interrupted_at(launcher, 20, *PLAIN, "train.steps=10000000")
     command = [*RUNNER, "fork", original.dir, "--step", "7", "name=live", "checkpoint.every=50"]
@@ -226,6 +229,7 @@ def test_what_cannot_work_is_refused_and_leaves_nothing(train):
         assert list(original.output_dir.iterdir()) == [original.dir]
 
 
+@pytest.mark.slow
 def test_a_sweep_of_forks_is_ranked_with_its_origin_and_outlives_it(train, fork):
     original = train(*PLAIN, "name=first")
     rates = "optimizer.learning_rate=0.01,0.5"
@@ -251,6 +255,7 @@ def test_a_sweep_of_forks_is_ranked_with_its_origin_and_outlives_it(train, fork)
     assert len({run.trace()["train/loss"][7] for run in sweep.runs()}) == 2
 
 
+@pytest.mark.slow
 def test_mlflow_links_a_fork_to_its_origin(train, fork, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     original = train(*PLAIN, "name=zebra")

@@ -15,6 +15,7 @@ GAN = [
 SHORT = ["train.steps=8", "eval.every=8", "compile=graph"]
 
 
+@pytest.mark.slow
 def test_a_gan_is_forked_and_taken_apart_role_by_role(train, fork, apart):
     original = train(*GAN, *SHORT)
     assert fork(original, 5).summary["weights_sha256"] == original.summary["weights_sha256"]

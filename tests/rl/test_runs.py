@@ -32,6 +32,7 @@ def by_hand(model, name, seed, time_limit=None):
     return total
 
 
+@pytest.mark.slow
 def test_a2c_learns_to_balance_and_evaluate_agrees(train):
     run = train("task=a2c", "train.steps=600", "task.val_episodes=5", "task.test_episodes=20")
     metrics, trace = run.summary["metrics"], run.trace()
@@ -46,6 +47,7 @@ def test_a2c_learns_to_balance_and_evaluate_agrees(train):
     assert other.code == 2 and "other observations or actions" in other.err
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_as_an_unbroken_one(train, launcher, small, project):
     words = small("dqn", "train.steps=1500", "checkpoint.every=100", "eval.every=500")
     words += ["task.normalize_observations=true", "task.replay_size=300"]

@@ -41,6 +41,7 @@ def assert_finished_and_tracked(jobs):
     assert [run.info.status for run in store()[1]] == ["FINISHED"] * (jobs + 1)
 
 
+@pytest.mark.slow
 def test_a_two_node_ray_sweep_checks_what_is_shared_and_outlives_a_node(train):
     pytest.importorskip("ray", reason="needs the ray extra")
     # Enough work that the second node's worker is ready before the first has done it all.
@@ -52,6 +53,7 @@ def test_a_two_node_ray_sweep_checks_what_is_shared_and_outlives_a_node(train):
     assert_it_went_on_from_its_checkpoint(seen, train)
 
 
+@pytest.mark.exhaustive
 def test_ctrl_c_saves_a_job_on_a_local_ray_instance_and_leaves_no_process():
     pytest.importorskip("ray", reason="needs the ray extra")
     words = "seed=0,1", "train.steps=1000000", "sweep.workers=1", "tracking=none", *SPARSE
@@ -71,6 +73,7 @@ def test_a_ray_address_where_nothing_listens_is_refused_at_once():
     assert "No Ray cluster answers" in result.err
 
 
+@pytest.mark.slow
 def test_a_requeued_slurm_job_saves_and_continues(train):
     pytest.importorskip("submitit", reason="needs the slurm extra")
     program_on_path("slurmctld")
@@ -88,6 +91,7 @@ def test_a_requeued_slurm_job_saves_and_continues(train):
     assert "2 of them done" in cli("resume", "s", "tracking=none").err
 
 
+@pytest.mark.exhaustive
 def test_a_joblib_sweep_dies_with_its_parent_and_resumes_through_joblib(background, train):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher", reason="needs its Hydra plugin")
     words = ["seed=0,1", "model.hidden=[8]", "train.steps=30000", *SPARSE, "name=s"]
@@ -105,6 +109,7 @@ def test_a_joblib_sweep_dies_with_its_parent_and_resumes_through_joblib(backgrou
     assert run.summary["weights_sha256"] == unbroken.summary["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_a_launcher_writes_no_secret_of_a_preset_to_disk():
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher", reason="needs the slurm extra")
     write("conf/experiment/team.yaml", "# @package _global_\ntracking: {tags: {password: hunter2}}")

@@ -4,6 +4,8 @@ import math
 import statistics
 from pathlib import Path
 
+import pytest
+
 from runner.config.compose import Composer
 from runner.config.overrides import parse
 from runner.loop.stop import OUT_OF_TIME
@@ -112,6 +114,7 @@ def test_the_search_seed_decides_the_draws():
     assert draws[0] == draws[1] != draws[2]
 
 
+@pytest.mark.slow
 def test_a_pruning_search_killed_and_resumed_ends_as_an_unbroken_one(background):
     words = ["-m", "search=tpe", RATES, "search.prune=true", "search.trials=12", "search.startup=4"]
     words += ["search.metric=val/loss", "model.hidden=[8]", "train.steps=300", "sweep.workers=1"]

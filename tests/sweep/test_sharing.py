@@ -33,6 +33,7 @@ def test_a_users_clip_compiles_anew_for_each_threshold():
     assert share("optimizer.learning_rate", "clip=mine")
 
 
+@pytest.mark.slow
 def test_a_job_that_takes_a_kept_start_equals_one_that_is_built(train):
     common = ["clip=global_norm", "schedule=cosine", "train.steps=6", "compile=graph"]
     job = [*common, "optimizer.learning_rate=0.02", "clip.threshold=0.1", "tracking=none"]

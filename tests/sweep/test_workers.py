@@ -5,6 +5,8 @@ import shutil
 import signal
 from pathlib import Path
 
+import pytest
+
 from runner.store.run import Run, Sweep
 from support import cli, store, write
 
@@ -46,6 +48,7 @@ def assert_once_each_under_one_parent(sweep):
     return parent
 
 
+@pytest.mark.slow
 def test_two_workers_give_four_runs_equal_to_solo_under_one_parent(alone):
     words = ["optimizer=adam,sgd", "clip=none,global_norm", "train.steps=100", "name=four"]
     result = cli("train", "-m", *words, "sweep.workers=2")
@@ -76,6 +79,7 @@ def test_two_workers_give_four_runs_equal_to_solo_under_one_parent(alone):
         assert advice in refused.err
 
 
+@pytest.mark.slow
 def test_nothing_leaks_from_one_job_to_the_next_in_a_worker(alone):
     """Adagrad's slots don't start at zero, and dropout has a random state of its own."""
     fixed = ["optimizer=adagrad", "clip=global_norm", "model.dropout=0.2", "model.hidden=[16]"]
@@ -90,12 +94,14 @@ def test_nothing_leaks_from_one_job_to_the_next_in_a_worker(alone):
         assert run.summary["weights_sha256"] == alone(run)
 
 
+@pytest.mark.exhaustive
 def test_a_job_that_needs_other_threads_gets_a_new_process():
     words = ["threads=1,3", "train.steps=2", "compile=eager", "tracking=none", "sweep.workers=1"]
     assert cli("train", "-m", *words, "name=s").code == 0
     assert [run.summary["threads"] for run in Sweep("outputs/s").runs()] == [1, 3]
 
 
+@pytest.mark.slow
 def test_a_fault_that_only_tensorflow_can_see_stops_the_sweep_before_its_first_job():
     result = cli("train", "-m", "clip=norm", "clip.match=kernel,kernal", "sweep.workers=1")
     assert result.code == 2
@@ -103,6 +109,7 @@ def test_a_fault_that_only_tensorflow_can_see_stops_the_sweep_before_its_first_j
     assert not Path("outputs").exists()
 
 
+@pytest.mark.slow
 def test_jobs_that_diverge_raise_or_are_killed_are_recorded_and_can_be_retried():
     write("fragile.py", FRAGILE)
     write("conf/model/fragile.yaml", "_target_: fragile.build\nfault: none\ntoken: ???\n")
@@ -133,6 +140,7 @@ def test_jobs_that_diverge_raise_or_are_killed_are_recorded_and_can_be_retried()
     ]
 
 
+@pytest.mark.slow
 def test_a_sweep_stopped_by_ctrl_c_and_by_kill_9_ends_with_every_job_once(background, train):
     fixed = ["model.hidden=[8]", "train.steps=30000", "log.every=5000", "eval.every=5000"]
     sweep = Sweep("outputs/s")
@@ -167,6 +175,7 @@ def test_a_sweep_stopped_by_ctrl_c_and_by_kill_9_ends_with_every_job_once(backgr
         assert run.summary["weights_sha256"] == unbroken.summary["weights_sha256"]
 
 
+@pytest.mark.exhaustive
 def test_a_moved_sweep_takes_more_seeds_and_more_steps(train):
     words = ["optimizer.learning_rate=0.01,0.1", "data.split_seed=${seed}", "train.steps=20"]
     assert cli("train", "-m", *words, "tracking=none", "sweep.workers=1", "name=s").code == 0

@@ -78,6 +78,7 @@ def test_the_gradient_penalty_is_right_under_loss_scaling(train):
     assert_all_close(weights(run, 1, "discriminator"), expected, atol=0.01)
 
 
+@pytest.mark.slow
 def test_each_role_takes_its_own_settings_from_the_command_line(train):
     run = train(
         *("task=gan", "roles.discriminator.optimizer.learning_rate=4e-4", "clip=global_norm"),
@@ -93,6 +94,7 @@ def test_each_role_takes_its_own_settings_from_the_command_line(train):
     assert samples.shape == (3, 8, 8, 1) and samples.min() >= 0 and 1 < samples.max() <= 16
 
 
+@pytest.mark.slow
 def test_weight_clipping_bounds_the_discriminator_alone(train):
     run = train("experiment=wgan", "train.steps=2", "roles.generator.optimizer=sgd")
     largest = {
@@ -101,6 +103,7 @@ def test_weight_clipping_bounds_the_discriminator_alone(train):
     assert largest["discriminator"] == pytest.approx(0.05) and largest["generator"] > 0.1
 
 
+@pytest.mark.slow
 def test_a_network_of_ones_own_may_end_in_a_sigmoid(train):
     write(
         "net.py",

@@ -92,6 +92,7 @@ def test_a_step_follows_the_mean_over_tokens_however_the_batch_is_split(train, h
     assert perplexity == pytest.approx(np.exp(loss_by_hand(after)), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_each_lines_gradient_can_be_clipped_on_its_own(train):
     run = train(*on_rows(), *ONE_STEP.split()[:-1], "clip=per_example", "clip.threshold=0.05")
     before, after = weights_at(run, 0), weights_at(run, 1)

@@ -33,6 +33,7 @@ def test_one_step_is_the_gradient_of_the_negative_elbo(train, reconstruction):
     assert_all_close(after, descended(lambda p: sum(terms(p)), before), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_it_learns_and_sends_pictures_to_mlflow():
     assert cli("train", "task=vae", "train.steps=1500", "task.warmup=1000").code == 0
     client, (tracked,) = store()
@@ -52,6 +53,7 @@ def test_it_learns_and_sends_pictures_to_mlflow():
 
 
 @pytest.mark.parametrize("shape", [(7, 10, 3), (5, 5)])
+@pytest.mark.slow
 def test_a_convolutional_decoder_makes_pictures_of_any_size(train, shape):
     np.savez("a.npz", x_train=np.random.default_rng(0).integers(0, 256, (10, *shape), np.uint8))
     run = train("task=vae", "model=cnn", "data=npz", "data.path=a.npz", "train.steps=1")

@@ -22,6 +22,7 @@ def closed_port():
         yield holder.getsockname()[1]
 
 
+@pytest.mark.slow
 def test_runs_made_at_different_times_share_a_store_that_has_every_logged_point(train):
     tracked = runner.train(["train.steps=40"], quiet=True)
     offline = train("train.steps=40", "seed=1")
@@ -43,6 +44,7 @@ def test_runs_made_at_different_times_share_a_store_that_has_every_logged_point(
     assert [path.name for path in Path.cwd().iterdir()] == ["outputs"]
 
 
+@pytest.mark.slow
 def test_processes_that_create_the_store_at_once_all_succeed_and_make_each_run_once():
     sweep = make_sweep("seed=0,1,2,3")
     jobs = [make_run(inside=sweep, seed=seed, points=[(1, "loss", seed)]) for seed in range(4)]
@@ -84,6 +86,7 @@ def test_a_killed_trainer_leaves_a_killed_run_and_no_process(monkeypatch):
 
 
 @pytest.mark.parametrize("scheme", ["http", "postgresql"])
+@pytest.mark.slow
 def test_a_store_that_is_down_costs_a_warning_that_keeps_its_password(scheme, closed_port):
     if scheme == "postgresql":
         pytest.importorskip("psycopg2")

@@ -127,6 +127,7 @@ def logged_points(run):
     )
 
 
+@pytest.mark.slow
 def test_training_outlasts_the_server_and_every_point_arrives_once(server):
     words = ["name=long", "train.steps=100000000", "log.every=2000", "eval.every=10000"]
     words += ["log.layers=false", "threads=1", "tracking.experiment=outage"]

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
+import pytest
 from fabricate import make_run
 from playwright.sync_api import expect
 
@@ -37,6 +38,7 @@ def take_picture(page, file):
     page.screenshot(path=file, clip={"x": 0, "y": 0, "width": 1500, "height": 660})
 
 
+@pytest.mark.slow
 def test_the_ui_opens_on_a_sweeps_four_runs_and_their_gradient_norms(page):
     """With PICTURE set to a file, this also takes the picture for the docs."""
     assert cli("train", "-m", "optimizer=adam,sgd", "clip=none,global_norm").code == 0
@@ -64,6 +66,7 @@ def test_the_ui_opens_on_a_sweeps_four_runs_and_their_gradient_norms(page):
     assert [path.name for path in Path.cwd().iterdir()] == ["outputs"]
 
 
+@pytest.mark.slow
 def test_a_run_whose_whole_machine_went_down_is_not_shown_as_running():
     run = make_run(status="running")
     with run.owned():

@@ -101,6 +101,7 @@ def test_a_variant_gives_the_same_examples(variant):
     assert other.spec.classes == ["flat", "loft", "villa"]
 
 
+@pytest.mark.slow
 def test_a_table_with_every_habit_at_once_trains_to_the_same_weights(train):
     header = [name.upper() for name in HEADER]
     messy = as_csv(ROWS, header, separator=";", number=german, day="{:%d.%m.%Y}".format, gap="?")

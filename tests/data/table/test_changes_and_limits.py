@@ -19,6 +19,7 @@ def edited(column, cell):
     return as_csv(rows)
 
 
+@pytest.mark.slow
 def test_resume_says_what_changed_and_accepts_the_same_values_saved_another_way():
     save(as_csv(ROWS[:20]), "val.csv")
     start = [*keys(save(as_csv(ROWS))), "data.val_path=val.csv", "tracking=none"]
@@ -83,6 +84,7 @@ sys.exit(main(sys.argv[1:]))
         (lambda: categories(1000, 1001), "past the limit of 1,000,000,000 values"),
     ],
 )
+@pytest.mark.slow
 def test_input_past_a_limit_is_refused_under_a_memory_cap(write, message):
     write()
     command = [sys.executable, "-P", "-c", CAPPED, "train", *keys(), "tracking=none"]
