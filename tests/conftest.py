@@ -16,10 +16,14 @@ settings.load_profile("seeded")
 
 os.environ.update(ENVIRONMENT)
 os.environ.pop("MLFLOW_TRACKING_URI", None)
-if "PYTEST_XDIST_WORKER" not in os.environ and not {"gpu", "-mgpu"} & set(sys.argv):
-    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # The other tests are written for a CPU.
-# Before any test imports TensorFlow: the settings of a real run, and two CPU devices for replicas.
-runtime.start(request("device=cpu", "strategy=mirrored", "strategy.replicas=2").config)
+
+
+def pytest_configure(config):
+    """Before any test imports TensorFlow: a real run's settings, and two CPUs for replicas."""
+    if not config.option.markexpr.startswith("gpu"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # The other tests are written for a CPU.
+    if not config.option.numprocesses or hasattr(config, "workerinput"):  # It runs tests itself.
+        runtime.start(request("device=cpu", "strategy=mirrored", "strategy.replicas=2").config)
 
 
 def pytest_sessionfinish(session):
