@@ -9,6 +9,8 @@ import runner
 from runner.cli import COMMANDS
 from runner.config import flatten
 from runner.config.catalog import BUILT_IN, Catalog, read_yaml
+from runner.data.dataset import Spec, Split
+from runner.gradients.updater import Updater
 from support import choices
 
 
@@ -17,8 +19,9 @@ def commands():
         parser = argparse.ArgumentParser(add_help=False)
         importlib.import_module(f"runner.cli.commands.{name}").add_arguments(parser)
         yield f"runner {name}"
+        positional = [action for action in parser._actions if not action.option_strings]
         for action in parser._actions:
-            for flag in action.option_strings or [action.dest.upper()]:
+            for flag in action.option_strings or [f"argument {positional.index(action)}"]:
                 yield f"runner {name} {flag}"
                 yield from (f"runner {name} {flag} {choice}" for choice in action.choices or ())
 
@@ -36,29 +39,35 @@ def keys():
                 yield from (f"{group}={kind} {key}" for key in own if key != "kind")
 
 
-def python():
-    def signature(name, function):
-        parameters = inspect.signature(function).parameters.values()
-        plain = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
-        return f"{name}{inspect.Signature(plain)}"
+def described(path, member):
+    """A line for each parameter, so that an optional one can be added."""
+    yield path
+    if callable(member):
+        for place, parameter in enumerate(inspect.signature(member).parameters.values()):
+            place = "keyword" if parameter.kind == parameter.KEYWORD_ONLY else place
+            yield f"{path} {place}: {parameter.replace(annotation=parameter.empty)}"
 
+
+def python():
     for name in runner.__all__:
-        member = getattr(runner, name)
-        if isinstance(member, type) and issubclass(member, Exception):
-            yield f"runner.{name}"
-        else:
-            yield signature(f"runner.{name}", member)
-    methods = {
-        "Task": [name for name in vars(runner.Task) if not name.startswith("_")],
-        "Batches": ["collect", "at"],
-        "Context": ["function"],
-        "Run": ["summary", "trace"],
-        "Transform": ["initial_state"],
+        made_for_users = name in ("Context", "ConfigError", "RunnerError")
+        yield from described(f"runner.{name}", None if made_for_users else getattr(runner, name))
+    members = {
+        runner.Task: [*vars(runner.Task), *runner.Task.__annotations__],
+        runner.Batch: ["data", "weight", "row"],
+        runner.Batches: ["collect", "at"],
+        runner.Context: [*runner.Context.__annotations__, "function"],
+        runner.Run: ["summary", "trace"],
+        runner.Transform: ["initial_state"],
+        Updater: ["update"],
+        Spec: ["input_shape", "outputs"],
+        Split: ["x", "y"],
     }
-    for owner, names in methods.items():
-        for name in names:
-            member, path = getattr(getattr(runner, owner), name), f"runner.{owner}.{name}"
-            yield signature(path, member) if callable(member) else path
+    for owner, names in members.items():
+        for name in dict.fromkeys(name for name in names if not name.startswith("_")):
+            if hasattr(owner, name) or name in owner.__annotations__:
+                yield from described(f"{owner.__name__}.{name}", getattr(owner, name, None))
+    yield from (f"Run.{name}" for name in vars(runner.Run("anywhere")) if name == "dir")
 
 
 def surface():

@@ -123,7 +123,7 @@ def _played_by(run: Run, episodes: int, config: Config, maker: "Maker") -> tuple
     from runner.build.load import load_task, model_of
     from runner.rl import demonstrations
 
-    step = run.checkpoints.select("best").step
+    step = run.checkpoint("best").step
     spec = origin.stored_spec(run)
     if not (is_needed(run.config) and maker.fits(spec)):
         raise ConfigError(

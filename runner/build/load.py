@@ -26,7 +26,7 @@ def load_task(
     splits: Mapping[str, Split] | None = None,
 ) -> "Task":
     """Needs no data, except to evaluate. Where a weight average was kept, the task gets that."""
-    state = run.checkpoints.select(checkpoint).state
+    state = run.checkpoint(checkpoint).state
     own_code.search_in(Path.cwd())
     own_code.search_in(Path(run.summary["project_dir"]))
     runtime.import_tensorflow()

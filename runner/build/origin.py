@@ -105,7 +105,7 @@ def find(config: Config) -> Origin:
     typed = path.name if path.parent == Path.cwd() and not path.exists() else path
     output_dir = Path(config["output_dir"])
     run = newest_run(output_dir) if typed == "last" else find_run(typed, output_dir)
-    checkpoint, stored = run.checkpoints.select(node["checkpoint"]), run.config
+    checkpoint, stored = run.checkpoint(node["checkpoint"]), run.config
     if stored["task"]["kind"] != "supervised":
         raise ConfigError(
             f"{run.dir} ran task={stored['task']['kind']}, and only a supervised run can be "

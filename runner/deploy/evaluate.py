@@ -54,7 +54,7 @@ def evaluate(run: Run, checkpoint: str = "best", overrides: Sequence[Override] =
                 f"{override.key} has no part in scoring a trained model. "
                 f"Change only: {listed(names, len(names))}."
             )
-    spec, step = stored_spec(run), run.checkpoints.select(checkpoint).step
+    spec, step = stored_spec(run), run.checkpoint(checkpoint).step
     config = edited(edited(run.config, parse(_HERE)), overrides)
     own_code.search_in(Path.cwd())
     own_code.search_in(Path(run.summary["project_dir"]))

@@ -33,7 +33,7 @@ class Portable:
 
 
 def of_run(run: Run, checkpoint: str | int = "best", *, packed: bool = False) -> Portable:
-    spec, step = stored_spec(run), run.checkpoints.select(checkpoint).step
+    spec, step = stored_spec(run), run.checkpoint(checkpoint).step
     return of_task(load_task(run, step), spec, run, step, packed=packed)
 
 

@@ -106,7 +106,7 @@ class History:
     def __init__(self, run: Run) -> None:
         self.run, self.summary, self.config = run, run.summary, run.config
         self.curves = _curves(run.table("metrics").read())
-        table = run.table("trace").read()
+        table = run.trace_rows()
         trace = {name: _array(table[name]) for name in table.column_names} if table else {}
         self.last_step = int(trace["step"][-1]) if trace else 0
         # The steps up to here were made under the settings of the run that it was forked from.

@@ -53,7 +53,7 @@ class Console(Display):
             yield _Lines(status)
 
     def nothing_to_do(self, run: Run) -> None:
-        say(f"{short_path(run.dir)} has already ended, so there is nothing to resume.")
+        say(f"{short_path(run.dir)} has ended: there is nothing to resume, and its config is kept.")
 
 
 class _Status:

@@ -1,5 +1,6 @@
 """Finds runs and sweeps by what a user would type."""
 
+import contextlib
 import logging
 import os
 import re
@@ -97,5 +98,5 @@ def _names(folder: Run | Sweep, summary: dict[str, Any]) -> Iterator[str]:
     yield summary["run_id"]
     if isinstance(folder, Sweep) or not folder.sweep:
         yield folder.dir.name
-    if (folder.dir / MLFLOW_LINK).exists():
+    with contextlib.suppress(ConfigError):  # If it is absent or damaged, the other names serve.
         yield read_json(folder.dir / MLFLOW_LINK)["run_id"]

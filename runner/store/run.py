@@ -15,8 +15,9 @@ from runner.terminal import short_path
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
 
-    from runner.store.checkpoints import Checkpoints
+    from runner.store.checkpoints import Checkpoint, Checkpoints
     from runner.store.table import Table
 
 # Every config of format 1 has these.
@@ -37,10 +38,17 @@ class Run(Folder):
         """One row for every step."""
         import pandas as pd
 
-        rows = self.table("trace").read()
+        rows = self.trace_rows()
         return (
             pd.DataFrame({"step": pd.Series(dtype="int64")}) if rows is None else rows.to_pandas()
         )
+
+    def trace_rows(self) -> pa.Table | None:
+        """A finished run must have a row for each of its steps."""
+        summary, table = self.summary, self.table("trace")
+        if summary["status"] == "finished" and table.saved_rows() < summary["step"]:
+            table.check(summary["step"])
+        return table.read()
 
     @property
     def config(self) -> dict[str, Any]:
@@ -65,6 +73,19 @@ class Run(Folder):
         from runner.store.checkpoints import Checkpoints
 
         return Checkpoints(self.dir / "checkpoints")
+
+    def checkpoint(self, which: str | int) -> Checkpoint:
+        """`best`, `last` or a step, and never an earlier one in place of one that is lost."""
+        summary = self.summary  # First, since a checkpoint is on disk before a summary names it.
+        last = summary["step"] if summary["status"] == "finished" else 0
+        steps = {"last": last, "best": summary["best"]["step"] if summary["best"] else last}
+        found, wanted = self.checkpoints.select(which), steps.get(str(which), 0)
+        if found.step < wanted:
+            raise ConfigError(
+                f"The {which} checkpoint, {self.checkpoints.file(wanted)}, is missing or damaged. "
+                f"Restore it from a copy, or choose an earlier one, such as {found.step}."
+            )
+        return found
 
     @property
     def sweep(self) -> Sweep | None:

@@ -30,14 +30,12 @@ class Table:
     def read(self, start: int = 0) -> pa.Table | None:
         """The saved rows from `start` on, or None if there is no file for them."""
         first, offset = divmod(start, SEGMENT_ROWS)
-        segments: list[pa.Table] = []
-        while self._file(first + len(segments)).exists():
-            segments.append(self._read(first + len(segments)))
+        segments = [self._read(segment) for segment in range(first, self._segments())]
         return _joined(segments).slice(offset) if segments else None
 
     def saved_rows(self) -> int:
         """Without reading more than the last file."""
-        segments = len(list(self._folder.glob("[0-9]*.parquet")))
+        segments = self._segments()
         return (segments - 1) * SEGMENT_ROWS + len(self._read(segments - 1)) if segments else 0
 
     def append(self, columns: Mapping[str, Any]) -> None:
@@ -62,21 +60,25 @@ class Table:
         self._tail, self._tail_rows, self._unsaved = [tail], len(tail), False
 
     def check(self, rows: int) -> None:
-        """Make sure, changing nothing, that writing can go on after that many rows."""
-        segment, last = divmod(rows - 1, SEGMENT_ROWS)
-        if rows and len(self._read(segment)) <= last:
-            raise ConfigError(f"{self._file(segment)} has lost rows. Restore it from a copy.")
+        """Make sure, changing nothing, that the first `rows` rows can all be read."""
+        for segment, start in enumerate(range(0, rows, SEGMENT_ROWS)):
+            if len(self._read(segment)) < min(rows - start, SEGMENT_ROWS):
+                raise ConfigError(f"{self._file(segment)} has lost rows. Restore it from a copy.")
 
     def truncate(self, rows: int) -> None:
         """Keep the first `rows` saved rows, and go on writing after them."""
         self._sealed, self._tail_rows = divmod(rows, SEGMENT_ROWS)
         self._tail = [self._read(self._sealed).slice(0, self._tail_rows)] if self._tail_rows else []
         first_unwanted = self._sealed + bool(self._tail)
-        for file in sorted(self._folder.glob("[0-9]*.parquet"), reverse=True):
-            if int(file.stem) >= first_unwanted:
-                file.unlink()
+        for segment in reversed(range(first_unwanted, self._segments())):
+            self._file(segment).unlink(missing_ok=True)
         self._unsaved = bool(self._tail)
         self.flush()
+
+    def _segments(self) -> int:
+        """By the last file's number, so that one that is lost before it is missed."""
+        names = (file.stem for file in self._folder.glob(f"{'[0-9]' * 6}.parquet"))
+        return max((int(name) + 1 for name in names), default=0)
 
     def _file(self, segment: int) -> Path:
         return self._folder / f"{segment:06d}.parquet"

@@ -67,6 +67,13 @@ def combination(chance):
     return words
 
 
+def ending(run):
+    """A short run finishes even if every update is skipped, which is not training."""
+    totals = run.trace().sum()
+    made, skipped = (totals.filter(like=f"grad/{name}") for name in ("updates", "skipped"))
+    return run.summary["status"] if (made.values > skipped.values).all() else "never moved"
+
+
 def test_every_reason_is_in_the_docs():
     table = (ROOT / "docs/configuration.md").read_text()
     assert [row for row in REASONS.values() if f"| {row}" not in table] == []
@@ -79,7 +86,7 @@ def test_random_combinations(train, size, chance, count, part):
     for _ in range(tries):
         words = combination(chance)
         try:
-            endings[train(*words).summary["status"]] += 1
+            endings[ending(train(*words))] += 1
         except runner.ConfigError as error:
             endings["refused"] += 1
             if not any(piece in str(error) for piece in REASONS):

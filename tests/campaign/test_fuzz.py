@@ -1,14 +1,17 @@
-"""Whatever a parser is given, it reads it or raises ConfigError."""
+"""Whatever a parser is given, it reads it or raises ConfigError, in bounded time and memory."""
 
 import contextlib
 import gzip
 import io
+import resource
+import signal
 import struct
 import traceback
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from PIL import Image
 
@@ -28,6 +31,22 @@ ODD = [
     *("1h1h", "1,2", "range(0)", "range(1,2,0)", "range(1e12)", "choice()", "interval(1,0)"),
     *("glob(*)", "tag(log,interval(0,1))", "logspace(1,1,2)", "sort(a,1)", "shuffle(1,2)", "99:99"),
 ]  # fmt: skip
+
+
+@contextlib.contextmanager
+def capped():
+    """One case gets 30 seconds of CPU time, which a busy machine doesn't use up, and 1 GB."""
+    limits = resource.getrlimit(resource.RLIMIT_DATA)
+    handler = signal.signal(signal.SIGPROF, lambda *_: pytest.fail("a case took too long"))
+    cap = psutil.Process().memory_info().data + 2**30
+    resource.setrlimit(resource.RLIMIT_DATA, (cap, limits[1]))
+    signal.setitimer(signal.ITIMER_PROF, 30)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, handler)
+        resource.setrlimit(resource.RLIMIT_DATA, limits)
 
 
 def random_overrides(chance, keys):
@@ -53,11 +72,13 @@ def test_overrides(size, chance, count):
         words = [*start, *random_overrides(chance, keys[start])]
         try:
             if turn < tries:
-                with contextlib.suppress(ConfigError):
+                with capped(), contextlib.suppress(ConfigError):
                     composer.request(parse(words))
             else:
                 search = chance.choice(choices("search"))
-                assert cli("train", "-m", "--dry-run", f"search={search}", *words).code in (0, 2)
+                with capped():
+                    result = cli("train", "-m", "--dry-run", f"search={search}", *words)
+                assert result.code in (0, 2)
         except Exception as error:
             where = traceback.extract_tb(error.__traceback__)
             ours = [f"{at.name}:{at.lineno}" for at in where if "site-packages" not in at.filename]
@@ -149,7 +170,7 @@ def test_files(source, size, chance, count):
     for _ in range(tries):
         name = chance.choice(list(files))
         Path(name).write_bytes(mutated(files[name], chance))
-        with contextlib.suppress(ConfigError):
+        with capped(), contextlib.suppress(ConfigError):
             train = data.load(config).splits["train"]
             assert np.isfinite(train.x[np.arange(len(train))]).all()
             read += 1

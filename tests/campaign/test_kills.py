@@ -72,12 +72,13 @@ class Victim:
         )
         self._family = set()
 
-    def until(self, condition):
+    def until(self, condition, pause=0.01):
         while self.child.poll() is None and not condition():
-            time.sleep(0.0005)
+            time.sleep(pause)
 
     def kill(self, *, family):
         """With `family`, as when the machine goes down. Returns whether it was still running."""
+        self.child.send_signal(signal.SIGSTOP)  # At once, since finding its family takes a while.
         with contextlib.suppress(psutil.Error):
             self._family |= set(psutil.Process(self.child.pid).children(recursive=True))
         self.child.kill()
@@ -106,6 +107,15 @@ def written_since(folder, pattern):
     return written
 
 
+def stage_hit(run, victim, trained):
+    """Where a kill landed, by what it left on disk."""
+    if any(run.dir.glob(f"**/.*.{victim.child.pid}.partial")):
+        return "saving"
+    if not trained():
+        return "start-up"
+    return "uploading" if run.summary["status"] == "finished" else "training"
+
+
 @pytest.mark.slow
 def test_real_runs(train, size, chance, count):
     """Each run is killed at several stages, and continued by `resume` or the same command."""
@@ -120,18 +130,21 @@ def test_real_runs(train, size, chance, count):
         words = ["train", *recipe, f"name={run.dir.name}"]
         for stage in stages:
             victim = Victim(*(["resume", run.dir.name] if stage == "saving" else words))
+            trained = written_since(run.dir, "checkpoints/step-*")
             if stage == "start-up":
-                time.sleep(chance.uniform(0, 10))
+                end = time.monotonic() + chance.uniform(0, 8)
+                victim.until(lambda end=end, trained=trained: time.monotonic() > end or trained())
             elif stage == "uploading":
                 summary = run.dir / "summary.json"
                 victim.until(lambda f=summary: f.exists() and '"finished"' in f.read_text())
                 time.sleep(chance.uniform(0, 0.3))
             else:
-                victim.until(written_since(run.dir, "checkpoints/step-*"))
+                victim.until(trained)
                 time.sleep(chance.uniform(0, 0.3))
                 if stage == "saving":
-                    victim.until(written_since(run.dir, "*/.*.partial"))
-            kills[stage] += victim.kill(family=stage == "uploading" or chance.random() < 0.5)
+                    victim.until(written_since(run.dir, "*/.*.partial"), pause=0.0001)
+            if victim.kill(family=stage == "uploading" or chance.random() < 0.5):
+                kills[stage_hit(run, victim, trained)] += 1
             assert stage not in ("training", "saving") or run.summary["status"] == "interrupted"
         assert (result := cli(*words)).code == 0, result.err
         assert_same(run, whole)

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+import runner
 from runner import Run
 from support import RUNNER, Result, cli, interrupted_at, store
 
@@ -90,6 +91,7 @@ def test_any_damaged_file_is_passed_over_or_named(
     train, launcher, monkeypatch, size, chance, count
 ):
     monkeypatch.setattr("runner.launch.launcher.Workshop", lambda: launcher.workshop)
+    monkeypatch.setattr("runner.store.table.SEGMENT_ROWS", 64)  # So that a table has several files.
     whole = train(*SHORT, "output_dir=alone")
     run = interrupted_at(launcher, 100, *SHORT, "name=job")
     shutil.copytree(run.dir, "sound")
@@ -104,13 +106,41 @@ def test_any_damaged_file_is_passed_over_or_named(
         for words in [*READERS, ["evaluate", "job"]]:
             assert cli(*words).code in (0, 2)
         if (result := cli("resume", "job")).code:
-            sound = result.code == 2 and "job" in result.err and contents(run.dir) == before
+            named = file.name in result.err
+            sound = result.code == 2 and named and contents(run.dir) == before
         else:
             same = run.summary["weights_sha256"] == whole.summary["weights_sha256"]
             sound, recovered = same and run.trace().equals(whole.trace()), recovered + 1
         faults += [] if sound else [f"{file.name} as {damaged!r:.40}: {result.err[-200:]}"]
     assert not faults, "\n".join(faults)
     count(f"{len(cases)} damaged files: {recovered} resumed, the rest refused with nothing changed")
+
+
+def test_a_finished_run_that_has_lost_a_file_gives_the_same_answers_or_names_it(train, monkeypatch):
+    monkeypatch.setattr("runner.store.table.SEGMENT_ROWS", 50)
+    run, refused = train(*SHORT, "name=job"), set()
+    questions = {
+        "trace": lambda: run.trace().to_numpy().tobytes(),
+        "best": lambda: runner.load(run.dir).get_weights()[-1].tobytes(),
+        "last": lambda: runner.load(run.dir, "last").get_weights()[-1].tobytes(),
+    }
+    answers = {name: ask() for name, ask in questions.items()}
+    for file in [*run.dir.glob("trace/*"), *run.dir.glob("checkpoints/*")]:
+        file.rename("aside")
+        for name, ask in questions.items():
+            try:
+                assert ask() == answers[name], f"{name} without {file.name}"
+            except runner.ConfigError as error:
+                assert file.name in str(error)
+                refused.add(name)
+        Path("aside").rename(file)
+    assert refused == set(questions)
+
+
+def test_a_damaged_link_to_mlflow_hides_no_run(train):
+    run = train(*SHORT, "name=job")
+    (run.dir / "mlflow.json").write_text("{")
+    assert cli("diagnose", run.summary["run_id"][:8]).code == 0
 
 
 @pytest.mark.exhaustive

@@ -44,7 +44,7 @@ def test_a_run_that_is_going_and_one_that_was_killed(recorded):
 
 
 def test_a_run_without_steps_says_so():
-    make_run("tracking=none")
+    make_run("tracking=none", step=0)
     assert "nothing to diagnose" in cli("diagnose", "last", "--html", "page.html").out
 
 
