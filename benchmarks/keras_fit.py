@@ -9,16 +9,26 @@ import time
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # As the runner does.
 
 import keras
+import numpy as np
+import tensorflow as tf
 from workloads import WORKLOADS
 
 from runner.data.prepare import prepare
+
+
+def stream(arrays: tuple[np.ndarray, ...], batch_size: int) -> tf.data.Dataset:
+    """Endless shuffled batches, each gathered at once."""
+    x, y = map(tf.constant, arrays)
+    rows = tf.data.Dataset.range(len(y)).shuffle(len(y)).repeat().batch(batch_size, True)
+    return rows.map(lambda at: (tf.gather(x, at), tf.gather(y, at))).prefetch(tf.data.AUTOTUNE)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--tuned", choices=["graph", "xla"], help="50 steps per execution")
-    parser.add_argument("--probe", action="store_true", help="time only 50 steps")
+    parser.add_argument("--stream", action="store_true", help="feed it from tf.data")
+    parser.add_argument("--probe", action="store_true", help="time only a few calls")
     arguments = parser.parse_args()
     workload = WORKLOADS[arguments.workload]
 
@@ -29,7 +39,8 @@ def main() -> None:
     )
     epochs = workload.epochs
     if arguments.probe:
-        train, epochs = tuple(part[: 50 * workload.batch_size] for part in train), 2
+        train = tuple(part[: 50 * workload.batch_size] for part in train)
+        epochs = 2 if workload.model == "cnn" else 10
 
     keras.utils.set_random_seed(0)
     build = importlib.import_module(f"runner.models.{workload.model}").build
@@ -45,7 +56,15 @@ def main() -> None:
     clock = keras.callbacks.LambdaCallback(
         on_epoch_end=lambda *_: marks.append((time.perf_counter(), int(model.optimizer.iterations)))
     )
-    model.fit(*train, batch_size=workload.batch_size, epochs=epochs, callbacks=[clock], verbose=0)
+    if arguments.stream:
+        # Keras has work to do between epochs, so there are few, each of whole calls.
+        steps = epochs * len(train[1]) // workload.batch_size
+        epochs = min(epochs, 5)
+        feed = {"x": stream(train, workload.batch_size), "shuffle": False}
+        feed["steps_per_epoch"] = 50 * round(steps / epochs / 50)
+    else:
+        feed = {"x": train[0], "y": train[1], "batch_size": workload.batch_size}
+    model.fit(**feed, epochs=epochs, callbacks=[clock], verbose=0)
     (start, first), (end, last) = marks[0], marks[-1]
     accuracy = (model(val[0]).numpy().argmax(1) == val[1]).mean()
     print(json.dumps({"step": (end - start) / (last - first), "accuracy": accuracy}))

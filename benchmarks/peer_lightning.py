@@ -37,7 +37,7 @@ class Classifier(lightning.LightningModule):
         return nn.functional.cross_entropy(self(batch[0]), batch[1])
 
     def configure_optimizers(self):
-        return torch.optim.Adam(self.parameters(), 1e-3, eps=1e-7, foreach=True)
+        return torch.optim.Adam(self.parameters(), 1e-3, eps=1e-7, fused=True)
 
     def on_train_epoch_end(self):
         self.marks.append((time.perf_counter(), self.global_step))

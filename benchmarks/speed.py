@@ -31,18 +31,21 @@ Figures = dict[str, float]
 
 
 def timed(*command: str | Path, expect: int = 0) -> tuple[float, str]:
-    start = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True)
+    """Each command starts without the runner's cache, as a first one does."""
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"XDG_CACHE_HOME": cache}
+        start = time.perf_counter()
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode != expect:
         sys.exit(done.stderr)
     return time.perf_counter() - start, done.stdout
 
 
-def ours(name: str) -> Figures:
-    """After the first epoch, with the validation, checkpoints and MLflow that a user gets."""
+def ours(name: str, times: int = 1) -> Figures:
+    """After the first validation, with the validation, checkpoints and MLflow that a user gets."""
     workload = WORKLOADS[name]
     with tempfile.TemporaryDirectory() as folder:
-        length = [f"train.epochs={workload.epochs}", f"output_dir={folder}", "name=run"]
+        length = [f"train.epochs={times * workload.epochs}", f"output_dir={folder}", "name=run"]
         seconds, _ = timed(*RUNNER, "train", *workload.overrides, *length)
         run = Run(Path(folder, "run"))
         rows = run.table("metrics").read().to_pandas().query("name == 'val/accuracy'")
@@ -88,7 +91,10 @@ def workload(name: str, rounds: int, pythons: dict[str, str | None]) -> dict[str
         "runner": partial(ours, name),
         "default fit": partial(fit, name),
         f"tuned fit ({tuning})": partial(fit, name, "--tuned", tuning),
+        "streamed fit": partial(fit, name, "--tuned", tuning, "--stream"),
     }
+    if name == "tiny":  # Otherwise it has ended before anything is uploaded.
+        contenders["runner, long"] = partial(ours, name, times=20)
     with tempfile.TemporaryDirectory() as folder:
         save_splits(name, data := Path(folder, "data.npz"))
         for script, python in pythons.items():
@@ -161,6 +167,7 @@ def main() -> None:
     parser.add_argument("--lightning", metavar="PYTHON")
     parser.add_argument("--chart", type=Path, metavar="FILE")
     arguments = parser.parse_args()
+    os.environ.pop("MLFLOW_TRACKING_URI", None)
     pythons = {"bare": sys.executable, "JAX": arguments.jax, "Lightning": arguments.lightning}
     parts = {name: partial(workload, name, arguments.rounds, pythons) for name in WORKLOADS}
     parts |= {"startup": partial(startup, arguments.rounds), "memory": memory}

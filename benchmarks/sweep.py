@@ -23,6 +23,7 @@ ENVIRONMENT = {"TF_ENABLE_ONEDNN_OPTS": "1", "MLFLOW_DISABLE_TELEMETRY": "true"}
 
 def timed(folder: str, *arguments: str) -> tuple[float, str]:
     environment = {k: v for k, v in os.environ.items() if k != "MLFLOW_TRACKING_URI"} | ENVIRONMENT
+    environment["XDG_CACHE_HOME"] = folder  # Or the runner would find an empty store there.
     start = time.perf_counter()
     done = subprocess.run(
         [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True
@@ -60,7 +61,7 @@ def stock(rates: str, seeds: str) -> tuple[float, float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--workers", default="auto")
     parser.add_argument("--small", action="store_true", help="8 jobs, to try the benchmark out")
     arguments = parser.parse_args()
