@@ -1,4 +1,4 @@
-"""Config-driven TensorFlow experiments. The names in `__all__` are the whole public API.
+"""Config-driven TensorFlow experiments. The names in `__all__` are the public API.
 
 Importing this package is cheap: each name loads what it needs when it is first used.
 """
