@@ -37,7 +37,7 @@ class Origin:
 
 
 def stored_spec(run: Run) -> Spec:
-    if not (file := run.dir / SPEC_FILE).exists():
+    if not (file := run.dir / SPEC_FILE).exists() and not run.summary["data"]:
         raise ConfigError(f"{run.dir} failed before it had a model. Choose another run.")
     try:
         return Spec.from_json(read_json(file))

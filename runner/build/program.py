@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import logging
+import re
 from collections.abc import Callable, Iterator, Mapping
 
 import keras
@@ -83,9 +84,11 @@ def rehearse(program: Program, config: Config) -> None:
         if program.mode != "xla":
             raise
         if config["compile"] == "xla":
-            reason = " ".join(error.message.split())[:300]
+            said = " ".join(error.message.split())
+            lacking = re.search(r"No registered '(\w+)' OpKernel", said)
+            reason = f"it lacks the operation {lacking[1]}" if lacking else said[:300]
             raise ConfigError(
-                f"XLA can't compile this step. Use compile=graph. It says: {reason}"
+                f"XLA can't compile this step: {reason}. Use compile=auto or compile=graph."
             ) from None
         program.compile("graph")
         program.rehearse()

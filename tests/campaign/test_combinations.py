@@ -15,6 +15,7 @@ REASONS = {
     "atch norm": "`clip=per_example` with batch norm",
     "exempt": "`clip=adaptive` on a model of one layer",
     "XLA can't compile a loop": "Replicas with `compile=xla`",
+    "it lacks the operation": "`compile=xla` with an operation that XLA lacks",
     "needs images": "A model for images on data that isn't images",
     "is for two classes": "A loss that doesn't fit the targets",
     "matches no variable": "A `match` that finds no variable",
@@ -77,6 +78,12 @@ def ending(run):
 def test_every_reason_is_in_the_docs():
     table = (ROOT / "docs/configuration.md").read_text()
     assert [row for row in REASONS.values() if f"| {row}" not in table] == []
+
+
+def test_an_operation_that_xla_lacks_is_named(train):
+    words = ["model=cnn", SIZES["cnn"], "penalties=[gradient_norm]", "precision=mixed_bfloat16"]
+    with pytest.raises(runner.ConfigError, match="it lacks the operation MaxPoolGradGrad"):
+        train(*words, "train.steps=2", "compile=xla")
 
 
 @pytest.mark.parametrize("part", range(2))
