@@ -155,18 +155,23 @@ class History:
             if name.startswith("layer/") and name.endswith(ending)
         ]
         paths = [path for path in paths if not path.endswith(_VECTORS)] or paths
-        if not paths:
+        pairs = {
+            path: (self.curves[f"layer/{path}{ending}"], self.curves[ratio])
+            for path in paths
+            if (ratio := f"layer/{path}/update_ratio{suffix}") in self.curves
+        }
+        if not pairs:
             return Layers([], np.zeros(0, int), *np.zeros((2, 0, 0)))
-        steps = self.curves[f"layer/{paths[-1]}{ending}"].step
-        # A fork may freeze a layer, or thaw one.
-        paths = [p for p in paths if np.array_equal(self.curves[f"layer/{p}{ending}"].step, steps)]
+        # A growing table may end within a step, and a fork may freeze a layer or thaw one.
+        steps = np.intersect1d(*(curve.step for curve in [*pairs.values()][-1]))
+        paths = [p for p in pairs if all(np.isin(steps, curve.step).all() for curve in pairs[p])]
         # In a step that applied no update, the figures are stale or zero.
         applied = trace["grad/updates"] - trace["grad/skipped"]
         place = np.searchsorted(trace["step"], steps).clip(max=len(applied) - 1)
         kept = (trace["step"][place] == steps) & (applied[place] > 0)
         grads, ratios = (
-            np.array([self.curves[f"layer/{path}/{figure}{suffix}"].value for path in paths])
-            for figure in ("grad_norm", "update_ratio")
+            np.array([curve.value[np.searchsorted(curve.step, steps)] for curve in curves])
+            for curves in zip(*(pairs[path] for path in paths), strict=True)
         )
         kept &= np.isfinite(grads + ratios).all(axis=0)
         return Layers(paths, steps[kept], grads[:, kept], ratios[:, kept] / applied[place][kept])

@@ -57,10 +57,10 @@ def summaries(folders: Iterable[Run | Sweep]) -> Iterator[tuple[Run | Sweep, dic
 def find(reference: str | Path, output_dir: Path) -> Run | Sweep:
     """By folder, name, id, MLflow id, a unique start of one of those, or `last`."""
     text = str(reference)
-    if text != "last":
-        for path in (expanded(text), output_dir / text, output_dir / folder_name(text)):
-            if folder := open_folder(path):
-                return folder
+    paths = [expanded(text), output_dir / text, output_dir / folder_name(text)]
+    for path in paths if text != "last" else []:
+        if folder := open_folder(path):
+            return folder
     tops = top_level(output_dir)
     if text == "last" and (known := list(summaries(tops))):
         return max(known, key=lambda pair: created(pair[1]))[0]
@@ -74,6 +74,9 @@ def find(reference: str | Path, output_dir: Path) -> Run | Sweep:
         names = listed(folder.dir.relative_to(output_dir.absolute()) for folder in matches)
         raise ConfigError(f"{text!r} could be any of: {names}. Type more of it.")
     if not matches:
+        for path in paths:
+            if (path / "config.yaml").exists() and (path / "trace").exists():
+                raise ConfigError(f"{path} has lost its summary.json. Restore it from a copy.")
         raise ConfigError(
             f"There is no run {text!r} in {output_dir}. `runner runs` lists them; "
             "give a folder's path or --output-dir if it is elsewhere."

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from fabricate import make_run
 
+from runner.diagnosis.history import History
 from runner.store.find import find_run
 from support import cli
 
@@ -41,6 +42,18 @@ def test_a_run_that_is_going_and_one_that_was_killed(recorded):
     with run.owned():
         assert "running at step 1,000 of 5,000\nAll clear so far" in cli("diagnose", "last").out
     assert "killed at step 1,000 of 5,000" in cli("diagnose", "last").out
+
+
+def test_metrics_that_end_within_a_step_are_read_up_to_it(train):
+    """As they do for a moment while a run starts another file of them."""
+    run = train("train.steps=100", "log.every=20")
+    whole, table = History(run).roles[0].layers, run.table("metrics")
+    steps = table.read()["step"].to_pylist()
+    for rows in reversed(range(steps.index(100), len(steps))):
+        table.truncate(rows)
+        layers = History(run).roles[0].layers
+        assert layers.paths == whole.paths and len(layers.step) >= len(whole.step) - 1
+        assert (layers.update_ratio == whole.update_ratio[:, : len(layers.step)]).all()
 
 
 def test_a_run_without_steps_says_so():
