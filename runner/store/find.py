@@ -75,7 +75,7 @@ def find(reference: str | Path, output_dir: Path) -> Run | Sweep:
         raise ConfigError(f"{text!r} could be any of: {names}. Type more of it.")
     if not matches:
         for path in paths:
-            if (path / "config.yaml").exists() and (path / "trace").exists():
+            if all(map(os.path.exists, (path / "config.yaml", path / "trace"))):
                 raise ConfigError(f"{path} has lost its summary.json. Restore it from a copy.")
         raise ConfigError(
             f"There is no run {text!r} in {output_dir}. `runner runs` lists them; "

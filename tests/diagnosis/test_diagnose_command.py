@@ -74,6 +74,7 @@ def test_a_diverged_run_prints_its_finding_and_a_command_that_works():
     ("words", "message"),
     [
         (["nowhere"], "There is no run"),
+        (["x" * 300], "There is no run"),
         (["last", "last"], "Name one run"),
         (["last", "clip=norm"], "runner fork"),
         (["last", "--step", "x"], "invalid int"),
