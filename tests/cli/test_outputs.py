@@ -39,9 +39,10 @@ def test_no_output_goes_over_what_a_run_or_a_sweep_keeps(line):
 
 
 def test_every_stored_file_is_kept_but_the_artifacts():
-    assert [str(file) for file in contents() if not keeper(file)] == [
-        "outputs/sweep/artifacts/compare.html"
-    ]
+    loose = {"lines.txt", "plants.csv", "predictions.csv"}  # These are in no run.
+    artifacts = {"sweep/artifacts/compare.html", "text/artifacts/text/step-000000010.txt"}
+    free = {str(file.relative_to("outputs")) for file in contents() if not keeper(file)}
+    assert free == loose | artifacts
 
 
 @pytest.mark.parametrize(

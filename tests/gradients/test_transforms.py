@@ -51,7 +51,7 @@ def test_noise_is_normal_anneals_and_differs_by_step_and_variable():
         zeros, "transforms=[noise]", "transforms.noise.stddev=0.5", "transforms.noise.anneal=2"
     )
     draws = [draw * (1 + step) for step in range(2) for draw in bench.push(*zeros)]
-    assert all(stats.kstest(draw, "norm", (0, 0.5)).pvalue > 0.001 for draw in draws)
+    assert all(stats.kstest(draw, stats.norm(0, 0.5).cdf).pvalue > 0.001 for draw in draws)
     assert np.abs(np.corrcoef(draws) - np.eye(4)).max() < 0.06
 
 

@@ -139,7 +139,8 @@ def _field(fields: pa.StructArray, name: str, default: float = 0) -> np.ndarray:
 def _midnight(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
     year = np.where(year < 69, year + 2000, np.where(year < 100, year + 1900, year))  # As POSIX.
     months = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("datetime64[M]")
-    first, following = (m.astype("datetime64[D]").astype(np.int64) for m in (months, months + 1))
+    bounds = months, months + np.timedelta64(1, "M")
+    first, following = (bound.astype("datetime64[D]").astype(np.int64) for bound in bounds)
     real = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
     return np.where(real, (first + day - 1) * DAY, np.nan)
 
