@@ -112,6 +112,7 @@ def test_an_unfinished_seed_does_not_drag_down_the_mean():
     assert (row["runs"], row["scored"], row["mean"]) == (4, 3, pytest.approx(0.96))
 
 
+@pytest.mark.slow
 def test_a_job_that_failed_to_build_counts_against_its_configuration(train):
     train("train.steps=4")
     make_run("train.steps=4", seed=1, **UNBUILT)

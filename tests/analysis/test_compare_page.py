@@ -20,6 +20,7 @@ def visit(page):
     return open_offline(page)
 
 
+@pytest.mark.slow
 def test_the_page_shows_the_ranking_and_its_charts_with_no_network(page):
     for rate, score in [(0.1, 0.7), (0.01, 0.9), (0.001, 0.8)]:
         for seed in range(3):

@@ -57,6 +57,7 @@ def maps(*words):
         return dict(arrays)
 
 
+@pytest.mark.slow
 def test_most_of_the_weight_is_on_the_patch_that_decides_the_class(run):
     x, y, inside = planted(20, 1)
     np.save("new.npy", x)
@@ -90,6 +91,7 @@ def test_a_layer_deep_in_a_frozen_subclassed_model_gives_the_closed_form(data, l
     assert seen
 
 
+@pytest.mark.slow
 def test_by_default_it_draws_held_out_pictures_of_each_class(run):
     assert maps(run.dir, "--count", 4)["classes"].tolist() == ["across", "down"] * 2
     result = cli("gradcam", run.dir, "--output", "sheets/cam.png")

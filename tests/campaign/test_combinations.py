@@ -80,6 +80,7 @@ def test_every_reason_is_in_the_docs():
     assert [row for row in REASONS.values() if f"| {row}" not in table] == []
 
 
+@pytest.mark.slow
 def test_an_operation_that_xla_lacks_is_named(train):
     words = ["model=cnn", SIZES["cnn"], "penalties=[gradient_norm]", "precision=mixed_bfloat16"]
     with pytest.raises(runner.ConfigError, match="it lacks the operation MaxPoolGradGrad"):

@@ -58,6 +58,7 @@ def random_overrides(chance, keys):
     return [one() for _ in range(chance.choice([1, 1, 2]))]
 
 
+@pytest.mark.slow
 def test_overrides(size, chance, count):
     composer, tries, sweeps = Composer(), size(60, 2000), size(6, 200)
     starts = [[], ["transforms=[noise]"], ["groups.a.match=x"], ["loss=[mse,mae]"]]

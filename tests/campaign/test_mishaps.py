@@ -87,6 +87,7 @@ def damages(file, chance):
             yield json.dumps({k: v for k, v in record.items() if k != key}).encode()
 
 
+@pytest.mark.slow
 def test_any_damaged_file_is_passed_over_or_named(
     train, launcher, monkeypatch, size, chance, count
 ):
@@ -116,6 +117,7 @@ def test_any_damaged_file_is_passed_over_or_named(
     count(f"{len(cases)} damaged files: {recovered} resumed, the rest refused with nothing changed")
 
 
+@pytest.mark.slow
 def test_a_finished_run_that_has_lost_a_file_gives_the_same_answers_or_names_it(train, monkeypatch):
     monkeypatch.setattr("runner.store.table.SEGMENT_ROWS", 50)
     run, refused = train(*SHORT, "name=job"), set()

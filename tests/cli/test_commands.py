@@ -81,6 +81,7 @@ def test_training_longer_is_a_new_run_once_the_schedule_has_reached_zero():
         assert re.search(f"{advice} .*train.steps=8 +# train longer", result.out)
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_header_a_bar_and_no_noise():
     reader, writer = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
@@ -101,6 +102,7 @@ def test_a_terminal_gets_a_header_a_bar_and_no_noise():
     assert not re.search(r"WARNING|\b[IWE]\d{4} |oneDNN|cuda", text)
 
 
+@pytest.mark.slow
 def test_python_gets_the_run_even_if_it_diverged():
     run = runner.train(
         ["optimizer=sgd", "optimizer.learning_rate=1e9", "tracking=none"], quiet=True

@@ -34,6 +34,7 @@ def turned(orientation):
     return exif
 
 
+@pytest.mark.slow
 def test_a_folder_as_people_keep_it_trains_and_names_what_it_left_out():
     root = colour_folders(each=30)
     red = np.full((30, 20, 3), (230, 40, 40), np.uint8)

@@ -57,6 +57,7 @@ def test_the_training_file_in_a_new_place_keeps_its_split(classifier):
     assert scored(classifier, "data.path=moved.csv") == scored(classifier)
 
 
+@pytest.mark.slow
 def test_other_arrays_are_scored_with_the_runs_scaling_and_classes(train):
     random = np.random.RandomState(0)
     x = random.normal(size=(90, 3))
@@ -73,6 +74,7 @@ def test_other_arrays_are_scored_with_the_runs_scaling_and_classes(train):
     assert "inputs of shape (3,)" in cli("evaluate", run.dir, "data.path=new.npz").err
 
 
+@pytest.mark.slow
 def test_changed_data_an_unknown_class_and_an_idle_key_are_refused(train):
     rows = houses()
     run = train(*keys(save(as_csv(rows))), "train.steps=0")
@@ -88,6 +90,7 @@ def test_changed_data_an_unknown_class_and_an_idle_key_are_refused(train):
         assert result.code == 2 and message in result.err
 
 
+@pytest.mark.slow
 def test_arrays_keep_their_split_if_they_are_the_runs_and_are_otherwise_scored_whole(train):
     x = np.random.RandomState(0).normal(size=(50, 3))
     y = x.argmax(axis=1)
@@ -111,6 +114,7 @@ def test_arrays_keep_their_split_if_they_are_the_runs_and_are_otherwise_scored_w
         assert result.code == 2 and message in result.err
 
 
+@pytest.mark.slow
 def test_other_pictures_are_scored_whole_in_the_runs_size_and_channels(train):
     def draw(folder, mode, side, colour):
         Path(folder).mkdir(parents=True)
@@ -140,6 +144,7 @@ def build(input_shape, outputs):
 """
 
 
+@pytest.mark.slow
 def test_a_data_function_with_dictionaries_follows_the_same_rule(train):
     write("own_pairs.py", OWN_DATA)
     write("conf/data/pairs.yaml", "_target_: own_pairs.read\npath: old.npy\n")

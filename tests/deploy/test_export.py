@@ -90,6 +90,7 @@ def test_every_format_gives_predicts_answers_with_and_without_this_package(class
     assert labels["signature"] == labels["mlflow"] == list(table["prediction"])
 
 
+@pytest.mark.slow
 def test_awkward_names_values_and_magnitudes_survive_a_keras_file(train):
     random = np.random.RandomState(0)
     header = ["model", "a/b", "stack", "价格", "class", "a b", "y", "z"]
@@ -165,6 +166,7 @@ def build(input_shape, outputs):
 """
 
 
+@pytest.mark.slow
 def test_no_format_augments_what_it_predicts_on(train):
     import mlflow
 
@@ -208,6 +210,7 @@ def build(input_shape, outputs):
 """
 
 
+@pytest.mark.slow
 def test_dictionaries_of_inputs_and_outputs_keep_their_names(train):
     import mlflow
 

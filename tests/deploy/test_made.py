@@ -22,6 +22,7 @@ def predicted(*words):
     return pd.read_csv(io.StringIO(result.out)) if result.out else None
 
 
+@pytest.mark.slow
 def test_a_generator_makes_as_many_examples_as_asked(trained):
     run = trained("task=gan", *QUICK)
     noise = np.random.default_rng(7).standard_normal((5, 3), np.float32)
@@ -39,6 +40,7 @@ def test_a_generator_makes_as_many_examples_as_asked(trained):
         assert cli("predict", run, *words).code == 2
 
 
+@pytest.mark.slow
 def test_a_vae_of_a_table_answers_under_the_columns_names(trained):
     import mlflow
 

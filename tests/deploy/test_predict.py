@@ -48,6 +48,7 @@ def test_a_classifier_gives_the_original_labels_and_trainings_probabilities(clas
     )
 
 
+@pytest.mark.slow
 def test_a_regressor_answers_in_the_users_units(regressor):
     rows, _ = as_in_training(regressor)
     errors = predicted(regressor, as_csv(ROWS))["prediction"][rows] - [ROWS[row][4] for row in rows]
@@ -97,6 +98,7 @@ def test_bad_input_is_named_and_nothing_is_written(classifier, project, content,
     assert [file.name for file in project.iterdir()] == ["t.csv"]
 
 
+@pytest.mark.slow
 def test_a_column_does_not_stand_in_for_another_that_is_spelled_like_it(train):
     rows = [[i % 5, i % 7, i % 2] for i in range(20)]
     run = train(*keys(save(as_csv(rows, ["p", "P", "kind"]))), "train.steps=0")
@@ -110,6 +112,7 @@ def test_a_key_settles_an_ambiguous_date(classifier):
     )
 
 
+@pytest.mark.slow
 def test_new_rows_are_read_as_a_headerless_training_file_was(train):
     day = "{:%m/%d/%Y}".format
     rows = [[row[5] == "villa", *row[:4]] for row in ROWS]
@@ -140,6 +143,7 @@ def test_cells_that_look_like_formulas_stay_text(train):
     assert list(pd.read_parquet("p.parquet")["kind"][:4]) == labels
 
 
+@pytest.mark.slow
 def test_arrays_give_the_loaded_models_answers(trained):
     run, x = trained(), load_digits().images[:9]
     np.save("x.npy", x), np.savez("x.npz", x_train=x[:2], x_test=x[..., None])
@@ -158,6 +162,7 @@ def test_arrays_give_the_loaded_models_answers(trained):
         assert result.code == 2 and message in result.err
 
 
+@pytest.mark.slow
 def test_a_folder_of_pictures_gets_a_row_for_each_file(train):
     for i in range(12):
         Path("pictures", name := ("dark", "light")[i % 2]).mkdir(parents=True, exist_ok=True)

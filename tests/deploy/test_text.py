@@ -44,6 +44,7 @@ def test_each_line_is_continued_and_scored_as_evaluate_scores_it(writer):
     assert scored["test/perplexity"] == pytest.approx(np.exp(mean), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_temperature_draws_new_lines_that_a_seed_repeats(writer):
     write("blank.txt", "\n" * 30)
     one, again, other = (
@@ -62,6 +63,7 @@ def test_generated_text_reaches_mlflow(writer):
     assert len(lines) == 8 and sum(len(line) > 0 and line in ALPHABET for line in lines) >= 6
 
 
+@pytest.mark.slow
 def test_every_export_continues_text_as_the_run_does(writer):
     import mlflow
 

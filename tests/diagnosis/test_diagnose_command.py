@@ -17,6 +17,7 @@ def files(run):
     return {path: path.read_bytes() for path in run.dir.rglob("[!.]*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_healthy_run_gets_a_short_all_clear_and_stays_as_it_was(train):
     run = train()
     before = files(run)

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from support import cli, figure, open_offline, store
 
@@ -16,6 +17,7 @@ def mark(chart, label):
     return chart.locator(".mark").filter(has_text=label).first
 
 
+@pytest.mark.slow
 def test_a_million_steps_make_a_small_page_that_hides_no_spike(page, recorded):
     norms, skipped = np.ones(1_000_000), np.zeros(1_000_000)
     norms[250_000], norms[750_000], skipped[750_000] = 500, np.nan, 1
@@ -47,6 +49,7 @@ def test_a_million_steps_make_a_small_page_that_hides_no_spike(page, recorded):
     assert events == []
 
 
+@pytest.mark.slow
 def test_the_page_stays_in_the_folder_and_goes_to_mlflow(recorded):
     run = recorded("tracking=mlflow")
     assert cli("diagnose", run.dir, "--html", "page.html").code == 0

@@ -192,6 +192,7 @@ def test_a_very_short_run_gets_a_report_and_a_page(recorded, steps):
     assert "All clear" in result.out
 
 
+@pytest.mark.slow
 def test_no_mixture_of_odd_values_breaks_a_rule_or_the_page(recorded):
     random = np.random.default_rng(0)
     odd = [0, -1, 1e-40, 1e-9, 500, 3e38, np.inf, np.nan]

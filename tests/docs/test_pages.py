@@ -44,6 +44,7 @@ def test_the_users_own_clip(train):
     np.testing.assert_allclose(softened, [0.1 * np.tanh(raw / 0.1)] * 2, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_users_own_task(train):
     code, choice = blocks("docs/tasks.md", "(?:python|yaml)")
     assert len((code + choice).splitlines()) < 40
@@ -54,6 +55,7 @@ def test_the_users_own_task(train):
     assert runner.load(run)(np.zeros((3, 8, 8, 1))).shape == (3, 8, 8, 1)
 
 
+@pytest.mark.slow
 def test_the_python_example(capsys):
     exec(blocks("docs/runs.md", "python")[0], {})
     assert "val/accuracy" in capsys.readouterr().out
@@ -115,6 +117,7 @@ def test_links_lead_somewhere():
                 ]
 
 
+@pytest.mark.slow
 def test_the_preset(train):
     write("conf/experiment/careful.yaml", blocks("docs/configuration.md", "yaml")[0])
     config = train("experiment=careful", "~transforms.noise", "train.steps=2").config

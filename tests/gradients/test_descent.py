@@ -131,6 +131,7 @@ def test_the_average_is_the_normalised_exponential_mean_of_the_constrained_weigh
     assert_all_close(bench.weights, [[2.5]])
 
 
+@pytest.mark.slow
 def test_the_average_is_what_validation_scores_and_users_load(train, launcher):
     plain, averaged = train("train.steps=60"), train("train.steps=60", "average.decay=0.99")
     assert averaged.summary["weights_sha256"] == plain.summary["weights_sha256"]

@@ -85,6 +85,7 @@ def test_each_part_of_a_batch_has_its_own_dropout_and_regularisers_count_once(ho
     assert set(1 - 10 - bench.weights[0].ravel()) == {0, 1, 2}
 
 
+@pytest.mark.slow
 def test_batch_norm_spans_the_replicas(train):
     common = [
         *small_data(128),

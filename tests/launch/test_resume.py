@@ -81,6 +81,7 @@ def test_a_change_that_would_rewrite_the_past_is_refused_and_nothing_is_touched(
     assert {file: file.read_bytes() for file in run.dir.rglob("[!.]*.*")} == files
 
 
+@pytest.mark.slow
 def test_a_longer_run_keeps_the_span_of_its_schedule(train, launcher):
     run = train(*SHORT, "schedule=cosine", "schedule.final=0.5")
     launcher.resume(run, parse(["train.steps=150"]))
@@ -176,6 +177,7 @@ def test_a_run_without_checkpoints_is_not_started_over(train, launcher):
     assert len(run.trace()) == 120
 
 
+@pytest.mark.slow
 def test_a_lengthened_run_or_job_can_be_made_again_from_its_arguments(train, launcher):
     settings, longer = (
         ["schedule=cosine", "schedule.final=0.1", "train.steps=40"],

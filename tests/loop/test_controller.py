@@ -72,6 +72,7 @@ def test_what_is_logged_and_where_chunks_end_changes_no_bit(train, monkeypatch):
     assert train(*NOISY, "seed=1").summary["weights_sha256"] != plain.summary["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_a_longer_run_equals_a_finished_one_that_was_extended(train, launcher):
     settings = [*NOISY, "eval.every=20", "schedule=plateau", "schedule.patience=1"]
     settings.append("schedule.min_delta=0.1")
@@ -83,6 +84,7 @@ def test_a_longer_run_equals_a_finished_one_that_was_extended(train, launcher):
     pd.testing.assert_frame_equal(short.trace(), whole.trace(), check_exact=True)
 
 
+@pytest.mark.slow
 def test_windows_are_means_of_the_trace_and_survive_a_stop(launcher):
     run = interrupted_at(launcher, 30, *NOISY, "log.every=50", "eval.every=30")
     launcher.resume(run)
@@ -92,6 +94,7 @@ def test_windows_are_means_of_the_trace_and_survive_a_stop(launcher):
     assert list(logged(run, "train/loss").index) == [50, 100, 150, 200]
 
 
+@pytest.mark.slow
 def test_layer_figures_and_histograms_describe_the_last_step_of_a_window(train):
     settings = "optimizer=sgd train.steps=10 log.every=5 log.histograms=true "
     settings += "checkpoint.every=1 checkpoint.keep=20"
@@ -147,6 +150,7 @@ def test_test_data_is_scored_once_on_the_best_checkpoint_and_never_picks_it(trai
     assert runs[0].summary["best"]["step"] < 100
 
 
+@pytest.mark.slow
 def test_the_last_few_the_best_and_a_spread_of_checkpoints_are_kept(train):
     noise_data()
     run = train(*OVERFIT, "train.steps=500", "checkpoint.every=10", "checkpoint.keep=2")
@@ -155,6 +159,7 @@ def test_the_last_few_the_best_and_a_spread_of_checkpoints_are_kept(train):
     )
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_also_made_when_enough_time_has_passed(train):
     settings = [
         "train.steps=40",
@@ -225,6 +230,7 @@ def test_zero_steps_saves_and_scores_the_initial_model(train):
     assert runner.load(run.dir)(np.zeros((2, 8, 8, 1))).shape == (2, 10)
 
 
+@pytest.mark.slow
 def test_epochs_set_the_steps_and_see_each_example_once(train):
     run = train("train.epochs=2", "train.accumulate=3")
     assert run.config["train"]["steps"] == 2 * 15

@@ -92,6 +92,7 @@ def test_each_role_has_its_own_updates_and_figures(train, mode, caplog):
     assert caplog.text.count("get no gradient, and are left alone: idle") == 1
 
 
+@pytest.mark.slow
 def test_two_roles_resume_exactly(train, launcher):
     cut, whole = interrupted_at(launcher, 5, *SETTINGS), train(*SETTINGS)
     launcher.resume(cut)

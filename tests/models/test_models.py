@@ -60,6 +60,7 @@ def test_a_resnet_whose_blocks_add_nothing_still_passes_its_input_on():
     np.testing.assert_allclose(model(x), model.get_layer("head")(features), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_resnet_learns_from_a_folder():
     colour_folders()
     run = trained(*IMAGES[:2], "model=resnet", "model.filters=[4,8]", steps=100)

@@ -76,6 +76,7 @@ def test_a_decay_spans_the_steps_after_warm_up():
     )
 
 
+@pytest.mark.slow
 def test_noisy_linear_cosine_has_the_stated_noise_and_is_never_negative():
     steps = np.arange(300)
     span = ["schedule.steps=1000", "schedule.variance=0.01"]

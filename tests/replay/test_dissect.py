@@ -35,6 +35,7 @@ def weights(run, step):
     return state["model/weights/head/kernel"][:, 0], state["model/weights/head/bias"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "how",
     ["compile=xla", "train.batch_size=16 train.accumulate=2 strategy=mirrored strategy.replicas=2"],
@@ -131,6 +132,7 @@ def test_a_picture_is_named_by_its_file(train, apart):
     assert apart(run, 1).roles["model"].examples[0].source == "pets/cats/7.png"
 
 
+@pytest.mark.slow
 def test_a_line_of_text_is_named_by_its_file_and_weighed_by_its_tokens(train, apart):
     write("poems/a.txt", "ab\n\nba\n")
     write("poems/b.txt", "ab\n\n\naaaaaaaaaaaa\nba\n")
@@ -141,6 +143,7 @@ def test_a_line_of_text_is_named_by_its_file_and_weighed_by_its_tokens(train, ap
     assert len(others) == 4 and "line 3 of poems/a.txt" in [each.source for each in others]
 
 
+@pytest.mark.slow
 def test_an_overflow_is_traced_to_its_layer_and_its_row(train, apart):
     x, y, _ = line(32)
     x[5] = 6e4
@@ -157,6 +160,7 @@ def test_an_overflow_is_traced_to_its_layer_and_its_row(train, apart):
     assert anatomy.examples[0].row == 5
 
 
+@pytest.mark.slow
 def test_an_overflow_of_the_loss_scale_is_told_from_a_real_one(train, apart):
     scaled = ["precision=mixed_float16", "precision.loss_scale=16777216"]
     found = apart(train("model.hidden=[8]", *scaled, "train.steps=2", "compile=graph"), 1)

@@ -102,6 +102,7 @@ def test_the_new_settings_apply_from_the_very_next_step(train, fork):
     )
 
 
+@pytest.mark.slow
 def test_it_says_what_it_kept_and_reset(train):
     original = train(*STATEFUL)
     step = original.checkpoints.steps()[1]

@@ -33,6 +33,7 @@ def test_a_gan_is_forked_and_taken_apart_role_by_role(train, fork, apart):
     assert "no examples to name" in found["roles"]["generator"]["notes"][0]
 
 
+@pytest.mark.slow
 def test_an_agent_is_forked_within_a_round_and_has_no_examples_to_name(train, fork, apart):
     original = train("task=dqn", *SMALL["dqn"], *SHORT)
     assert fork(original, 5).summary["weights_sha256"] == original.summary["weights_sha256"]

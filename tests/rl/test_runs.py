@@ -68,6 +68,7 @@ def test_an_environment_that_cannot_be_restored_restarts_its_episode(launcher, s
     assert run.summary["status"] == "finished" and caplog.text.count("restarts the episode") == 1
 
 
+@pytest.mark.slow
 def test_an_exported_policy_takes_raw_observations_and_needs_only_keras(train, small):
     words = [
         "task.env=Pendulum-v1",

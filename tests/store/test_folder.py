@@ -50,6 +50,7 @@ def test_an_ambiguous_start_lists_the_candidates():
         find("deep-", Path("outputs"))
 
 
+@pytest.mark.slow
 def test_one_damaged_summary_does_not_hide_the_other_runs(train):
     good, bad = (train("train.steps=0", f"name={name}") for name in ("good", "bad"))
     (bad.dir / "summary.json").write_text('{"format": 1, "sta')

@@ -54,6 +54,7 @@ def test_the_limits_of_a_control_group_above_ours_count(monkeypatch):
     assert (machine.cores(), machine.memory()) == (1, 1_000_000)
 
 
+@pytest.mark.slow
 def test_two_workers_compile_each_program_once_whatever_the_order_of_the_jobs():
     configs = [
         request(f"seed={seed}", f"optimizer.learning_rate={seed + 1}", f"model.hidden=[{width}]")

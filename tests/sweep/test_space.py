@@ -66,6 +66,7 @@ def test_logspace_agrees_with_numpy():
     assert values(f"{RATE}=logspace(1e-5,1,11)") == pytest.approx(np.logspace(-5, 0, 11), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_shuffled_sweep_is_the_same_every_time():
     shuffled = values("seed=shuffle(range(8))")
     assert shuffled == values("seed=shuffle(range(8))") != sorted(shuffled) == list(range(8))
@@ -76,6 +77,7 @@ def test_glob_picks_among_a_groups_choices():
     assert jobs("optimizer=glob(ada*,exclude=adam)") == [[f"optimizer={n}"] for n in expected]
 
 
+@pytest.mark.slow
 def test_paths_and_patterns_are_swept_as_they_are_typed():
     names = ["a(1).npz", "é~#.npz", "x,y.npz"]
     for name in names:

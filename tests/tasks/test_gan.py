@@ -39,6 +39,7 @@ def generator_loss(d, g, turn, loss):
     return LOSSES[loss](0, mlp(d, mlp(g, drawn(normal, (8, 2), "noise", turn))))[1].mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "penalty", "turns"), [("non_saturating", 0, 1), ("hinge", 0, 1), ("wasserstein", 2, 2)]
 )

@@ -81,6 +81,7 @@ def test_a_quantile_of_nine_tenths_covers_nine_tenths_of_new_targets(train):
     assert np.mean(y <= np.ravel(model(x))) == pytest.approx(0.9, abs=0.03)
 
 
+@pytest.mark.slow
 def test_trimmed_recovers_a_line_through_gross_outliers_and_mse_does_not(train):
     x, y = line(2000, 0.05, 0)
     y[::10] = 30 - 40 * x[::10, 0]
@@ -94,6 +95,7 @@ def test_trimmed_recovers_a_line_through_gross_outliers_and_mse_does_not(train):
     assert np.abs(fitted["mse"] - [-2, 4]).max() > 3
 
 
+@pytest.mark.slow
 def test_summed_losses_are_weighted_and_logged_and_a_scale_is_learned(train):
     x, y = line(2000, 0, 0)
     np.savez("line.npz", x_train=x, y_train=y + np.random.default_rng(1).normal(0, 0.5, 2000))
@@ -109,6 +111,7 @@ def test_summed_losses_are_weighted_and_logged_and_a_scale_is_learned(train):
     assert scale == pytest.approx(0.5 * np.sqrt(2), rel=0.05)
 
 
+@pytest.mark.slow
 def test_an_eager_validation_scores_as_a_graph_does(train):
     """It begins with NumPy arrays, whose arithmetic with tensors follows other rules."""
     eager, graph = (

@@ -74,6 +74,7 @@ def slopes_by_hand(weights, rows=slice(None)):
     return slopes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "how", ["compile=auto", "train.batch_size=2 train.accumulate=3", "strategy=mirrored"]
 )
@@ -107,6 +108,7 @@ def test_each_lines_gradient_can_be_clipped_on_its_own(train):
         np.testing.assert_allclose(after[name], value, atol=1e-6, err_msg=name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", TINY)
 def test_padding_changes_neither_loss_nor_gradient(launcher, model):
     results = []

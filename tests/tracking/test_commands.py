@@ -67,6 +67,7 @@ with Uploader() as uploader, run.owned():
 """
 
 
+@pytest.mark.slow
 def test_a_killed_trainer_leaves_a_killed_run_and_no_process(monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "false")
     run = make_run(status="running", points=[(1, "loss", 1.0)])

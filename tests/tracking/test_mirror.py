@@ -328,6 +328,7 @@ def test_one_damaged_folder_holds_up_no_other():
     assert len(history()) == 3
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_of_the_empty_store_is_replaced(monkeypatch, project):
     monkeypatch.setenv("XDG_CACHE_HOME", str(project / "cache"))
     monkeypatch.setattr(embedded, "empty_store", embedded.empty_store.__wrapped__)

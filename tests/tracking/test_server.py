@@ -198,6 +198,7 @@ def gate(server):
         proxy.shutdown()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("action", ["create", "log-batch"])
 def test_a_lost_reply_makes_no_duplicate_and_the_password_is_kept_nowhere(server, gate, action):
     uri = f"tracking.uri=http://me:hun/ter#2@{HOST}:{gate.server_port}"
@@ -216,6 +217,7 @@ def test_a_lost_reply_makes_no_duplicate_and_the_password_is_kept_nowhere(server
     assert not [f for f in Path().rglob("*") if f.is_file() and b"hun/ter" in f.read_bytes()]
 
 
+@pytest.mark.slow
 def test_the_environment_logs_in_where_the_password_was_not_stored(server, gate, monkeypatch):
     make_run(f"tracking.uri=http://me:x@{HOST}:{gate.server_port}", "tracking.experiment=login")
     refused = cli("sync")
@@ -227,6 +229,7 @@ def test_the_environment_logs_in_where_the_password_was_not_stored(server, gate,
     assert len(stored_runs(server.uri, "login")) == 1
 
 
+@pytest.mark.slow
 def test_the_database_can_be_written_without_a_server(server, database):
     run = make_run("tracking.artifacts=none", points=[(1, "train/loss", 0.5)])
     uri = database.replace("+psycopg2", "")

@@ -245,6 +245,7 @@ def test_a_real_table_is_classified_well_and_its_types_are_printed():
     assert float(result.out.split("best")[1].split()[1]) >= 0.97
 
 
+@pytest.mark.slow
 def test_a_real_regression_is_near_ridge_in_the_users_units(train):
     frame = load_diabetes(as_frame=True, scaled=False).frame
     splits = load(frame.to_csv(index=False), target="target").splits
