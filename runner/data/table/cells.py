@@ -132,6 +132,8 @@ def short(text: str) -> str:
 
 
 def _distinct(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    if not len(column):  # PyArrow 18 can't combine the chunks of a dictionary that has none.
+        return np.zeros(0, np.int32), pa.array([], pa.large_string())
     if not pa.types.is_dictionary(column.type):
         column = pc.dictionary_encode(column.cast(pa.large_string()))
     whole = column.combine_chunks()
