@@ -163,7 +163,8 @@ class History:
         if not pairs:
             return Layers([], np.zeros(0, int), *np.zeros((2, 0, 0)))
         # A growing table may end within a step, and a fork may freeze a layer or thaw one.
-        steps = np.intersect1d(*(curve.step for curve in [*pairs.values()][-1]))
+        last_grads, last_ratios = [*pairs.values()][-1]
+        steps = np.intersect1d(last_grads.step, last_ratios.step)
         paths = [p for p in pairs if all(np.isin(steps, curve.step).all() for curve in pairs[p])]
         # In a step that applied no update, the figures are stale or zero.
         applied = trace["grad/updates"] - trace["grad/skipped"]
