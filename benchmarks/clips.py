@@ -8,9 +8,9 @@ from statistics import median
 
 from workloads import WORKLOADS
 
-from runner.build.workshop import Workshop
 from runner.config.compose import Composer
 from runner.config.overrides import parse
+from runner.experiment.build import ProgramCache
 from runner.terminal import table
 
 ROUNDS = 9
@@ -18,14 +18,12 @@ STEPS = 300
 
 
 def main() -> None:
-    composer, workshop = Composer(), Workshop()
+    composer, cache = Composer(), ProgramCache()
     clips = sorted(composer.catalog.files("clip"), key=lambda clip: clip != "none")
     requests = {
         c: composer.request(parse([*WORKLOADS["mlp"].overrides, f"clip={c}"])) for c in clips
     }
-    programs = {
-        clip: workshop.prepare(request.config).program for clip, request in requests.items()
-    }
+    programs = {clip: cache.prepare(request.config).program for clip, request in requests.items()}
     times: dict[str, list[float]] = {clip: [] for clip in clips}
     for _ in range(ROUNDS):
         for clip, program in programs.items():

@@ -4,7 +4,7 @@ import argparse
 
 import numpy as np
 
-from runner.analysis.statistics import behind, difference
+from runner.analysis.compare.statistics import behind, difference
 
 SIZES = [(2, 2), (2, 5), (4, 3), (16, 3), (16, 5), (48, 5), (200, 5)]
 

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from runner.store.run import Run, to_yaml
+from runner.runs.run import Run, to_yaml
 from runner.tracking import entry
 from runner.tracking.embedded import ensure
 from runner.tracking.service import Service

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
+from runner.analysis.diagnose.examine import examine
 from runner.config.compose import Composer
 from runner.config.overrides import parse
-from runner.diagnosis.examine import examine
-from runner.launch.display import Display
-from runner.launch.launcher import Launcher
-from runner.store.run import Run
+from runner.console.progress import Display
+from runner.experiment.start import Launcher
+from runner.runs.run import Run
 
 
 @dataclass(frozen=True)

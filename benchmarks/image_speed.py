@@ -9,8 +9,8 @@ from pathlib import Path
 
 from image_memory import write_folder
 
-from runner.build.runtime import import_tensorflow
 from runner.data import images
+from runner.experiment.runtime import import_tensorflow
 from runner.terminal import table
 
 BATCH = 64

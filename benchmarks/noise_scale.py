@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from runner.analysis.step.replay import dissect
 from runner.config.compose import Composer
 from runner.config.overrides import parse
-from runner.launch.display import Display
-from runner.launch.launcher import Launcher
-from runner.replay.dissect import dissect
+from runner.console.progress import Display
+from runner.experiment.start import Launcher
 
 ROWS, INPUTS, SLOPE = 100_000, 8, 0.3
 LINEAR = (
@@ -29,7 +29,7 @@ def estimate_and_truth(launcher: Launcher, file: Path, noise: float, seed: int) 
     assert run
     # The bias starts at 0, which is its true value.
     error = float(np.sum((run.checkpoints.read(0).state["model/weights/head/kernel"] - SLOPE) ** 2))
-    found = dissect(run, 1, workshop=launcher.workshop).noise["model"].value
+    found = dissect(run, 1, cache=launcher.cache).noise["model"].value
     return [found or np.inf, INPUTS + 2 + (INPUTS + 1) * noise**2 / error]
 
 

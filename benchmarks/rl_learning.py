@@ -10,9 +10,9 @@ import tempfile
 
 from runner.config.compose import Composer
 from runner.config.overrides import parse
+from runner.console.progress import Display
 from runner.deploy.evaluate import evaluate
-from runner.launch.display import Display
-from runner.launch.launcher import Launcher
+from runner.experiment.start import Launcher
 from runner.terminal import table
 
 # CartPole-v1 counts as solved at 475. The scripted expert of gail scores 500.

@@ -12,9 +12,9 @@ from collections import Counter
 import numpy as np
 
 import runner
-from runner.build import data as data_builder
 from runner.config.compose import Composer
 from runner.config.overrides import parse
+from runner.experiment import data as data_builder
 
 MODELS = ("gru", "lstm", "transformer")
 

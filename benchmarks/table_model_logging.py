@@ -15,9 +15,9 @@ from sklearn.datasets import load_wine
 
 from runner.config.compose import Composer
 from runner.config.overrides import parse
+from runner.console.progress import Display
 from runner.deploy import artifacts
-from runner.launch.display import Display
-from runner.launch.launcher import Launcher
+from runner.experiment.start import Launcher
 from runner.tracking.store import ENVIRONMENT
 
 
@@ -42,7 +42,7 @@ def main() -> None:
     run = launcher.train(request)
     whole = time.perf_counter() - start
     assert run
-    job = launcher.workshop.prepare(request.config)
+    job = launcher.cache.prepare(request.config)
     ours = statistics.median(seconds(lambda: artifacts.leave(job, run)) for _ in range(3))
     theirs = seconds(lambda: save_with_mlflow(job.program.task.model))
     print(f"a default run on a table of 13 columns, imports included  {whole:.2f} s")

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from runner.api import load, train
     from runner.errors import ConfigError, RunnerError
+    from runner.feeds.batches import Batches
     from runner.gradients.chain import Transform, Transformed
     from runner.gradients.differentiate import Batch
     from runner.gradients.role import Role
-    from runner.store.run import Run
-    from runner.tasks.batches import Batches
+    from runner.runs.run import Run
     from runner.tasks.task import Context, Task
 
 __version__ = "0.1.0"
@@ -35,11 +35,11 @@ __all__ = [
 
 _MODULES = {
     "Batch": "gradients.differentiate",
-    "Batches": "tasks.batches",
+    "Batches": "feeds.batches",
     "ConfigError": "errors",
     "Context": "tasks.task",
     "Role": "gradients.role",
-    "Run": "store.run",
+    "Run": "runs.run",
     "RunnerError": "errors",
     "Task": "tasks.task",
     "Transform": "gradients.chain",

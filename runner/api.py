@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner.build.load import load_task, model_of
-from runner.build.origin import stored_spec
 from runner.config.compose import Composer
 from runner.config.overrides import parse
-from runner.deploy.portable import of_run
+from runner.console.progress import Console, Display
+from runner.deploy.inference import of_run
 from runner.errors import ConfigError
-from runner.launch.display import Console, Display
-from runner.launch.launcher import Launcher
-from runner.store.find import find_run
-from runner.store.run import Run
+from runner.experiment.load import load_task, model_of
+from runner.experiment.origin import stored_spec
+from runner.experiment.start import Launcher
+from runner.runs.find import find_run
+from runner.runs.run import Run
 from runner.tracking.uploader import Uploader
 
 if TYPE_CHECKING:

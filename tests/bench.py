@@ -4,8 +4,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from runner.build.updater import UpdaterBuilder
 from runner.config.plan import planned
+from runner.experiment.updater import UpdaterBuilder
 from runner.gradients.differentiate import Batch
 from runner.gradients.random import key_for
 from runner.gradients.replicas import Replicas
@@ -45,7 +45,7 @@ class Bench:
         step = tf.constant(self.step, tf.int64)
         self.updater.update(loss, batch, step, key_for(0, step))
         self.step += 1
-        return {name: float(value) for name, value in self.updater.tally.drain().items()}
+        return {name: float(value) for name, value in self.updater.step_metrics.drain().items()}
 
     def push(self, *grads, loss=0.0):
         """One step with these gradients. Returns how far each weight moved down."""

@@ -5,9 +5,9 @@ import sys
 import pytest
 from hypothesis import settings
 
-from runner.build import runtime
-from runner.launch.display import Display
-from runner.launch.launcher import Launcher
+from runner.console.progress import Display
+from runner.experiment import runtime
+from runner.experiment.start import Launcher
 from runner.tracking.store import ENVIRONMENT
 from support import program_on_path, request
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from runner.runs.run import Run, Sweep, to_yaml
 from runner.store.checkpoints import Checkpoint
-from runner.store.run import Run, Sweep, to_yaml
 from support import request
 
 

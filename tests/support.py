@@ -15,8 +15,8 @@ from runner.cli import main
 from runner.config.catalog import BUILT_IN
 from runner.config.compose import Composer
 from runner.config.overrides import parse
-from runner.launch.display import Display
-from runner.launch.launcher import Launcher
+from runner.console.progress import Display
+from runner.experiment.start import Launcher
 from runner.tracking.store import embedded_uri
 
 ROOT = Path(__file__).parent.parent
@@ -107,7 +107,7 @@ def interrupted_at(launcher, step, *overrides):
             yield lambda now: now.step >= step and brief.stop.request("interrupted", "SIGINT")
 
     brief = Launcher(StopsThere(), uploader=None)
-    brief.workshop = launcher.workshop
+    brief.cache = launcher.cache
     run = brief.train(request("tracking=none", *overrides))
     assert run.summary["status"] == "interrupted"
     return run

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from runner.build import data
 from runner.config.compose import edited
 from runner.config.overrides import parse
+from runner.experiment import data
 from support import request
 
 HEADER = ["Sold On", "Town", "Area (m²)", "rooms", "price", "kind"]

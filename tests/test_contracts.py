@@ -105,7 +105,7 @@ class TestEveryComponent:
         pd.testing.assert_frame_equal(cut.trace(), whole.trace(), check_exact=True)
 
     def test_a_skipped_step_leaves_all_state_as_it_was(self, launcher, data, component):
-        program = launcher.workshop.prepare(
+        program = launcher.cache.prepare(
             request(*recipe(data, component), "compile=xla").config
         ).program
         inputs, _ = program.collect(0)

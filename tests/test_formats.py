@@ -16,8 +16,8 @@ from sklearn.datasets import load_digits
 import runner
 from runner import Run, machine
 from runner.data.prepare import hold_out
+from runner.runs.run import Sweep
 from runner.store import FORMAT
-from runner.store.run import Sweep
 from support import cli, process, store
 
 

@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 
 import runner
-from runner.store.run import Sweep
+from runner.runs.run import Sweep
 from small import SMALL
 from support import choices, cli, interrupted_at, process
 
@@ -44,7 +44,7 @@ def exact(train, launcher):
         assert cut.summary["weights_sha256"] == whole.summary["weights_sha256"]
         pd.testing.assert_frame_equal(cut.trace(), whole.trace(), check_exact=True)
         # Where the state really is: TensorFlow falls back to the CPU without a word.
-        state = launcher.workshop.prepare(whole.config).program.state
+        state = launcher.cache.prepare(whole.config).program.state
         assert [name for name, v in state.items() if DEVICE.upper() not in v.device] == []
         return whole
 

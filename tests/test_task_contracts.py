@@ -9,7 +9,7 @@ import yaml
 
 import runner
 from runner.config.overrides import parse
-from runner.store.run import Sweep
+from runner.runs.run import Sweep
 from small import SMALL
 from support import choices, interrupted_at, process, request, tiered, write
 

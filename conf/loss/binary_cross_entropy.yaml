@@ -1,4 +1,4 @@
 # Sigmoid cross-entropy, for two classes or several yes/no labels.
-_target_: runner.tasks.losses.binary_cross_entropy
+_target_: runner.nn.losses.binary_cross_entropy
 _predicts_: flags
 label_smoothing: 0.0

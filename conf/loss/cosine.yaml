@@ -1,3 +1,3 @@
 # One minus the cosine between prediction and target vectors.
-_target_: runner.tasks.losses.cosine
+_target_: runner.nn.losses.cosine
 _predicts_: directions

@@ -1,4 +1,4 @@
 # Squared error up to delta, absolute error beyond it.
-_target_: runner.tasks.losses.huber
+_target_: runner.nn.losses.huber
 _predicts_: numbers
 delta: 1.0

@@ -1,3 +1,3 @@
 # Mean absolute error.
-_target_: runner.tasks.losses.mae
+_target_: runner.nn.losses.mae
 _predicts_: numbers

@@ -1,3 +1,3 @@
 # Mean squared error.
-_target_: runner.tasks.losses.mse
+_target_: runner.nn.losses.mse
 _predicts_: numbers

@@ -4,7 +4,7 @@ defaults:
   - override /data: none
 
 task:
-  _target_: runner.tasks.a2c.A2C
+  _target_: runner.rl.agents.a2c.A2C
   _actions_: [discrete, continuous]
   _unused_: [data, loss, train.epochs]
   env: CartPole-v1

@@ -4,7 +4,7 @@ defaults:
   - override /data: none
 
 task:
-  _target_: runner.tasks.ddpg.DDPG
+  _target_: runner.rl.agents.ddpg.DDPG
   _actions_: [bounded]
   _unused_: [data, loss, train.epochs]
   env: Pendulum-v1

@@ -4,7 +4,7 @@ defaults:
   - override /data: none
 
 task:
-  _target_: runner.tasks.dqn.DQN
+  _target_: runner.rl.agents.dqn.DQN
   _actions_: [discrete]
   _unused_: [data, loss, train.epochs]
   env: CartPole-v1

@@ -4,7 +4,7 @@ defaults:
   - override /data: none
 
 task:
-  _target_: runner.tasks.reinforce.Reinforce
+  _target_: runner.rl.agents.reinforce.Reinforce
   _actions_: [discrete, continuous]
   _unused_: [data, loss, train.epochs]
   env: CartPole-v1

@@ -4,7 +4,7 @@ defaults:
   - override /data: none
 
 task:
-  _target_: runner.tasks.trpo.TRPO
+  _target_: runner.rl.agents.trpo.TRPO
   _actions_: [discrete, continuous]
   _unused_: [data, loss, train.epochs, roles.actor.optimizer, roles.actor.schedule, roles.actor.no_decay]
   env: CartPole-v1

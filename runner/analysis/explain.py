@@ -9,14 +9,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from runner.build import data as data_builder
-from runner.build.origin import stored_spec
-from runner.build.quiet import without_notices
 from runner.data.dataset import Arrays, Spec, count, each
-from runner.deploy import examples, portable
+from runner.deploy import examples, inference
 from runner.errors import ConfigError, suggest
+from runner.experiment import data as data_builder
+from runner.experiment.origin import stored_spec
+from runner.experiment.quiet import without_notices
 from runner.own_code import search_in
-from runner.store.run import Run
+from runner.runs.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def explain(
     x: Arrays
     x, names, truth = (None, [], []) if new else _held_out(run, output, most, labels)
 
-    trained = portable.of_run(run, checkpoint)
+    trained = inference.of_run(run, checkpoint)
     import tensorflow as tf
 
     from runner.analysis.gradcam import grad_cam

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from runner.runs.run import Run
 from runner.store import HISTOGRAM_EDGES
 from runner.store.files import replacing
-from runner.store.run import Run
 
 _MAX_PANELS = 48
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from runner import terminal
 from runner.errors import ConfigError, listed
+from runner.runs.find import keeper
+from runner.runs.run import Run
 from runner.store.files import write_text
-from runner.store.find import keeper
-from runner.store.run import Run
 from runner.tracking.store import STORE_FILE
 
 RUN_HELP = "a folder, a name, an id or its start, or `last`"
@@ -72,7 +72,7 @@ def write_output(file: Path, text: str) -> None:
 
 def conclude(run: Run | None, signal: int | None) -> int:
     """Print how a run ended, and return the exit code for that."""
-    from runner.launch.ending import summary
+    from runner.console.ending import summary
 
     if run:
         terminal.show(summary(run))

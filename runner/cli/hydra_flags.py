@@ -14,7 +14,7 @@ from runner.config.compose import Composer
 from runner.config.overrides import Override
 from runner.errors import ConfigError, suggest
 from runner.redaction import redact_override
-from runner.store.run import to_yaml
+from runner.runs.run import to_yaml
 
 
 def report(composer: Composer, overrides: Sequence[Override], arguments: argparse.Namespace) -> int:

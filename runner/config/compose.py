@@ -30,7 +30,7 @@ SWEEP_SECTIONS = ("search", "sweep")
 
 
 @dataclass(frozen=True)
-class Request:
+class RunConfig:
     """A checked config, and the overrides and Hydra flags that made it."""
 
     config: Config
@@ -51,7 +51,7 @@ class Composer:
         self._group_at = Editor({}, self.catalog).group_at
         self._composed: dict[tuple[str, ...], tuple[Config, Any]] = {}
 
-    def request(self, overrides: Sequence[Override], *, drop: bool = False) -> Request:
+    def request(self, overrides: Sequence[Override], *, drop: bool = False) -> RunConfig:
         """With `drop`, as in a sweep, keys that the chosen options lack are left out."""
         overrides = [override for override in overrides if not override.is_hydras]
         for override in overrides:
@@ -73,7 +73,7 @@ class Composer:
         kept = [redact_override(item.text) for item in overrides if item not in dropped]
         for section in SWEEP_SECTIONS:
             del config[section]
-        return Request(checked(config), kept, self.flags)
+        return RunConfig(checked(config), kept, self.flags)
 
     def sweep_settings(self, overrides: Sequence[Override]) -> Config:
         """The `search` and `sweep` sections, from these overrides and the preset they choose."""

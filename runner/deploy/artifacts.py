@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from runner.deploy import formats, portable, sheets
+from runner.deploy import formats, inference, sheets
 from runner.deploy.confusion import Confusion, confusions
-from runner.store.run import Run
+from runner.runs.run import Run
 
 if TYPE_CHECKING:
-    from runner.build.workshop import Job
+    from runner.experiment.build import Experiment
 
 log = logging.getLogger(__name__)
 
@@ -20,23 +20,23 @@ MODEL = "artifacts/model"
 _CLASSES = "artifacts/classes"
 
 
-def leave(job: "Job", run: Run) -> None:
+def leave(experiment: "Experiment", run: Run) -> None:
     """The job's program must hold the best checkpoint. A failure here doesn't fail the run.
 
     A sweep's jobs leave nothing, as this takes longer than a small job does.
     """
-    tracking = job.config["tracking"]
+    tracking = experiment.config["tracking"]
     if tracking["kind"] == "none" or tracking["artifacts"] == "none" or run.sweep:
         return
-    summary, task, spec = run.summary, job.program.task, job.data.spec
+    summary, task, spec = run.summary, experiment.program.task, experiment.data.spec
     if task.model is None:
         return
     try:
-        with job.program.averaged():
+        with experiment.program.averaged():
             for confusion in confusions(task, spec):
                 _write(confusion, run)
             step = (summary["best"] or summary)["step"]
-            trained = portable.of_task(task, spec, run, step, packed=True)
+            trained = inference.of_task(task, spec, run, step, packed=True)
             formats.write(trained, run.dir / MODEL, "mlflow")
     except Exception as error:  # The model may be the user's own code, which can raise anything.
         log.warning("MLflow gets no model of this run: %s", " ".join(str(error).split())[:300])

@@ -8,11 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from runner import own_code
-from runner.build import data as data_builder
-from runner.build import runtime
-from runner.build.load import load_task
-from runner.build.origin import stored_spec
-from runner.build.quiet import without_notices
 from runner.config import Config, is_users
 from runner.config.compose import edited
 from runner.config.overrides import Override, parse
@@ -24,7 +19,12 @@ from runner.data.table.files import data_rows
 from runner.deploy.confusion import Confusion, confusions
 from runner.deploy.examples import refusing_bad_values
 from runner.errors import ConfigError, listed
-from runner.store.run import Run
+from runner.experiment import data as data_builder
+from runner.experiment import runtime
+from runner.experiment.load import load_task
+from runner.experiment.origin import stored_spec
+from runner.experiment.quiet import without_notices
+from runner.runs.run import Run
 
 if TYPE_CHECKING:
     from runner.tasks.task import Task
@@ -79,7 +79,7 @@ def evaluate(run: Run, checkpoint: str = "best", overrides: Sequence[Override] =
 
 def _check_ids(task: "Task", splits: dict[str, Split]) -> None:
     """Not left to the lookup, which on a GPU answers an unknown id with zeros."""
-    from runner.tasks.lookups import ids_known
+    from runner.nn.lookups import ids_known
     from runner.tasks.supervised import Supervised
 
     if not isinstance(task, Supervised):

@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runner.build.quiet import without_notices
 from runner.data.table.names import identifiers
 from runner.deploy import mlflow_files
-from runner.deploy.portable import CARD_FORMAT, Portable
+from runner.deploy.inference import CARD_FORMAT, InferenceModel
 from runner.deploy.standalone import CARD_FILE, Card
 from runner.errors import ConfigError, listed
+from runner.experiment.quiet import without_notices
 from runner.store.files import PARTIAL, to_json, write_json
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def _not_exported(folder: Path) -> list[str]:
     return sorted(entry.name for entry in folder.iterdir())
 
 
-def write(portable: Portable, path: Path, kind: str) -> None:
+def write(portable: InferenceModel, path: Path, kind: str) -> None:
     try:
         with _whole(path) as partial, without_notices():
             WRITERS[kind](portable, partial)
@@ -101,7 +101,7 @@ def read(path: Path) -> tuple[Card, Path]:
     return card, model
 
 
-def _keras(portable: Portable, path: Path) -> None:
+def _keras(portable: InferenceModel, path: Path) -> None:
     if foreign := _foreign_code(portable.model):
         log.warning(
             "The model uses your own code (%s), so this file loads only where that is imported. "
@@ -119,7 +119,7 @@ def _keras(portable: Portable, path: Path) -> None:
         archive.writestr(CARD_FILE, to_json(portable.card))
 
 
-def _saved_model(portable: Portable, path: Path) -> None:
+def _saved_model(portable: InferenceModel, path: Path) -> None:
     import keras
     import tensorflow as tf
 
@@ -171,7 +171,7 @@ def _decoded(values: Any, output: dict[str, Any]) -> dict[str, Any]:
     return {"prediction": tf.reshape(values, [-1]) if output["size"] == 1 else values}
 
 
-def _mlflow(portable: Portable, path: Path) -> None:
+def _mlflow(portable: InferenceModel, path: Path) -> None:
     """Around a `.keras` file where that will do, as it is much quicker to write."""
     data = (path / _CARD_PLACES["mlflow"]).parent
     write_json(data / CARD_FILE, portable.card)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from runner.build import runtime
-from runner.build.origin import stored_spec
-from runner.build.quiet import without_notices
-from runner.deploy import examples, formats, portable, standalone
+from runner.deploy import examples, formats, inference, standalone
 from runner.deploy.standalone import Card
 from runner.errors import ConfigError
-from runner.store.run import Run
+from runner.experiment import runtime
+from runner.experiment.origin import stored_spec
+from runner.experiment.quiet import without_notices
+from runner.runs.run import Run
 
 
 def predict(
@@ -36,7 +36,7 @@ def predict(
         spec = stored_spec(source)
         if spec.predicts != "nothing":  # It takes its data, so most bad input can be refused now.
             early = read(spec.encoding)
-        trained = portable.of_run(source, checkpoint, packed=True)
+        trained = inference.of_run(source, checkpoint, packed=True)
         call, card = standalone.for_inference(trained.model), trained.card
         reusable = spec.predicts != "nothing" and card["encoding"] == spec.encoding
     else:
@@ -62,7 +62,7 @@ def _open(model: Path) -> standalone.Call:
     runtime.import_tensorflow()
     import tensorflow as tf
 
-    from runner.build.pretrained import why_not_loaded
+    from runner.experiment.pretrained import why_not_loaded
 
     try:
         with without_notices():

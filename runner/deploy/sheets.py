@@ -42,7 +42,7 @@ def write_pictures(columns: Mapping[str, np.ndarray], card: dict[str, Any], path
     """A sheet of the pictures that a model made."""
     from PIL import Image
 
-    from runner.tasks.drawing import grid
+    from runner.data.drawing import grid
 
     output = next((output for output in card["outputs"] if "black_and_white" in output), None)
     if output is None:

@@ -101,7 +101,7 @@ def _fed(part: Arrays, entry: dict[str, Any]) -> np.ndarray:
     return np.asarray(part, object if entry["dtype"] == "string" else entry["dtype"])
 
 
-class Served:
+class Predictor:
     """What MLflow calls, once it has checked the input against the signature."""
 
     def __init__(self, folder: Path) -> None:
@@ -139,5 +139,5 @@ def _column(series: Any, fitted: dict[str, Any]) -> np.ndarray:
     return np.array([known.get(text.casefold(), text) for text in texts], object)
 
 
-def _load_pyfunc(path: str) -> Served:
-    return Served(Path(path))
+def _load_pyfunc(path: str) -> Predictor:
+    return Predictor(Path(path))

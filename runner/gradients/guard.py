@@ -32,7 +32,7 @@ class LossScale:
             self._good.assign(good % self._interval)
 
 
-class Guard:
+class NonFiniteGuard:
     """Decides whether an update goes ahead, and when a run has diverged."""
 
     def __init__(
@@ -51,7 +51,7 @@ class Guard:
     def diverged(self) -> tf.Tensor:
         return self._bad >= self._patience
 
-    def judge(self, loss_finite: tf.Tensor, grads_finite: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
+    def check(self, loss_finite: tf.Tensor, grads_finite: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
         """Whether to apply this update. `kept` is false if the chain vetoed or ruined it."""
         finite = loss_finite & grads_finite
         # The scale is applied after the forward pass, so a smaller one can't mend the loss itself.

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from runner.gradients.chain import Link, run_chain
-from runner.gradients.descent import Descent
 from runner.gradients.differentiate import Batch, Differentiator, Gradients, Loss
-from runner.gradients.guard import Guard, finite_or
+from runner.gradients.guard import NonFiniteGuard, finite_or
 from runner.gradients.norms import joint_norm, squared_norm
+from runner.gradients.optimizers import OptimizerGroups
 from runner.gradients.random import Key, fold
 from runner.gradients.schedule import Schedule
-from runner.gradients.tally import Tally
+from runner.gradients.step_metrics import StepMetrics
 
 
 class Updater:
@@ -22,17 +22,17 @@ class Updater:
         name: str,
         differentiate: Differentiator,
         chain: Mapping[str, Link],
-        guard: Guard,
+        guard: NonFiniteGuard,
         schedule: Schedule,
-        descent: Descent,
+        optimizers: OptimizerGroups,
         keep_gradients: bool = False,
     ) -> None:
         self.name = name
         self.role = differentiate.role
         self.guard = guard
         self.schedule = schedule
-        self.descent = descent
-        self.tally = Tally()
+        self.optimizers = optimizers
+        self.step_metrics = StepMetrics()
         self.params = self.role.trainable
         self.reached: set[str] = set()
         self.differentiate = differentiate
@@ -47,7 +47,7 @@ class Updater:
 
     def update(self, loss: Loss, batch: Batch, step: tf.Tensor, key: Key) -> None:
         """One update. Each call within a step gets its own randomness."""
-        key = fold(key, self.name, self.tally.updates())
+        key = fold(key, self.name, self.step_metrics.updates())
         self.apply(self.gradients(loss, batch, key), step, key)
 
     def gradients(self, loss: Loss, batch: Batch, key: Key) -> Gradients:
@@ -69,24 +69,24 @@ class Updater:
         if self.guard.scale:
             figures["loss_scale"] = self.guard.scale.value.read_value()
         kept = chained.keep & tf.math.is_finite(clipped_norm)
-        go = self.guard.judge(tf.math.is_finite(loss), tf.math.is_finite(norm), kept)
+        go = self.guard.check(tf.math.is_finite(loss), tf.math.is_finite(norm), kept)
 
         factor = self.schedule(step, fold(key, "schedule"))
-        self.descent.apply(chained.grads, factor, go)
+        self.optimizers.apply(chained.grads, factor, go)
         weights = self.role.weights
         statistics = [(weights[path].value, new) for path, new in gradients.statistics.items()]
         for variable, new in [*statistics, *chained.state]:
             variable.assign(tf.where(go, finite_or(new, variable), variable))
 
         self._remember(measured)
-        self.tally.add(
+        self.step_metrics.add(
             figures
             | {
                 "grad/norm": norm,
                 "grad/norm_clipped": clipped_norm,
                 "grad/clipped": go & (chained.clipped | (gradients.clipped > 0)),
                 "grad/skipped": ~go,
-                "lr": self.descent.rate * factor,
+                "lr": self.optimizers.rate * factor,
             }
         )
 
@@ -99,7 +99,7 @@ class Updater:
             for link_name, link in self._chain.items()
             for name, variable in link.state.items()
         }
-        return weights | self.descent.state | chain
+        return weights | self.optimizers.state | chain
 
     @property
     def progress(self) -> dict[str, tf.Variable]:

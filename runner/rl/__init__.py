@@ -1,1 +1,1 @@
-"""Experience for reinforcement learning. The algorithms are in `runner.tasks`."""
+"""Reinforcement learning: environments, experience and the agents."""

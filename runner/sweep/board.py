@@ -5,8 +5,8 @@ import time
 from collections import Counter
 from typing import Any, Self
 
-from runner.launch.forked import described
-from runner.store.run import key_of
+from runner.console.fork import described
+from runner.runs.run import key_of
 from runner.sweep.folder import ENDED
 from runner.sweep.jobs import Job
 from runner.terminal import duration, number, printable, say, table
@@ -84,7 +84,7 @@ class Board:
 
     def _overall(self) -> str:
         text = f"{len(self._statuses)}/{self.total} jobs"
-        if counts := tally(list(self._statuses.values())):
+        if counts := step_metrics(list(self._statuses.values())):
             text += f" ({counts})"
         if (done := self._done() - self._ended_before) > 0:
             pace = (time.monotonic() - self._started) / done
@@ -108,7 +108,7 @@ class Board:
         return grid
 
 
-def tally(statuses: list[str]) -> str:
+def step_metrics(statuses: list[str]) -> str:
     """Such as `46 finished, 2 diverged`."""
     counts = Counter(statuses)
     order = dict.fromkeys([*ENDED, *counts])

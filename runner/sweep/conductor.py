@@ -6,17 +6,17 @@ from runner import terminal
 from runner.config import Config
 from runner.config.overrides import Override, parse
 from runner.config.resume import LENGTHS, continued, differences
-from runner.loop.stop import Stop
 from runner.redaction import redact_text
-from runner.store.run import Run
+from runner.runs.run import Run
 from runner.sweep.agenda import Agenda
-from runner.sweep.board import Board, tally
+from runner.sweep.board import Board, step_metrics
 from runner.sweep.folder import ENDED, status
 from runner.sweep.jobs import Job, Jobs
 from runner.sweep.session import Session
 from runner.sweep.space import Space
 from runner.sweep.venue import Venue
 from runner.tracking.uploader import Uploader
+from runner.training.stop import Stop
 
 # A finished job goes on when one of these changes.
 _ENDINGS = (*LENGTHS, "early_stopping.")
@@ -93,12 +93,12 @@ class Conductor:
         return swept | ({"seed"} if record["seeds"] else set())
 
     def _conclude(self, agenda: Agenda, stop: Stop) -> int:
-        from runner.analysis.compare import conclude_sweep
+        from runner.analysis.compare.runs import conclude_sweep
 
         sweep, folder = self._sweep, terminal.short_path(self._sweep.dir)
         statuses = [status(self._jobs.folder(job)) for job in self._jobs.all]
         cut_off = agenda.left() > 0 or any(each not in ENDED for each in statuses)
-        lines = [f"{len(statuses)} job{'s' * (len(statuses) != 1)}: {tally(statuses)}"]
+        lines = [f"{len(statuses)} job{'s' * (len(statuses) != 1)}: {step_metrics(statuses)}"]
         # Ranking a part of the jobs would keep waiting someone who has asked to stop.
         if not stop.signal and sweep.runs():
             lines.insert(0, conclude_sweep(sweep).rstrip() + "\n")
@@ -110,7 +110,7 @@ class Conductor:
         steps.append((terminal.command("runs", folder), "# each job"))
         sweep.update(
             status="interrupted" if cut_off else "failed" if failed else "finished",
-            reason=tally(statuses) if cut_off or failed else None,
+            reason=step_metrics(statuses) if cut_off or failed else None,
             jobs=max(len(statuses), sweep.summary["jobs"] if cut_off else 0),
         )
         terminal.show("\n".join([*lines, "Next:", terminal.table(steps, "  ")]))

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import ConfigError
+from runner.runs.run import Run, Sweep
 from runner.store.files import read_json
-from runner.store.run import Run, Sweep
 from runner.terminal import short_path
 
 JOBS = "jobs"

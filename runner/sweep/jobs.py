@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from runner.build import origin
-from runner.build.sharing import program_key
-from runner.config.compose import Request
+from runner.config.compose import RunConfig
 from runner.config.resume import identity
 from runner.errors import ConfigError
+from runner.experiment import origin
+from runner.experiment.sharing import program_key
 from runner.redaction import redact, redact_text
+from runner.runs.run import Run, Sweep, key_of, to_yaml
 from runner.store.files import read_json, to_json, write_text
-from runner.store.run import Run, Sweep, key_of, to_yaml
 from runner.sweep.folder import ERROR_FILE, JOBS, job_files
 
 
@@ -23,11 +23,11 @@ class Job:
     """`name` is that of its run's folder. `point` is what a search drew for it."""
 
     name: str
-    request: Request
+    request: RunConfig
     point: dict[str, Any] | None = None
 
     @classmethod
-    def numbered(cls, number: int, request: Request, point: dict[str, Any] | None = None) -> Self:
+    def numbered(cls, number: int, request: RunConfig, point: dict[str, Any] | None = None) -> Self:
         return cls(f"{number:04d}", request, point)
 
     @classmethod
@@ -36,7 +36,7 @@ class Job:
         if not {"config", "overrides", "point"} <= saved.keys():
             raise ConfigError(f"{file} is damaged. Restore it from a copy.")
         config = saved["config"] | {"output_dir": str(file.parents[2])}  # It may have been moved.
-        return cls(file.stem, Request(config, saved["overrides"]), saved["point"])
+        return cls(file.stem, RunConfig(config, saved["overrides"]), saved["point"])
 
     @functools.cached_property
     def program(self) -> str:
@@ -63,13 +63,13 @@ class Jobs:
     def folder(self, job: Job) -> Path:
         return self.sweep.dir / job.name
 
-    def add(self, request: Request, point: dict[str, Any] | None = None) -> Job | None:
+    def add(self, request: RunConfig, point: dict[str, Any] | None = None) -> Job | None:
         """None if the sweep already has that job."""
         request = pinned(request, self.sweep.summary.get("origins", {}))
         if (key := identity(request.config)) in self._identities:
             return None
         config = request.config | {"output_dir": str(self.sweep.dir.parent)}  # It may have moved.
-        request = Request(config, request.overrides)
+        request = RunConfig(config, request.overrides)
         job = Job.numbered(int(self.all[-1].name) + 1 if self.all else 0, request, point)
         write_text(self.sweep.dir / job.file, job.to_text())
         self._identities.add(key)
@@ -77,14 +77,14 @@ class Jobs:
         return job
 
 
-def origins(requests: Iterable[Request]) -> dict[str, str]:
+def origins(requests: Iterable[RunConfig]) -> dict[str, str]:
     """The folder that each `model.path` names now. `last` may name another before a job starts."""
     configs = (request.config for request in requests if "fork" not in request.config)
     by_path = {c["model"]["path"]: c for c in configs if c["model"].get("_pretrained_")}
     return {path: origin.pinned(config)["model"]["path"] for path, config in by_path.items()}
 
 
-def pinned(request: Request, folders: Mapping[str, str]) -> Request:
+def pinned(request: RunConfig, folders: Mapping[str, str]) -> RunConfig:
     """With the folder from `origins` in its config, and in the overrides that repeat it."""
     node = request.config["model"]
     if not node.get("_pretrained_") or folders.get(node["path"], node["path"]) == node["path"]:
@@ -92,7 +92,7 @@ def pinned(request: Request, folders: Mapping[str, str]) -> Request:
     path = folders[node["path"]]
     kept = [text for text in request.overrides if key_of(text) != "model.path"]
     config = request.config | {"model": node | {"path": path}}
-    return Request(config, [*kept, f"model.path={path}"], request.flags)
+    return RunConfig(config, [*kept, f"model.path={path}"], request.flags)
 
 
 def record_failure(job: Job, folder: Path, reason: str, details: str = "") -> None:

@@ -28,8 +28,8 @@ from runner.config.overrides import Override
 from runner.config.resume import hidden_keys
 from runner.errors import ConfigError, RunnerError
 from runner.redaction import redact, redact_text
+from runner.runs.run import Run
 from runner.store.files import read_json, write_text
-from runner.store.run import Run
 from runner.sweep.agenda import Agenda
 from runner.sweep.folder import JOBS, status
 from runner.sweep.jobs import Job, record_failure

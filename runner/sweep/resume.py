@@ -10,10 +10,10 @@ from runner.config.compose import SWEEP_SECTIONS, Composer, with_sweep_settings
 from runner.config.overrides import Override, parse
 from runner.config.resume import continued
 from runner.errors import ConfigError
-from runner.launch.launcher import was_built
+from runner.experiment.fork.config import ForkComposer
+from runner.experiment.start import was_built
 from runner.redaction import HIDDEN, redact, redact_override
-from runner.replay.settings import ForkComposer
-from runner.store.run import Sweep
+from runner.runs.run import Sweep
 from runner.sweep.axes import Interval, axis
 from runner.sweep.conductor import Conductor
 from runner.sweep.folder import job_summary

@@ -18,12 +18,12 @@ from optuna.trial import Trial, TrialState
 from runner.config import Config
 from runner.config.overrides import Override
 from runner.errors import ConfigError
-from runner.loop.stop import OUT_OF_TIME
-from runner.store.run import Run
+from runner.runs.run import Run
 from runner.sweep.agenda import Agenda
 from runner.sweep.axes import Axis, Choices, Interval
 from runner.sweep.jobs import Job, Jobs
 from runner.sweep.space import Space
+from runner.training.stop import OUT_OF_TIME
 
 log = logging.getLogger(__name__)
 

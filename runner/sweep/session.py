@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from runner.config.overrides import Override
-from runner.store.run import Run
+from runner.runs.run import Run
 from runner.sweep.agenda import Agenda
 from runner.sweep.board import Board
 from runner.sweep.folder import status

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from runner.config import Config
 from runner.config.added import without_added
-from runner.config.compose import SWEEP_SECTIONS, Composer, Request
+from runner.config.compose import SWEEP_SECTIONS, Composer, RunConfig
 from runner.config.overrides import Override, parse
 from runner.config.resume import SITTING, identity, with_secrets
 from runner.errors import ConfigError, listed
 from runner.redaction import redact_override
-from runner.store.run import key_of
+from runner.runs.run import key_of
 from runner.sweep.axes import MOST_JOBS, Axis, Choices, Interval, axis
 
 _MOST_CORNERS = 128
@@ -49,7 +49,7 @@ class Space:
             if isinstance(item, Interval) and not item.whole and self._takes_no_fraction(item):
                 self.axes[key] = item.as_whole()
 
-    def request(self, overrides: Iterable[Override], *, drop: bool = True) -> Request:
+    def request(self, overrides: Iterable[Override], *, drop: bool = True) -> RunConfig:
         """One job. Its overrides repeat it alone, so the sweep's name is not among them."""
         overrides = list(overrides)
         if self._metric:
@@ -68,15 +68,15 @@ class Space:
             )
         if preset_name := request.config["name"]:
             self.name = preset_name
-            return Request(request.config | {"name": None}, [*request.overrides, "name=null"])
+            return RunConfig(request.config | {"name": None}, [*request.overrides, "name=null"])
         return request
 
-    def with_seed(self, request: Request, seed: int) -> Request:
+    def with_seed(self, request: RunConfig, seed: int) -> RunConfig:
         """Composed anew, since another key may refer to the seed."""
         again = self.request(parse([*_seedless(request), f"seed={seed}"]))
-        return Request(with_secrets(again.config, request.config), again.overrides)
+        return RunConfig(with_secrets(again.config, request.config), again.overrides)
 
-    def repeats(self, requests: Iterable[Request], seeds: Sequence[int]) -> list[Request]:
+    def repeats(self, requests: Iterable[RunConfig], seeds: Sequence[int]) -> list[RunConfig]:
         distinct = {tuple(_seedless(request)): request for request in requests}
         return [self.with_seed(request, seed) for request in distinct.values() for seed in seeds]
 
@@ -87,7 +87,7 @@ class Space:
             elif len(item.values) > 1:
                 yield key, listed(redact_override(v.text).partition("=")[2] for v in item.values)
 
-    def checked_requests(self) -> list[Request]:
+    def checked_requests(self) -> list[RunConfig]:
         """Every job of a grid. For a search, jobs at the corners of its space."""
         combinations = self._grid() if self.is_grid else self._corners()
         requests = [self.request(combination) for combination in combinations]
@@ -104,12 +104,12 @@ class Space:
         if self._named:
             named = self._composer.request([*combinations[0], *self._named], drop=True)
             self.name = named.config["name"]
-        unique: dict[str, Request] = {}
+        unique: dict[str, RunConfig] = {}
         for request in requests:
             unique.setdefault(identity(request.config), request)
         return list(unique.values())
 
-    def identity(self, requests: Iterable[Request], search: Config) -> str:
+    def identity(self, requests: Iterable[RunConfig], search: Config) -> str:
         """Equal for two commands that ask for the same sweep, whatever it runs on."""
         jobs = sorted(identity(request.config) for request in requests)
         method = {key: value for key, value in without_added(search).items() if key != "trials"}
@@ -175,7 +175,7 @@ def refuse_swept_settings(overrides: Iterable[Override]) -> None:
             raise ConfigError(f"{item.key} holds for the whole sweep, so it takes one value.")
 
 
-def _seedless(request: Request) -> list[str]:
+def _seedless(request: RunConfig) -> list[str]:
     return [text for text in request.overrides if not text.lstrip("+").startswith("seed=")]
 
 

@@ -9,10 +9,10 @@ from runner.config.compose import Composer
 from runner.config.overrides import Override, parse
 from runner.config.resume import SITTING
 from runner.errors import ConfigError
+from runner.experiment.fork.config import ForkComposer
 from runner.redaction import redact, redact_override
-from runner.replay.settings import ForkComposer
+from runner.runs.run import Sweep, command_words
 from runner.store.folder import folder_name
-from runner.store.run import Sweep, command_words
 from runner.sweep.conductor import Conductor
 from runner.sweep.jobs import Job, Jobs, origins, pinned
 from runner.sweep.resume import SETTINGS, resume
@@ -49,7 +49,7 @@ def start(
     count = len(planned) or search["trials"]
     with Uploader() as uploader, venue:
         workers = venue.open(checked, count)
-        uploader.warm_up(config)
+        uploader.preload(config)
         venue.check_data(checked)
         venue.check(checked, folder)
         record = {

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
-from runner.build.workshop import Workshop
 from runner.config import Config, is_users
 from runner.config.compose import Composer
 from runner.config.overrides import Override
+from runner.console.progress import Console
 from runner.errors import ConfigError
-from runner.launch.display import Console
+from runner.experiment.build import ProgramCache
 from runner.sweep import launchers, local, ray_cluster
 from runner.sweep.agenda import Agenda
 from runner.sweep.axes import MOST_JOBS
@@ -87,11 +87,11 @@ class Venue:
 
     def check_data(self, jobs: Sequence[Job]) -> None:
         """Read the files that the jobs name, which is sooner done than starting TensorFlow."""
-        workshop = Workshop()
+        cache = ProgramCache()
         configs = [job.request.config for job in jobs if job.request.config["data"].get("path")]
         for config in sorted(configs, key=lambda config: json.dumps(config["data"])):
             if not is_users(config["data"]):  # Which may load TensorFlow, and so claim a GPU.
-                workshop.data(config)
+                cache.data(config)
 
     def check(self, jobs: Sequence[Job], sweep: Path) -> None:
         """What only TensorFlow can check. Not for a launcher, whose nodes may differ from ours."""

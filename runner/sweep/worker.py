@@ -26,18 +26,18 @@ from typing import Any
 import psutil
 
 from runner import machine, own_code
-from runner.build import runtime
-from runner.build.workshop import Job
-from runner.config.compose import Request
+from runner.config.compose import RunConfig
 from runner.config.overrides import parse
+from runner.console.progress import Display, Report
 from runner.errors import ConfigError, RunnerError
-from runner.launch.display import Display, Report
-from runner.launch.launcher import Launcher, was_built
-from runner.loop.progress import Progress
-from runner.loop.stop import Stop
-from runner.replay.fork import Fork
-from runner.store.run import Run
+from runner.experiment import runtime
+from runner.experiment.build import Experiment
+from runner.experiment.fork.start import Fork
+from runner.experiment.start import Launcher, was_built
+from runner.runs.run import Run
 from runner.sweep.folder import ERROR_FILE
+from runner.training.progress import Progress
+from runner.training.stop import Stop
 
 Message = dict[str, Any]
 
@@ -79,7 +79,7 @@ class Worker(Display):
             os._exit(0)
 
     @contextlib.contextmanager
-    def training(self, job: Job, run: Run, progress: Progress) -> Iterator[Report]:
+    def training(self, job: Experiment, run: Run, progress: Progress) -> Iterator[Report]:
         plan, reported = job.plan, time.monotonic()
 
         def report(progress: Progress) -> None:
@@ -132,18 +132,18 @@ class Worker(Display):
             return {"error": reason, "details": traceback.format_exc()}
 
     def _check(self, order: Message) -> Message:
-        workshop, config = self._launcher.workshop, order["config"]
+        cache, config = self._launcher.cache, order["config"]
         if "fork" in config:
-            job = Fork(workshop, config, Path(order["sweep"])).check()
+            job = Fork(cache, config, Path(order["sweep"])).check()
         else:
-            job = workshop.assemble(config)
+            job = cache.assemble(config)
         return {"validates": "val" in job.data.splits or not job.data.splits}
 
     def _train(self, order: Message) -> Message:
         self._launcher.stop, self._may_prune = Stop(), order["may_prune"]
         if not self._stopped:
             Path(order["folder"], ERROR_FILE).unlink(missing_ok=True)  # That of an earlier try.
-            request = Request(order["config"], order["overrides"])
+            request = RunConfig(order["config"], order["overrides"])
             self._launcher.train(request, Path(order["folder"]), parse(order["changes"]))
             self._memory_limit = self._memory_limit or (1 + _GROWTH) * _memory()
         return {}

@@ -1,1 +1,1 @@
-"""Tasks, one file for each algorithm, and what they share."""
+"""Learning algorithms, one file each, and their interface."""

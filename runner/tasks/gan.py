@@ -11,13 +11,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from runner.feeds.batches import Batches
 from runner.gradients.differentiate import Batch, Terms
 from runner.gradients.random import Key, fold, key_for, normal, uniform
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
-from runner.tasks import frechet
-from runner.tasks.batches import Batches
-from runner.tasks.examples import Examples
+from runner.nn import frechet
+from runner.nn.examples import Examples
 from runner.tasks.task import Context, Task
 
 _SCORED, _AT_ONCE = 2048, 256

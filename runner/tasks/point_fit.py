@@ -9,15 +9,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from runner.data import drawing
 from runner.data.dataset import Spec
 from runner.data.table.formulas import as_text
 from runner.errors import ConfigError, listed
+from runner.feeds.batches import Batches
 from runner.gradients.differentiate import Batch, Terms
 from runner.gradients.random import Key
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
-from runner.tasks import drawing
-from runner.tasks.batches import Batches
 from runner.tasks.task import Context, Task
 
 

@@ -7,12 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from runner.data.text import BOUNDARY
+from runner.feeds.batches import Batches
 from runner.gradients.differentiate import Batch, Terms
 from runner.gradients.random import Key
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
-from runner.tasks.batches import Batches
-from runner.tasks.network import language_model
+from runner.nn.network import language_model
 from runner.tasks.task import Context, Task
 
 _LINES_WRITTEN = 8

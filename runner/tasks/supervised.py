@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from runner.feeds.batches import Batches, over_split
 from runner.gradients.differentiate import Batch, Terms
 from runner.gradients.random import Key
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
-from runner.tasks.batches import Batches, over_split
-from runner.tasks.heads import heads_for
-from runner.tasks.network import Network
+from runner.nn.heads import heads_for
+from runner.nn.network import Network
 from runner.tasks.task import Context, Task
 
 
@@ -20,7 +20,7 @@ class Supervised(Task):
     def __init__(self, context: Context) -> None:
         network = Network(context.model, context.spec)
         self._forward = network.forward
-        self._heads = heads_for(network.spec, context)
+        self._heads = heads_for(network.spec, context.objective, context.function)
         self.roles = {"model": Role(network.core, *self._heads.layers)}
         self.model = network.model
         self.metrics = self._heads.metrics

@@ -13,8 +13,8 @@ from runner.data.dataset import Spec, Split
 from runner.gradients.random import Key
 from runner.gradients.role import Role, by_path
 from runner.gradients.updater import Updater
-from runner.tasks.graph import as_graph
-from runner.tasks.objective import Objective
+from runner.nn.graph import as_graph
+from runner.nn.objective import Objective
 
 
 @dataclass(frozen=True)

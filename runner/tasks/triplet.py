@@ -10,15 +10,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from runner.data import drawing
 from runner.data.order import Order
 from runner.errors import ConfigError
+from runner.feeds.batches import Batches, over_split
 from runner.gradients.differentiate import Batch, Terms
 from runner.gradients.random import Key
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
-from runner.tasks import drawing
-from runner.tasks.batches import Batches, over_split
-from runner.tasks.examples import Examples
+from runner.nn.examples import Examples
 from runner.tasks.task import Context, Task
 
 _FAR = 4.0  # Beyond any distance between unit vectors.

@@ -9,12 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from runner.errors import ConfigError
+from runner.feeds.batches import Batches, over_split
 from runner.gradients.differentiate import Batch, Terms
 from runner.gradients.random import Key, fold, key_for, normal
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
-from runner.tasks.batches import Batches, over_split
-from runner.tasks.examples import Examples
+from runner.nn.examples import Examples
 from runner.tasks.task import Context, Task
 
 

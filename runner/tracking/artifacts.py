@@ -3,7 +3,7 @@
 import contextlib
 from pathlib import Path
 
-from runner.store.run import Run, Sweep
+from runner.runs.run import Run, Sweep
 
 Stamp = tuple[int, int]
 

@@ -11,8 +11,8 @@ from runner.config.edit import Editor
 from runner.config.overrides import Override
 from runner.config.schema import check_types
 from runner.errors import ConfigError
-from runner.store.find import created
-from runner.store.run import Run, Sweep
+from runner.runs.find import created
+from runner.runs.run import Run, Sweep
 from runner.tracking.uploader import Uploader
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import Any
 
 from runner.config import Config, flatten
 from runner.redaction import redact
-from runner.store.run import Run, Sweep, command_words
+from runner.runs.run import Run, Sweep, command_words
 from runner.terminal import command
 
 STATUSES = {

@@ -27,7 +27,7 @@ from runner.tracking.store import sqlite_file
 
 if TYPE_CHECKING:
     from runner.tracking.connection import Connection
-    from runner.tracking.mirror import Mirror
+    from runner.tracking.sync import RunSync
 
 _SECONDS_BETWEEN_ROUNDS = 1.0
 _MOST_ROUNDS_SKIPPED = 60
@@ -40,7 +40,7 @@ class Service:
 
     def __init__(self) -> None:
         self._connections: dict[str, Connection] = {}
-        self._mirrors: dict[str, Mirror] = {}
+        self._mirrors: dict[str, RunSync] = {}
         self._failures: Counter[str] = Counter()
         self._rounds = 0
         self.errors: dict[str, str | None] = {}
@@ -50,9 +50,9 @@ class Service:
         """Whether some folder is still being worked on, as far as could be told."""
         return any(not self.errors.get(folder) for folder in self._mirrors)
 
-    def warm_up(self, uri: str) -> None:
+    def preload(self, uri: str) -> None:
         """Do the slow loading now, while the trainer does its own. This writes to no store."""
-        importlib.import_module("runner.tracking.mirror")
+        importlib.import_module("runner.tracking.sync")
         importlib.import_module("runner.store.table")
         if file := sqlite_file(uri):
             importlib.import_module("mlflow.store.tracking.sqlalchemy_store")
@@ -63,10 +63,10 @@ class Service:
 
     def watch(self, folder: str, uri: str, tracking: dict[str, Any]) -> None:
         from runner.tracking.connection import Connection
-        from runner.tracking.mirror import Mirror
+        from runner.tracking.sync import RunSync
 
         connection = self._connections.setdefault(uri, Connection(uri))
-        self._mirrors[folder] = Mirror(Path(folder), tracking, connection)
+        self._mirrors[folder] = RunSync(Path(folder), tracking, connection)
 
     def round(self, *, final: bool) -> None:
         """A store that is down costs one try a round, however many folders wait for it."""
@@ -132,7 +132,7 @@ def main() -> None:
         if message is None or (orderly := "end" in message):
             break
         if not gc.isenabled():
-            service.warm_up(message["uri"])
+            service.preload(message["uri"])
             gc.freeze()
             gc.enable()
         if "folder" in message:

@@ -19,8 +19,8 @@ from typing import Any
 from runner import terminal
 from runner.errors import ConfigError, RunnerError
 from runner.redaction import redact
-from runner.store.find import MLFLOW_LINK, summaries, top_level
-from runner.store.run import Sweep
+from runner.runs.find import MLFLOW_LINK, summaries, top_level
+from runner.runs.run import Sweep
 from runner.tracking.backlog import send
 from runner.tracking.embedded import follow_move
 from runner.tracking.store import ENVIRONMENT, connectable, sqlite_file

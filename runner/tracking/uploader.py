@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from runner.config import Config
-from runner.store.run import Sweep
+from runner.runs.run import Sweep
 from runner.terminal import command, say, short_path
 from runner.tracking.store import ENVIRONMENT, IMPATIENT, tracking_uri
 
@@ -36,7 +36,7 @@ class Uploader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def warm_up(self, config: Config) -> None:
+    def preload(self, config: Config) -> None:
         """Check the store's address and start loading MLflow. Nothing is written to it yet."""
         if (uri := tracking_uri(config)) and not self._process:
             self._send({"uri": uri})

@@ -11,8 +11,8 @@ import pytest
 from fabricate import make_run, make_seeds, make_sweep
 from scipy import stats
 
-from runner.analysis.compare import conclude_sweep
-from runner.store.run import Run
+from runner.analysis.compare.runs import conclude_sweep
+from runner.runs.run import Run
 from support import cli, write
 
 GOOD, POOR = [0.95, 0.97, 0.96], [0.70, 0.73, 0.69]

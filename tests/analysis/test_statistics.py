@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from runner.analysis.statistics import LEVEL, Difference, behind, difference, estimate
+from runner.analysis.compare.statistics import LEVEL, Difference, behind, difference, estimate
 
 SAMPLES = st.tuples(st.integers(0, 1000), st.integers(2, 12), st.integers(2, 12))
 

@@ -16,11 +16,11 @@ import pytest
 from PIL import Image
 
 from runner import ConfigError
-from runner.build import data
 from runner.config import flatten
 from runner.config.catalog import Catalog
 from runner.config.compose import Composer
 from runner.config.overrides import parse
+from runner.experiment import data
 from support import choices, cli, request
 
 ODD = [

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from runner import Run
-from runner.store.run import Sweep
+from runner.runs.run import Sweep
 from support import RUNNER, cli, process, store, wait_for
 
 STATEFUL = ["model.dropout=0.2", "model.batch_norm=true", "schedule=cosine", "clip=percentile"]

@@ -91,7 +91,7 @@ def damages(file, chance):
 def test_any_damaged_file_is_passed_over_or_named(
     train, launcher, monkeypatch, size, chance, count
 ):
-    monkeypatch.setattr("runner.launch.launcher.Workshop", lambda: launcher.workshop)
+    monkeypatch.setattr("runner.experiment.start.Workshop", lambda: launcher.cache)
     monkeypatch.setattr("runner.store.table.SEGMENT_ROWS", 64)  # So that a table has several files.
     whole = train(*SHORT, "output_dir=alone")
     run = interrupted_at(launcher, 100, *SHORT, "name=job")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.store.find import keeper
+from runner.runs.find import keeper
 from support import ROOT, cli, write
 
 

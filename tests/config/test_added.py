@@ -12,7 +12,7 @@ from runner.config.catalog import BUILT_IN, Catalog, read_yaml
 from runner.config.compose import Composer
 from runner.config.overrides import parse
 from runner.config.resume import identity
-from runner.store.run import Sweep, to_yaml
+from runner.runs.run import Sweep, to_yaml
 from runner.sweep.jobs import Jobs
 from runner.sweep.space import Space
 from support import ROOT, cli, request, write

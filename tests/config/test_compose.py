@@ -5,14 +5,14 @@ import hydra
 import pytest
 
 from runner import ConfigError
-from runner.build.components import locate
 from runner.config import flatten, for_role, options
 from runner.config.catalog import Catalog
 from runner.config.compose import Composer
 from runner.config.overrides import parse
 from runner.config.plan import planned
 from runner.config.schema import SCHEMA
-from runner.store.run import to_yaml
+from runner.experiment.components import locate
+from runner.runs.run import to_yaml
 from support import choices, request, write
 
 PRESET = """# @package _global_

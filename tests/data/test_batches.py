@@ -10,7 +10,7 @@ from runner import Batches, ConfigError, RunnerError
 from runner.data.dataset import Augmentation, Split
 from runner.data.order import Order
 from runner.data.stored import Stored
-from runner.tasks.augment import augmented
+from runner.feeds.augment import augmented
 
 PICTURES = np.random.default_rng(0).integers(1, 256, (400, 6, 5, 3), dtype=np.uint8)
 KEY = tf.constant([1, 2], tf.int64)

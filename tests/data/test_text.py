@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from runner.build.data import load
 from runner.errors import ConfigError
+from runner.experiment.data import load
 from support import request, write
 
 LINES = [f"Café{'!' * count}: l'été, «chaud»" for count in range(1, 11)]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from trials import colour_folders, save_picture, trained
 
-from runner.build.data import load
+from runner.experiment.data import load
 from support import cli, request, write
 
 PICTURES = np.random.default_rng(0).integers(0, 256, (10, 4, 4, 3), np.uint8)

@@ -14,9 +14,9 @@ from sklearn.datasets import load_digits
 from table_samples import as_csv, houses, keys, save
 
 import runner
-from runner.build import data
-from runner.build.load import load_task
 from runner.deploy import formats
+from runner.experiment import data
+from runner.experiment.load import load_task
 from support import choices, cli, write
 
 OWN_MODEL = """

@@ -9,8 +9,8 @@ from PIL import Image
 from table_samples import as_csv, houses, save
 
 import runner
-from runner.build.data import load
 from runner.deploy.decoding import answers
+from runner.experiment.data import load
 from support import cli, request
 
 QUICK = ("model.hidden=[4]", "task.latent=3", "compile=eager", "train.steps=1")

@@ -16,9 +16,9 @@ from table_samples import as_csv, houses, keys, save
 
 import runner
 from runner.config.overrides import parse
-from runner.launch.display import Display
-from runner.launch.launcher import Launcher
-from runner.store.run import Sweep
+from runner.console.progress import Display
+from runner.experiment.start import Launcher
+from runner.runs.run import Sweep
 from runner.tracking.store import embedded_uri
 from support import cli, request, store, wait_for
 

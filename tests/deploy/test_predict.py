@@ -11,8 +11,8 @@ from sklearn.datasets import load_digits
 from table_samples import HEADER, as_csv, houses, keys, save
 
 import runner
-from runner.build import data
-from runner.build.load import load_task
+from runner.experiment import data
+from runner.experiment.load import load_task
 from support import cli, write
 
 ROWS = houses()

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from runner.config.compose import Composer
-from runner.launch.launcher import Launcher
+from runner.experiment.start import Launcher
 from runner.sweep import local
 from runner.sweep.worker import Worker
 from support import write

@@ -166,7 +166,7 @@ def through(bench, grads):
     """The clip's output for one example with these gradients, free of the weights' rounding."""
     params = list(bench.role.weights.values())
     seen = {}
-    bench.updater.descent.groups["default"].optimizer.apply = lambda new, _: seen.update(new=new)
+    bench.updater.optimizers.groups["default"].optimizer.apply = lambda new, _: seen.update(new=new)
 
     def loss(batch, key):
         pairs = zip(batch.data, params, strict=True)

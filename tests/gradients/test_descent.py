@@ -126,7 +126,7 @@ def test_the_average_is_the_normalised_exponential_mean_of_the_constrained_weigh
     )
     for grad in (-1, -1, np.nan, -1):
         bench.push([grad])
-    with bench.updater.descent.average.in_place():
+    with bench.updater.optimizers.average.in_place():
         assert_all_close(bench.weights, [[np.average([1, 2, 2.5], weights=[1, 2, 4])]])
     assert_all_close(bench.weights, [[2.5]])
 
@@ -139,7 +139,7 @@ def test_the_average_is_what_validation_scores_and_users_load(train, launcher):
     assert not np.allclose(state["model/average/head/kernel"], state["model/weights/head/kernel"])
     model, val = (
         runner.load(averaged.dir, "last"),
-        launcher.workshop.data(plain.config).splits["val"],
+        launcher.cache.data(plain.config).splits["val"],
     )
     np.testing.assert_array_equal(model.weights[-2], state["model/average/head/kernel"])
     loss = keras.losses.sparse_categorical_crossentropy(val.y, model(val.x), from_logits=True)

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from runner.analysis.step.replay import dissect
 from runner.config.overrides import parse
-from runner.replay.dissect import dissect
-from runner.replay.settings import ForkComposer, base_config
+from runner.experiment.fork.config import ForkComposer, base_config
 
 
 @pytest.fixture
@@ -22,8 +22,8 @@ def fork(launcher):
 @pytest.fixture
 def apart(launcher, monkeypatch):
     """With few batches for the noise scale, whose value these tests don't look at."""
-    monkeypatch.setattr("runner.replay.noise.BATCHES", 10)
-    return lambda run, step: dissect(run, step, workshop=launcher.workshop)
+    monkeypatch.setattr("runner.analysis.step.noise.BATCHES", 10)
+    return lambda run, step: dissect(run, step, cache=launcher.cache)
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from runner.analysis.step.replay import dissect
 from runner.config.overrides import parse
 from runner.errors import ConfigError
-from runner.replay.dissect import dissect
 from runner.store.files import to_json
 from support import write
 
@@ -85,7 +85,7 @@ def test_the_noise_scale_matches_the_closed_form(train, launcher, noise):
     kernel, bias = weights(run, 2)
     error = np.sum((kernel - slope) ** 2) + bias**2
     exact = (10 * error + 9 * noise**2 - 2 * bias**2) / error
-    found = dissect(run, 3, workshop=launcher.workshop).noise["model"]
+    found = dissect(run, 3, cache=launcher.cache).noise["model"]
     assert (found.batches, found.value) == (200, pytest.approx(exact, rel=0.2))
 
 

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 from runner.config.overrides import parse
-from runner.replay.settings import ForkComposer, base_config
+from runner.experiment.fork.config import ForkComposer, base_config
+from runner.runs.find import find
+from runner.runs.run import Run
 from runner.store.checkpoints import Checkpoint
-from runner.store.find import find
-from runner.store.run import Run
 from support import RUNNER, cli, interrupted_at, store, wait_for
 
 # State of every kind, in one compiled program.
@@ -72,7 +72,7 @@ def test_a_plan_is_kept_until_an_override_touches_what_it_followed_from(train, l
 
     def planned(run, *overrides):
         config = ForkComposer(base_config(run, 13, run.output_dir)).request(parse(overrides)).config
-        config = launcher.workshop.assemble(config).config
+        config = launcher.cache.assemble(config).config
         return config["schedule"]["steps"], config["eval"]["every"], config["log"]["every"]
 
     assert planned(original, "optimizer.learning_rate=1") == (40, 20, 7)

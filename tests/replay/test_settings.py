@@ -7,8 +7,8 @@ from fabricate import make_run
 
 from runner.config.overrides import parse
 from runner.errors import ConfigError
-from runner.replay.settings import ForkComposer, base_config
-from runner.store.run import Run, to_yaml
+from runner.experiment.fork.config import ForkComposer, base_config
+from runner.runs.run import Run, to_yaml
 from support import request
 
 

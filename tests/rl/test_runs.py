@@ -120,7 +120,7 @@ def test_pictures_are_stored_as_bytes_and_scaled_in_the_model(build, envs):
 
 
 def test_gail_never_sees_the_environments_reward(build, envs, launcher):
-    expert = launcher.workshop.data(request("task=gail").config).splits["train"]
+    expert = launcher.cache.data(request("task=gail").config).splits["train"]
     assert len(expert) == 10 * 500  # The scripted expert never drops the pole.
     np.savez("expert.npz", observations=expert.x, actions=expert.y[:, None])
     programs = [
@@ -136,7 +136,7 @@ def test_gail_never_sees_the_environments_reward(build, envs, launcher):
 def test_demonstrations_come_from_an_earlier_run(train, launcher, small):
     expert = train(*small("ddpg", "train.steps=0", "compile=eager"))
     words = small("gail", "task.demonstrations=last", "task.demonstration_episodes=3")
-    job = launcher.workshop.assemble(request(*words, "task.env=Pendulum-v1").config)
+    job = launcher.cache.assemble(request(*words, "task.env=Pendulum-v1").config)
     steps = job.data.splits["train"]
     assert job.config["task"]["demonstrations"] == str(expert.dir) and len(steps) == 3 * 12
     np.testing.assert_allclose(2 * steps.y, runner.load(expert)(steps.x), atol=1e-5)
@@ -200,9 +200,9 @@ def test_demonstrations_whose_pixels_were_scaled_are_refused(envs, launcher):
     config = request("task=gail", f"task.env={envs}pictures", "task.demonstrations=a.npz").config
     np.savez("a.npz", observations=np.full((2, 4, 4), 80 / 255), actions=[0, 1])
     with pytest.raises(runner.ConfigError, match="whole numbers from 0 to 255"):
-        launcher.workshop.data(config)
+        launcher.cache.data(config)
     np.savez("a.npz", observations=np.full((2, 4, 4), 80.0), actions=[0, 1])
-    assert (launcher.workshop.data(config).splits["train"].x == 80).all()
+    assert (launcher.cache.data(config).splits["train"].x == 80).all()
 
 
 def test_an_unknown_environment_is_refused_before_tensorflow_loads():

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from runner import Batch
 from runner.gradients.random import key_for
-from runner.tasks.ddpg import dqda_loss
+from runner.rl.agents.ddpg import dqda_loss
 
 LINEAR = ["model.hidden=[]", "task.gamma=0.5", "compile=eager"]
 

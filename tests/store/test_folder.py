@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from runner import ConfigError, Run
+from runner.runs.find import find
 from runner.store.checkpoints import Checkpoint, Checkpoints, Damaged
 from runner.store.files import replacing, write_text
-from runner.store.find import find
 from runner.store.folder import folder_name
 from support import cli
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from runner.store.run import Run, Sweep
+from runner.runs.run import Run, Sweep
 
 TRAIN = [sys.executable, "-P", "-m", "runner", "train", "-m", "model.hidden=[8]", "name=s"]
 SWEEP = Sweep("outputs/s")

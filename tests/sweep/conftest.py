@@ -4,8 +4,8 @@ import subprocess
 import psutil
 import pytest
 
-from runner.launch.display import Display
-from runner.launch.launcher import Launcher
+from runner.console.progress import Display
+from runner.experiment.start import Launcher
 from support import RUNNER, request, wait_for
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.store.run import Run, Sweep
+from runner.runs.run import Run, Sweep
 from support import cli, loopback_only, process, program_on_path, store, write
 
 SCENARIOS = Path(__file__).with_name("cluster_scenarios.py")

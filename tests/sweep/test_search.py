@@ -8,11 +8,11 @@ import pytest
 
 from runner.config.compose import Composer
 from runner.config.overrides import parse
-from runner.loop.stop import OUT_OF_TIME
-from runner.store.run import Run, Sweep
+from runner.runs.run import Run, Sweep
 from runner.sweep.jobs import Jobs
 from runner.sweep.search import Search
 from runner.sweep.space import Space
+from runner.training.stop import OUT_OF_TIME
 from support import cli, store
 
 RATES = "optimizer.learning_rate=tag(log,interval(1e-5,1))"

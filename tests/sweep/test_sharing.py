@@ -2,9 +2,9 @@
 
 import pytest
 
-from runner.build.sharing import builds_alike, program_key
-from runner.launch.display import Display
-from runner.launch.launcher import Launcher
+from runner.console.progress import Display
+from runner.experiment.sharing import builds_alike, program_key
+from runner.experiment.start import Launcher
 from support import cli, request, write
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.store.run import Run, Sweep
+from runner.runs.run import Run, Sweep
 from support import cli, store, write
 
 # Each fault strikes only while its file exists, so that a retry can succeed.

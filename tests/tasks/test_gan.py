@@ -6,7 +6,7 @@ import runner
 from bench import assert_all_close
 from by_hand import ONE_STEP, TANH, batch, descended, drawn, mlp, weights
 from runner.gradients.random import normal, uniform
-from runner.tasks import frechet
+from runner.nn import frechet
 from support import cli, request, write
 
 POINTS = np.random.default_rng(0).normal(size=(16, 2)).astype(np.float32)

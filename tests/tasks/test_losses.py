@@ -6,7 +6,7 @@ from sklearn.metrics import mean_pinball_loss
 
 import runner
 from runner.data.dataset import Spec
-from runner.tasks import losses
+from runner.nn import losses
 
 RANDOM = np.random.default_rng(0)
 Y, PREDICTION = (2 * RANDOM.normal(size=(2, 7, 3))).astype(np.float32)

@@ -114,8 +114,8 @@ def test_padding_changes_neither_loss_nor_gradient(launcher, model):
     results = []
     for edges in ((0, 0), (0, 5), (3, 0)):
         words = on_rows(np.pad(ROWS, [(0, 0), edges]), model)
-        launcher.workshop._data.clear()
-        job = launcher.workshop.assemble(request(*words, "compile=eager").config)
+        launcher.cache._data.clear()
+        job = launcher.cache.assemble(request(*words, "compile=eager").config)
         x = job.data.splits["train"].x
         batch = Batch((tf.constant(x), {}), tf.constant(WEIGHTS, tf.float32), tf.range(6))
         found = job.program.updaters["model"].gradients(job.program.task.loss, batch, key_for(0, 0))

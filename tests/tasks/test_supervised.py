@@ -9,8 +9,8 @@ from sklearn import metrics
 from trials import trained
 
 import runner
-from runner.build.load import load_task
 from runner.data.dataset import Split
+from runner.experiment.load import load_task
 
 NPZ = ("data=npz", "data.path=a.npz")
 RANDOM = np.random.default_rng(0)

@@ -61,7 +61,7 @@ def test_a_batch_without_a_triplet_changes_nothing(train):
 def test_among_many_classes_each_batch_has_positives_and_each_epoch_every_example(launcher):
     np.savez("step.npz", x_train=np.ones((800, 2)), y_train=np.arange(800) % 200)
     config = request("task=triplet", *ONE_STEP).config
-    (_, indices, *_), _ = launcher.workshop.assemble(config).program.collect(0)
+    (_, indices, *_), _ = launcher.cache.assemble(config).program.collect(0)
     first, second = indices.numpy()[:200].reshape(2, 100, 8)
     assert sorted(first.ravel()) == list(range(800)) and (first != second).any()
     assert {len(set(rows % 200)) for rows in first} == {2}
@@ -92,7 +92,7 @@ def test_evaluate_scores_classes_that_training_never_saw(train, source):
 @pytest.mark.slow
 def test_it_beats_pca_on_held_out_digits(train, launcher):
     run = train("task=triplet", "train.steps=500")
-    splits = launcher.workshop.data(run.config).splits
+    splits = launcher.cache.data(run.config).splits
 
     def recall(points):
         nearest = NearestNeighbors(n_neighbors=1).fit(points).kneighbors()[1][:, 0]

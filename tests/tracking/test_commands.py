@@ -58,7 +58,7 @@ def test_processes_that_create_the_store_at_once_all_succeed_and_make_each_run_o
 
 TRAINER = """
 import sys, time
-from runner.store.run import Run
+from runner.runs.run import Run
 from runner.tracking.uploader import Uploader
 run = Run(sys.argv[1])
 with Uploader() as uploader, run.owned():
@@ -115,7 +115,7 @@ def test_sync_fails_when_the_store_is_down_and_says_that_the_password_is_missing
 
 def test_warming_up_writes_nothing():
     with Uploader() as uploader:
-        uploader.warm_up(request().config)
+        uploader.preload(request().config)
     assert not list(Path.cwd().iterdir())
 
 

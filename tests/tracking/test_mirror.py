@@ -12,7 +12,7 @@ from fabricate import log, make_run, make_sweep, save_checkpoints
 from mlflow.entities import Metric, Param, RunTag
 
 from runner import ConfigError
-from runner.store.run import Run, to_yaml
+from runner.runs.run import Run, to_yaml
 from runner.tracking import embedded
 from runner.tracking.connection import Connection
 from runner.tracking.service import Service

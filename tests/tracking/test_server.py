@@ -18,7 +18,7 @@ import pytest
 from fabricate import make_run, save_checkpoints
 from mlflow import MlflowClient
 
-from runner.store.run import Run
+from runner.runs.run import Run
 from runner.tracking.store import ENVIRONMENT
 from support import RUNNER, cli, wait_for
 

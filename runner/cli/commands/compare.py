@@ -5,8 +5,8 @@ import argparse
 from runner import terminal
 from runner.cli.common import RUN_HELP, add_output_dir, output_path, split_words, write_output
 from runner.errors import ConfigError
+from runner.runs.find import find, top_level
 from runner.store.files import to_json
-from runner.store.find import find, top_level
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,8 +32,9 @@ def run(arguments: argparse.Namespace) -> int:
             "--output-dir if they are elsewhere."
         )
 
-    from runner.analysis import compare_page, report
-    from runner.analysis.compare import compare
+    from runner.analysis.compare import page as compare_page
+    from runner.analysis.compare import report
+    from runner.analysis.compare.runs import compare
 
     comparison = compare(folders, arguments.metric, arguments.maximize)
     for warning in comparison.warnings:

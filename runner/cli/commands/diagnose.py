@@ -5,9 +5,9 @@ import argparse
 from runner import terminal
 from runner.cli.common import RUN_HELP, add_output_dir, output_path, split_words, write_output
 from runner.errors import ConfigError
+from runner.runs.find import find_run
+from runner.runs.run import Run
 from runner.store.files import to_json, write_text
-from runner.store.find import find_run
-from runner.store.run import Run
 
 PAGE = "artifacts/diagnose.html"
 
@@ -36,13 +36,13 @@ def run(arguments: argparse.Namespace) -> int:
         )
     found = find_run(names[0], output_dir)
 
-    from runner.diagnosis import page, report
-    from runner.diagnosis.examine import examine
+    from runner.analysis.diagnose import page, report
+    from runner.analysis.diagnose.examine import examine
 
     diagnosis, dissection = examine(found), None
     if arguments.step is not None:
+        from runner.analysis.step.replay import dissect
         from runner.config.overrides import parse
-        from runner.replay.dissect import dissect
 
         dissection = dissect(found, arguments.step, parse(others))
     if arguments.html:

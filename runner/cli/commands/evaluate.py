@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from runner import terminal
 from runner.cli.common import RUN_HELP, add_output_dir, split_words
 from runner.errors import ConfigError
+from runner.runs.find import find_run
 from runner.store.files import to_json
-from runner.store.find import find_run
 
 if TYPE_CHECKING:
     from runner.deploy.confusion import Confusion

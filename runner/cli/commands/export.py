@@ -5,7 +5,7 @@ import argparse
 from runner import terminal
 from runner.cli.common import RUN_HELP, add_output_dir, output_path, split_words
 from runner.errors import ConfigError
-from runner.store.find import find_run
+from runner.runs.find import find_run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,12 +35,12 @@ def run(arguments: argparse.Namespace) -> int:
         )
     found = find_run(arguments.run, output_dir)
 
-    from runner.deploy import artifacts, formats, portable, standalone
+    from runner.deploy import artifacts, formats, inference, standalone
 
     path = (arguments.output or found.dir / artifacts.MODEL).absolute()
     kind = arguments.format or ("keras" if path.suffix == ".keras" else "saved_model")
     formats.check_destination(path, kind)
-    trained = portable.of_run(found, arguments.checkpoint, packed=kind == "mlflow")
+    trained = inference.of_run(found, arguments.checkpoint, packed=kind == "mlflow")
     formats.write(trained, path, kind)
     rows = [("wrote", f"{terminal.short_path(path)} ({kind}, step {trained.card['step']:,})")]
     for i, entry in enumerate(trained.card["inputs"] if kind != "mlflow" else ()):

@@ -7,10 +7,10 @@ from runner import terminal
 from runner.cli.common import RUN_HELP, add_output_dir, conclude, split_words
 from runner.config.overrides import parse
 from runner.errors import ConfigError
-from runner.replay.rewind import check_step
-from runner.replay.settings import ForkComposer, base_config
-from runner.store.find import find_run
-from runner.store.run import Run, command_words
+from runner.experiment.fork.config import ForkComposer, base_config
+from runner.experiment.replay.rewind import check_step
+from runner.runs.find import find_run
+from runner.runs.run import Run, command_words
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,8 +49,8 @@ def run(arguments: argparse.Namespace) -> int:
         terminal.show(terminal.command(*command_words(base["fork"]), *request.overrides))
         return 0
 
-    from runner.launch.forked import ForkConsole
-    from runner.launch.launcher import Launcher
+    from runner.console.fork import ForkConsole
+    from runner.experiment.start import Launcher
     from runner.tracking.uploader import Uploader
 
     with Uploader() as uploader:

@@ -6,7 +6,7 @@ import os
 from runner import terminal
 from runner.cli.common import RUN_HELP, add_output_dir, check_output, output_path, split_words
 from runner.errors import ConfigError
-from runner.store.find import find_run
+from runner.runs.find import find_run
 
 _SUFFIXES = (".png", ".jpg", ".pdf", ".svg", ".npz")
 _MOST_DRAWN = 200

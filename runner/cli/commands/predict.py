@@ -9,7 +9,7 @@ from typing import Any
 from runner import terminal
 from runner.cli.common import RUN_HELP, add_output_dir, check_output, output_path, split_words
 from runner.errors import ConfigError, listed
-from runner.store.find import find_run
+from runner.runs.find import find_run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,8 @@ import argparse
 from runner.cli.common import RUN_HELP, add_output_dir, conclude, split_words
 from runner.config.overrides import parse
 from runner.errors import ConfigError
-from runner.store.find import find
-from runner.store.run import Sweep
+from runner.runs.find import find
+from runner.runs.run import Sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,8 +37,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.retry_failed:
         raise ConfigError("--retry-failed is for sweeps. A single run is retried without it.")
 
-    from runner.launch.display import Console
-    from runner.launch.launcher import Launcher
+    from runner.console.progress import Console
+    from runner.experiment.start import Launcher
     from runner.tracking.uploader import Uploader
 
     with Uploader() as uploader:

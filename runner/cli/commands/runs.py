@@ -7,8 +7,8 @@ from typing import Any
 from runner import terminal
 from runner.cli.common import add_output_dir, split_words
 from runner.errors import ConfigError
-from runner.store.find import created, find, summaries, top_level
-from runner.store.run import Run, Sweep
+from runner.runs.find import created, find, summaries, top_level
+from runner.runs.run import Run, Sweep
 from runner.sweep.folder import ENDED, waiting
 
 

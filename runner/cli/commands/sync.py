@@ -6,7 +6,7 @@ from runner import terminal
 from runner.cli.common import RUN_HELP, add_output_dir, split_words
 from runner.config.overrides import parse
 from runner.errors import ConfigError
-from runner.store.find import find, top_level
+from runner.runs.find import find, top_level
 from runner.tracking.backlog import send
 
 

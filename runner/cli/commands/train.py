@@ -10,7 +10,7 @@ from runner.config.compose import Composer
 from runner.config.overrides import parse
 from runner.errors import ConfigError
 from runner.own_code import search_in
-from runner.store.run import to_yaml
+from runner.runs.run import to_yaml
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -94,15 +94,15 @@ def run(arguments: argparse.Namespace) -> int:
                 f"{override.key} only applies to a sweep's launcher. Runs go under output_dir."
             )
     if arguments.dry_run:
-        from runner.build.workshop import Workshop
+        from runner.experiment.build import ProgramCache
 
         search_in(Path.cwd())
-        Workshop().data(request.config)
+        ProgramCache().data(request.config)
         terminal.show(terminal.command("train", *request.flags, *request.overrides))
         return 0
 
-    from runner.launch.display import Console
-    from runner.launch.launcher import Launcher
+    from runner.console.progress import Console
+    from runner.experiment.start import Launcher
     from runner.tracking.uploader import Uploader
 
     with Uploader() as uploader:

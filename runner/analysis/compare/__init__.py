@@ -1,0 +1,1 @@
+"""Ranks the configurations of runs and sweeps."""

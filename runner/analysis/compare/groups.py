@@ -1,0 +1,184 @@
+"""Sorts runs into groups that differ only in seed, and finds the settings that set groups apart."""
+
+import functools
+import json
+import logging
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.config import Config, flatten
+from runner.config.added import without_added
+from runner.config.plan import PLANNED
+from runner.errors import ConfigError
+from runner.runs.find import created
+from runner.runs.run import Run, Sweep, key_of
+
+log = logging.getLogger(__name__)
+
+# Keys that say how a run was carried out and recorded. They can't change its score.
+_INCIDENTAL = re.compile(
+    r"seed|name|output_dir|train\.max_time|checkpoint\.(every|minutes|keep)"
+    r"|(tracking|sweep|search|hydra|log|fork)(\..*)?"
+)
+
+
+@dataclass(frozen=True)
+class Result:
+    """A run as it was when it was read. `settings` has its config's dotted keys."""
+
+    run: Run
+    summary: dict[str, Any]
+    seed: int
+    settings: Config
+
+    @property
+    def status(self) -> str:
+        return str(self.summary["status"])
+
+    def score(self, metric: str) -> float | None:
+        """At the best checkpoint if validation gives the metric, else at the end."""
+        best = (self.summary["best"] or {}).get("metrics", {})
+        return _finite(best[metric]) if metric in best else self.final(metric)
+
+    def final(self, metric: str) -> float | None:
+        return _finite(self.summary["metrics"].get(metric))
+
+
+Group = list[Result]
+
+
+def read(runs: Iterable[Run]) -> list[Result]:
+    """Oldest first. A damaged folder is named and passed over."""
+    results, changes = [], functools.cache(_changes)
+    for run in {run.dir: run for run in runs}.values():
+        try:
+            summary, config, changed = run.summary, run.config, changes(run.dir.parent)
+        except ConfigError as error:
+            log.warning("%s", error)
+            continue
+        # A job that failed before its first step has recorded none of these.
+        summary |= {"overrides": [], "metrics": {}, "best": None, "seconds": 0.0} | summary
+        flat = flatten(without_added(config)) | changed
+        settings = {k: v for k, v in flat.items() if not _INCIDENTAL.fullmatch(k)}
+        if fork := config.get("fork"):  # Its past sets it apart from a run of the same settings.
+            settings["fork"] = f"{fork['origin']}@{fork['step']}"
+        results.append(Result(run, summary, config.get("seed", 0), settings))
+    built = [result for result in results if result.summary.get("data")]
+    results = [each if each.summary.get("data") else _as_if_built(each, built) for each in results]
+    return sorted(results, key=lambda result: created(result.summary))
+
+
+def by_settings(results: Iterable[Result]) -> list[Group]:
+    """One run for each seed. A repeat is no new evidence: the furthest and newest counts."""
+    groups: dict[str, dict[int, Result]] = {}
+    for result in results:
+        seeds = groups.setdefault(signature(result.settings), {})
+        if _progress(result) >= _progress(seeds.get(result.seed, result)):
+            seeds[result.seed] = result
+    return [[seeds[seed] for seed in sorted(seeds)] for seeds in groups.values()]
+
+
+def telling_keys(groups: Sequence[Group]) -> list[str]:
+    """The keys that differ, less those that only follow from another, such as Adam's `beta_1`."""
+    settings = [
+        {key: signature(value) for key, value in group[0].settings.items()} for group in groups
+    ]
+    typed = {
+        key_of(override)
+        for group in groups
+        for result in group
+        for override in result.summary["overrides"]
+    }
+    keys = list({key: None for each in settings for key in each})
+    differing = [key for key in keys if len({each.get(key) for each in settings}) > 1]
+
+    def follows_from(key: str, others: Sequence[str]) -> bool:
+        seen: dict[tuple[str | None, ...], str | None] = {}
+        return all(
+            seen.setdefault(tuple(map(each.get, others)), each.get(key)) == each.get(key)
+            for each in settings
+        )
+
+    def tells(key: str) -> bool:
+        if key in typed and len({each[key] for each in settings if key in each}) > 1:
+            return True
+        if PLANNED.fullmatch(key):
+            return not follows_from(key, [k for k in differing if not PLANNED.fullmatch(k)])
+        return not follows_from(key, [k for k in differing if key.startswith(f"{k}.")])
+
+    return list(filter(tells, differing))
+
+
+def as_typed(value: Any) -> str:
+    """A config value as it would stand in an override."""
+    if isinstance(value, list):
+        return f"[{','.join(map(as_typed, value))}]"
+    return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def as_shown(value: Any) -> str:
+    """A search draws numbers with 17 digits. The command that repeats a run keeps them all."""
+    return f"{value:.6g}" if isinstance(value, float) else as_typed(value)
+
+
+def signature(value: Any) -> str:
+    """Equal for equal settings, whatever their order, and whether 1 or 1.0 was typed."""
+    if isinstance(value, dict):
+        return repr(sorted((key, signature(item)) for key, item in value.items()))
+    if isinstance(value, list):
+        return repr([signature(item) for item in value])
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _changes(folder: Path) -> Config:
+    """What resumes have changed in a sweep.
+
+    Jobs that had ended never took those on, and are still seeds of the same configuration.
+    """
+    if not (Sweep.holds(folder) and (texts := Sweep(folder).summary.get("changes"))):
+        return {}
+    from runner.config.overrides import parse
+    from runner.config.resume import LENGTHS
+
+    changed: Config = {}
+    for change in parse(texts):
+        if change.key in LENGTHS:  # Either replaces the other.
+            changed |= dict.fromkeys(LENGTHS)
+        changed[change.key] = change.value
+    return changed
+
+
+def _as_if_built(job: Result, built: Sequence[Result]) -> Result:
+    """A job that failed while it was being built never read its data or fixed its defaults.
+
+    It takes those from the run most like it, so that it counts as a failure of that configuration.
+    """
+
+    def source(result: Result) -> Config:
+        return {k: v for k, v in result.settings.items() if k.startswith(("data", "task"))}
+
+    own = source(job)
+    if not (peers := [result for result in built if source(result) == own]):
+        return job
+    peer = max(peers, key=lambda r: sum(r.settings.get(k) == v for k, v in job.settings.items()))
+    fixed = {
+        key: value
+        for key, value in peer.settings.items()
+        if (PLANNED.fullmatch(key) and job.settings.get(key, 0) is None)
+        or (key.partition(".")[0] == "loss" and job.settings.get("loss") == "auto")
+        or (key == "train.steps" and job.settings.get("train.epochs"))
+    }
+    summary = job.summary | {"data": peer.summary["data"]}
+    return Result(job.run, summary, job.seed, job.settings | fixed)
+
+
+def _progress(result: Result) -> tuple[bool, int]:
+    return result.status in ("finished", "diverged"), result.summary.get("step", 0)
+
+
+def _finite(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and math.isfinite(value) else None

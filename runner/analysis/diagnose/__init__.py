@@ -1,0 +1,1 @@
+"""Says what went wrong in a run, from its recorded metrics. Needs no TensorFlow."""

@@ -1,0 +1,103 @@
+"""A diagnosis in words, and the commands that follow from it."""
+
+import shlex
+import textwrap
+from pathlib import Path
+
+from runner.analysis.diagnose.examine import Diagnosis
+from runner.analysis.diagnose.finding import Finding, counted, figure, share
+from runner.analysis.diagnose.norms import Distribution
+from runner.runs.run import Run
+from runner.terminal import command, short_path, table
+
+_WIDTH = 100
+
+
+def text(diagnosis: Diagnosis) -> str:
+    parts = [
+        f"{short_path(diagnosis.history.run.dir)}: {standing(diagnosis)}\n{verdict(diagnosis)}"
+    ]
+    parts += [paragraph(finding) for finding in diagnosis.findings]
+    parts += [_distribution(name, one) for name, one in diagnosis.distributions.items()]
+    if diagnosis.warnings and (rows := commands(diagnosis.history.run, diagnosis.warnings[0])):
+        parts.append(f"Next:\n{table(rows, '  ')}")
+    return "\n\n".join(parts)
+
+
+def standing(diagnosis: Diagnosis) -> str:
+    history = diagnosis.history
+    status = "killed" if history.summary.get("killed") else history.summary["status"]
+    planned = history.summary["steps"]
+    of = f" of {planned:,}" if planned and planned != history.last_step else ""
+    return f"{status} at step {history.last_step:,}{of}"
+
+
+def verdict(diagnosis: Diagnosis) -> str:
+    history = diagnosis.history
+    if diagnosis.warnings:
+        said = f"{counted(len(diagnosis.warnings), 'warning')}."
+    elif not history.roles:
+        return "No update has been recorded, so there is nothing to diagnose."
+    elif history.summary["status"] == "finished":
+        said = "All clear: nothing in the gradients or the losses looks wrong."
+    else:
+        said = "All clear so far: nothing in the gradients or the losses looks wrong."
+    unchecked = []
+    if not any(len(role.layers.step) for role in history.roles):
+        unchecked.append("layers (no figures recorded)")
+    if not history.minimises:
+        unchecked.append("progress (this task's losses needn't fall)")
+    elif "val/loss" not in history.curves:
+        unchecked.append("overfitting (no val/loss)")
+    return f"{said} Not checked: {', '.join(unchecked)}." if unchecked else said
+
+
+def heading(finding: Finding) -> str:
+    named = finding.role and finding.role not in finding.kind
+    return finding.kind.replace("_", " ") + (f" ({finding.role})" if named else "")
+
+
+def paragraph(finding: Finding) -> str:
+    lines = [f"{finding.severity}: {heading(finding)}"]
+    lines += textwrap.wrap(
+        finding.message, _WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
+    )
+    if finding.advice:
+        lines.append(f"  Try: {shlex.join(finding.advice)}")
+    return "\n".join(lines)
+
+
+def commands(run: Run, finding: Finding) -> list[tuple[str, str]]:
+    """Those that act on a finding, each with a comment."""
+    folder, rows = short_path(run.dir), []
+    # A fork holds no state from before its own step. Its origin does.
+    origin = run.config.get("fork") or {}
+    first = origin.get("step", 0)
+    inherited = bool(origin) and (finding.step or 0) <= first
+    if finding.dissect:
+        where = short_path(Path(origin["_folder_"])) if inherited else folder
+        rows.append((command("diagnose", where, "--step", finding.step), "# take that step apart"))
+    if finding.fork_from and not inherited:
+        fork = command("fork", folder, "--step", max(finding.fork_from, first), *finding.advice)
+        rows.append((fork, "# go on from before it"))
+    elif finding.advice:
+        rows.append((again(run, *finding.advice), "# start anew"))
+    return rows
+
+
+def again(run: Run, *changes: str) -> str:
+    """The command for a new run like this one, but for some keys."""
+    replaced = {change.partition("=")[0] for change in changes}
+    replaced |= {"train.epochs"} if "train.steps" in replaced else set()
+    kept = [text for text in run.arguments() if text.partition("=")[0] not in replaced]
+    return command("train", *kept, *changes)
+
+
+def _distribution(name: str, spread: Distribution) -> str:
+    quantiles = "  ".join(f"{label} {figure(value)}" for label, value in spread.quantiles.items())
+    limits = [figure(limit) + " (in use)" * (limit == spread.threshold) for limit in spread.clipped]
+    rows = [
+        ("a global_norm threshold of", *limits),
+        ("would clip", *map(share, spread.clipped.values())),
+    ]
+    return f"{name}: {quantiles}" + (f"\n{table(rows, '  ')}" if limits else "")

@@ -1,0 +1,1 @@
+"""Takes one step of a run apart: by role, layer, loss term and example."""

@@ -1,0 +1,75 @@
+"""From an example's row to the words that let a user find it in their own data."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from runner.config import is_users
+from runner.experiment.build import Experiment
+from runner.experiment.data import predicts
+from runner.terminal import short_path
+
+Locator = Callable[[int], str]
+
+# What decides where a table's rows are, besides what its encoding has recorded.
+_WRITTEN = ("separator", "encoding", "max_megabytes")
+
+
+def locator(experiment: Experiment) -> Locator:
+    node, kind = experiment.config["data"], (experiment.data.spec.encoding or {}).get("kind")
+    if not node.get("path"):
+        return lambda row: f"example {row} of data={node['kind']}"
+    if kind in _BY_ENCODING and not is_users(node):
+        with _unsaid():
+            return _BY_ENCODING[kind](experiment)
+    return lambda row: f"example {row} of {short_path(Path(node['path']))}"
+
+
+def _picture(experiment: Experiment) -> Locator:
+    from runner.data.images import training_files
+
+    files = training_files(
+        experiment.config["data"]["path"], predicts(experiment.config) == "nothing"
+    )
+    return lambda row: short_path(files[row])
+
+
+def _line_of_table(experiment: Experiment) -> Locator:
+    from runner.data.table import dialect, files, later
+
+    node = experiment.config["data"]
+    written = dialect.from_config({key: node[key] for key in _WRITTEN if node[key]})
+    table = later.open_like(node["path"], experiment.data.spec.encoding or {}, **written)
+    return replace(files.data_rows(table), file=short_path(Path(node["path"]))).where
+
+
+def _line_of_text(experiment: Experiment) -> Locator:
+    from runner.data.text import line_counts
+
+    node = experiment.config["data"]
+    counts = line_counts(node["path"], node["encoding"])
+
+    def where(row: int) -> str:
+        files = iter(counts)
+        while row >= counts[file := next(files)]:
+            row -= counts[file]
+        return f"line {row + 1:,} of {short_path(file)}"
+
+    return where
+
+
+_BY_ENCODING = {"images": _picture, "table": _line_of_table, "text": _line_of_text}
+
+
+@contextlib.contextmanager
+def _unsaid() -> Iterator[None]:
+    """What there is to say of the data was said when it was loaded."""
+    logger = logging.getLogger("runner.data")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

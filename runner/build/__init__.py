@@ -1,1 +1,0 @@
-"""From a checked config to plain objects."""

@@ -1,0 +1,1 @@
+"""What a run prints: its header, its progress and how it ended."""

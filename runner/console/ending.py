@@ -1,0 +1,75 @@
+"""The summary of how a run ended, and what to type next."""
+
+from pathlib import Path
+from typing import Any
+
+from runner.analysis.diagnose.examine import examine
+from runner.analysis.diagnose.finding import Finding, counted
+from runner.analysis.diagnose.report import again, commands, paragraph
+from runner.config import role_views
+from runner.config.plan import rate_is_spent
+from runner.runs.run import Run
+from runner.terminal import command, duration, number, short_path, table
+
+# A diagnosis holds the whole trace, and a long run's memory shouldn't peak as it ends.
+_EXAMINED_STEPS = 100_000
+
+
+def summary(run: Run) -> str:
+    record = run.summary
+    why = f" ({record['reason']})" if record.get("reason") else ""
+    lines = [
+        f"{record['status'].capitalize()} at step {record['step']:,} after "
+        f"{duration(record['seconds'])}{why}"
+    ]
+    metrics, best = record["metrics"], record["best"]
+    rows = [("last", _scores(metrics, "train/loss", "val/"))]
+    if best:
+        rows.append(("best", f"{_scores(best['metrics'], 'val/')}  at step {best['step']:,}"))
+    rows += [
+        ("test", _scores(metrics, "test/")),
+        ("gradients", _scores(metrics, "grad/norm", "grad/clip_rate", "grad/skipped")),
+        ("time", "  ".join(f"{k} {duration(v)}" for k, v in record.get("timing", {}).items())),
+        ("folder", short_path(run.dir)),
+    ]
+    lines.append(table([row for row in rows if row[1]], "  "))
+    diverged = record["status"] == "diverged"
+    warnings = examine(run).warnings if diverged or record["step"] <= _EXAMINED_STEPS else []
+    # A run may lose all that it had learned without ever leaving the finite numbers.
+    main = warnings[0] if diverged or (warnings and warnings[0].kind == "divergence") else None
+    if main:
+        lines.append(paragraph(main))
+    return "\n".join([*lines, "Next:", table(_next(run, record, len(warnings), main), "  ")])
+
+
+def _next(
+    run: Run, record: dict[str, Any], warnings: int, main: Finding | None
+) -> list[tuple[str, str]]:
+    folder, config = short_path(run.dir), run.config
+    root = (
+        []
+        if run.output_dir == Path("outputs").absolute()
+        else ["--output-dir", short_path(run.output_dir)]
+    )
+    rows = []
+    if warnings:
+        why = "all the evidence" if main else counted(warnings, "warning")
+        rows.append((command("diagnose", folder), f"# {why}"))
+    if main:
+        rows += commands(run, main)
+    elif record["status"] != "finished":
+        rows.append((command("resume", folder), "# go on"))
+    elif not record.get("reason"):
+        longer = f"train.steps={2 * record['step'] or 2000}"
+        spent = any(rate_is_spent(v["schedule"], record["step"]) for _, v in role_views(config))
+        how = again(run, longer) if spent else command("resume", folder, longer)
+        rows.append((how, "# train longer"))
+    if config["tracking"]["kind"] == "mlflow" and not config["tracking"]["uri"]:
+        rows.append((command("ui", *root), "# charts"))
+    return [*rows, (command("runs", *root), "# all runs")]
+
+
+def _scores(metrics: dict[str, float | None], *starts: str) -> str:
+    return "  ".join(
+        f"{name} {number(v)}" for name, v in metrics.items() if name.startswith(starts)
+    )

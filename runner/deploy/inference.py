@@ -1,0 +1,118 @@
+"""A trained model with its preprocessing inside, and the card that describes it."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from runner.data.dataset import Spec
+from runner.deploy.standalone import Card
+from runner.errors import ConfigError
+from runner.experiment.load import load_task, model_of
+from runner.experiment.origin import stored_spec
+from runner.runs.run import Run
+
+if TYPE_CHECKING:
+    import keras
+
+    from runner.tasks.task import Task
+
+CARD_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class InferenceModel:
+    """The card's `inputs` and `outputs` are lists, in which a lone array has the name None.
+
+    A model that continues sequences has a `window`: how many ids it was trained to look back on.
+    One whose input is named `noise` `generates` examples. An output with a `shape` is about no
+    target.
+    """
+
+    model: "keras.Model"
+    card: Card
+
+
+def of_run(run: Run, checkpoint: str | int = "best", *, packed: bool = False) -> InferenceModel:
+    spec, step = stored_spec(run), run.checkpoint(checkpoint).step
+    return of_task(load_task(run, step), spec, run, step, packed=packed)
+
+
+def of_task(
+    task: "Task", spec: Spec, run: Run, step: int, *, packed: bool = False
+) -> InferenceModel:
+    """Shares the task's variables.
+
+    With `packed`, a table's model takes matrices, not columns. For a wide table that is far quicker
+    to build and save, so it is used wherever our own code feeds the model.
+    """
+    from runner.deploy.table_layers import on_columns, on_matrices
+    from runner.nn.lookups import ids_known
+    from runner.tasks.sequence import Sequence
+    from runner.tasks.supervised import Supervised
+
+    model, encoding = model_of(task, run), spec.encoding
+    named = _named(model, "input", run)
+    inputs: list[dict[str, Any]] = [
+        {"name": name, "shape": list(tensor.shape[1:]), "dtype": tensor.dtype}
+        | ({"ids": count} if count else {})
+        for (name, tensor), count in zip(
+            named.items(), ids_known(model, list(named.values())), strict=True
+        )
+    ]
+    continues = isinstance(task, Sequence)
+    generates = [tensor.name for tensor in model.inputs] == ["noise"] and not spec.inputs
+    takes_data = [tuple(entry["shape"]) for entry in inputs] == [spec.input_shape]
+    if generates or not (takes_data or continues):
+        encoding = None
+    elif encoding and encoding["kind"] == "table":
+        model, inputs = (on_matrices if packed else on_columns)(model, encoding["columns"])
+    outputs = _named(model, "output", run)
+    # What another task's model returns is not about the data's targets, so it stays numbers.
+    heads: dict[Any, Spec] = (
+        (spec.heads or {None: spec}) if isinstance(task, Supervised | Sequence) else {}
+    )
+    card: Card = {
+        "format": CARD_FORMAT,
+        "run_id": run.summary["run_id"],
+        "step": step,
+        "encoding": encoding,
+        "inputs": inputs,
+        "outputs": [_output(name, tensor, heads.get(name)) for name, tensor in outputs.items()],
+    }
+    for output in card["outputs"]:
+        is_example = generates or output["name"] == "reconstruction"
+        if is_example and output.get("shape") == list(spec.input_shape):
+            output |= _as_examples(spec)
+    card |= {"window": spec.input_shape[0] - 1} if continues else {}
+    return InferenceModel(model, card | ({"generates": True} if generates else {}))
+
+
+def _as_examples(spec: Spec) -> dict[str, Any]:
+    """How to show an output that is in the form of the data."""
+    if spec.encoding and spec.encoding["kind"] == "table":
+        return {"table": spec.encoding["columns"]}
+    return {"black_and_white": spec.black_and_white} if spec.drawable else {}
+
+
+def _named(model: "keras.Model", side: str, run: Run) -> dict[str | None, "keras.KerasTensor"]:
+    tensors = getattr(model, side, None)
+    if isinstance(tensors, list | tuple) and len(tensors) == 1:
+        tensors = tensors[0]
+    named = tensors if isinstance(tensors, dict) else {None: tensors}
+    if not all(hasattr(tensor, "shape") for tensor in named.values()):
+        raise ConfigError(
+            f"The model of task={run.config['task']['kind']} doesn't declare one {side} or a "
+            "dictionary of them. Build it as keras.Model(inputs, outputs), or use runner.load."
+        )
+    return named
+
+
+def _output(name: str | None, tensor: "keras.KerasTensor", head: Spec | None) -> dict[str, Any]:
+    targets = (head.encoding or {}).get("targets", []) if head else []
+    return {
+        "name": name,
+        "size": head.outputs if head else math.prod(tensor.shape[1:]),
+        "predicts": head.predicts if head else "numbers",
+        "classes": head.classes if head else None,
+        "columns": [target["name"] for target in targets],
+    } | ({} if head else {"shape": list(tensor.shape[1:]), "dtype": tensor.dtype})

@@ -1,0 +1,1 @@
+"""From a checked config to live objects, and starting, resuming and forking a run."""

@@ -1,0 +1,179 @@
+"""Gets a config ready to run, reusing the data and the compiled program of earlier jobs."""
+
+import json
+import math
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from runner.config import Config, flatten, for_role, role_views
+from runner.config.plan import planned
+from runner.data.dataset import Dataset
+from runner.errors import ConfigError, suggest
+from runner.experiment import data as data_builder
+from runner.experiment import environment, origin
+from runner.experiment import runtime as runtime_builder
+from runner.experiment.quiet import without_notices
+from runner.experiment.runtime import Runtime
+from runner.experiment.sharing import builds_alike, program_key, start_key
+
+if TYPE_CHECKING:
+    from runner.tasks.task import Task
+    from runner.training.loop import CompiledLoop
+    from runner.training.trainer import Plan
+
+T = TypeVar("T")
+State = dict[str, np.ndarray]
+
+# Building a small model takes as long as a thousand of its steps, so its first state is kept.
+_SMALL_BYTES, _STARTS = 2**21, 16
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Everything a run needs. `config` is planned: no default is left open."""
+
+    config: Config
+    data: Dataset
+    runtime: Runtime
+    program: "CompiledLoop"
+    plan: "Plan"
+
+
+class ProgramCache:
+    """Keeps the last data set, the last `programs` compiled programs, and how small ones start.
+
+    A job is valid until the next is prepared, which may load new state into the same program.
+    """
+
+    def __init__(self, programs: int = 4) -> None:
+        self._capacity = programs
+        self._data: OrderedDict[str, Dataset] = OrderedDict()
+        self._programs: OrderedDict[str, CompiledLoop] = OrderedDict()
+        self._starts: OrderedDict[str, tuple[str, State]] = OrderedDict()
+
+    def data(self, config: Config) -> Dataset:
+        """Needs no TensorFlow, so bad data is refused quickly."""
+        columns = data_builder.inherited_columns(config)
+        read = [config["data"], environment.settings(config)]
+        key = json.dumps([*read, data_builder.predicts(config), columns])
+        return _cached(self._data, key, 1, lambda: data_builder.load(config))
+
+    def assemble(self, config: Config) -> Experiment:
+        """Build everything, and compile nothing. That is enough to check a config."""
+        return _assembled(*self._materials(config))
+
+    def prepare(self, config: Config) -> Experiment:
+        config, data, runtime = self._materials(config)
+        # A program holds its data, which a file may no longer match.
+        content = json.dumps(data.fingerprint)
+        start = f"{start_key(config)} {content}"
+        key, state = self._starts.get(start, ("", {}))
+        if key in self._programs:
+            self._programs.move_to_end(key)
+            program = self._programs[key]
+            config = planned(config, program.task.steps_per_epoch)
+            experiment = Experiment(config, data, runtime, program, _plan(config, program.task))
+            return _restarted(experiment, state)
+
+        fresh = _assembled(config, data, runtime)
+        key, state = program_key(fresh.config) + content, fresh.program.snapshot()
+        program = _cached(self._programs, key, self._capacity, lambda: _compiled(fresh))
+        if builds_alike(config) and sum(array.nbytes for array in state.values()) < _SMALL_BYTES:
+            self._starts.pop(start, None)
+            _cached(self._starts, start, _STARTS, lambda: (key, state))
+        if program is fresh.program:
+            return fresh
+        return _restarted(replace(fresh, program=program), state)
+
+    def _materials(self, config: Config) -> tuple[Config, Dataset, Runtime]:
+        config = environment.pinned(origin.pinned(config))
+        data = self.data(config)
+        config = data_builder.with_loss_chosen(config, data.spec)
+        _check_validation(config, data)
+        return config, data, runtime_builder.start(config)
+
+
+def _assembled(config: Config, data: Dataset, runtime: Runtime) -> Experiment:
+    import tensorflow as tf
+
+    from runner.experiment.loop import build_program
+    from runner.experiment.task import build_task
+
+    with tf.device(runtime.device):
+        task = build_task(config, data.spec, data.splits)
+        config = planned(config, task.steps_per_epoch)
+        plan = _plan(config, task)
+        return Experiment(config, data, runtime, build_program(config, task, runtime), plan)
+
+
+def _compiled(experiment: Experiment) -> "CompiledLoop":
+    import tensorflow as tf
+
+    from runner.experiment.loop import warm_up
+
+    with tf.device(experiment.runtime.device), without_notices():
+        warm_up(experiment.program, experiment.config)
+    return experiment.program
+
+
+def _restarted(experiment: Experiment, state: State) -> Experiment:
+    """Load a start, and the job's settings, into the program that an earlier job left."""
+    import tensorflow as tf
+
+    values = {"seed": experiment.config["seed"]}
+    for role in experiment.program.updaters:
+        values |= flatten(for_role(experiment.config, role), f"{role}/")
+    with tf.device(experiment.runtime.device):
+        experiment.program.restore(state)
+        for name, setting in experiment.program.settings.items():
+            setting.assign(values[name])
+    return experiment
+
+
+def _plan(config: Config, task: "Task") -> "Plan":
+    from runner.training.trainer import Plan
+
+    known = {f"val/{name}": direction for name, direction in task.metrics.items()}
+    metric = config["checkpoint"]["metric"] = config["checkpoint"]["metric"] or next(iter(known))
+    if metric not in known:
+        raise ConfigError(
+            f"checkpoint.metric={metric} is not a validation metric here. {suggest(metric, known)}"
+        )
+    return Plan(
+        steps=config["train"]["steps"],
+        log_every=config["log"]["every"],
+        eval_every=config["eval"]["every"],
+        checkpoint_every=config["checkpoint"]["every"],
+        metric=metric,
+        sign=1 if known[metric] == "max" else -1,
+        checkpoint_seconds=60 * (config["checkpoint"]["minutes"] or math.inf),
+        max_seconds=config["train"]["max_time"] or math.inf,
+        patience=config["early_stopping"]["patience"] or math.inf,
+        min_delta=config["early_stopping"]["min_delta"],
+        log_layers=config["log"]["layers"],
+    )
+
+
+def _check_validation(config: Config, data: Dataset) -> None:
+    plateau = any(view["schedule"]["kind"] == "plateau" for _, view in role_views(config))
+    if (
+        "train" in data.splits
+        and not environment.is_needed(config)
+        and "val" not in data.splits
+        and (plateau or config["early_stopping"]["patience"])
+    ):
+        needy = "schedule=plateau" if plateau else "early_stopping.patience"
+        raise ConfigError(f"{needy} needs validation data. Set data.val_fraction above 0.")
+
+
+def _cached(cache: "OrderedDict[str, Any]", key: str, capacity: int, make: Callable[[], T]) -> T:
+    if key not in cache:
+        while len(cache) >= capacity:
+            cache.popitem(last=False)
+        cache[key] = make()
+    cache.move_to_end(key)
+    return cache[key]

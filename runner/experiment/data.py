@@ -1,0 +1,102 @@
+"""Loads the configured data. A built-in source needs no TensorFlow for that."""
+
+import inspect
+from typing import Any
+
+from runner.config import Config, is_unused, is_users, loss_terms
+from runner.config.catalog import Catalog
+from runner.data.dataset import Dataset, Source, Spec
+from runner.data.own import source_of
+from runner.data.prepare import Wanted, for_one_target, prepare
+from runner.errors import ConfigError, listed
+from runner.experiment import components, environment, origin, runtime
+
+_PREPARATION = ("val_fraction", "split_seed", "normalize")
+
+
+def load(config: Config) -> Dataset:
+    if environment.is_needed(config):
+        return environment.load(config)
+    if config["data"]["kind"] == "none":
+        return Dataset({}, Spec((), 0, "nothing"), {"data": "none"})
+    preparation = {key: config["data"][key] for key in _PREPARATION}
+    return prepare(read_source(config), predicts(config), **preparation)
+
+
+def read_source(config: Config) -> Source:
+    node = config["data"]
+    if is_users(node):
+        # It may use TensorFlow, whose threads and devices can't be set after the first operation.
+        runtime.start(config)
+        components.locate(node, "data")
+        import keras
+
+        keras.utils.set_random_seed(node["split_seed"])  # An unseeded shuffle must repeat too.
+    read = components.bound(node, "data", without=_PREPARATION)
+    # A source that splits or scales for itself asks for these by naming them as parameters.
+    asked = inspect.signature(read).parameters
+    offered: dict[str, Any] = {key: node[key] for key in _PREPARATION if key in asked}
+    if "predicts" in asked:
+        offered["predicts"] = for_one_target(predicts(config))
+    if columns := inherited_columns(config):
+        offered["inherited"] = columns
+    components.check_call(read, node, "data", **offered)
+    return source_of(read(**offered), node["_target_"])
+
+
+def inherited_columns(config: Config) -> list[origin.Record] | None:
+    """A table that a run is fine-tuned on is encoded as the origin's was."""
+    node = config["data"]
+    return origin.table_columns(config) if node["kind"] == "csv" and not is_users(node) else None
+
+
+def predicts(config: Config) -> Wanted:
+    """The kind of target that the task or the loss needs, if it says. A sum's terms each say."""
+    if wanted := config["task"].get("_predicts_"):
+        return wanted
+    if config["loss"]["kind"] != "sum":
+        return config["loss"].get("_predicts_")
+    return {name: term.get("_predicts_") for name, term in loss_terms(config).items()}
+
+
+def with_loss_chosen(config: Config, spec: Spec) -> Config:
+    def suited(head: Spec) -> Config:
+        return Catalog().option("loss", "cross_entropy" if head.classes else "mse")
+
+    if is_unused(config, "loss"):
+        return config
+    if config["loss"]["kind"] != "auto":
+        _check_terms(config, spec)
+        return config
+    if not spec.heads:
+        return config | {"loss": suited(spec)}
+    terms = {name: suited(head) for name, head in spec.heads.items()}
+    return config | {"loss": Catalog().option("loss", "sum") | {"terms": terms}}
+
+
+def terms_for(config: Config, head: str | None) -> dict[str, Config]:
+    """A term that is named after an output serves that one. Otherwise all terms serve each."""
+    terms = loss_terms(config)
+    return {terms[head]["kind"]: terms[head]} if head in terms else terms
+
+
+def _check_terms(config: Config, spec: Spec) -> None:
+    terms = loss_terms(config)
+    named = any(name != term["kind"] for name, term in terms.items())
+    if spec.heads and named and terms.keys() != spec.heads.keys():
+        example = " ".join(f"loss.terms.{name}=…" for name in spec.heads)
+        raise ConfigError(
+            f"The loss has the terms {listed(terms)}, and the data has the outputs "
+            f"{listed(spec.heads)}. Give each output one: loss=sum {example}"
+        )
+
+
+def check_unchanged(then: dict[str, str], data: Dataset, advice: str) -> None:
+    """`then` is the fingerprint that a run recorded when it began."""
+    for part in then | data.fingerprint:
+        old, new = then.get(part, "absent"), data.fingerprint.get(part, "absent")
+        if old != new:
+            raise ConfigError(
+                f"The data has changed since the run began: {part} was {old} and is now {new}. "
+                + advice
+            )

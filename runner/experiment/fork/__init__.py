@@ -1,0 +1,1 @@
+"""Starts a new run from any step of another, with other settings."""

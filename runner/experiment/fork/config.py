@@ -1,0 +1,181 @@
+"""A fork's config: its origin's stored one, as if the overrides had ended the origin's command.
+
+Its section `fork` names the origin and the step. The keys there that start with `_` say where the
+origin is, which of its values were planned, and what was typed for it.
+"""
+
+import contextlib
+import copy
+import logging
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from runner.config import COPYING, ROLE_KEYS, Config, flatten, options
+from runner.config.compose import SWEEP_SECTIONS, Composer, RunConfig, checked
+from runner.config.edit import Editor
+from runner.config.overrides import Override
+from runner.config.resume import LENGTHS, continued, differences
+from runner.errors import ConfigError
+from runner.redaction import redact_override
+from runner.runs.run import Run, key_of
+
+log = logging.getLogger(__name__)
+
+# What the state at the fork means depends on these.
+_FIXED = ("task", "model", "data", "data.val_fraction", "data.split_seed")
+_FIXED_ENVIRONMENT = ("task.env", "task.time_limit", "task.normalize_observations")
+_IN_THE_BUFFER = ("task.potential", "task.weight_key", "task.random_steps")
+_BATCH = ("train.batch_size", "train.accumulate")
+
+
+def base_config(run: Run, step: int, output_dir: Path) -> Config:
+    """The config of a fork with no overrides."""
+    summary = run.summary
+    fork = {
+        "origin": run.dir.relative_to(run.output_dir).as_posix(),
+        "step": step,
+        "_run_id_": summary["run_id"],
+        "_folder_": str(run.dir),
+        "_threads_": summary["threads"],
+        "_planned_": summary.get("planned", []),
+        "_arguments_": run.arguments(),
+    }
+    return run.config | {"name": None, "output_dir": str(output_dir), "fork": fork}
+
+
+class ForkComposer(Composer):
+    """Starts from `base`, so that later edits to conf/ can't change what the fork keeps."""
+
+    def __init__(self, base: Config, config_dirs: Sequence[Path] = ()) -> None:
+        super().__init__(config_dirs)
+        self.base, self.flags = base, []
+        self._typed = {key_of(text) for text in base["fork"]["_arguments_"]}
+
+    def request(self, overrides: Sequence[Override], *, drop: bool = False) -> RunConfig:
+        overrides = [override for override in overrides if not override.is_hydras]
+        for override in overrides:
+            _check_allowed(override)
+        old = self._reopened({override.key for override in overrides})
+        editor = Editor(config := copy.deepcopy(old), self.catalog)
+        dropped = editor.apply([o for o in overrides if o.path[0] not in COPYING], drop=drop)
+        self._keep_options(old, config, [o for o in overrides if o not in dropped])
+        self._follow_top_level(old, config)
+        before = copy.deepcopy(config)
+        dropped += editor.apply([o for o in overrides if o.path[0] in COPYING], drop=drop)
+        used = [override for override in overrides if override not in dropped]
+        self._keep_options(before, config, [o for o in used if o.path[0] in COPYING])
+
+        fork, typed = config.pop("fork"), {override.key for override in used}
+        config = checked(config, resolve=any("${" in override.text for override in used))
+        _check_same_problem(old, config)
+        _check_same_experience(old, config)
+        _warn_of_roles_that_differ(config, typed)
+        fork["_planned_"] = [key for key in fork["_planned_"] if key not in typed]
+        config = continued(config, ()) | {"fork": fork}  # Which asks for secrets again.
+        return RunConfig(config, [redact_override(override.text) for override in used])
+
+    def _reopened(self, typed: Collection[str]) -> Config:
+        """A planned value is planned anew once an override touches what it followed from."""
+        config = copy.deepcopy(self.base)
+        lengths = (*LENGTHS, *(_BATCH if config["train"]["epochs"] else ()))
+        longer = any(key in lengths for key in typed)
+        rescheduled = any("schedule" in key.split(".") for key in typed)
+        for key in config["fork"]["_planned_"]:
+            *above, last = key.split(".")
+            if (longer or (rescheduled and "schedule" in above)) and last in _at(config, above):
+                _at(config, above)[last] = None
+        return config
+
+    def _keep_options(self, old: Config, new: Config, overrides: Sequence[Override]) -> None:
+        """As in `train`, `optimizer=sgd` leaves a learning rate that was set before."""
+        typed = {override.key for override in overrides}
+        for choice in overrides:
+            was, now = _at(old, choice.path), _at(new, choice.path)
+            if "kind" not in was or not isinstance(choice.value, str):
+                continue
+            defaults = was
+            if group := self._group_at(choice.path):
+                with contextlib.suppress(ConfigError):  # A user's file may be gone.
+                    defaults = self.catalog.option(group, was["kind"])
+            for name, value in options(was).items():
+                key = f"{choice.key}.{name}"
+                was_set = key in self._typed or value != defaults.get(name, value)
+                if was_set and name in now and key not in typed and not isinstance(value, dict):
+                    now[name] = value
+
+    def _follow_top_level(self, old: Config, new: Config) -> None:
+        """Roles and networks hold copies of top-level settings, which must change with them."""
+
+        def merged(own: Any, was: Any, now: Any, key: str) -> Any:
+            if key in self._typed:
+                return own
+            if not all(isinstance(node, dict) for node in (own, was, now)):
+                return now if own == was else own
+            if own.get("kind") != was.get("kind"):
+                return own
+            shared = {
+                k: merged(own[k], was[k], v, f"{key}.{k}") if k in own and k in was else v
+                for k, v in now.items()
+                if k in own or k not in was
+            }
+            return copy.deepcopy(shared | {k: v for k, v in own.items() if k not in was})
+
+        for role, sections in new["roles"].items():
+            for key, own in sections.items():
+                sections[key] = merged(own, old[key], new[key], f"roles.{role}.{key}")
+        for name, own in new["networks"].items():
+            new["networks"][name] = merged(own, old["model"], new["model"], f"networks.{name}")
+
+
+def _check_allowed(override: Override) -> None:
+    if override.path[0] in SWEEP_SECTIONS:
+        raise ConfigError(f"{override.key} only applies to a sweep. Add -m, or remove it.")
+    if override.path[0] == "fork":
+        raise ConfigError(f"{override.key} can't be set. Name the run, and give --step.")
+    if override.key == "experiment":
+        raise ConfigError("A fork starts from its origin's config, not a preset. Set each key.")
+
+
+def _check_same_problem(old: Config, new: Config) -> None:
+    changed = differences(old, new)
+    for key in (key for key in (*_FIXED, *_FIXED_ENVIRONMENT) if key in changed):
+        tuning = "; model=pretrained model.path=RUN starts one from a run's weights"
+        raise ConfigError(
+            f"{key} can't change in a fork, whose state belongs to the old one. Start a new run"
+            f"{tuning if old['task']['kind'] == 'supervised' else ''}."
+        )
+    if new["strategy"]["kind"] == "multi_worker":
+        raise ConfigError("A fork runs in one process. Add strategy=single or strategy=mirrored.")
+
+
+def _check_same_experience(old: Config, new: Config) -> None:
+    """A replay buffer holds each step's shaping and weight as they were when it was gathered."""
+    task, changed = old["task"], differences(old, new)
+    if "replay_size" not in task or not old["fork"]["step"]:
+        return
+    for key in (*_IN_THE_BUFFER, *(["task.gamma"] if task.get("potential") else [])):
+        if key in changed:
+            raise ConfigError(
+                f"{key} can't change in this fork: the replay buffer holds steps that were "
+                "gathered with the old value. Use --step 0, or start a new run."
+            )
+
+
+def _warn_of_roles_that_differ(config: Config, typed: Collection[str]) -> None:
+    top = flatten(config)
+    for role, sections in config["roles"].items():
+        own = flatten(sections)
+        for key in typed:
+            section, _, _ = key.partition(".")
+            in_role = {f"roles.{role}.{section}", f"roles.{role}.{key}"}
+            differs = section in ROLE_KEYS and section in sections and own.get(key) != top.get(key)
+            if differs and in_role.isdisjoint(typed):
+                log.warning("The role %s keeps its own %s. Set roles.%s.%s.", role, key, role, key)
+
+
+def _at(config: Config, path: Sequence[str]) -> Config:
+    """The node at `path`, or an empty one."""
+    for key in path:
+        config = node if isinstance(node := config.get(key), dict) else {}
+    return config

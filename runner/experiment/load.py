@@ -1,0 +1,50 @@
+"""Rebuilds a stored run's task, with the weights of a checkpoint."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from runner import own_code
+from runner.config import Config
+from runner.data.dataset import Split
+from runner.errors import ConfigError
+from runner.experiment import runtime
+from runner.experiment.origin import continuing, stored_spec
+from runner.runs.run import Run
+
+if TYPE_CHECKING:
+    import keras
+
+    from runner.tasks.task import Task
+
+
+def load_task(
+    run: Run,
+    checkpoint: str | int = "best",
+    *,
+    config: Config | None = None,
+    splits: Mapping[str, Split] | None = None,
+) -> "Task":
+    """Needs no data, except to evaluate. Where a weight average was kept, the task gets that."""
+    state = run.checkpoint(checkpoint).state
+    own_code.search_in(Path.cwd())
+    own_code.search_in(Path(run.summary["project_dir"]))
+    runtime.import_tensorflow()
+    from runner.experiment.model import assign
+    from runner.experiment.task import build_task
+    from runner.tasks.task import other_variables
+
+    spec = stored_spec(run)
+    task = build_task(continuing(config or run.config, run), spec, splits or {})
+    for name, variable in other_variables(task).items():
+        if name in state and state[name].shape == variable.shape:
+            variable.assign(state[name])
+    assign(task.roles, state)
+    return task
+
+
+def model_of(task: "Task", run: Run) -> "keras.Model":
+    if task.model is None:
+        kind = run.config["task"]["kind"]
+        raise ConfigError(f"task={kind} has no model to load. {task.why_no_model}")
+    return task.model

@@ -1,0 +1,69 @@
+"""Builds a task's updaters and the compiled loop around them."""
+
+import logging
+import re
+
+import tensorflow as tf
+
+from runner.config import Config, for_role
+from runner.errors import ConfigError, listed, suggest
+from runner.experiment.runtime import Runtime
+from runner.experiment.updater import UpdaterBuilder
+from runner.gradients.role import by_path
+from runner.tasks.task import Task
+from runner.training.loop import CompiledLoop, Mode
+
+log = logging.getLogger(__name__)
+
+
+def build_program(config: Config, task: Task, runtime: Runtime) -> CompiledLoop:
+    """`config` must be planned. Nothing is traced yet."""
+    for name in config["roles"].keys() - task.roles.keys():
+        raise ConfigError(
+            f"task={config['task']['kind']} has no role {name}. {suggest(name, task.roles)}"
+        )
+    variables = (
+        v for role in task.roles.values() for network in role.networks for v in network.variables
+    )
+    seeds = [v for v in by_path(variables).values() if v.name == "seed_generator_state"]
+    settings = {"seed": tf.Variable(config["seed"], dtype=tf.int64, trainable=False)}
+    updaters = {}
+    for name, role in task.roles.items():
+        builder = UpdaterBuilder(name, role, for_role(config, name))
+        updaters[name] = builder.build(seeds, runtime.replicas)
+        settings |= builder.settings
+    return CompiledLoop(task, updaters, settings, _mode(config, task, runtime), runtime.replicas)
+
+
+def warm_up(program: CompiledLoop, config: Config) -> None:
+    """Compile the program, and say what that shows."""
+    try:
+        program.warm_up()
+    except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
+        if program.mode != "xla":
+            raise
+        if config["compile"] == "xla":
+            said = " ".join(error.message.split())
+            lacking = re.search(r"No registered '(\w+)' OpKernel", said)
+            reason = f"it lacks the operation {lacking[1]}" if lacking else said[:300]
+            raise ConfigError(
+                f"XLA can't compile this step: {reason}. Use compile=auto or compile=graph."
+            ) from None
+        program.compile("graph")
+        program.warm_up()
+    for updater in program.updaters.values():
+        if unreached := [path for path in updater.params if path not in updater.reached]:
+            log.warning(
+                "These variables get no gradient, and are left alone: %s.", listed(unreached)
+            )
+
+
+def _mode(config: Config, task: Task, runtime: Runtime) -> Mode:
+    """A fixed rule and never a timing, because the mode changes the last bits."""
+    if config["compile"] != "auto":
+        return config["compile"]
+    layers = [layer for role in task.roles.values() for layer in role.layers]
+    convolves = any(hasattr(layer, "kernel_size") for layer in layers)
+    # On a CPU, convolutions are many times slower inside an XLA loop.
+    slow = convolves and "CPU" in runtime.device
+    return "graph" if slow or config["strategy"]["kind"] != "single" else "xla"

@@ -1,0 +1,75 @@
+"""Builds the networks of a task that has several, such as an encoder and a decoder."""
+
+import math
+from typing import Any
+
+import keras
+
+from runner.config import Config
+from runner.errors import ConfigError, suggest
+from runner.experiment import model
+from runner.nn.activations import ending, logits, spoils_logits
+
+
+class Networks:
+    """Each is built as `networks.<name>` says, or else as `model` does."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._built: list[str] = []
+
+    def __call__(
+        self, name: str, input_shape: tuple[int, ...], output_shape: tuple[int, ...]
+    ) -> keras.Model:
+        own = self._config["networks"].get(name)
+        node, where = (own, f"networks.{name}") if own else (self._config["model"], "model")
+        if node.get("_pretrained_") or not node.get("_target_"):
+            raise ConfigError(
+                f"{where}={node['kind']} can't be the {name} of task={self._task}. "
+                "Choose a model that is built from shapes, such as mlp or file."
+            )
+        self._built.append(name)
+        size = math.prod(output_shape)
+        shaped = model.asked(node, where, output_shape=output_shape)
+        with keras.name_scope(name):  # So its variables' paths start with its name.
+            try:
+                core = model.built(node, input_shape, size, where, **shaped)
+            except ConfigError as error:
+                if own:
+                    raise
+                hint = f"To change only the {name}, set networks.{name}=…"
+                raise ConfigError(f"{str(error).removesuffix('.')}. {hint}") from error
+            inputs = keras.Input(input_shape)
+            try:
+                output = core(inputs)
+            except ValueError as error:
+                raise ConfigError(
+                    f"The {name} is given inputs of shape {input_shape}, which {where}="
+                    f"{node['kind']} can't take. Build it from input_shape, or choose another with "
+                    f"networks.{name}=… Keras says: {' '.join(str(error).split())[:200]}"
+                ) from None
+        shape: Any = getattr(output, "shape", (None, None))[1:]
+        if None in shape or math.prod(shape) != size:
+            raise ConfigError(
+                f"The {name} must return one array with {size} values for each example. End "
+                f"{where}={node['kind']} in Dense(outputs), or choose another with "
+                f"networks.{name}=…"
+            )
+        if (activation := ending(output, [inputs])) in ("sigmoid", "softmax"):
+            output = logits(output, activation)
+        elif spoils_logits(activation):
+            raise ConfigError(
+                f"The {name} ends in {activation}, and task={self._task} adds the activation that "
+                "it needs. End it without one."
+            )
+        output = keras.layers.Reshape(output_shape, dtype="float32")(output)
+        return keras.Model(inputs, output, name=name)
+
+    def check_all_built(self) -> None:
+        for name in self._config["networks"].keys() - self._built:
+            advice = suggest(name, self._built) if self._built else "Remove it."
+            raise ConfigError(f"task={self._task} has no network {name}. {advice}")
+
+    @property
+    def _task(self) -> str:
+        return str(self._config["task"]["kind"])

@@ -1,0 +1,161 @@
+"""The earlier run or `.keras` file that a run starts from, and what the run keeps of it.
+
+The run's folder gets a description of the origin's network, and its checkpoints hold the weights.
+So it loads and resumes after the origin has gone. Nothing here needs TensorFlow.
+"""
+
+import json
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from runner.config import Config
+from runner.data.dataset import Spec
+from runner.errors import ConfigError
+from runner.runs.find import created, find_run, summaries, top_level
+from runner.runs.run import Run
+from runner.store.files import read_json
+
+if TYPE_CHECKING:
+    from runner.store.checkpoints import Checkpoint
+
+ORIGIN_FILE = "origin.json"
+SPEC_FILE = "data.json"
+_CARD = "runner.json"  # What `runner export` adds to a .keras file.
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """`record` has a file's `architecture`, or a run's `model` and `spec`."""
+
+    record: Record
+    file: Path | None = None
+    checkpoint: "Checkpoint | None" = None
+
+
+def stored_spec(run: Run) -> Spec:
+    if not (file := run.dir / SPEC_FILE).exists() and not run.summary["data"]:
+        raise ConfigError(f"{run.dir} failed before it had a model. Choose another run.")
+    try:
+        return Spec.from_json(read_json(file))
+    except (KeyError, TypeError):
+        raise ConfigError(f"{file} is damaged. Restore it from a copy.") from None
+
+
+def files(config: Config) -> dict[str, str]:
+    """What a new run's folder must hold to outlive its origin."""
+    if not config["model"].get("_pretrained_"):
+        return {}
+    # Not strict JSON: a layer's settings may be infinite, and must come back so.
+    return {ORIGIN_FILE: json.dumps(find(config).record, indent=1) + "\n"}
+
+
+def pinned(config: Config) -> Config:
+    """The config with its origin's folder in place of a name, an id or `last`."""
+    node = config["model"]
+    if not node.get("_pretrained_") or "_origin_" in node:
+        return config
+    return config | {"model": node | {"path": find(config).record["source"]}}
+
+
+def table_columns(config: Config) -> list[Record] | None:
+    """How the origin encoded a table's columns, which its weights depend on."""
+    node = config["model"]
+    if not node.get("_pretrained_") or Path(node["path"]).suffix == ".keras":
+        return None
+    try:
+        record = find(config).record
+    except ConfigError:  # It may have gone since this run began, and kept a copy of its record.
+        kept = (json.loads(f.read_text()) for f in Path(config["output_dir"]).rglob(ORIGIN_FILE))
+        if not (record := next((r for r in kept if r["source"] == node["path"]), {})):
+            raise
+    columns: list[Record] | None = (record.get("spec", {}).get("encoding") or {}).get("columns")
+    return columns
+
+
+def continuing(config: Config, run: Run) -> Config:
+    """The config for building `run` again, whose checkpoints will supply the weights."""
+    model = dict(config["model"])
+    key = "path" if model.get("_from_file_") else "code"
+    if isinstance(model.get(key), str):
+        model[key] = _followed(model[key], Path(run.summary["project_dir"]))
+    starts_from_weights = model.get("_pretrained_") or model.get("weights")
+    if starts_from_weights and run.checkpoints.latest():
+        model["_run_"] = str(run.dir)
+        if model.get("_pretrained_"):
+            model["_origin_"] = read_json(run.dir / ORIGIN_FILE)
+    return config | {"model": model}
+
+
+def find(config: Config) -> Origin:
+    node = config["model"]
+    if "_origin_" in node:
+        return Origin(node["_origin_"])
+    path = Path(node["path"])
+    if path.is_file() or path.suffix == ".keras":
+        if node["checkpoint"] != "best":
+            raise ConfigError(
+                f"{path} is a file, so it has no checkpoints. Remove model.checkpoint."
+            )
+        return Origin({"source": str(path), **_described(path)}, file=path)
+    # A name, an id or `last` was made a path like any other value of that key.
+    typed = path.name if path.parent == Path.cwd() and not path.exists() else path
+    output_dir = Path(config["output_dir"])
+    run = newest_run(output_dir) if typed == "last" else find_run(typed, output_dir)
+    checkpoint, stored = run.checkpoint(node["checkpoint"]), run.config
+    if stored["task"]["kind"] != "supervised":
+        raise ConfigError(
+            f"{run.dir} ran task={stored['task']['kind']}, and only a supervised run can be "
+            "fine-tuned. Export its model, and give that .keras file."
+        )
+    record = {
+        "source": str(run.dir),
+        "run_id": run.summary["run_id"],
+        "step": checkpoint.step,
+        "project_dir": run.summary["project_dir"],
+        "model": continuing(stored, run)["model"],
+        "spec": read_json(run.dir / SPEC_FILE),
+    }
+    return Origin(record, checkpoint=checkpoint)
+
+
+def newest_run(output_dir: Path, key: str = "model.path") -> Run:
+    """Sweeps are passed over: to a sweep's job, the newest folder is that sweep itself."""
+    runs = summaries(folder for folder in top_level(output_dir) if isinstance(folder, Run))
+    if not (started := {run.dir: created(summary) for run, summary in runs}):
+        raise ConfigError(
+            f"There is no run outside a sweep in {output_dir}. Name one in {key}; "
+            "`runner runs` lists them."
+        )
+    return Run(max(started, key=started.__getitem__))
+
+
+def _followed(reference: str, project: Path) -> str:
+    """Where a file of the user's project is now, if the project has moved to this folder."""
+    file = Path(reference.rpartition(":")[0] if ".py:" in reference else reference)
+    if not file.exists() and file.is_relative_to(project) and file.relative_to(project).exists():
+        return str(Path(reference).relative_to(project).absolute())
+    return reference
+
+
+def _described(path: Path) -> Record:
+    """A `.keras` file's architecture and, if it is an export, what its outputs mean."""
+    if not path.is_file():
+        raise ConfigError(f"There is no file {path}. Set model.path to a run or a .keras file.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            architecture = dict(json.loads(archive.read("config.json")))
+            card = json.loads(archive.read(_CARD)) if _CARD in archive.namelist() else {}
+    except Exception:  # A damaged archive raises many kinds.
+        raise ConfigError(
+            f"{path} is not a whole .keras file. Write one with model.save('NAME.keras'); "
+            "a file of weights alone goes with model=application."
+        ) from None
+    if (card.get("encoding") or {}).get("kind") == "table":
+        raise ConfigError(
+            f"{path} was exported to take a table's raw columns. Give its run as model.path."
+        )
+    return {"architecture": architecture, "outputs": card.get("outputs", [])}

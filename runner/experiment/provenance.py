@@ -1,0 +1,75 @@
+"""What a run was made with, as its summary records it."""
+
+import functools
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from runner.config import Config, flatten
+from runner.config.compose import RunConfig
+from runner.config.overrides import Override
+from runner.config.resume import identity, with_changes
+from runner.experiment.build import Experiment
+from runner.experiment.setup import setup
+
+
+def first_summary(
+    request: RunConfig, experiment: Experiment, changes: Sequence[Override]
+) -> dict[str, Any]:
+    asked = {"overrides": request.overrides, "planned": _planned(request.config, experiment.config)}
+    return {
+        "name": experiment.config["name"],
+        "flags": request.flags,
+        "identity": identity(request.config),
+        **as_changed(asked, changes, experiment.config),
+        "step": 0,
+        "steps": experiment.plan.steps,
+        "metrics": {},
+        "best": None,
+        "metric": experiment.plan.metric,
+        "maximize": experiment.plan.sign > 0,
+        "weights_sha256": None,
+        "seconds": 0.0,
+        "data": experiment.data.fingerprint,
+        "project_dir": str(Path.cwd()),
+        "git": _git_state(str(Path.cwd())),
+        **setup(experiment),
+    }
+
+
+def as_changed(
+    summary: dict[str, Any], changes: Sequence[Override], planned: Config
+) -> dict[str, list[str]]:
+    """What a resume's changes make of the summary's `overrides` and `planned`."""
+    typed = {change.key for change in changes}
+    return {
+        "overrides": with_changes(summary["overrides"], changes, planned),
+        "planned": [key for key in summary.get("planned", []) if key not in typed],
+    }
+
+
+def _planned(asked: Config, planned: Config) -> list[str]:
+    """The keys that were left to follow from the run's length, which a fork may plan anew."""
+    before, after = flatten(asked), flatten(planned)
+    inherited = asked.get("fork", {}).get("_planned_", [])
+    return [
+        key
+        for key, value in after.items()
+        if (key in inherited or (key in before and before[key] is None and value is not None))
+        and key != "checkpoint.metric"
+    ]
+
+
+@functools.cache
+def _git_state(folder: str) -> dict[str, Any] | None:
+    """The commit that `folder` is at, and whether tracked files have changed since."""
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
+    try:
+        result = subprocess.run(command, cwd=folder, capture_output=True, timeout=10, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    lines = result.stdout.decode(errors="replace").splitlines()
+    commit = lines[0].split()[-1]
+    dirty = any(not line.startswith("#") for line in lines)
+    return None if commit == "(initial)" else {"commit": commit, "dirty": dirty}

@@ -1,0 +1,159 @@
+"""Brings a run's program to the state that it had after any step. The run's folder is only read."""
+
+import logging
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from runner import machine, own_code, terminal
+from runner.config import Config
+from runner.config.catalog import Catalog
+from runner.config.compose import edited
+from runner.config.overrides import Override
+from runner.config.resume import continued, differences, with_secrets
+from runner.errors import ConfigError, listed
+from runner.experiment import origin
+from runner.experiment.build import Experiment, ProgramCache
+from runner.experiment.data import check_unchanged
+from runner.experiment.replay.reproduction import Reproduction, likely_cause
+from runner.experiment.setup import setup
+from runner.runs.run import Run
+from runner.store.checkpoints import Checkpoint
+from runner.training.progress import Progress
+from runner.training.recorder import Recorder
+from runner.training.stop import Stop
+
+log = logging.getLogger(__name__)
+
+# Keys that say where the data is now.
+_WHEREABOUTS = ("path", "val_path", "test_path", "max_megabytes")
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A run's state after some step, and how well the replay to that step went."""
+
+    checkpoint: Checkpoint
+    reproduction: Reproduction
+
+
+def check_step(run: Run, step: int, *, before: int = 0) -> None:
+    """Refuse a step that the run didn't take. The state is needed `before` steps earlier."""
+    if not run.summary["data"]:
+        raise ConfigError(f"{run.dir} failed before it began, so it has no step to go back to.")
+    fork, last = run.summary.get("fork"), run.table("trace").saved_rows()
+    first = (fork["step"] if fork else 0) + before
+    if fork and before <= step < first:
+        raise ConfigError(
+            f"{run.dir.name} is a fork, and has no state from before step {fork['step']:,}. "
+            f"For --step {step}, name its origin, {fork['origin']}."
+        )
+    if not first <= step <= last:
+        going = " so far" if run.summary["status"] == "running" else ""
+        fix = f"Give a --step from {first} to {last}." if first <= last else "Let it train first."
+        raise ConfigError(f"{run.dir.name} has recorded {last:,} steps{going}. {fix}")
+
+
+def config_here(run: Run, overrides: Sequence[Override]) -> Config:
+    """The run's config, with overrides that say where and on what to replay it."""
+    allowed = ["threads", "device", *(f"data.{key}" for key in _WHEREABOUTS)]
+    for key in differences(run.config, edited(run.config, overrides)):
+        if key not in allowed:
+            raise ConfigError(
+                f"A replay repeats the run as it was, so {key} can't change. Use `runner fork` "
+                f"for that. A replay takes only: {listed(allowed, len(allowed))}."
+            )
+    return continued(run.config, overrides)
+
+
+def enter(run: Run) -> None:
+    """Before TensorFlow starts: find the run's own code, and use the kernels that it did."""
+    summary = run.summary
+    own_code.search_in(Path.cwd())
+    own_code.search_in(Path(summary["project_dir"]))
+    if summary["onednn"] is not None:
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", summary["onednn"])
+
+
+def prepare(cache: ProgramCache, run: Run, here: Config) -> Experiment:
+    """The run's job. `here` has its secrets, its data's paths, and this process's set-up."""
+    config, summary = with_secrets(run.config, here), run.summary
+    config["data"] |= {key: here["data"][key] for key in _WHEREABOUTS if key in config["data"]}
+    config = continued(config, ()) | {"output_dir": str(run.output_dir)}
+    config["threads"] = summary["threads"] if here["threads"] == "auto" else here["threads"]
+    lost_gpu = here["device"].startswith("gpu") and not machine.gpus()
+    config["device"] = "auto" if lost_gpu else here["device"]
+    if config["strategy"]["kind"] == "multi_worker":
+        log.warning("The run had several workers and the replay has one, so it won't be exact.")
+        config |= {"strategy": Catalog().option("strategy", "single"), "compile": "graph"}
+    enter(run)
+    config = origin.continuing(config, run)
+    check_unchanged(summary["data"], cache.data(config), "Point data.path at the old data.")
+    return cache.prepare(config)
+
+
+def rewind(experiment: Experiment, run: Run, step: int) -> Moment:
+    """Leaves `experiment`, which must be freshly prepared, in the state after `step` steps."""
+    import tensorflow as tf
+
+    from runner.training.trainer import Controller
+
+    progress = Progress()
+    if checkpoint := run.checkpoints.nearest(step):
+        progress = Progress.from_json(checkpoint.progress)
+        experiment.program.restore(checkpoint.state)
+    elif "fork" in experiment.config or "_run_" in experiment.config["model"]:
+        raise ConfigError(
+            f"{run.dir} has no whole checkpoint at or before step {step:,}, and can't be repeated "
+            "from its seed alone. Restore its checkpoints folder, or give a later step."
+        )
+    del checkpoint  # Its arrays are as large as the model.
+    checker, stop = _Checker(experiment, run, progress.step), Stop()
+
+    def stop_there(now: Progress) -> None:
+        if now.step >= step:
+            stop.request("interrupted", "the replay has arrived")
+
+    if progress.step < step:
+        terminal.say(f"Replaying {run.dir.name} from step {progress.step:,} to {step:,}…")
+        # Validation goes on as it did, since a schedule may follow it. Nothing may end the run.
+        plan = replace(
+            experiment.plan,
+            steps=max(experiment.plan.steps, step + 1),
+            checkpoint_every=step,
+            log_layers=False,
+            checkpoint_seconds=math.inf,
+            max_seconds=math.inf,
+            patience=math.inf,
+        )
+        with tf.device(experiment.runtime.device):
+            Controller(experiment.program, plan, progress, checker, stop, stop_there).run()
+    if progress.step < step:
+        raise ConfigError(
+            f"{checker.reproduction.text()} It diverged before step {step:,}. Give an earlier "
+            "step, or go back to the machine and the code that made the run."
+        )
+    return Moment(
+        Checkpoint(experiment.program.snapshot(), progress.to_json()), checker.reproduction
+    )
+
+
+def recorded(run: Run, first: int) -> dict[str, np.ndarray]:
+    """The trace's columns, for the steps after `first`."""
+    rows = run.table("trace").read(first)
+    return {name: rows[name].to_numpy() for name in rows.column_names} if rows else {}
+
+
+class _Checker(Recorder):
+    """Compares the steps after `first` with the run's trace, and stores nothing."""
+
+    def __init__(self, experiment: Experiment, run: Run, first: int) -> None:
+        self.reproduction = Reproduction(first, first, cause=likely_cause(run, setup(experiment)))
+        self._recorded = recorded(run, first)
+
+    def trace(self, rows: Mapping[str, np.ndarray]) -> None:
+        self.reproduction = self.reproduction.after(rows, self._recorded)

@@ -1,0 +1,1 @@
+"""Supplies the compiled loop with the inputs of its steps."""

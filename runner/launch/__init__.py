@@ -1,1 +1,0 @@
-"""A run's life: made or reopened, trained, shown in the terminal and handed to tracking."""

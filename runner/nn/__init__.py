@@ -1,0 +1,1 @@
+"""What concerns a Keras model: its inputs, outputs, losses and metrics."""

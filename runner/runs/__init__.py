@@ -1,0 +1,1 @@
+"""Finds stored runs and sweeps, and opens them with their configs."""
