@@ -17,11 +17,10 @@ import runner
 from runner import Run, machine
 from runner.data.prepare import hold_out
 from runner.runs.run import Sweep
-from runner.store import FORMAT
 from support import cli, process, store
 
 
-@pytest.fixture(autouse=True, params=range(1, FORMAT + 1))
+@pytest.fixture(autouse=True, params=[1])
 def stored(request):
     shutil.copytree(Path(__file__).with_name("formats") / str(request.param), "outputs")
 

@@ -25,6 +25,11 @@ ROLE_KEYS = (
 COPYING = ("networks", "roles")
 
 
+def key_of(override: str) -> str:
+    """The dotted key of a typed override."""
+    return override.partition("=")[0].lstrip("+~")
+
+
 def is_option(key: str) -> bool:
     return key != "kind" and not (key.startswith("_") and key.endswith("_"))
 

@@ -1,10 +1,12 @@
 """The choices of each config group: the package's own, and those in the user's `conf/`."""
 
 import copy
+import functools
 import logging
 from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import yaml
 from omegaconf import OmegaConf
@@ -16,6 +18,22 @@ from runner.errors import ConfigError, suggest
 log = logging.getLogger(__name__)
 
 BUILT_IN = Path(str(resources.files("runner.conf")))
+NEW_GROUP = {
+    "match": None,
+    "exclude": None,
+    "lr_multiplier": 1.0,
+    "optimizer": None,
+    "frozen": False,
+}
+# Starts of `_target_`s that stored configs and users' files may hold, and what they are now.
+_MOVED = {
+    "runner.tasks.losses.": "runner.nn.losses.",
+    "runner.build.model.": "runner.experiment.model.",
+    **{
+        f"runner.tasks.{name}.": f"runner.rl.agents.{name}."
+        for name in ("a2c", "ddpg", "dqn", "gail", "reinforce", "trpo")
+    },
+}
 
 
 class Catalog:
@@ -54,6 +72,15 @@ class Catalog:
             self._options[group, str(choice)] = self._load(group, self.file(group, choice), choice)
         return copy.deepcopy(self._options[group, str(choice)])
 
+    def options(self, group: str) -> dict[str, Config]:
+        """A fresh node for each choice of a group."""
+        return {choice: self.option(group, choice) for choice in self.files(group)}
+
+    def shared(self, group: str) -> Config:
+        """The keys that every choice of a group takes, a user's too, with their defaults."""
+        file = BUILT_IN / group / "_shared.yaml"
+        return read_yaml(file) if file.exists() else {}
+
     def _load(self, group: str, file: Path, choice: object) -> Config:
         self._warn_if_hidden(group, file)
         node = read_yaml(file)
@@ -63,10 +90,10 @@ class Catalog:
         for parent in reversed(parents):
             if parent != "_self_":
                 node = self.option(group, parent) | node
-        shared = BUILT_IN / group / "_shared.yaml"
-        if node.get("_target_") and shared.exists():
-            node |= {key: value for key, value in read_yaml(shared).items() if key not in node}
         node.pop("kind", None)
+        if node.get("_target_"):
+            node["_target_"] = moved(node["_target_"])
+            node |= {key: value for key, value in self.shared(group).items() if key not in node}
         return {"kind": choice, **node}
 
     def _warn_if_hidden(self, group: str, file: Path) -> None:
@@ -75,6 +102,28 @@ class Catalog:
             hidden = file.is_relative_to(BUILT_IN) and twin.is_file()
             if hidden and twin.read_bytes() != file.read_bytes():
                 log.warning("%s is ignored: a built-in choice has that name. Rename it.", twin)
+
+
+def moved(target: str) -> str:
+    """Where the component that a `_target_` named in an earlier version is now."""
+    old = next((start for start in _MOVED if str(target).startswith(start)), None)
+    return _MOVED[old] + target.removeprefix(old) if old else target
+
+
+@functools.cache
+def built_in() -> Catalog:
+    """The package's own choices, whatever the working directory holds."""
+    catalog = Catalog()
+    catalog.user_folders = []
+    return catalog
+
+
+def built_in_defaults(section: str, name: str) -> dict[str, Any]:
+    """A key's default in each built-in choice that has it. Outside a group, the choice is ""."""
+    top = read_yaml(BUILT_IN / "config.yaml")
+    plain = NEW_GROUP if section == "groups" else top.get(section) if section else top
+    choices = {"": plain} if plain else built_in().options(section)
+    return {kind: node[name] for kind, node in choices.items() if name in node}
 
 
 def read_yaml(file: Path) -> Config:

@@ -19,9 +19,9 @@ from omegaconf.errors import OmegaConfBaseException
 from runner.config import COPYING, Config, is_unused
 from runner.config.catalog import BUILT_IN, Catalog, read_yaml
 from runner.config.edit import Editor, UnknownKey
+from runner.config.keys import check_types
 from runner.config.overrides import Override
 from runner.config.refusals import refuse_impossible
-from runner.config.schema import check_types
 from runner.errors import ConfigError
 from runner.redaction import redact_override
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from runner.config import COPYING, ROLE_KEYS, Config, flatten, is_unused, is_users, options
-from runner.config.catalog import Catalog
+from runner.config.catalog import NEW_GROUP, Catalog
 from runner.config.overrides import Override
 from runner.errors import ConfigError, listed
 
@@ -18,13 +18,6 @@ LISTS = {
     ("penalties",): "penalties",
     ("constraints",): "constraints",
     ("loss", "terms"): "loss",
-}
-_NEW_GROUP = {
-    "match": None,
-    "exclude": None,
-    "lr_multiplier": 1.0,
-    "optimizer": None,
-    "frozen": False,
 }
 # Names from other tools, and Keras's own switches, which would bypass the gradient chain.
 _ELSEWHERE = {
@@ -179,7 +172,7 @@ class Editor:
             elif above == ("networks",):
                 parent[key] = copy.deepcopy(self.config["model"])
             elif _local(above) == ("groups",):
-                parent[key] = dict(_NEW_GROUP)
+                parent[key] = dict(NEW_GROUP)
             elif above == ("tracking", "tags"):
                 parent[key] = None
             else:

@@ -3,16 +3,12 @@
 import copy
 import logging
 import math
-import re
 from collections.abc import Iterator
 
 from runner.config import Config, role_views
 from runner.errors import ConfigError
 
 log = logging.getLogger(__name__)
-
-# Keys that bear on a run's result and, unless they are typed, follow from its length or its task.
-PLANNED = re.compile(r"eval\.every|checkpoint\.metric|(.+\.)?schedule\.(steps|boundaries)")
 
 
 def planned(config: Config, steps_per_epoch: int | None) -> Config:

@@ -3,50 +3,28 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from runner.config import Config, flatten
-from runner.config.added import without_added
-from runner.config.compose import edited
+from runner.config import Config, flatten, key_of
+from runner.config.compose import SWEEP_SECTIONS, RunConfig, edited
+from runner.config.keys import declarations, declared
 from runner.config.overrides import Override
-from runner.config.plan import PLANNED
+from runner.config.stored import with_older_defaults, without_older
 from runner.errors import ConfigError, listed
 from runner.redaction import HIDDEN, redact, redact_override
 
-# Keys, and starts of keys, that leave the steps already taken as they were.
-CHANGEABLE = (
-    "train.steps",
-    "train.epochs",
-    "train.max_time",
-    "eval.every",
-    "log.",
-    "checkpoint.every",
-    "checkpoint.minutes",
-    "checkpoint.keep",
-    "early_stopping.patience",
-    "tracking",
-    "data.path",
-    "data.val_path",
-    "data.test_path",
-    "data.max_megabytes",
-    "device",
-    "threads",
-    "compile",
-)
 LENGTHS = ("train.steps", "train.epochs")
-# How one sitting is run, as opposed to what is trained.
-SITTING = ("output_dir", "tracking", "train.max_time")
 
 
 def continued(stored: Config, overrides: Sequence[Override]) -> Config:
     """The stored config with overrides applied, unless they would rewrite its past."""
     config = edited(stored, overrides)
-    if fixed := [
-        key
-        for key in differences(stored, config)
-        if not key.startswith((*CHANGEABLE, "output_dir"))
-    ]:
-        names = [f"{key}*" if key.endswith(".") else key for key in CHANGEABLE]
+    if fixed := [key for key in differences(stored, config) if not declared(key).resumable]:
+        sweeps = tuple(f"{section}." for section in SWEEP_SECTIONS)
+        names = [
+            n for n, key in declarations().items() if key.resumable and not n.startswith(sweeps)
+        ]
         raise ConfigError(
             f"{fixed[0]} can't change on resume: the steps so far used the old value. "
             f"Start a new run, or change only: {listed(names, len(names))}."
@@ -70,16 +48,24 @@ def differences(old: Config, new: Config) -> dict[str, tuple[object, object]]:
 
 def identity(config: Config) -> str:
     """Equal for two commands that ask for the same run, in this release and in later ones."""
-    flat = flatten(redact(without_added(config)))
-    asked = [item for item in flat.items() if not item[0].startswith(SITTING)]
+    flat = flatten(redact(without_older(config)))
+    asked = [item for item in flat.items() if declared(item[0]).identifies]
     return hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:16]
+
+
+def as_meant(request: RunConfig, stored_format: int) -> RunConfig:
+    """What the same command asked for when a folder of that format was made."""
+    if stored_format > 1:
+        return request
+    typed = {key_of(text) for text in request.overrides}
+    return replace(request, config=with_older_defaults(request.config, typed))
 
 
 def what_differs(stored: Config, asked: Config) -> str:
     """In words. `stored` is planned, so what `asked` leaves open is no difference."""
-    ignored = (*SITTING, "loss") if asked["loss"]["kind"] == "auto" else SITTING
-    found = differences(without_added(stored), without_added(asked))
-    changed = {key: pair for key, pair in found.items() if not key.startswith(ignored)}
+    if asked["loss"]["kind"] == "auto":
+        asked = asked | {"loss": stored["loss"]}
+    changed = {k: pair for k, pair in differences(stored, asked).items() if declared(k).identifies}
     shown = [f"{key} was {old}" for key, (old, new) in changed.items() if new is not None]
     return listed(shown or changed, 4)
 
@@ -89,7 +75,7 @@ def with_changes(overrides: list[str], changes: Sequence[Override], planned: Con
     texts = {change.key: redact_override(change.text) for change in changes}
     if texts.keys() & LENGTHS:  # A new run would plan these from its new length.
         flat = flatten(planned)
-        fixed = [key for key in flat if PLANNED.fullmatch(key) and key != "checkpoint.metric"]
+        fixed = [key for key in flat if declared(key).planned and key != "checkpoint.metric"]
         texts = {key: f"{key}={flat[key]}".replace(" ", "") for key in fixed} | texts
     changed = {*texts, *(["train.epochs"] if "train.steps" in texts else [])}
     kept = [text for text in overrides if text.partition("=")[0].lstrip("+") not in changed]

@@ -101,6 +101,7 @@ def _duration(value: Any) -> float:
     return float(POSITIVE.convert(value))
 
 
+ANY = Rule("any value", lambda value: value)
 NULL = Rule("null", lambda value: _require(value is None, value))
 FLAG = Rule("true or false", lambda value: _require(isinstance(value, bool), value))
 TEXT = Rule("text", _text)

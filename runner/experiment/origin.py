@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runner.config import Config
+from runner.config.stored import upgraded
 from runner.data.dataset import Spec
 from runner.errors import ConfigError
 from runner.runs.find import created, find_run, summaries, top_level
@@ -86,7 +87,7 @@ def continuing(config: Config, run: Run) -> Config:
     if starts_from_weights and run.checkpoints.latest():
         model["_run_"] = str(run.dir)
         if model.get("_pretrained_"):
-            model["_origin_"] = read_json(run.dir / ORIGIN_FILE)
+            model["_origin_"] = _upgraded(read_json(run.dir / ORIGIN_FILE))
     return config | {"model": model}
 
 
@@ -131,6 +132,16 @@ def newest_run(output_dir: Path, key: str = "model.path") -> Run:
             "`runner runs` lists them."
         )
     return Run(max(started, key=started.__getitem__))
+
+
+def _upgraded(record: Record) -> Record:
+    """A stored record, with the model that it and its own origins describe brought up to date."""
+    if "model" not in record:
+        return record
+    model = upgraded(record["model"], "model")
+    if "_origin_" in model:
+        model["_origin_"] = _upgraded(model["_origin_"])
+    return record | {"model": model}
 
 
 def _followed(reference: str, project: Path) -> str:

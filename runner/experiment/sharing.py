@@ -1,25 +1,9 @@
 """Which jobs can share a compiled program, and which also start from the same state."""
 
 import json
-import re
 
 from runner.config import Config, flatten
-
-# Sections that only the outer loop reads, and keys that the program holds in variables.
-_OUTSIDE = (
-    "name",
-    "output_dir",
-    "threads",
-    "tracking",
-    "eval",
-    "checkpoint",
-    "early_stopping",
-    "fork",
-)
-_OUTSIDE_KEYS = ("train.steps", "train.epochs", "train.max_time", "log.every", "log.layers")
-_SETTING = re.compile(
-    r"(roles\.[^.]+\.)?(clip\.threshold|(groups\.[^.]+\.)?optimizer\.learning_rate)"
-)
+from runner.config.keys import declared
 
 
 def program_key(config: Config) -> str:
@@ -28,14 +12,13 @@ def program_key(config: Config) -> str:
     # A user's own code may work out constants from the seed or from its own settings, and those
     # would be compiled in.
     users = {key.removesuffix("._target_") for key in flat if key.endswith("._target_")}
-    held = {k for k in flat if _SETTING.fullmatch(k) and k.rpartition(".")[0] not in users}
-    held |= set() if users else {"seed"}
-    compiled = {
-        key: value
-        for key, value in flat.items()
-        if key.split(".")[0] not in _OUTSIDE and key not in _OUTSIDE_KEYS and key not in held
-    }
-    return json.dumps(compiled)
+    users |= {""} if users else set()
+
+    def is_compiled(name: str) -> bool:
+        key = declared(name)
+        return key.compiled and (not key.variable or name.rpartition(".")[0] in users)
+
+    return json.dumps({name: value for name, value in flat.items() if is_compiled(name)})
 
 
 def start_key(config: Config) -> str:

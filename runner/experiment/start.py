@@ -12,6 +12,7 @@ from runner.config.compose import RunConfig
 from runner.config.overrides import Override
 from runner.config.resume import (
     LENGTHS,
+    as_meant,
     continued,
     identity,
     what_differs,
@@ -59,7 +60,8 @@ class Launcher:
         config = request.config
         folder = folder or Path(config["output_dir"], folder_name(config["name"]))
         if was_built(folder):
-            return self._continue_named(Run(folder), config, changes)
+            meant = as_meant(request, Run(folder).summary["format"])
+            return self._continue_named(Run(folder), meant.config, changes)
         own_code.search_in(Path.cwd())
         if "fork" in config:
             return self._fork(request, folder, changes)

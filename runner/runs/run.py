@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from runner.config import flatten
+from runner.config import flatten, key_of
 from runner.errors import ConfigError, listed
 from runner.redaction import redact
 from runner.store.folder import Folder
@@ -19,14 +19,6 @@ if TYPE_CHECKING:
 
     from runner.store.checkpoints import Checkpoint, Checkpoints
     from runner.store.table import Table
-
-# Every config of format 1 has these.
-_SECTIONS = (
-    *("task", "model", "data", "loss", "optimizer", "schedule", "clip", "precision", "strategy"),
-    *("tracking", "name", "seed", "output_dir", "device", "compile", "threads", "train"),
-    *("transforms", "penalties", "constraints", "groups", "roles", "networks", "no_decay"),
-    *("average", "nonfinite", "eval", "early_stopping", "log", "checkpoint"),
-)
 
 
 class Run(Folder):
@@ -52,14 +44,17 @@ class Run(Folder):
 
     @property
     def config(self) -> dict[str, Any]:
+        """The run's config, brought up to date if an earlier version stored it."""
+        from runner.config.stored import REQUIRED, upgraded
+
         file = self.dir / "config.yaml"
         try:
             loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
             config = dict(yaml.load(file.read_bytes(), loader))
-            if lost := [section for section in _SECTIONS if section not in config]:
+            if lost := [section for section in REQUIRED if section not in config]:
                 raise ValueError(f"it has no {listed(lost, 4)}")
-            return config
-        except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
+            return upgraded(config)
+        except (OSError, yaml.YAMLError, TypeError, ValueError, AttributeError) as error:
             reason = " ".join(str(error).split())
             raise ConfigError(f"Can't read {file}: {reason}. Restore it from a copy.") from None
 
@@ -140,10 +135,6 @@ def command_words(fork: dict[str, Any] | None) -> list[str]:
     if not fork:
         return ["train"]
     return ["fork", short_path(Path(fork["_folder_"])), "--step", str(fork["step"])]
-
-
-def key_of(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
 
 
 def to_yaml(config: dict[str, Any]) -> str:

@@ -1,6 +1,6 @@
 """The run folder, which is the source of truth. docs/runs.md describes its format."""
 
-FORMAT = 1
+FORMAT = 2
 
 # Histograms count |gradient| in half decades. The outer bins also take all that lies beyond them.
 HISTOGRAM_EDGES = [10 ** (half / 2) for half in range(-24, 9)]

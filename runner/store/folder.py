@@ -115,7 +115,7 @@ class Folder:
         record = read_json(file)
         if not {"format", "status", "run_id", "created"} <= record.keys():
             raise ConfigError(f"{file} is damaged, or was not written by runner.")
-        if record["format"] != FORMAT:
+        if record["format"] not in range(1, FORMAT + 1):
             raise ConfigError(f"{file} has format {record['format']}. Upgrade runner to read it.")
         return record
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from runner.config.compose import RunConfig
 from runner.config.resume import identity
+from runner.config.stored import upgraded
 from runner.errors import ConfigError
 from runner.experiment import origin
 from runner.experiment.sharing import program_key
@@ -35,7 +36,9 @@ class Job:
         saved = read_json(file)
         if not {"config", "overrides", "point"} <= saved.keys():
             raise ConfigError(f"{file} is damaged. Restore it from a copy.")
-        config = saved["config"] | {"output_dir": str(file.parents[2])}  # It may have been moved.
+        config = upgraded(saved["config"]) | {
+            "output_dir": str(file.parents[2])
+        }  # It may have moved.
         return cls(file.stem, RunConfig(config, saved["overrides"]), saved["point"])
 
     @functools.cached_property

@@ -9,6 +9,7 @@ from runner.config import Config, rules
 from runner.config.compose import SWEEP_SECTIONS, Composer, with_sweep_settings
 from runner.config.overrides import Override, parse
 from runner.config.resume import continued
+from runner.config.stored import upgraded
 from runner.errors import ConfigError
 from runner.experiment.fork.config import ForkComposer
 from runner.experiment.start import was_built
@@ -37,12 +38,12 @@ def resume(sweep: Sweep, overrides: Sequence[Override], *, retry_failed: bool = 
         project = project if project.is_dir() else Path.cwd()
         composer = _composer(record)
         typed = _with_launcher(parse(record["overrides"], sweep=True), overrides)
-        settings = with_sweep_settings(record["settings"], _settings(overrides))
+        settings = with_sweep_settings(upgraded(record["settings"]), _settings(overrides))
         changes = _changes(record["changes"], overrides)
         seeds = _seeds(overrides, composer)
 
         def space() -> Space:
-            return Space(composer, typed, settings["search"], project)
+            return Space(composer, typed, settings["search"], project, record["format"])
 
         def changed(job: Job) -> Job:
             config = _changed(job.request.config, changes) | {"output_dir": str(sweep.dir.parent)}
@@ -79,7 +80,7 @@ def resume(sweep: Sweep, overrides: Sequence[Override], *, retry_failed: bool = 
 def _composer(record: dict[str, Any]) -> Composer:
     folders = [Path(path) for path in record["config_dirs"]]
     if base := record.get("base"):
-        return ForkComposer(base, folders)
+        return ForkComposer(upgraded(base), folders)
     return Composer(folders, record["config_name"])
 
 

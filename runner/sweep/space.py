@@ -10,13 +10,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from runner.config import Config
-from runner.config.added import without_added
 from runner.config.compose import SWEEP_SECTIONS, Composer, RunConfig
+from runner.config.keys import declared
 from runner.config.overrides import Override, parse
-from runner.config.resume import SITTING, identity, with_secrets
+from runner.config.resume import as_meant, identity, with_secrets
+from runner.config.stored import without_older
 from runner.errors import ConfigError, listed
 from runner.redaction import redact_override
 from runner.runs.run import key_of
+from runner.store import FORMAT
 from runner.sweep.axes import MOST_JOBS, Axis, Choices, Interval, axis
 
 _MOST_CORNERS = 128
@@ -26,8 +28,14 @@ class Space:
     """What a sweep's jobs may be. Relative paths in `overrides` start from `project`."""
 
     def __init__(
-        self, composer: Composer, overrides: Sequence[Override], search: Config, project: Path
+        self,
+        composer: Composer,
+        overrides: Sequence[Override],
+        search: Config,
+        project: Path,
+        stored_format: int = FORMAT,
     ) -> None:
+        self._format = stored_format
         self._composer, self._project = composer, project
         self._metric = search.get("metric")
         self.is_grid = search["kind"] == "grid"
@@ -60,7 +68,7 @@ class Space:
                 )
             overrides = [o for o in overrides if o.key != "checkpoint.metric"] + metric
         with contextlib.chdir(self._project):
-            request = self._composer.request(overrides, drop=drop)
+            request = as_meant(self._composer.request(overrides, drop=drop), self._format)
         if request.config["strategy"]["kind"] == "multi_worker":
             raise ConfigError(
                 "A sweep gives each job one process, so it can't use strategy=multi_worker. "
@@ -112,7 +120,9 @@ class Space:
     def identity(self, requests: Iterable[RunConfig], search: Config) -> str:
         """Equal for two commands that ask for the same sweep, whatever it runs on."""
         jobs = sorted(identity(request.config) for request in requests)
-        method = {key: value for key, value in without_added(search).items() if key != "trials"}
+        method = {
+            key: value for key, value in without_older(search, "search").items() if key != "trials"
+        }
         # A search's requests are only the corners of its space.
         inside = sorted(
             redact_override(one.text)
@@ -170,7 +180,8 @@ class Space:
 
 def refuse_swept_settings(overrides: Iterable[Override]) -> None:
     for item in overrides:
-        whole_sweeps = item.path[0] in SWEEP_SECTIONS or item.key.startswith(("name", *SITTING))
+        whole_sweeps = item.path[0] in SWEEP_SECTIONS or item.key == "name"
+        whole_sweeps |= not declared(item.key).identifies
         if item.is_sweep and (whole_sweeps or item.is_hydras):
             raise ConfigError(f"{item.key} holds for the whole sweep, so it takes one value.")
 

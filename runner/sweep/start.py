@@ -6,8 +6,9 @@ from pathlib import Path
 from runner import terminal
 from runner.config import Config
 from runner.config.compose import Composer
+from runner.config.keys import declared
 from runner.config.overrides import Override, parse
-from runner.config.resume import SITTING
+from runner.config.resume import as_meant
 from runner.errors import ConfigError
 from runner.experiment.fork.config import ForkComposer
 from runner.redaction import redact, redact_override
@@ -35,7 +36,8 @@ def start(
     config, identity = requests[0].config, space.identity(requests, search)
     folder = Path(config["output_dir"], folder_name(space.name, "sweep-"))
     if Sweep.holds(folder) and not dry_run:
-        return _continue_named(Sweep(folder), identity, overrides)
+        meant = [as_meant(request, Sweep(folder).summary["format"]) for request in requests]
+        return _continue_named(Sweep(folder), space.identity(meant, search), overrides)
     folders = origins(requests)
     checked = [Job.numbered(n, pinned(request, folders)) for n, request in enumerate(requests)]
     if dry_run:
@@ -87,7 +89,9 @@ def _continue_named(sweep: Sweep, identity: str, overrides: Sequence[Override]) 
     again = [
         item
         for item in overrides
-        if item.key.startswith((*SETTINGS, *SITTING)) or redact_override(item.text) != item.text
+        if item.key.startswith(SETTINGS)
+        or not declared(item.key).identifies
+        or redact_override(item.text) != item.text
     ]
     return resume(sweep, [item for item in again if item.key != "output_dir"])
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from runner.config import Config
 from runner.config.catalog import Catalog
 from runner.config.edit import Editor
+from runner.config.keys import check_types
 from runner.config.overrides import Override
-from runner.config.schema import check_types
 from runner.errors import ConfigError
 from runner.runs.find import created
 from runner.runs.run import Run, Sweep

@@ -8,9 +8,9 @@ from runner import ConfigError
 from runner.config import flatten, for_role, options
 from runner.config.catalog import Catalog
 from runner.config.compose import Composer
+from runner.config.keys import KEYS
 from runner.config.overrides import parse
 from runner.config.plan import planned
-from runner.config.schema import SCHEMA
 from runner.experiment.components import locate
 from runner.runs.run import to_yaml
 from support import choices, request, write
@@ -162,7 +162,7 @@ GROUPS = ["loss", "optimizer", "schedule", "clip", "transforms", "penalties", "c
 def test_every_key_has_a_type_and_reaches_code(group, kind):
     node = Catalog().option(group, kind)
     if node["_target_"]:
-        assert set(options(node)) <= set(SCHEMA[group])
+        assert set(options(node)) <= set(KEYS[group])
         the_runners = {"match", "exclude", "exempt_last_layer", "warmup", "weight", "weight_decay"}
         assert set(options(node)) - the_runners <= set(
             inspect.signature(locate(node, group)).parameters

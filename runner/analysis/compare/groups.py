@@ -4,26 +4,18 @@ import functools
 import json
 import logging
 import math
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from runner.config import Config, flatten
-from runner.config.added import without_added
-from runner.config.plan import PLANNED
+from runner.config.keys import declared
 from runner.errors import ConfigError
 from runner.runs.find import created
 from runner.runs.run import Run, Sweep, key_of
 
 log = logging.getLogger(__name__)
-
-# Keys that say how a run was carried out and recorded. They can't change its score.
-_INCIDENTAL = re.compile(
-    r"seed|name|output_dir|train\.max_time|checkpoint\.(every|minutes|keep)"
-    r"|(tracking|sweep|search|hydra|log|fork)(\..*)?"
-)
 
 
 @dataclass(frozen=True)
@@ -62,8 +54,8 @@ def read(runs: Iterable[Run]) -> list[Result]:
             continue
         # A job that failed before its first step has recorded none of these.
         summary |= {"overrides": [], "metrics": {}, "best": None, "seconds": 0.0} | summary
-        flat = flatten(without_added(config)) | changed
-        settings = {k: v for k, v in flat.items() if not _INCIDENTAL.fullmatch(k)}
+        flat = flatten(config) | changed
+        settings = {k: v for k, v in flat.items() if not declared(k).incidental}
         if fork := config.get("fork"):  # Its past sets it apart from a run of the same settings.
             settings["fork"] = f"{fork['origin']}@{fork['step']}"
         results.append(Result(run, summary, config.get("seed", 0), settings))
@@ -106,8 +98,8 @@ def telling_keys(groups: Sequence[Group]) -> list[str]:
     def tells(key: str) -> bool:
         if key in typed and len({each[key] for each in settings if key in each}) > 1:
             return True
-        if PLANNED.fullmatch(key):
-            return not follows_from(key, [k for k in differing if not PLANNED.fullmatch(k)])
+        if declared(key).planned:
+            return not follows_from(key, [k for k in differing if not declared(k).planned])
         return not follows_from(key, [k for k in differing if key.startswith(f"{k}.")])
 
     return list(filter(tells, differing))
@@ -168,7 +160,7 @@ def _as_if_built(job: Result, built: Sequence[Result]) -> Result:
     fixed = {
         key: value
         for key, value in peer.settings.items()
-        if (PLANNED.fullmatch(key) and job.settings.get(key, 0) is None)
+        if (declared(key).planned and job.settings.get(key, 0) is None)
         or (key.partition(".")[0] == "loss" and job.settings.get("loss") == "auto")
         or (key == "train.steps" and job.settings.get("train.epochs"))
     }

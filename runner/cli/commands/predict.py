@@ -97,8 +97,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _dialect(overrides: list[str]) -> dict[str, Any]:
     """An exported model has no config, so the keys are checked one by one."""
+    from runner.config.keys import convert, declared
     from runner.config.overrides import parse
-    from runner.config.schema import SCHEMA, convert
     from runner.data.table.dialect import KEYS, from_config
 
     given = {}
@@ -108,5 +108,5 @@ def _dialect(overrides: list[str]) -> dict[str, Any]:
                 f"{override.key} has no part in predicting. Set only: {listed(KEYS)}."
             )
         key = override.path[1]
-        given[key] = convert(SCHEMA["data"][key], override.key, override.value)
+        given[key] = convert(declared(override.key), override.key, override.value)
     return from_config(given)

@@ -14,6 +14,7 @@ from typing import Any
 from runner.config import COPYING, ROLE_KEYS, Config, flatten, options
 from runner.config.compose import SWEEP_SECTIONS, Composer, RunConfig, checked
 from runner.config.edit import Editor
+from runner.config.keys import declared
 from runner.config.overrides import Override
 from runner.config.resume import LENGTHS, continued, differences
 from runner.errors import ConfigError
@@ -22,10 +23,6 @@ from runner.runs.run import Run, key_of
 
 log = logging.getLogger(__name__)
 
-# What the state at the fork means depends on these.
-_FIXED = ("task", "model", "data", "data.val_fraction", "data.split_seed")
-_FIXED_ENVIRONMENT = ("task.env", "task.time_limit", "task.normalize_observations")
-_IN_THE_BUFFER = ("task.potential", "task.weight_key", "task.random_steps")
 _BATCH = ("train.batch_size", "train.accumulate")
 
 
@@ -139,7 +136,7 @@ def _check_allowed(override: Override) -> None:
 
 def _check_same_problem(old: Config, new: Config) -> None:
     changed = differences(old, new)
-    for key in (key for key in (*_FIXED, *_FIXED_ENVIRONMENT) if key in changed):
+    for key in (key for key in changed if not declared(key).forkable):
         tuning = "; model=pretrained model.path=RUN starts one from a run's weights"
         raise ConfigError(
             f"{key} can't change in a fork, whose state belongs to the old one. Start a new run"
@@ -154,8 +151,8 @@ def _check_same_experience(old: Config, new: Config) -> None:
     task, changed = old["task"], differences(old, new)
     if "replay_size" not in task or not old["fork"]["step"]:
         return
-    for key in (*_IN_THE_BUFFER, *(["task.gamma"] if task.get("potential") else [])):
-        if key in changed:
+    for key in changed:
+        if declared(key).buffered or (key == "task.gamma" and task.get("potential")):
             raise ConfigError(
                 f"{key} can't change in this fork: the replay buffer holds steps that were "
                 "gathered with the old value. Use --step 0, or start a new run."

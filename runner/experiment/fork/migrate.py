@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from runner.config import Config, for_role
-from runner.config.resume import CHANGEABLE, differences
+from runner.config.keys import declared
+from runner.config.resume import differences
 from runner.errors import ConfigError, listed
 from runner.experiment.build import Experiment
 from runner.store.checkpoints import Checkpoint
@@ -33,11 +34,6 @@ _LABELS = {
     "schedule": _SCHEDULE,
     "clip": "clip statistics",
 }
-_ORDER = (
-    *("seed", "train.batch_size", "train.accumulate"),
-    *("task.envs", "task.collect_steps", "task.updates"),
-)
-_NOT_TRAINING = (*CHANGEABLE, "name", "output_dir", "fork", "early_stopping.", "checkpoint.")
 
 
 @dataclass(frozen=True)
@@ -75,7 +71,7 @@ def check_fit(state: State, then: Config, experiment: Experiment) -> None:
 def transplant(checkpoint: Checkpoint, then: Config, experiment: Experiment) -> Transplant:
     """`then` is the config that made the checkpoint. `experiment` must be freshly prepared."""
     changed = _changed(then, experiment)
-    other_training = any(not key.startswith(_NOT_TRAINING) for key in changed)
+    other_training = any(key.compiled and not key.resumable for key in map(declared, changed))
     other_metric = "checkpoint.metric" in changed or any(k.startswith("loss") for k in changed)
     outdated = {
         _BAD: other_training,
@@ -107,7 +103,7 @@ def transplant(checkpoint: Checkpoint, then: Config, experiment: Experiment) -> 
     said = _labelled(told, len(experiment.program.updaters))
     said |= {"the task's own state": True} if len(state) > len(experiment.program.state) else {}
     said["step"] = True
-    said["data order and noise"] = changed.isdisjoint(_ORDER)
+    said["data order and noise"] = not any(declared(key).reorders for key in changed)
     patient = not other_training and not other_metric
     said |= {_PATIENCE: patient} if experiment.config["early_stopping"]["patience"] else {}
     said["best checkpoint"] = False

@@ -12,7 +12,8 @@ import numpy as np
 from filelock import FileLock
 
 from runner.config import Config
-from runner.config.resume import SITTING, differences
+from runner.config.keys import declared
+from runner.config.resume import differences
 from runner.errors import ConfigError
 from runner.experiment import origin, runtime
 from runner.experiment.build import Experiment, ProgramCache
@@ -142,7 +143,11 @@ def _changes(then: Config, now: Config) -> dict[str, tuple[object, object]]:
         return config | {"roles": config["roles"] | roles}
 
     changes = differences(spelled_out(then, now), spelled_out(now, then))
-    return {k: pair for k, pair in changes.items() if not k.startswith(("name", "fork", *SITTING))}
+    return {
+        k: pair
+        for k, pair in changes.items()
+        if declared(k).identifies and not k.startswith(("name", "fork"))
+    }
 
 
 def _located(config: Config) -> Run:

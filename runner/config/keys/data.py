@@ -1,0 +1,60 @@
+"""The keys of data sources."""
+
+from typing import Any
+
+from runner.config import rules as r
+from runner.config.keys.key import Key, Keys
+
+_SIDE = r.whole(1, 4096)
+
+
+def _height_and_width(value: Any) -> list[int]:
+    height, width = r.list_of(_SIDE).convert(value)
+    return [height, width]
+
+
+def _channels(value: Any) -> int:
+    if type(value) is not int or value not in (1, 3):
+        raise ValueError(value)
+    return value
+
+
+KEYS: Keys = {
+    "path": Key(r.PATH | r.NULL, "The file or folder to read.", resumable=True, always=True),
+    "val_path": Key(r.PATH | r.NULL, "Validation data of your own.", resumable=True),
+    "test_path": Key(r.PATH | r.NULL, "Test data, which is scored at the end.", resumable=True),
+    "val_fraction": Key(
+        r.BELOW_ONE,
+        "The share held out where the source has no validation split. 0 trains without one.",
+        forkable=False,
+        always=True,
+    ),
+    "split_seed": Key(
+        r.whole(0), "Picks that share. `seed` doesn't change it.", forkable=False, always=True
+    ),
+    "normalize": Key(
+        r.FLAG,
+        "Scales images to [0, 1], and standardises other features and numeric targets by the "
+        "training split.",
+        always=True,
+    ),
+    "size": Key(
+        r.one_of("auto") | _SIDE | r.Rule("[height,width]", _height_and_width),
+        "Images are stretched to this. `auto` keeps the size if all training images share one of "
+        "at most 128 pixels a side, and is 64 otherwise.",
+    ),
+    "channels": Key(
+        r.one_of("auto") | r.Rule("1 or 3", _channels),
+        "`auto` is 1 if every training image is stored as grey.",
+    ),
+    "flip": Key(r.FLAG, "Mirrors half of the training images, left to right."),
+    "crop": Key(r.whole(0), "Pads by this many pixels, and cuts a random window of the old size."),
+    "noise_snr": Key(
+        r.number("decibels from -100 to 200", lambda x: -100 <= x <= 200) | r.NULL,
+        "Adds Gaussian noise at this signal-to-noise ratio. The signal is the mean square pixel.",
+    ),
+    "cache": Key(r.FLAG, "Keeps resized images in memory: faster, with the same weights."),
+    "tokens": Key(r.one_of("characters", "words"), "Punctuation marks are words. Case is kept."),
+    "length": Key(r.whole(2, 2**16), "The most tokens that the model reads at once."),
+    "vocabulary": Key(r.COUNT, "How many of the commonest tokens get an id. The rest share one."),
+}
