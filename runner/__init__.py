@@ -52,4 +52,6 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'runner' has no attribute {name!r}")
+    if _MODULES[name] != "errors":
+        importlib.import_module("runner.machine").refuse_windows()
     return getattr(importlib.import_module(f"runner.{_MODULES[name]}"), name)

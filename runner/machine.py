@@ -4,11 +4,20 @@ import itertools
 import math
 import os
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from runner.errors import ConfigError
+
 _GROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def refuse_windows() -> None:
+    """Raise on native Windows, which lacks the signals, links and reads that runs depend on."""
+    if sys.platform == "win32":
+        raise ConfigError("runner needs Linux. On Windows, run it in WSL: `wsl --install`.")
 
 
 def cores() -> int:
@@ -27,7 +36,7 @@ def memory() -> int:
 
 
 def gpus() -> list[str]:
-    """Each GPU as CUDA_VISIBLE_DEVICES would name it. Found without loading TensorFlow."""
+    """The GPUs on offer, as CUDA_VISIBLE_DEVICES names them. TensorFlow may not find them all."""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         names = (name.strip() for name in visible.split(","))
         # CUDA reads up to the first entry that names no device, such as -1.

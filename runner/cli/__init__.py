@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from runner import __version__, terminal
+from runner import __version__, machine, terminal
 from runner.errors import ConfigError, RunnerError, suggest
 
 COMMANDS = {
@@ -63,6 +63,7 @@ def _dispatch(words: list[str]) -> int:
     if not words or words[0] in ("-h", "--help"):
         print(_help())
         return 0
+    machine.refuse_windows()
     name = words[0]
     if name not in COMMANDS:
         advice = (

@@ -1,9 +1,12 @@
 """Starts TensorFlow: its threads, devices and replicas. These are set once for a process."""
 
 import contextlib
+import functools
 import gc
 import json
+import logging
 import os
+import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,14 +22,25 @@ if TYPE_CHECKING:
     from runner.gradients.replicas import Replicas
 
 
+log = logging.getLogger(__name__)
+
+_GPU_ADVICE = (
+    "Install the gpu extra with `uv sync --extra gpu` or `pip install 'tape-runner[gpu]'`, and "
+    "check the driver with nvidia-smi. Or use device=cpu."
+)
+
+
 @dataclass(frozen=True)
 class Runtime:
+    """The device, the threads and the replicas that this process trains with."""
+
     device: str
     threads: int
     replicas: "Replicas"
 
 
 def import_tensorflow() -> None:
+    """Import TensorFlow and Keras quietly, with the settings that must come first."""
     if "tensorflow" not in sys.modules:
         # Off by default on some processors, where convolutions then take twice as long.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
@@ -60,7 +74,24 @@ def _never_collected() -> Iterator[None]:
         gc.enable()
 
 
+def count_gpus() -> int:
+    """How many GPUs TensorFlow can use. Another process asks, so that this one claims none."""
+    code = "import tensorflow as tf; print(len(tf.config.list_physical_devices('GPU')))"
+    answer = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
+    return 0 if answer.returncode else int(answer.stdout.split()[-1])
+
+
+def warn_of_unusable_gpu() -> None:
+    """Say what to install, if the machine offers a GPU. For when TensorFlow has found none."""
+    if machine.gpus():
+        log.warning("TensorFlow can't use this machine's GPU. %s", _GPU_ADVICE)
+
+
+_warn_once = functools.cache(warn_of_unusable_gpu)
+
+
 def start(config: Config) -> Runtime:
+    """Import TensorFlow, and set up the threads, device and strategy that a config asks for."""
     strategy = config["strategy"]
     if strategy["kind"] == "multi_worker":
         _check_cluster()
@@ -69,11 +100,11 @@ def start(config: Config) -> Runtime:
     device = _set_up_device(config["device"], strategy)
     with without_notices():
         replicas = components.bound(strategy, "strategy")(device)
-        _draw_out_notice(config["precision"]["_policy_"])
+        _trigger_precision_notice(config["precision"]["_policy_"])
     return Runtime(device, threads, replicas)
 
 
-def _draw_out_notice(policy: str) -> None:
+def _trigger_precision_notice(policy: str) -> None:
     """oneDNN says once that a CPU lacks a 16-bit type. Better now than in the midst of a run."""
     import tensorflow as tf
 
@@ -104,14 +135,12 @@ def _set_up_device(wanted: str, strategy: Config) -> str:
     gpus = tf.config.get_visible_devices("GPU")
     index = int(wanted.partition(":")[2] or 0)
     if wanted.startswith("gpu") and index >= len(gpus):
-        fix = (
-            f"Choose one from gpu:0 to gpu:{len(gpus) - 1}."
-            if gpus
-            else ("Use device=cpu, or install the gpu extra and check the driver with nvidia-smi.")
-        )
+        fix = f"Choose one from gpu:0 to gpu:{len(gpus) - 1}." if gpus else _GPU_ADVICE
         raise ConfigError(
             f"device={wanted} isn't there: TensorFlow sees {len(gpus) or 'no'} GPUs. {fix}"
         )
+    if wanted == "auto" and not tf.config.list_physical_devices("GPU"):
+        _warn_once()
     on_gpu = bool(gpus) and wanted != "cpu"
     with contextlib.suppress(RuntimeError, ValueError):  # Already running, or set up by the caller.
         if not on_gpu and strategy["kind"] == "multi_worker":

@@ -1,6 +1,7 @@
 """`runner resume` of a sweep."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,27 +9,33 @@ from typing import Any
 from runner.config import Config, rules
 from runner.config.compose import SWEEP_SECTIONS, Composer, with_sweep_settings
 from runner.config.overrides import Override, parse
-from runner.config.resume import continued
+from runner.config.resume import LENGTHS, continued, differences
 from runner.config.stored import upgraded
 from runner.errors import ConfigError
 from runner.experiment.fork.config import ForkComposer
 from runner.experiment.start import was_built
 from runner.redaction import HIDDEN, redact, redact_override
-from runner.runs.run import Sweep
+from runner.runs.run import Run, Sweep
 from runner.sweep.axes import Interval, axis
-from runner.sweep.conductor import Conductor
-from runner.sweep.folder import job_summary
+from runner.sweep.checks import check_data, check_models
+from runner.sweep.executors import choose_executor
+from runner.sweep.folder import ENDED, job_summary, status
 from runner.sweep.jobs import Job, Jobs
+from runner.sweep.runner import SweepRunner, make_queue
 from runner.sweep.space import Space, refuse_swept_settings
-from runner.sweep.venue import Venue
 from runner.tracking.uploader import Uploader
 
 # What may change on resume, beside what a single run allows.
 SETTINGS = ("sweep.", "search.trials", "hydra")
+# A finished job goes on when one of these changes.
+_LENGTHENING = (*LENGTHS, "early_stopping.")
 
 
 def resume(sweep: Sweep, overrides: Sequence[Override], *, retry_failed: bool = False) -> int:
-    """Jobs that were planned keep their stored configs. New ones are composed as the first were."""
+    """Run what is left of a sweep, and return the exit code.
+
+    Jobs that were planned keep their stored configs. New ones are composed as the first were.
+    """
     refuse_swept_settings(overrides)
     with Uploader() as uploader, sweep.owned():
         record, jobs = sweep.summary, Jobs(sweep)
@@ -53,28 +60,36 @@ def resume(sweep: Sweep, overrides: Sequence[Override], *, retry_failed: bool = 
         sample, *_ = map(changed, known)  # All of them, so that a bad change is refused now.
         _refuse_shortening(jobs, changes)
         repeats = space().repeats([job.request for job in known], seeds) if seeds else []
-        with Venue(composer, typed, settings, project, record["onednn"]) as venue:
-            conductor = Conductor(jobs, sample.request.config, uploader, changes)
-            if settings["search"]["kind"] == "grid":  # A search repeats only its finished trials.
-                for request in repeats:
-                    jobs.add(request)
-            seeds = list(dict.fromkeys([*record["seeds"], *seeds]))
-            unfinished = conductor.unfinished(retry_failed=retry_failed)
-            agenda = conductor.agenda(unfinished, settings["search"], seeds, space)
-            workers = None
-            if agenda.left():
+        executor = choose_executor(composer, typed, settings, project, record["onednn"])
+        if settings["search"]["kind"] == "grid":  # A search repeats only its finished trials.
+            for request in repeats:
+                jobs.add(request)
+        seeds = list(dict.fromkeys([*record["seeds"], *seeds]))
+        unfinished = [job for job in jobs.all if _goes_on(jobs.folder(job), changes, retry_failed)]
+        queue = make_queue(jobs, unfinished, settings["search"], seeds, space)
+        with closing(executor):
+            if queue:
                 upcoming = [changed(job) for job in unfinished] or [sample]
-                workers = venue.open(upcoming, agenda.left())
-                venue.check_data(upcoming)
+                executor.start([job.request.config for job in upcoming], len(queue))
+                check_data(upcoming)
                 unbuilt = [job for job in upcoming if not was_built(jobs.folder(job))]
-                venue.check(unbuilt, sweep.dir)
+                check_models(executor, unbuilt, sweep.dir, settings["search"])
             sweep.update(
                 overrides=[redact_override(item.text) for item in typed],
                 settings=redact(settings),
                 seeds=seeds,
                 changes=[redact_override(item.text) for item in changes],
             )
-            return conductor.run(agenda, venue, workers)
+            return SweepRunner(jobs, queue, sample.request.config, uploader, changes).run(executor)
+
+
+def _goes_on(folder: Path, changes: Sequence[Override], retry_failed: bool) -> bool:
+    now = status(folder)
+    if now == "finished" and any(change.key.startswith(_LENGTHENING) for change in changes):
+        stored = Run(folder).config
+        changed = differences(stored, continued(stored, changes))
+        return any(key.startswith(_LENGTHENING) for key in changed)
+    return now not in ENDED or (now == "failed" and retry_failed)
 
 
 def _composer(record: dict[str, Any]) -> Composer:

@@ -6,11 +6,12 @@ scores are in its run's folder. Reopening replays them, so the study can't disag
 
 import logging
 import math
-import warnings
+import statistics
 import zlib
 from collections.abc import Collection, Iterable
 from typing import Any
 
+import numpy as np
 import optuna
 from optuna import distributions
 from optuna.trial import Trial, TrialState
@@ -19,8 +20,8 @@ from runner.config import Config
 from runner.config.overrides import Override
 from runner.errors import ConfigError
 from runner.runs.run import Run
-from runner.sweep.agenda import Agenda
 from runner.sweep.axes import Axis, Choices, Interval
+from runner.sweep.job_queue import JobQueue
 from runner.sweep.jobs import Job, Jobs
 from runner.sweep.space import Space
 from runner.training.stop import OUT_OF_TIME
@@ -29,12 +30,19 @@ log = logging.getLogger(__name__)
 
 # Draws that repeat an earlier trial: after so many, draw at random; after so many, give up.
 _GUIDED_DRAWS, _DRAWS = 5, 200
-# Nothing is pruned until this many trials have finished, or in this first part of a run.
-_UNPRUNED_TRIALS, _UNPRUNED_PART = 3, 0.1
+# Nothing is pruned until this many trials have finished, or in this first share of a run.
+_UNPRUNED_TRIALS, _UNPRUNED_SHARE = 3, 0.1
+
+# The loss at each validation, by the share of the run that had passed. Steps can't be compared:
+# with `train.epochs`, a trial with twice the batch size takes half as many.
+Curve = dict[float, float]
 
 
-class Search(Agenda):
-    """`unfinished` are the stored jobs to run again. The study minimises a signed score."""
+class Search(JobQueue):
+    """A queue that draws new trials once the `unfinished` stored jobs are handed out.
+
+    The study minimises a loss: the metric, negated if higher is better.
+    """
 
     def __init__(
         self,
@@ -52,10 +60,10 @@ class Search(Agenda):
             if isinstance(axis, Interval) or len(axis.values) > 1
         }
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        pruner = optuna.pruners.MedianPruner(n_startup_trials=_UNPRUNED_TRIALS)
-        self._study = optuna.create_study(pruner=pruner)
+        self._study = optuna.create_study()
         self._open: dict[Job, Trial] = {}
-        self._caught_up: set[Job] = set()
+        self._running_curves: dict[Job, Curve] = {}
+        self._finished_curves: list[Curve] = []
         self._drawn, self._exhausted = 0, False
         for job in [job for job in jobs.all if job.point]:
             self._study.enqueue_trial(job.point or {})
@@ -64,36 +72,46 @@ class Search(Agenda):
             if job not in unfinished:
                 self.ended(job)
 
-    def left(self) -> int:
-        undrawn = 0 if self._exhausted else max(self._settings["trials"] - self._drawn, 0)
-        return super().left() + undrawn
+    def undrawn(self) -> int:
+        return 0 if self._exhausted else max(self._settings["trials"] - self._drawn, 0)
 
     def take(self, compiled: str | None = None, in_use: Collection[str | None] = ()) -> Job | None:
-        return super().take(compiled, in_use) or (self._draw() if self.left() else None)
+        return super().take(compiled, in_use) or (self._draw() if self.undrawn() else None)
 
     def may_prune(self, job: Job) -> bool:
         return self._settings["prune"] and job in self._open
 
     def should_prune(self, job: Job, step: int, steps: int, loss: float) -> bool:
-        trial = self._open[job]
-        if job not in self._caught_up:
-            self._report_history(job, trial, before=step)
-            self._caught_up.add(job)
-        self._report(trial, step, loss)
-        return step >= _UNPRUNED_PART * steps and bool(trial.should_prune())
+        if job not in self._running_curves:  # A resumed trial has earlier scores.
+            self._running_curves[job] = self._stored_curve(job, before=step)
+        curve, share = self._running_curves[job], step / max(steps, 1)
+        curve[share] = loss
+        if share < _UNPRUNED_SHARE or len(self._finished_curves) < _UNPRUNED_TRIALS:
+            return False
+        best = min((each for each in curve.values() if not math.isnan(each)), default=math.inf)
+        others = [
+            np.interp(share, list(other), list(other.values()))
+            for other in self._finished_curves
+            if other and min(other) <= share <= max(other)
+        ]
+        return bool(others and best > statistics.median(others))
 
     def ended(self, job: Job) -> None:
         if not (trial := self._open.pop(job, None)):
             return
         folder = self._jobs.folder(job)
         summary = Run(folder).summary if Run.holds(folder) else {"status": "failed"}
-        self._report_history(job, trial)
+        curve = self._stored_curve(job)
         out_of_time = summary.get("reason") == OUT_OF_TIME and summary["best"]
         if summary["status"] == "pruned":
+            # TPE ranks pruned trials by how far they got, and then by their last loss.
+            for share in list(curve)[-1:]:
+                trial.report(curve[share], round(1e6 * share))
             self._study.tell(trial, state=TrialState.PRUNED)
         elif summary["status"] in ("finished", "diverged") or out_of_time:
             # The worst score and not a failure, which the sampler would forget and draw again.
             self._study.tell(trial, _loss(summary))
+            self._finished_curves.append(curve)
         else:
             self._study.tell(trial, state=TrialState.FAIL)
         if summary["status"] == "finished":
@@ -132,17 +150,18 @@ class Search(Agenda):
             for key, axis in self._space.axes.items()
         ]
 
-    def _report_history(self, job: Job, trial: Trial, before: float = math.inf) -> None:
+    def _stored_curve(self, job: Job, before: float = math.inf) -> Curve:
         run = Run(self._jobs.folder(job))
-        if self._settings["prune"] and Run.holds(run.dir) and (rows := run.table("metrics").read()):
-            summary = run.summary
-            for row in rows.to_pylist():
-                if row["name"] == summary["metric"] and row["step"] < before:
-                    self._report(trial, row["step"], _signed(row["value"], summary))
-
-    def _report(self, trial: Trial, step: int, loss: float) -> None:
-        with warnings.catch_warnings(action="ignore"):  # Of a step that was reported before.
-            trial.report(loss, step)
+        if not (self._settings["prune"] and Run.holds(run.dir)):
+            return {}
+        summary, rows = run.summary, run.table("metrics").read()
+        return {
+            row["step"] / max(summary["steps"], 1): _signed(row["value"], summary)
+            for row in (rows.to_pylist() if rows else ())
+            if row["name"] == summary["metric"]
+            and row["step"] < before
+            and math.isfinite(row["value"])
+        }
 
 
 def _distribution(axis: Axis) -> distributions.BaseDistribution:

@@ -1,6 +1,7 @@
 """`runner train -m` and `runner fork -m`."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from runner import terminal
@@ -14,23 +15,25 @@ from runner.experiment.fork.config import ForkComposer
 from runner.redaction import redact, redact_override
 from runner.runs.run import Sweep, command_words
 from runner.store.folder import folder_name
-from runner.sweep.conductor import Conductor
+from runner.sweep.checks import check_data, check_models
+from runner.sweep.executors import choose_executor
+from runner.sweep.executors.base import ONEDNN
 from runner.sweep.jobs import Job, Jobs, origins, pinned
 from runner.sweep.resume import SETTINGS, resume
+from runner.sweep.runner import SweepRunner, make_queue
 from runner.sweep.space import Space, refuse_swept_settings
-from runner.sweep.venue import Venue
 from runner.tracking.uploader import Uploader
 
 
 def start(
     composer: Composer, overrides: Sequence[Override], *, dry_run: bool, onednn: str = "1"
 ) -> int:
-    """Nothing is written until every job has been checked."""
+    """Run a sweep, and return the exit code. Nothing is written until every job is checked."""
     overrides = [*_preset_axes(composer, overrides), *overrides]
     refuse_swept_settings(overrides)
     settings = composer.sweep_settings([item for item in overrides if not item.is_sweep])
     search, project = settings["search"], Path.cwd()
-    venue = Venue(composer, overrides, settings, project, onednn)
+    executor = choose_executor(composer, overrides, settings, project, onednn)
     space = Space(composer, overrides, search, project)
     requests = space.checked_requests()
     config, identity = requests[0].config, space.identity(requests, search)
@@ -41,7 +44,7 @@ def start(
     folders = origins(requests)
     checked = [Job.numbered(n, pinned(request, folders)) for n, request in enumerate(requests)]
     if dry_run:
-        venue.check_data(checked)
+        check_data(checked)
         _list(space, checked, search, composer.flags)
         return 0
 
@@ -49,11 +52,11 @@ def start(
         raise ConfigError(f"{terminal.short_path(folder)} is not a sweep. Choose another name.")
     planned = checked if space.is_grid else []
     count = len(planned) or search["trials"]
-    with Uploader() as uploader, venue:
-        workers = venue.open(checked, count)
+    with Uploader() as uploader, closing(executor):
+        executor.start([job.request.config for job in checked], count)
         uploader.preload(config)
-        venue.check_data(checked)
-        venue.check(checked, folder)
+        check_data(checked)
+        check_models(executor, checked, folder, search)
         record = {
             "name": space.name,
             "overrides": [redact_override(item.text) for item in overrides],
@@ -68,14 +71,14 @@ def start(
             "project_dir": str(project),
             "config_dirs": [str(path) for path in composer.catalog.user_folders],
             "config_name": composer.config_name,
-            "onednn": venue.onednn,
+            "onednn": executor.environment[ONEDNN],
             **({"base": redact(composer.base)} if isinstance(composer, ForkComposer) else {}),
         }
         sweep = Sweep.create(folder, record, {job.file: job.to_text() for job in planned})
         with sweep.owned():
-            conductor = Conductor(Jobs(sweep, planned), config, uploader)
-            agenda = conductor.agenda(list(planned), search, space.seeds[1:], lambda: space)
-            return conductor.run(agenda, venue, workers)
+            jobs = Jobs(sweep, planned)
+            queue = make_queue(jobs, list(planned), search, space.seeds[1:], lambda: space)
+            return SweepRunner(jobs, queue, config, uploader).run(executor)
 
 
 def _continue_named(sweep: Sweep, identity: str, overrides: Sequence[Override]) -> int:

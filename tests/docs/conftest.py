@@ -12,7 +12,7 @@ from PIL import Image
 
 from runner.config.compose import Composer
 from runner.experiment.start import Launcher
-from runner.sweep import local
+from runner.sweep.executors import local
 from runner.sweep.worker import Worker
 from support import write
 
@@ -154,7 +154,7 @@ class WorkerInThread(Worker):
 @pytest.fixture
 def workers_in_threads(monkeypatch):
     """Only for `sweep.workers=1`, as jobs set Keras's global state."""
-    monkeypatch.setattr(local, "Process", WorkerInThread)
+    monkeypatch.setattr(local, "WorkerProcess", WorkerInThread)
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ import statistics
 from pathlib import Path
 
 import pytest
+from fabricate import log
 
 from runner.config.compose import Composer
 from runner.config.overrides import parse
@@ -28,8 +29,8 @@ def search(*words):
 
 def play(score, *words, **ending):
     """Run a search on a known function of the config. Returns each job's config."""
-    jobs, agenda = search(*words)
-    while job := agenda.take():
+    jobs, queue = search(*words)
+    while job := queue.take():
         value = score(job.request.config)
         record = {
             "status": "diverged" if math.isnan(value) else "finished",
@@ -38,8 +39,8 @@ def play(score, *words, **ending):
             "best": {"metrics": {"val/score": 1.0 if math.isnan(value) else value}},
         }
         Run.create(jobs.folder(job), record | ending, {})
-        agenda.ended(job)
-    assert agenda.left() == 0
+        queue.ended(job)
+    assert len(queue) == 0
     return [job.request.config for job in jobs.all]
 
 
@@ -112,6 +113,26 @@ def test_the_search_seed_decides_the_draws():
         for seed in ("search.seed=0", "search.seed=0", "search.seed=1")
     ]
     assert draws[0] == draws[1] != draws[2]
+
+
+@pytest.mark.parametrize("steps", [100, 1000, 7000])
+@pytest.mark.parametrize(("offset", "pruned_at"), [(-0.01, None), (0.01, 0.1)])
+def test_pruning_compares_equal_shares_of_runs_of_any_length(steps, offset, pruned_at):
+    """Each trial's loss is 1 − share + its offset, and the finished ones' median offset is 0."""
+    jobs, queue = search("search=random", RATES, "search.prune=true")
+    for length, every, own in [(1000, 100, -0.1), (360, 18, 0), (5000, 125, 0.2)]:
+        job = queue.take()
+        record = {"status": "finished", "steps": length, "metric": "val/loss", "maximize": False}
+        run = Run.create(jobs.folder(job), record | {"best": {"metrics": {"val/loss": own}}}, {})
+        log(run, [(s, "val/loss", 1 - s / length + own) for s in range(every, length + 1, every)])
+        queue.ended(job)
+    job = queue.take()
+    behind = (
+        step / steps
+        for step in range(steps // 50, steps + 1, steps // 50)
+        if queue.should_prune(job, step, steps, 1 - step / steps + offset)
+    )
+    assert next(behind, None) == pruned_at
 
 
 @pytest.mark.slow

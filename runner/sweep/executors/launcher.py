@@ -23,6 +23,7 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, open_dict
 
+from runner.config import Config, key_of
 from runner.config.compose import Composer, quoted
 from runner.config.overrides import Override
 from runner.config.resume import hidden_keys
@@ -30,22 +31,24 @@ from runner.errors import ConfigError, RunnerError
 from runner.redaction import redact, redact_text
 from runner.runs.run import Run
 from runner.store.files import read_json, write_text
-from runner.sweep.agenda import Agenda
+from runner.sweep.executors.base import Executor, HandleEvent, MakeOrder, Message, train_order
+from runner.sweep.executors.local import LocalExecutor
 from runner.sweep.folder import JOBS, status
+from runner.sweep.job_queue import JobQueue
 from runner.sweep.jobs import Job, record_failure
-from runner.sweep.local import Process
-from runner.sweep.pool import Engine, Message, Pool
-from runner.sweep.session import Session, train_order
 from runner.terminal import say
 
 _STOP = "stop"
-_SECONDS_BETWEEN_LOOKS = 1.0
+_SECONDS_BETWEEN_POLLS = 1.0
+# TPE learns only from trials that have ended, so a launcher gets a few at a time.
+_TPE_BATCH = 5
 # Slurm ends, preempts and warns with these.
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
-def chosen(hydra: DictConfig, overrides: Sequence[Override]) -> str | None:
+def chosen(composer: Composer, overrides: Sequence[Override]) -> str | None:
     """The launcher's name, or None for our own workers. Refuses keys that would do nothing."""
+    hydra = composer.hydra_config(overrides).hydra
     name = str(hydra.runtime.choices["hydra/launcher"])
     is_ours = hydra.launcher._target_.endswith(".BasicLauncher")
     if not hydra.sweeper._target_.endswith(".BasicSweeper"):
@@ -60,71 +63,65 @@ def chosen(hydra: DictConfig, overrides: Sequence[Override]) -> str | None:
     return None if is_ours else name
 
 
-def refuse_secrets(jobs: Sequence[Job]) -> None:
-    for job in jobs:
-        for key in hidden_keys(redact(job.request.config)):
+@dataclass
+class LauncherExecutor(Executor):
+    """Launches jobs in batches, each once the one before has ended, and watches their folders."""
+
+    settings: Config
+    project: Path
+    environment: dict[str, str]
+    name: str
+    composer: Composer
+    overrides: Sequence[Override]
+
+    def start(self, configs: Sequence[Config], count: int) -> None:
+        for key in (key for config in configs for key in hidden_keys(redact(config))):
             raise ConfigError(
                 f"{key} holds a secret, which a launcher would write to disk. "
                 "Have your code read it from an environment variable."
             )
+        self.description = f"Hydra's launcher {self.name}"
 
+    def run(
+        self, queue: JobQueue, order: MakeOrder, handle: HandleEvent, stopping: Callable[[], bool]
+    ) -> None:
+        if (size := self.settings["sweep"]["workers"]) == "auto":
+            size = _TPE_BATCH if self.settings["search"]["kind"] == "tpe" else len(queue)
+        while not stopping() and (batch := [job for _ in range(size) if (job := queue.take())]):
+            first = order(batch[0])  # The jobs' orders differ only in what their files hold.
+            sweep = Path(first["folder"]).parent
+            changes = [text for text in first["changes"] if not key_of(text).startswith("tracking")]
+            notes = sweep / "launcher" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+            notes.mkdir(parents=True)
+            task = _Task(sweep, notes, changes, self.project, self.environment, os.getpid())
+            launched: Future[None] = Future()
+            threading.Thread(target=self._launch, args=(task, batch, launched), daemon=True).start()
+            _follow(task, batch, launched, handle, stopping)
 
-def run(
-    session: Session,
-    composer: Composer,
-    overrides: Sequence[Override],
-    batch_size: int,
-    project: Path,
-    environment: dict[str, str],
-    stopping: Callable[[], bool],
-) -> None:
-    """Launch the agenda in batches, each once the one before has ended."""
-    sweep = session.jobs.sweep
-    changes = [item.text for item in session.changes if not item.key.startswith("tracking")]
-    while not stopping():
-        batch = [job for _ in range(batch_size) if (job := session.agenda.take())]
-        if not batch:
-            return
-        desk = sweep.dir / "launcher" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-        desk.mkdir(parents=True)
-        task = _Task(sweep.dir, desk, changes, project, environment, os.getpid())
-        launched: Future[None] = Future()
-        arguments = launched, composer, overrides, task, batch
-        threading.Thread(target=_launch, args=arguments, daemon=True).start()
-        _follow(session, batch, desk, launched, stopping)
-
-
-def _launch(
-    launched: "Future[None]",
-    composer: Composer,
-    overrides: Sequence[Override],
-    task: "_Task",
-    batch: Sequence[Job],
-) -> None:
-    presets = [item for item in overrides if item.key == "experiment"]
-    arguments = [
-        "hydra.job.name=runner",
-        "hydra/hydra_logging=none",
-        "hydra/job_logging=none",
-        *composer.hydra_arguments([*presets, *(item for item in overrides if item.is_hydras)]),
-        f"hydra.sweep.dir={quoted(str(task.desk))}",
-        "hydra.sweep.subdir=.",
-        "hydra.output_subdir=null",
-    ]
-    try:
-        with composer.own_hydra() as name:
-            hydra = GlobalHydra.instance().hydra
-            assert hydra
-            config = hydra.compose_config(name, arguments, RunMode.MULTIRUN)
-            _keep_only(config, "hydra")
-            context = HydraContext(hydra.config_loader, Callbacks(config))
-            launcher = Plugins.instance().instantiate_launcher(context, task, config)
-        jobs = [[*config.hydra.overrides.task, f"+job={quoted(job.name)}"] for job in batch]
-        for result in launcher.launch(jobs, initial_job_idx=0):
-            _ = result.return_value  # Raises what the task raised.
-        launched.set_result(None)
-    except BaseException as error:
-        launched.set_exception(error)
+    def _launch(self, task: "_Task", batch: Sequence[Job], launched: "Future[None]") -> None:
+        arguments = [
+            "hydra.job.name=runner",
+            "hydra/hydra_logging=none",
+            "hydra/job_logging=none",
+            *self.composer.hydra_arguments(sorted(self.overrides, key=lambda o: o.is_hydras)),
+            f"hydra.sweep.dir={quoted(str(task.notes))}",
+            "hydra.sweep.subdir=.",
+            "hydra.output_subdir=null",
+        ]
+        try:
+            with self.composer.own_hydra() as name:
+                hydra = GlobalHydra.instance().hydra
+                assert hydra
+                config = hydra.compose_config(name, arguments, RunMode.MULTIRUN)
+                _keep_only(config, "hydra")
+                context = HydraContext(hydra.config_loader, Callbacks(config))
+                launcher = Plugins.instance().instantiate_launcher(context, task, config)
+            jobs = [[*config.hydra.overrides.task, f"+job={quoted(job.name)}"] for job in batch]
+            for result in launcher.launch(jobs, initial_job_idx=0):
+                _ = result.return_value  # Raises what the task raised.
+            launched.set_result(None)
+        except BaseException as error:
+            launched.set_exception(error)
 
 
 def _keep_only(config: DictConfig, kept: str) -> None:
@@ -135,48 +132,45 @@ def _keep_only(config: DictConfig, kept: str) -> None:
 
 
 def _follow(
-    session: Session,
+    task: "_Task",
     batch: list[Job],
-    desk: Path,
     launched: "Future[None]",
+    handle: HandleEvent,
     stopping: Callable[[], bool],
 ) -> None:
-    open_jobs = list(batch)
-    for job in batch:
-        session.began(job)
+    """Turn what the jobs' folders show into events, until none of the jobs runs or will run."""
+    folders = {job: task.sweep_dir / job.name for job in batch}
     while True:
-        over = launched.done()  # Before the look, so that the last look misses nothing.
+        over = launched.done()  # Before the poll, so that the last one misses nothing.
         if stopped := stopping():
-            (desk / _STOP).touch()
-        for job in list(open_jobs):
-            file = session.jobs.folder(job) / Run.record_file
-            if (desk / f"{job.name}.done").exists():
-                open_jobs.remove(job)
-                session.hear(job, {"event": "done"})
+            (task.notes / _STOP).touch()
+        for job, folder in list(folders.items()):
+            file = folder / Run.record_file
+            if (task.notes / f"{job.name}.done").exists():
+                del folders[job]
+                handle(job, {"event": "done"})
             # Read as it stands: asking each of hundreds of runs whether it is alive is slow.
             elif file.exists() and (record := read_json(file))["status"] == "running":
-                position = {key: record[key] for key in ("step", "steps")}
-                session.hear(job, {"event": "progress", **position})
-        folders = map(session.jobs.folder, open_jobs)
-        if (over or stopped) and not any(status(folder) == "running" for folder in folders):
+                handle(job, {"event": "progress", "step": record["step"], "steps": record["steps"]})
+        if (over or stopped) and "running" not in map(status, folders.values()):
             break
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
-    for job in open_jobs:
-        if Run.holds(session.jobs.folder(job)):  # It saved, or was killed, and left no note.
-            session.hear(job, {"event": "done"})
+        time.sleep(_SECONDS_BETWEEN_POLLS)
+    for job, folder in folders.items():
+        if Run.holds(folder):  # It saved, or was killed, and left no note.
+            handle(job, {"event": "done"})
     if stopped and not over:
         say("Jobs that are still queued will end as soon as they start.")
     elif not stopped and (error := launched.exception()):
         reason = redact_text(" ".join(str(error).split()))[:500]
-        raise RunnerError(f"The launcher failed: {reason}\nIts logs are in {desk}.")
+        raise RunnerError(f"The launcher failed: {reason}\nIts logs are in {task.notes}.")
 
 
 @dataclass(frozen=True)
 class _Task:
-    """What the launcher runs for each job, in some other process. `desk` is for notes to it."""
+    """What the launcher runs for each job, in some other process. `notes` is a shared folder."""
 
     sweep_dir: Path
-    desk: Path
+    notes: Path
     changes: list[str]
     project: Path
     environment: dict[str, str]
@@ -189,33 +183,33 @@ class _Task:
             _end_with_parent(self.submitter)
         # The launcher's handler gets a signal once the job has saved: submitit's then requeues it.
         # If the handler returns, it has chosen to carry on.
-        while not (self.desk / _STOP).exists():
+        while not (self.notes / _STOP).exists():
             with _postponed_signals() as caught:
-                self._train(job, lambda: bool(caught) or (self.desk / _STOP).exists())
+                self._train(job, lambda: bool(caught) or (self.notes / _STOP).exists())
             if not caught or status(self.sweep_dir / job.name) not in ("interrupted", "waiting"):
                 break
-        write_text(self.desk / f"{job.name}.done", "")
+        write_text(self.notes / f"{job.name}.done", "")
 
     def _train(self, job: Job, stopping: Callable[[], bool]) -> None:
         folder = self.sweep_dir / job.name
 
-        def hear(_: Job, event: Message) -> None:
+        def handle(_: Job, event: Message) -> None:
             if event["event"] == "warning":
                 say(f"warning: {event['text']}")
             elif "error" in event:
                 record_failure(job, folder, event["error"], event.get("details", ""))
 
-        order = train_order(job, folder, self.changes, may_prune=False)
+        order = train_order(job, folder, self.changes)
         pool = _warm_pool(self.project, tuple(self.environment.items()))
-        pool.run(Agenda([job]), lambda _: order, hear, stopping)
+        pool.run(JobQueue([job]), lambda _: order, handle, stopping)
         if stopping():
             pool.close()  # A worker that was told to stop takes no more jobs.
 
 
 @functools.cache
-def _warm_pool(project: Path, environment: tuple[tuple[str, str], ...]) -> Pool:
+def _warm_pool(project: Path, environment: tuple[tuple[str, str], ...]) -> LocalExecutor:
     """Kept, for launchers that run several jobs in one process."""
-    return Pool(Engine(lambda _, hear: Process(hear, project, dict(environment)), workers=1))
+    return LocalExecutor({}, project, dict(environment))
 
 
 @functools.cache

@@ -4,37 +4,53 @@ import contextlib
 import logging
 import os
 import queue
+import secrets
 import socket
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import runner
 from runner.config import Config, flatten
 from runner.errors import ConfigError, listed
-from runner.sweep.local import Process, takes_any_gpu
-from runner.sweep.pool import Engine, Message
+from runner.sweep.executors.base import Message
+from runner.sweep.executors.local import WorkerProcess
+from runner.sweep.executors.pool import (
+    BYTES_PER_WORKER,
+    MOST_WIDE_WORKERS,
+    Emit,
+    WorkerPool,
+    takes_any_gpu,
+    workers_that_fit,
+)
 
+# The first that starts a local cluster with a token.
+_OLDEST_RAY = (2, 59)
 _SECONDS_FOR_A_NODE_TO_ANSWER = 120
 
 
-@contextlib.contextmanager
-def engine(
-    configs: Sequence[Config], settings: Config, project: Path, environment: Mapping[str, str]
-) -> Iterator[Engine]:
-    ray = _connect(settings["address"])
-    try:
-        _check_nodes(ray, configs, project)
-        needs, room = _resources(configs, ray.cluster_resources())
-        actor = ray.remote(max_concurrency=2, scheduling_strategy="SPREAD", **needs)(_Relay)
-        yield Engine(
-            lambda _, hear: _Remote(ray, actor.remote(project, dict(environment)), hear),
-            room if settings["workers"] == "auto" else settings["workers"],
-        )
-    finally:
-        ray.shutdown()
+class RayExecutor(WorkerPool):
+    """Runs jobs on the Ray cluster at `sweep.address`, or on one that it starts here."""
+
+    _ray: Any = None
+
+    def prepare(self, configs: Sequence[Config]) -> tuple[int, str]:
+        self._ray = ray = _connect(self.settings["sweep"]["address"])
+        nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+        _check_nodes(ray, nodes, configs, self.project)
+        needs, room = resources(configs, [node["Resources"] for node in nodes])
+        self._actor = ray.remote(max_concurrency=2, scheduling_strategy="SPREAD", **needs)(_Relay)
+        return room, "Ray"
+
+    def spawn(self, index: int, emit: Emit) -> "_RemoteWorker":
+        return _RemoteWorker(self._ray, self._actor.remote(self.project, self.environment), emit)
+
+    def close(self) -> None:
+        super().close()
+        if self._ray:
+            self._ray.shutdown()
 
 
 class _Relay:
@@ -42,7 +58,7 @@ class _Relay:
 
     def __init__(self, project: Path, environment: Mapping[str, str]) -> None:
         self._events: queue.SimpleQueue[Message] = queue.SimpleQueue()
-        self._process = Process(self._events.put, project, environment)
+        self._process = WorkerProcess(self._events.put, project, environment)
 
     def send(self, order: Message) -> None:
         self._process.send(order)
@@ -51,10 +67,12 @@ class _Relay:
         return self._events.get()
 
 
-class _Remote:
-    def __init__(self, ray: Any, actor: Any, hear: Callable[[Message], None]) -> None:
+class _RemoteWorker:
+    """The driver's end of a `_Relay`."""
+
+    def __init__(self, ray: Any, actor: Any, emit: Emit) -> None:
         self._ray, self._actor = ray, actor
-        self._listener = threading.Thread(target=self._listen, args=(hear,), daemon=True)
+        self._listener = threading.Thread(target=self._listen, args=(emit,), daemon=True)
         self._listener.start()
 
     def send(self, order: Message) -> None:
@@ -66,10 +84,10 @@ class _Remote:
         self._ray.kill(self._actor)
         self._listener.join(timeout=30)  # Ray can't shut down under a call in progress.
 
-    def _listen(self, hear: Callable[[Message], None]) -> None:
+    def _listen(self, emit: Emit) -> None:
         try:
             while (event := self._ray.get(self._actor.receive.remote()))["event"] != "closed":
-                hear(event)
+                emit(event)
         except self._ray.exceptions.RayError as error:
             event = {"event": "lost", "reason": f"its node was lost ({type(error).__name__})"}
             if getattr(error, "actor_init_failed", False):
@@ -77,22 +95,29 @@ class _Remote:
         if event["event"] == "closed" and "killed" in event["reason"]:
             # A node that goes down may take its worker first, and get the word out before it goes.
             event["event"] = "lost"
-        hear(event)
+        emit(event)
 
 
 def _connect(address: str | None) -> Any:
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     # Under `uv run`, Ray would copy the working directory to each node, outputs and all.
-    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+    defaults = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+    if not address:
+        # Despite its name, this holds on Linux too: the node's address is then the loopback one.
+        defaults["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        defaults["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # Or Ray would write one under ~/.ray.
+    os.environ.update(defaults | dict(os.environ))
     try:
         import ray
+
+        if tuple(map(int, ray.__version__.split(".")[:2])) < _OLDEST_RAY:
+            raise ImportError
     except ImportError:
         raise ConfigError(
-            "sweep.engine=ray needs Ray. Install the extra: `uv sync --extra ray`, or "
-            "`pip install 'tape-runner[ray]'`."
+            "sweep.engine=ray needs Ray {}.{} or later. Install the extra: `uv sync --extra ray`, "
+            "or `pip install 'tape-runner[ray]'`.".format(*_OLDEST_RAY)
         ) from None
     if address and address != "auto":
-        _knock(address)
+        _check_address(address)
     own = {} if address else {"include_dashboard": False}
     try:
         ray.init(address or "local", logging_level=logging.ERROR, **own)
@@ -102,7 +127,7 @@ def _connect(address: str | None) -> Any:
     return ray
 
 
-def _knock(address: str) -> None:
+def _check_address(address: str) -> None:
     """Ray itself goes on trying a wrong address for many minutes."""
     host, _, port = address.rpartition(":")
     try:
@@ -116,22 +141,33 @@ def _knock(address: str) -> None:
         ) from None
 
 
-def _resources(configs: Sequence[Config], cluster: Mapping[str, float]) -> tuple[Config, int]:
-    """What one worker asks for, and how many of those the cluster has room for."""
-    cpus = max(1 if config["threads"] == "auto" else config["threads"] for config in configs)
+def resources(
+    configs: Sequence[Config], nodes: Sequence[Mapping[str, float]]
+) -> tuple[Config, int]:
+    """What one worker asks Ray for, and how many workers nodes with these resources hold."""
     gpus = 0
-    if cluster.get("GPU") and any(config["device"] != "cpu" for config in configs):
+    if any(node.get("GPU") for node in nodes) and any(c["device"] != "cpu" for c in configs):
         if any(not takes_any_gpu(c) and not c["strategy"].get("replicas") for c in configs):
             raise ConfigError(
                 "Ray gives out the GPUs. Use device=gpu, and with strategy=mirrored set "
                 "strategy.replicas."
             )
         gpus = max(config["strategy"].get("replicas") or 1 for config in configs)
-    room = min(cluster.get("CPU", 0) // cpus, cluster["GPU"] // gpus if gpus else 1024)
-    return {"num_cpus": cpus, "num_gpus": gpus}, max(int(room), 1)  # It may yet scale up.
+        nodes = [node for node in nodes if node.get("GPU", 0) >= gpus]
+    share = int(min((node["CPU"] for node in nodes), default=0)) // MOST_WIDE_WORKERS or 1
+    cpus = max(share if config["threads"] == "auto" else config["threads"] for config in configs)
+    # Ray would wait for ever to place a worker that asks for more than any node has.
+    memory = min(BYTES_PER_WORKER, max((node["memory"] for node in nodes), default=0))
+    room = sum(
+        workers_that_fit(configs, int(n["CPU"]), n["memory"], gpus and int(n["GPU"]) // gpus)
+        for n in nodes
+    )
+    return {"num_cpus": cpus, "num_gpus": gpus, "memory": memory}, room
 
 
-def _check_nodes(ray: Any, configs: Sequence[Config], project: Path) -> None:
+def _check_nodes(
+    ray: Any, nodes: Sequence[Config], configs: Sequence[Config], project: Path
+) -> None:
     """Each node must see the same files as we do, and have the same version of this package."""
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -150,21 +186,15 @@ def _check_nodes(ray: Any, configs: Sequence[Config], project: Path) -> None:
     output_dir = Path(configs[0]["output_dir"])
     named = {v for c in configs for k, v in flatten(c).items() if k.endswith("path") and v}
     paths = [str(project), *sorted(str(path) for path in named if Path(str(path)).is_absolute())]
-    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     try:
         output_dir.mkdir(parents=True, exist_ok=True)
         probe = tempfile.TemporaryDirectory(prefix=".probe-", dir=output_dir)
     except OSError as error:
         raise ConfigError(f"Can't write in {output_dir}: {error.strerror}.") from None
     with probe as folder:
-        answers = [
-            ray.remote(inspect)
-            .options(
-                num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(n["NodeID"], False)
-            )
-            .remote(folder, paths)
-            for n in nodes
-        ]
+        task = ray.remote(num_cpus=0)(inspect)
+        places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes]
+        answers = [task.options(scheduling_strategy=at).remote(folder, paths) for at in places]
         for node, answer in zip(nodes, answers, strict=True):
             try:
                 seen = ray.get(answer, timeout=_SECONDS_FOR_A_NODE_TO_ANSWER)
