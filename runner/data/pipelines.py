@@ -1,9 +1,10 @@
-"""Reads a user's `tf.data` datasets, once each.
+"""Reads a user's `tf.data` datasets into arrays.
 
 An iterator can't be put back at a given step, but rows that have been read can be found again by
 position. So their examples are split, shuffled, fingerprinted and resumed exactly as arrays are.
 """
 
+import contextlib
 import itertools
 import logging
 from collections.abc import Iterator, Mapping
@@ -21,42 +22,63 @@ log = logging.getLogger(__name__)
 
 _BATCH_BYTES, _BATCH_EXAMPLES = 2**23, 1024
 _SAME_SHAPE = "Give every example one shape, by resizing or padding it in the dataset."
+_RESHUFFLED = (
+    "as when take and skip follow a shuffle, which puts training examples into it. "
+    "Use shuffle(…, reshuffle_each_iteration=False), or return train alone."
+)
 
 
 def read_all(datasets: Mapping[str, tf.data.Dataset]) -> dict[str, tuple[Any, ...]]:
-    """Each dataset's (x,), (x, y) or (x, y, weight)."""
-    splits, hashes, unsteady = {}, {}, []
+    """Return each dataset's (x,), (x, y) or (x, y, weight), as arrays."""
+    batches, splits, hashes, varying = {}, {}, {}, []
     for name, dataset in datasets.items():
-        try:
-            batches = _batched(dataset, name)
-            splits[name], hashes[name] = _read(batches, name)
+        with _explained(name):
+            batches[name] = _batched(dataset, name)
+            splits[name], hashes[name] = _read(batches[name], name)
             # Within one iterator, because a new one would start its random numbers over.
-            *_, again = batches.take(1).repeat(2).as_numpy_iterator()
+            *_, again = batches[name].take(1).repeat(2).as_numpy_iterator()
             if not np.isin(_hashes(again[0]), hashes[name]).all():
-                unsteady.append(name)
-        except (tf.errors.NotFoundError, tf.errors.DataLossError) as error:
-            reason = error.message.rpartition("}} ")[2].splitlines()[0].partition(" [Op:")[0]
+                varying.append(name)
+    for name in (name for name in datasets if name != "train"):
+        if not _holds_the_same(batches[name], splits[name], hashes[name]):
+            raise ConfigError(f"The {name} dataset holds other examples each time, {_RESHUFFLED}")
+        # A cache hides that from a second reading.
+        if "train" in varying and (shared := np.isin(hashes[name], hashes["train"]).mean()) > 0.1:
             raise ConfigError(
-                f"Can't read the {name} dataset: {reason}. Check its files."
-            ) from None
-        except tf.errors.InvalidArgumentError as error:
-            if "Cannot batch" in error.message or "Cannot add tensor" in error.message:
-                raise ConfigError(f"The {name} dataset's shapes vary. {_SAME_SHAPE}") from None
-            raise
-    for name in sorted(hashes.keys() - {"train"}) if unsteady and "train" in hashes else ():
-        if (shared := np.isin(hashes[name], hashes["train"]).mean()) > 0.1:
-            raise ConfigError(
-                f"{shared:.0%} of the {name} examples are in train too, as when take and skip "
-                "follow a shuffle. Use shuffle(…, reshuffle_each_iteration=False), or return "
-                "train alone."
+                f"{shared:.0%} of the {name} examples are in train too, {_RESHUFFLED}"
             )
-    for name in unsteady:
+    if "train" in varying:
         log.warning(
-            "The %s dataset gives other examples each time, and is read only once. To augment "
-            "anew at every step, use layers such as keras.layers.RandomFlip in the model.",
-            name,
+            "The train dataset gives other examples each time, and is read only once. To augment "
+            "anew at every step, use layers such as keras.layers.RandomFlip in the model."
         )
     return splits
+
+
+@contextlib.contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (tf.errors.NotFoundError, tf.errors.DataLossError) as error:
+        reason = error.message.rpartition("}} ")[2].splitlines()[0].partition(" [Op:")[0]
+        raise ConfigError(f"Can't read the {name} dataset: {reason}. Check its files.") from None
+    except tf.errors.InvalidArgumentError as error:
+        if "Cannot batch" in error.message or "Cannot add tensor" in error.message:
+            raise ConfigError(f"The {name} dataset's shapes vary. {_SAME_SHAPE}") from None
+        raise
+
+
+def _holds_the_same(batches: tf.data.Dataset, first: tuple[Any, ...], hashes: np.ndarray) -> bool:
+    """Whether a second reading gives the same inputs in any order, or the same targets in order.
+
+    The second is so of fixed examples whose inputs are augmented.
+    """
+    inputs, targets = [], []
+    for x, *rest in batches.as_numpy_iterator():
+        inputs += _hashes(x)
+        targets += _hashes(rest[:1])
+    in_order = len(set(targets)) > 1 and targets == _hashes(first[1])
+    return in_order or np.array_equal(np.sort(inputs), np.sort(hashes))
 
 
 def _batched(dataset: tf.data.Dataset, name: str) -> tf.data.Dataset:
@@ -125,6 +147,8 @@ def _read(batches: tf.data.Dataset, name: str) -> tuple[tuple[Any, ...], np.ndar
     return (tf.nest.map_structure(Spool.finished, spools), *others), np.concatenate(hashes)
 
 
-def _hashes(x: Any) -> list[int]:
-    columns = [[row.tobytes() for row in leaf] for leaf in tf.nest.flatten(x)]
+def _hashes(arrays: Any) -> list[int]:
+    """One for each example. TensorFlow gives text as arrays of bytes objects."""
+    leaves = (leaf.reshape(len(leaf), -1) for leaf in tf.nest.flatten(arrays))
+    columns = [[tuple(row) if row.dtype == object else row.tobytes() for row in a] for a in leaves]
     return [hash(example) for example in zip(*columns, strict=True)]

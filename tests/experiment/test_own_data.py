@@ -121,15 +121,36 @@ def test_shuffled_tfrecords_resume_exactly_on_disk_or_in_memory_until_they_chang
     assert "absent" in refusal("data=mine", "data.path=absent")
 
 
-def test_take_and_skip_after_a_reshuffle_cannot_leak_training_examples_into_validation():
-    body = (
-        "rows = slices((X, Y)).shuffle(60{})\nreturn dict(train=rows.skip(20), val=rows.take(20))"
-    )
-    function(body.format(""))
+NOISY = ".map(lambda x, y: (x + tf.random.normal([3], stddev=0.01), y))"
+NOISY_LAYER = ".map(lambda x, y: (noise(x, training=True), y))"
+
+
+def taken_and_skipped(shuffle="", train="", val=""):
+    return f"""
+        noise = tf.keras.layers.GaussianNoise(0.01)
+        rows = slices((X, Y)).shuffle(60{shuffle})
+        return dict(train=rows.skip(20){train}, val=rows.take(20){val})"""
+
+
+@pytest.mark.parametrize(
+    ("train", "val"),
+    [("", ""), (NOISY, ""), ("", NOISY), (NOISY_LAYER, NOISY_LAYER), ("", ".batch(4).cache()")],
+)
+def test_take_and_skip_after_a_reshuffle_cannot_leak_training_examples_into_validation(train, val):
+    function(taken_and_skipped("", train, val))
     assert "reshuffle_each_iteration=False" in refusal("data=mine")
-    function(body.format(", reshuffle_each_iteration=False"), "fixed")
-    train, val = data.load(request("data=fixed").config).splits.values()
-    assert sorted([*train.x[:, 0], *val.x[:, 0]]) == sorted(X[:, 0])
+
+
+@pytest.mark.parametrize("val", ["", ".shuffle(20).batch(8)", NOISY, NOISY_LAYER])
+def test_fixed_validation_examples_may_be_shuffled_or_augmented(val, project):
+    body = taken_and_skipped(", reshuffle_each_iteration=False", val=val)
+    splits = loaded(body, project).splits
+    x = np.concatenate([split.x for split in splits.values()])
+    origins = np.linalg.norm(x[:, None] - X, axis=2).argmin(axis=1)
+    assert sorted(origins) == list(range(60))
+    assert len(splits["val"]) == 20
+    np.testing.assert_array_equal(splits["train"].x, X[origins[:40]])
+    np.testing.assert_allclose(splits["val"].x, X[origins[40:]], atol=0.05 * ("map" in val))
 
 
 def test_a_dataset_that_augments_is_told_that_it_is_read_once(project, caplog):
@@ -179,7 +200,10 @@ def test_what_cannot_be_trained_on_is_refused(result, says):
 def test_dictionaries_of_inputs_and_targets_get_a_loss_for_each_output():
     function(TWO_WAY_DATA)
     write("net.py", TWO_WAY)
-    run = resumed(trained(*BOTH, "optimizer.learning_rate=0.02", steps=100), "train.steps=200")
+    run = resumed(
+        trained(*BOTH, "optimizer.learning_rate=0.02", "compile=graph", steps=100),
+        "train.steps=200",
+    )
 
     runner.load(run, "last").save("a.keras")
     answers = keras.saving.load_model("a.keras")({"size": X, "town": TOWN[:, None]})
