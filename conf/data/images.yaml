@@ -1,4 +1,4 @@
-# Your pictures, in a folder for each class. They are streamed from disk.
+# Your images, in a folder for each class. They are streamed from disk.
 _target_: runner.data.images.read
 path: ???
 size: auto
@@ -7,3 +7,5 @@ flip: false
 crop: 0
 noise_snr: null
 cache: false
+bits: auto
+class_folders: auto

@@ -4,6 +4,7 @@ path: null
 val_path: null
 test_path: null
 tokens: characters
-length: 80
+length: auto
 vocabulary: 10000
 encoding: null
+class_folders: auto

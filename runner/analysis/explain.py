@@ -1,4 +1,4 @@
-"""Grad-CAM for a run: which pictures and which class, and the sheet that shows them."""
+"""Grad-CAM for a run: which images and which class, and the sheet that shows them."""
 
 import logging
 import math
@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from runner.data.dataset import Arrays, Spec, count, each
-from runner.deploy import examples, inference
+from runner.deploy import inference, inputs
 from runner.errors import ConfigError, suggest
 from runner.experiment import data as data_builder
 from runner.experiment.origin import stored_spec
@@ -25,29 +25,29 @@ _ACROSS, _INCHES, _LONGEST_TITLE = 4, 1.6, 40
 
 @dataclass(frozen=True)
 class Explanation:
-    """Each array has a row for each picture. `truth` is empty for new pictures."""
+    """Heat maps, with a row of each array for each image. `truth` is empty for new images."""
 
     layer: str
-    pictures: np.ndarray
-    heat: np.ndarray
+    images: np.ndarray
+    heatmaps: np.ndarray
     names: list[str]
     classes: list[str]
-    chances: np.ndarray
+    probabilities: np.ndarray
     truth: list[str]
 
 
 def explain(
-    run: Run, checkpoint: str, path: Path | None, most: int, layer: str | None, label: str | None
+    run: Run, checkpoint: str, path: Path | None, limit: int, layer: str | None, label: str | None
 ) -> Explanation:
-    """Of the pictures at `path`, or else of the run's own held-out ones."""
+    """Return heat maps of the images at `path`, or else of the run's own held-out ones."""
     spec = stored_spec(run)
-    source, size = _picture_input(spec)
+    source, size = _image_input(spec)
     output, head = _head(run, spec, label)
     labels = _labels(head)
     wanted = None if label is None else labels.index(label)
-    new = examples.read(path, spec.encoding, {}, ()) if path else None
+    new = inputs.read(path, spec.encoding, {}, ()) if path else None
     x: Arrays
-    x, names, truth = (None, [], []) if new else _held_out(run, output, most, labels)
+    x, names, truth = (None, [], []) if new else _held_out(run, output, limit, labels)
 
     trained = inference.of_run(run, checkpoint)
     import tensorflow as tf
@@ -55,29 +55,29 @@ def explain(
     from runner.analysis.gradcam import grad_cam
 
     if new:
-        x, names = _first(new, trained.card, most)
+        x, names = _first(new, trained.manifest, limit)
 
     def logits_of(result: Any) -> tf.Tensor:
         logits = result if output is None else result[output]
         # One logit for yes is the pair of half of it against no, and half of it for yes.
         return tf.concat([-logits, logits], 1) / 2 if len(labels) > head.outputs else logits
 
-    with without_notices(), examples.refusing_bad_values(str(path or "the data")):
+    with without_notices(), inputs.refusing_bad_values(str(path or "the data")):
         maps = grad_cam(trained.model, x, size, logits_of, layer, wanted)
-    chances = tf.nn.softmax(maps.logits) if head.classes else tf.sigmoid(maps.logits)
+    probabilities = tf.nn.softmax(maps.logits) if head.classes else tf.sigmoid(maps.logits)
     return Explanation(
         maps.layer.partition("/")[2] or maps.layer,
         x if source is None else x[source],
-        maps.heat,
+        maps.heatmaps,
         names,
         [labels[index] for index in maps.classes],
-        chances.numpy()[np.arange(len(names)), maps.classes],
+        probabilities.numpy()[np.arange(len(names)), maps.classes],
         truth,
     )
 
 
 def draw(found: Explanation, file: IO[bytes], suffix: str) -> None:
-    """Each picture, and beside it the picture under its map."""
+    """Draw each image, and beside it the image under its map."""
     from matplotlib.figure import Figure
 
     across = min(_ACROSS, len(found.names))
@@ -87,12 +87,12 @@ def draw(found: Explanation, file: IO[bytes], suffix: str) -> None:
     for panel in panels.flat:
         panel.set_axis_off()
     for i, (left, right) in enumerate(panels[: len(found.names)]):
-        picture = _visible(found.pictures[i])
-        left.imshow(picture)
-        right.imshow(picture.mean(axis=-1), cmap="gray", vmin=0, vmax=1)
-        right.imshow(found.heat[i], cmap="inferno", vmin=0, vmax=1, alpha=0.65)
+        image = _visible(found.images[i])
+        left.imshow(image)
+        right.imshow(image.mean(axis=-1), cmap="gray", vmin=0, vmax=1)
+        right.imshow(found.heatmaps[i], cmap="inferno", vmin=0, vmax=1, alpha=0.65)
         truth = f"\nis {found.truth[i]}" if found.truth else ""
-        titles = found.names[i] + truth, f"{found.classes[i]}\n{found.chances[i]:.0%}"
+        titles = found.names[i] + truth, f"{found.classes[i]}\n{found.probabilities[i]:.0%}"
         for panel, title in zip((left, right), titles, strict=True):
             lines = (line[-_LONGEST_TITLE // 2 :] for line in title.split("\n"))
             panel.set_title("\n".join(lines), fontsize=9, parse_math=False)
@@ -100,21 +100,21 @@ def draw(found: Explanation, file: IO[bytes], suffix: str) -> None:
         figure.savefig(file, format=suffix.lstrip("."))
 
 
-def _visible(picture: np.ndarray) -> np.ndarray:
+def _visible(image: np.ndarray) -> np.ndarray:
     """As RGB, stretched from 0 to 1."""
-    values = np.atleast_3d(picture).astype(np.float32)
+    values = np.atleast_3d(image).astype(np.float32)
     values = values[..., :3] if values.shape[-1] in (3, 4) else values.mean(-1, keepdims=True)
     values = (values - values.min()) / (np.ptp(values) or 1)
     return np.broadcast_to(values, (*values.shape[:2], 3))
 
 
-def _picture_input(spec: Spec) -> tuple[str | None, tuple[int, int]]:
-    """The name, the height and the width of the first input that is a picture."""
+def _image_input(spec: Spec) -> tuple[str | None, tuple[int, int]]:
+    """The name, the height and the width of the first input that is an image."""
     shapes = {k: v.shape for k, v in (spec.inputs or {}).items()} or {"": spec.input_shape}
     for name, shape in shapes.items():
         if len(shape) in (2, 3):
             return name or None, (shape[0], shape[1])
-    raise ConfigError("Grad-CAM is for pictures, and this run took none. Choose another run.")
+    raise ConfigError("Grad-CAM is for images, and this run took none. Choose another run.")
 
 
 def _head(run: Run, spec: Spec, label: str | None) -> tuple[str | None, Spec]:
@@ -138,7 +138,7 @@ def _labels(head: Spec) -> list[str]:
 
 
 def _held_out(
-    run: Run, output: str | None, most: int, labels: list[str]
+    run: Run, output: str | None, limit: int, labels: list[str]
 ) -> tuple[Arrays, list[str], list[str]]:
     """Examples of each class in turn, with their rows and true classes."""
     search_in(Path.cwd())
@@ -147,29 +147,29 @@ def _held_out(
         data = data_builder.load(run.config)
         data_builder.check_unchanged(run.summary["data"], data, "")
     except ConfigError as error:
-        raise ConfigError(f"{error} Or name pictures: runner gradcam RUN INPUT") from None
+        raise ConfigError(f"{error} Or name images: runner gradcam RUN INPUT") from None
     split = next(data.splits[name] for name in ("val", "test", "train") if name in data.splits)
     y = split.y if output is None else split.y[output]
     rows = np.arange(len(split))
     if y.ndim == 1:
         by_class = np.argsort(y, kind="stable")
         rows = by_class[np.argsort(rows - np.searchsorted(y[by_class], y[by_class]), kind="stable")]
-    rows = rows[:most]
+    rows = rows[:limit]
     truth = [labels[index] for index in y[rows]] if y.ndim == 1 else []
     return each(lambda x: x[rows], split.x), [f"row {row}" for row in split.row[rows]], truth
 
 
-def _first(new: examples.Examples, card: dict[str, Any], most: int) -> tuple[Arrays, list[str]]:
+def _first(new: inputs.Inputs, manifest: dict[str, Any], limit: int) -> tuple[Arrays, list[str]]:
     import tensorflow as tf
 
     parts: list[Arrays] = []
-    for part in new.batches(card):
+    for part in new.batches(manifest):
         parts.append(part)
-        if sum(map(count, parts)) > most:
-            log.warning("Only the first %s pictures are explained. --count sets that.", most)
+        if sum(map(count, parts)) > limit:
+            log.warning("Only the first %s images are explained. --count sets that.", limit)
             break
     if not parts:
-        raise ConfigError("INPUT holds no examples. Give it a row for each picture.")
-    x = tf.nest.map_structure(lambda *some: np.concatenate(some)[:most], *parts)
+        raise ConfigError("INPUT holds no examples. Give it a row for each image.")
+    x = tf.nest.map_structure(lambda *some: np.concatenate(some)[:limit], *parts)
     names = new.labels.get("file", [f"row {row}" for row in range(count(x))])
-    return x, list(names[:most])
+    return x, list(names[:limit])

@@ -1,4 +1,4 @@
-"""Grad-CAM (Selvaraju et al. 2017): which places in a picture raise a class's logit."""
+"""Grad-CAM (Selvaraju et al. 2017): which places in an image raise a class's logit."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -16,10 +16,10 @@ _AT_ONCE = 8
 
 @dataclass(frozen=True)
 class Maps:
-    """`heat` has each picture's height and width, and a largest value of 1 unless it is all 0."""
+    """A heat map for each image, of its height and width. Its largest value is 1, or all are 0."""
 
     layer: str
-    heat: np.ndarray
+    heatmaps: np.ndarray
     classes: np.ndarray
     logits: np.ndarray
 
@@ -32,7 +32,10 @@ def grad_cam(
     layer: str | None = None,
     wanted: int | None = None,
 ) -> Maps:
-    """`logits_of` takes the model's output to a logit per class. `wanted` defaults to the best."""
+    """Return the heat maps of `x` for the class `wanted`, or for each image's predicted class.
+
+    `logits_of` takes the model's output to a logit for each class.
+    """
     layers = dict(_named(model))
     if not any(map(_convolves, layers.values())):
         raise ConfigError(
@@ -52,14 +55,14 @@ def grad_cam(
             logits = logits_of(model(some, training=False))
             classes = np.argmax(logits, 1) if wanted is None else np.full(len(logits), wanted)
             score = tf.gather(logits, classes, batch_dims=1)
-        if (slope := tape.gradient(score, outputs[name])) is None:
+        if (gradient := tape.gradient(score, outputs[name])) is None:
             raise ConfigError(f"The class doesn't depend on {name}. Choose another with --layer.")
         # Each channel counts by the mean of its gradient.
-        weights = tf.reduce_mean(tf.cast(slope, tf.float32), axis=(1, 2), keepdims=True)
+        weights = tf.reduce_mean(tf.cast(gradient, tf.float32), axis=(1, 2), keepdims=True)
         coarse = tf.reduce_sum(weights * tf.cast(outputs[name], tf.float32), -1, keepdims=True)
-        heat = tf.image.resize(tf.nn.relu(coarse), size)[..., 0]
-        heat = tf.math.divide_no_nan(heat, tf.reduce_max(heat, axis=(1, 2), keepdims=True))
-        parts.append((heat, classes, logits))
+        fine = tf.image.resize(tf.nn.relu(coarse), size)[..., 0]
+        heatmaps = tf.math.divide_no_nan(fine, tf.reduce_max(fine, axis=(1, 2), keepdims=True))
+        parts.append((heatmaps, classes, logits))
     return Maps(name, *map(np.concatenate, zip(*parts, strict=True)))
 
 

@@ -79,7 +79,7 @@ class Split:
 
 @dataclass(frozen=True)
 class Source:
-    """Data as it was read. `white` is the value of a white pixel, where the source knows it.
+    """Data as it was read. `black` and `white` are the range of pixels, where that is known.
 
     A source that makes its own features says how in `encoding`, as JSON with a `kind`, and they are
     not scaled again. `fingerprint` describes parts of the data, to say which of them has changed.
@@ -91,6 +91,7 @@ class Source:
     white: float | None = None
     encoding: dict[str, Any] | None = None
     fingerprint: dict[str, str] = field(default_factory=dict)
+    black: float = 0.0
 
 
 @dataclass(frozen=True)

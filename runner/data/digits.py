@@ -6,6 +6,7 @@ from runner.data.dataset import Source, Split
 
 
 def read() -> Source:
+    """Return the 1,797 digits, as 8×8 images with pixels from 0 to 16."""
     from sklearn.datasets import load_digits
 
     digits = load_digits()

@@ -16,6 +16,7 @@ MAX_BYTES = 2**30
 
 
 def read(path: str | None = None) -> Source:
+    """Read the IDX files in `path`, or else Debian's, or else Keras's download."""
     if path is None and not DEBIAN.is_dir():
         return _download()
     folder = Path(path) if path else DEBIAN

@@ -12,7 +12,7 @@ _MOST_IDS = 2**20
 
 
 def vocabulary(source: Source, *, required: bool) -> int | None:
-    """How many ids there are, if the inputs are rows of integers from 0 up."""
+    """Return how many ids there are, if the inputs are rows of integers from 0 up."""
     if source.encoding:
         return len(source.encoding["vocabulary"]) if source.encoding["kind"] == "text" else None
     arrays = [split.x for split in (source.train, source.val, source.test) if split is not None]
@@ -29,7 +29,7 @@ def vocabulary(source: Source, *, required: bool) -> int | None:
 
 
 def check_ids(x: np.ndarray, count: int, name: str) -> None:
-    """An Embedding would round a fraction, and count a negative id from its end."""
+    """Refuse all but ids below `count`: an Embedding rounds fractions and wraps negative ids."""
     if len(bad := np.argwhere((x < 0) | (x >= count) | (x % 1 != 0))):
         raise ConfigError(
             f"An id is out of range: {name} has {x[tuple(bad[0])]!s} in row {bad[0][0]}, and the "
@@ -38,7 +38,7 @@ def check_ids(x: np.ndarray, count: int, name: str) -> None:
 
 
 def to_continue(split: Split, name: str) -> Split:
-    """With each row's ids moved in front of its padding, as Keras pads at the start."""
+    """Return the split ready for next-token prediction: ids before their padding, no targets."""
     x = split.x[:]
     real = x != 0
     starts = real[:, 0] + (real[:, 1:] > real[:, :-1]).sum(axis=1)

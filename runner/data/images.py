@@ -1,45 +1,41 @@
-"""A folder of pictures for each class. They stay on disk, and are read as training needs them."""
+"""A folder of images for each class. They stay on disk, and are read as training needs them."""
 
 import hashlib
+import itertools
 import logging
 import threading
-import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from runner import machine, terminal
 from runner.data.dataset import Augmentation, Predicts, Source, Split
-from runner.data.folders import entries, walk
-from runner.data.pictures import examine, is_picture, read_picture
-from runner.data.stored import Stored
+from runner.data.folders import SPLIT_NAMES, class_name, entries, split_in, walk
+from runner.data.image_files import Header, examine, is_image, read_image
+from runner.data.stored import Stored, pieces
 from runner.errors import ConfigError, listed
 
 log = logging.getLogger(__name__)
 
-_SPLITS = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation"),
-    "test": ("test", "testing"),
-}
 _DEFAULT_SIDE, _LARGEST_KEPT_SIDE = 64, 128
 # Small files are opened rather than decoded, and threads only get in each other's way there.
 _BYTES_WORTH_THREADS = 8192
 _BYTES_WORTH_A_NOTICE = 2**28
 _FORMATS_READ = "JPEG, PNG, BMP, GIF, WebP and TIFF are read."
-_LAYOUT = "Put each class's pictures in a folder of its own, as in cats/1.jpg and dogs/2.jpg."
+_LAYOUT = "Put each class's images in a folder of its own, as in cats/1.jpg and dogs/2.jpg."
 
 
 @dataclass
 class _Folder:
-    """One split's pictures. Names are text relative to `path`: a Path is several times larger."""
+    """One split's images. Names are text relative to `path`: a Path is several times larger."""
 
     path: Path
     names: list[str]
-    shapes: set[tuple[int, int, int]] = field(default_factory=set)
+    headers: set[Header] = field(default_factory=set)
     digests: dict[str, str] = field(default_factory=dict)
     threads: int = 1
 
@@ -52,112 +48,141 @@ def read(
     crop: int = 0,
     noise_snr: float | None = None,
     cache: bool = False,
+    bits: str | int = "auto",
+    class_folders: str = "auto",
     predicts: Predicts | None = None,
 ) -> Source:
+    """Read `data=images`. The parameters are its keys."""
     if predicts == "tokens":
-        raise ConfigError("This task takes sequences of tokens, not pictures. Use data=text.")
+        raise ConfigError("This task takes sequences of tokens, not images. Use data=text.")
     if predicts not in (None, "classes", "flags", "nothing"):
-        raise ConfigError("data=images gives a class for each picture. Use loss=cross_entropy.")
-    folders = _find(Path(path), predicts)
+        raise ConfigError("data=images gives a class for each image. Use loss=cross_entropy.")
+    folders = _find(Path(path), predicts, class_folders)
     if predicts != "nothing":
         _check_classes(folders)
-    _examine(list(folders.values()))
-    shape = _shape(folders["train"].shapes, size, channels)
+    _examine(folders.values())
+    headers = folders["train"].headers
+    shape = _shape(headers, size, channels)
     if crop >= min(shape[:2]):
         raise ConfigError(
-            f"data.crop={crop} would shift a picture of {shape[0]}×{shape[1]} out of view. "
-            "Lower it."
+            f"data.crop={crop} would shift an image of {shape[0]}×{shape[1]} out of view. Lower it."
         )
-    source = _source(Path(path), folders, shape, cache)
+    deep = bits == "auto" and any(header.bits > 8 for header in headers)
+    encoding = {"kind": "images", "shape": list(shape)} | ({"bits": 16} if deep else {})
+    source = _source(Path(path), folders, encoding, cache)
+    if deep:  # A sensor of 10 or 12 bits, or a dim scene, uses a sliver of the range.
+        ends = np.array([(piece.min(), piece.max()) for piece in pieces(source.train.x)], float)
+        source = replace(source, black=ends.min(), white=ends.max()) if np.ptp(ends) else source
     if (augmentation := Augmentation(flip, crop, noise_snr)) != Augmentation():
         return replace(source, train=replace(source.train, augmentation=augmentation))
     return source
 
 
-def read_to_score(path: str, shape: Sequence[int], predicts: Predicts | None = None) -> Source:
-    """Pictures in the shape that a trained model takes. They may be of a single class."""
-    folders, (height, width, channels) = _find(Path(path), predicts), shape
-    _examine(list(folders.values()))
-    return _source(Path(path), folders, (height, width, channels), cache=False)
+def read_to_score(
+    path: str, encoding: dict[str, Any], predicts: Predicts, class_folders: str
+) -> Source:
+    """Read images in the shape and depth that a trained model takes. They may be of one class."""
+    folders = _find(Path(path), predicts, class_folders)
+    _examine(folders.values())
+    return _source(Path(path), folders, encoding, cache=False)
 
 
 def _source(
-    root: Path, folders: dict[str, _Folder], shape: tuple[int, int, int], cache: bool
+    root: Path, folders: dict[str, _Folder], encoding: dict[str, Any], cache: bool
 ) -> Source:
-    splits = {name: _split(folder, shape, cache) for name, folder in folders.items()}
-    if any("" in folder.digests for folder in folders.values()):  # Some pictures have no class.
+    splits = {name: _split(folder, encoding, cache) for name, folder in folders.items()}
+    if any("" in folder.digests for folder in folders.values()):  # Some images have no class.
         splits = {name: replace(split, y={}) for name, split in splits.items()}
     fingerprint = {"the list of classes": listed(folders["train"].digests, limit=50)}
     for name, folder in folders.items():
         prefix = "" if folder.path == root else f"{name}/"
         fingerprint |= {f"the folder {prefix}{c or '.'}": d for c, d in folder.digests.items()}
-    return Source(
-        splits["train"],
-        splits.get("val"),
-        splits.get("test"),
-        white=255,
-        encoding={"kind": "images", "shape": list(shape)},
-        fingerprint=fingerprint,
-    )
+    train, val, test = splits["train"], splits.get("val"), splits.get("test")
+    return Source(train, val, test, white=255, encoding=encoding, fingerprint=fingerprint)
 
 
-def training_files(path: str, without_classes: bool) -> list[Path]:
-    """The file of each row."""
-    folder = _find(Path(path), "nothing" if without_classes else None)["train"]
+def training_files(path: str, without_classes: bool, class_folders: str) -> list[Path]:
+    """Return the file of each training row."""
+    folder = _find(Path(path), "nothing" if without_classes else None, class_folders)["train"]
     return [folder.path / name for name in folder.names]
 
 
-def picture_files(path: Path | str) -> list[Path]:
-    """A picture itself, or the pictures anywhere under a folder, in order."""
+def list_images(path: Path | str) -> list[Path]:
+    """Return an image itself, or the images anywhere under a folder, in order."""
     path = Path(path)
     if path.is_file():
         return [path]
     if not path.is_dir():
-        raise ConfigError(f"There is no picture or folder {path}.")
+        raise ConfigError(f"There is no image or folder {path}.")
     names = list(walk(path))
-    if files := [path / name for name in names if is_picture(name)]:
-        if stray := [name for name in names if not is_picture(name)]:
+    if files := [path / name for name in names if is_image(name)]:
+        if stray := [name for name in names if not is_image(name)]:
             log.warning("Left out: %s. %s", listed(stray, 5), _FORMATS_READ)
         return files
-    raise ConfigError(f"There are no pictures in {path}. {_FORMATS_READ}")
+    raise ConfigError(f"There are no images in {path}. {_FORMATS_READ}")
 
 
-def _find(root: Path, predicts: Predicts | None) -> dict[str, _Folder]:
-    """A task that predicts nothing also takes pictures that are in no class's folder."""
+def _find(root: Path, predicts: Predicts | None, class_folders: str) -> dict[str, _Folder]:
+    """A task that predicts nothing also takes images that are in no class's folder."""
     loose = predicts == "nothing"
     if not root.is_dir():
         fix = "Unpack it, and give the folder." if root.exists() else "Check data.path."
         raise ConfigError(f"There is no folder {root}. {fix}")
-    visible = entries(root)
-    inside = {name.lower(): name for name, is_folder in visible if is_folder}
-    places = {s: root / inside[n] for s, names in _SPLITS.items() for n in names if n in inside}
-    # A class may be called train too, but then it holds pictures rather than folders.
-    if "train" in places and (
-        any(is_folder for _, is_folder in entries(places["train"]))
-        or (loose and len(places) == len(inside))
-    ):
-        stray = [name for name, _ in visible if root / name not in places.values()]
-    else:
-        places, stray = {"train": root}, []
+    places = _split_folders(root, loose, class_folders == "auto")
+    stray = [name for name, _ in entries(root) if places and root / name not in places.values()]
+    places = places or {"train": root}
     folders = {}
     for split, place in places.items():
         names = []
         for name in walk(place):
-            if (loose or "/" in name) and is_picture(name):
+            if (loose or "/" in name) and is_image(name):
                 names.append(name)
             else:
                 stray.append(str((place / name).relative_to(root)))
         if names:
             folders[split] = _Folder(place, names)
     if "train" not in folders and loose:
-        raise ConfigError(f"There are no pictures in {places['train']}. {_FORMATS_READ}")
+        raise ConfigError(f"There are no images in {places['train']}. {_FORMATS_READ}")
     if "train" not in folders:
-        raise ConfigError(f"{places['train']} has no folders of pictures. {_LAYOUT}")
+        raise ConfigError(f"{places['train']} has no folders of images. {_LAYOUT}")
     if stray:
         whose = "a split's" if loose else "a class's"
         where = "" if loose and places["train"] == root else f" in {whose} folder"
-        log.warning("Left out, as they aren't pictures%s: %s.", where, listed(stray, 5))
+        log.warning("Left out, as they aren't images%s: %s.", where, listed(stray, 5))
     return folders
+
+
+def _split_folders(root: Path, loose: bool, by_contents: bool) -> dict[str, Path]:
+    """Each split's folder, or nothing if the folders under `root` are classes."""
+    inside = {
+        name: {child for child, is_folder in entries(root / name) if is_folder}
+        for name, is_folder in entries(root)
+        if is_folder
+    }
+    exact = {name.lower(): name for name in inside}
+    names = {s: exact[n] for s, known in SPLIT_NAMES.items() for n in known if n in exact}
+    # A class may be called train too, but then it holds images rather than folders.
+    if "train" in names and (inside[names["train"]] or (loose and len(names) == len(inside))):
+        others = {split: name for name in inside if by_contents and (split := split_in(name))}
+        return {split: root / name for split, name in (others | names).items()}
+    if not by_contents:
+        return {}
+    # Folders that repeat each other's subfolders could be splits of those classes, or classes.
+    nested = [name for name in inside if len(inside[name]) > 1]
+    pairs = itertools.combinations(nested, 2)
+    twins = next(((a, b) for a, b in pairs if len(inside[a] & inside[b]) > 1), None)
+    splits = [(split, name) for name in inside if (split := split_in(name))]
+    names = dict(splits)
+    are_splits = len(names) == len(inside) or (twins and len(names) > 1)
+    if "train" in names and len(names) == len(splits) and are_splits:
+        return {split: root / name for split, name in names.items()}
+    if twins and not loose:
+        raise ConfigError(
+            f"{root} has the folders {listed(inside, 5)}, and {twins[0]} and {twins[1]} both hold "
+            f"{listed(sorted(inside[twins[0]] & inside[twins[1]]), 5)}. If the first are splits, "
+            "name them train, val and test. If they are the classes, set data.class_folders=top."
+        )
+    return {}
 
 
 def _check_classes(folders: dict[str, _Folder]) -> None:
@@ -173,15 +198,15 @@ def _check_classes(folders: dict[str, _Folder]) -> None:
             )
 
 
-def _examine(folders: list[_Folder]) -> None:
-    """Decode every picture once, so that a bad one is named now and not hours into a run."""
+def _examine(folders: Iterable[_Folder]) -> None:
+    """Decode every image once, so that a bad one is named now and not hours into a run."""
     faults: list[tuple[Path, ConfigError]] = []
     for folder in folders:
         sample = [folder.path / name for name in folder.names[:: len(folder.names) // 16 + 1]]
         size = sum(file.stat().st_size for file in sample if file.is_file()) / len(sample)
         folder.threads = machine.cores() if size > _BYTES_WORTH_THREADS else 1
         if len(folder.names) * max(size, _BYTES_WORTH_THREADS) > _BYTES_WORTH_A_NOTICE:
-            terminal.say(f"Checking the {len(folder.names):,} pictures of {folder.path}…")
+            terminal.say(f"Checking the {len(folder.names):,} images of {folder.path}…")
         faults += _examine_folder(folder)
     if faults:
         first, *others = sorted(faults, key=lambda fault: fault[0])
@@ -201,7 +226,7 @@ def _examine_folder(folder: _Folder) -> list[tuple[Path, ConfigError]]:
             with file.open("rb") as content:
                 digests[index] = list(hashlib.file_digest(content, "sha256").digest())
                 content.seek(0)
-                folder.shapes.add(examine(content, file))
+                folder.headers.add(examine(content, file))
         except OSError as error:
             faults.append((file, ConfigError(f"Can't read {file}: {error.strerror}. Remove it.")))
         except ConfigError as error:
@@ -216,31 +241,38 @@ def _examine_folder(folder: _Folder) -> list[tuple[Path, ConfigError]]:
 
 
 def _shape(
-    shapes: set[tuple[int, int, int]], size: str | int | Sequence[int], channels: str | int
+    headers: set[Header], size: str | int | Sequence[int], channels: str | int
 ) -> tuple[int, int, int]:
     if isinstance(size, str):
-        sizes = {shape[:2] for shape in shapes}
+        sizes = {(header.height, header.width) for header in headers}
         kept = len(sizes) == 1 and max(min(sizes)) <= _LARGEST_KEPT_SIDE
         size = min(sizes) if kept else _DEFAULT_SIDE
     height, width = (size, size) if isinstance(size, int) else size
-    return height, width, channels if isinstance(channels, int) else max(s[2] for s in shapes)
+    return (
+        height,
+        width,
+        channels if isinstance(channels, int) else max(h.channels for h in headers),
+    )
 
 
-def _split(folder: _Folder, shape: tuple[int, int, int], cache: bool) -> Split:
-    def pictures(places: np.ndarray) -> np.ndarray:
-        batch = np.empty((len(places), *shape), np.uint8)
+def _split(folder: _Folder, encoding: dict[str, Any], cache: bool) -> Split:
+    shape, bits = tuple(encoding["shape"]), encoding.get("bits", 8)
+    dtype = np.dtype(np.uint8 if bits == 8 else np.float32)
+
+    def images(places: np.ndarray) -> np.ndarray:
+        batch = np.empty((len(places), *shape), dtype)
 
         def fill(index: int) -> None:
-            batch[index] = read_picture(f"{folder.path}/{folder.names[places[index]]}", shape)
+            batch[index] = read_image(f"{folder.path}/{folder.names[places[index]]}", shape, bits)
 
         _for_each(fill, len(places), folder.threads)
         return batch
 
     digest = _sha256(repr(folder.digests).encode())
-    x = Stored(pictures, np.arange(len(folder.names)), shape, np.dtype(np.uint8), digest)
-    if cache and (needed := int(np.prod(x.shape))) > machine.memory():
+    x = Stored(images, np.arange(len(folder.names)), shape, dtype, digest)
+    if cache and (needed := int(np.prod(x.shape)) * dtype.itemsize) > machine.memory():
         raise ConfigError(
-            f"The pictures of {folder.path} need {needed / 2**30:.1f} GiB, more memory than is "
+            f"The images of {folder.path} need {needed / 2**30:.1f} GiB, more memory than is "
             "free. Use data.cache=false."
         )
     return Split.of(x[:] if cache else x, np.array([_class_of(name) for name in folder.names]))
@@ -261,13 +293,11 @@ def _for_each(function: Callable[[int], None], count: int, threads: int) -> None
             try:
                 list(pool.map(share, range(threads)))
             finally:
-                stop.set()  # Or Ctrl-C would wait for every picture.
+                stop.set()  # Or Ctrl-C would wait for every image.
 
 
 def _class_of(name: str) -> str:
-    """The same on macOS, which spells accents apart, and where a name isn't UTF-8."""
-    folder = name[: max(name.find("/"), 0)].encode("utf-8", "surrogateescape")
-    return unicodedata.normalize("NFC", folder.decode("utf-8", "backslashreplace"))
+    return class_name(name[: max(name.find("/"), 0)])
 
 
 def _sha256(content: bytes) -> str:

@@ -11,13 +11,13 @@ from runner.data.stored import Stored, pieces
 _LEAST_SPREAD = 1e-30
 
 
-def input_scaling(x: np.ndarray | Stored, white: float | None) -> Scaling:
+def input_scaling(x: np.ndarray | Stored, white: float | None, black: float = 0.0) -> Scaling:
     """Pictures go into [0, 1], and anything else is standardised."""
     has_channels = x.ndim == 4 and x.shape[-1] in (1, 3, 4)
     if white is None and x.dtype == np.uint8 and (has_channels or x.ndim == 3):
         white = 255 if any(piece.max() > 1 for piece in pieces(x)) else 1
     if white is not None:
-        return Scaling([0.0], [float(white)])
+        return Scaling([float(black)], [float(white - black)])
     if has_channels:  # Float pixels don't say what white is, so their range does.
         ends = np.array([(piece.min(), piece.max()) for piece in pieces(x)], np.float64)
         low, high = min(0.0, float(ends.min())), float(ends.max())

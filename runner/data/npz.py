@@ -18,6 +18,7 @@ _HOW = "Write it with np.savez(path, x_train=…, y_train=…)."
 
 
 def read(path: str) -> Source:
+    """Read `data=npz`: the arrays of `NAMES` in the file at `path`."""
     if not Path(path).is_file():
         raise ConfigError(f"There is no file {path}. Set data.path to an .npz file.")
     arrays, others = arrays_in(path, NAMES, _HOW)
@@ -34,9 +35,9 @@ def read(path: str) -> Source:
 def arrays_in(
     path: str, names: Sequence[str] | None, how: str
 ) -> tuple[dict[str, np.ndarray], list[str]]:
-    """The file's arrays of these `names`, or of any, and its other names.
+    """Return the file's arrays of these `names`, or of any, and its other names.
 
-    `how` says how to write such a file.
+    `how` tells the user how to write such a file.
     """
     if not zipfile.is_zipfile(path):
         raise ConfigError(f"{path} is not an .npz archive, or is cut short. {how}")
@@ -60,7 +61,7 @@ def arrays_in(
 
 
 def from_arrays(arrays: Mapping[str, Arrays]) -> Source:
-    """From `x_train`, and optionally `y_train` and weights `w_train`; likewise val and test."""
+    """Make a source of `x_train`, optional `y_train` and `w_train`, and likewise val and test."""
     splits = {}
     for name in ("train", "val", "test"):
         x, y, weight = (arrays.get(f"{part}_{name}") for part in "xyw")

@@ -16,6 +16,7 @@ _HOW = "Return {'train': (x, y), 'val': (x, y)}, or a tf.data dataset in place o
 
 
 def source_of(result: Any, function: str) -> Source:
+    """Return the source that `result` stands for. `function` is its maker's name, for errors."""
     if isinstance(result, Source):
         return result
     one_split = isinstance(result, tuple) and not any(map(_is_split, result))
@@ -49,7 +50,7 @@ def source_of(result: Any, function: str) -> Source:
 
 
 def check_structure(value: Any, label: str) -> None:
-    """Several inputs or targets must be named, with names that suit a layer and a config key."""
+    """Refuse several inputs or targets unless they have names that suit a layer and a key."""
     if isinstance(value, Mapping):
         odd = [repr(key) for key in value if not re.fullmatch(r"[\w-]+", str(key), re.ASCII)]
         if odd or not value or label.startswith("w"):

@@ -68,7 +68,7 @@ def prepare(
     scaled = normalize and (source.white is not None or source.encoding is None)
 
     def measured(x: np.ndarray) -> Input:
-        return Input(x.shape[1:], input_scaling(x, source.white) if scaled else None)
+        return Input(x.shape[1:], input_scaling(x, source.white, source.black) if scaled else None)
 
     if isinstance(train.x, dict):
         spec = replace(spec, inputs={name: measured(x) for name, x in train.x.items()})

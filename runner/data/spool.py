@@ -16,7 +16,7 @@ _SPARE_DISK_BYTES = 2**29
 
 
 class Spool:
-    """The file has no name, so it goes when the process does, however that ends."""
+    """A growing array. Its file has no name, so it goes when the process does."""
 
     def __init__(self, like: np.ndarray) -> None:
         self._shape, self._dtype = like.shape[1:] or (1,), like.dtype
@@ -26,6 +26,7 @@ class Spool:
         self._rows = 0
 
     def add(self, rows: np.ndarray) -> None:
+        """Append rows."""
         self._rows += len(rows)
         folder = tempfile.gettempdir()
         if self._on_disk and shutil.disk_usage(folder).free < _SPARE_DISK_BYTES + rows.nbytes:
@@ -36,6 +37,7 @@ class Spool:
         self._file.write(rows.tobytes())
 
     def finished(self) -> np.ndarray | Stored:
+        """Return all the rows: as an array if they are few, or else still on disk."""
         self._file.seek(0)
         if self._on_disk:
             return Stored(self._read, np.arange(self._rows), self._shape, self._dtype)

@@ -12,7 +12,7 @@ _PIECE_VALUES = 2**21
 
 @dataclass(frozen=True)
 class Stored:
-    """Stands in for an array: indexing it with a slice or with positions reads those examples.
+    """A lazy array: indexing it with a slice or with positions reads those examples.
 
     `read` takes places in the source, and `places` says which of them this array holds. A source
     that has looked at every example already gives a `digest`, so that none is read to make one.
@@ -39,11 +39,11 @@ class Stored:
         return self.read(self.places[indices])
 
     def select(self, indices: np.ndarray) -> Self:
-        """Some of the examples, still unread."""
+        """Return some of the examples, still unread."""
         return replace(self, places=self.places[indices], digest=None)
 
 
 def pieces(array: np.ndarray | Stored) -> Iterator[np.ndarray]:
-    """The examples in order, a few megabytes at a time."""
+    """Yield the examples in order, a few megabytes at a time."""
     size = max(1, _PIECE_VALUES // max(1, math.prod(array.shape[1:])))
     return (array[start : start + size] for start in range(0, len(array), size))

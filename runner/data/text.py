@@ -1,6 +1,7 @@
 """`data=text`: each line is an example, whose characters or words become ids."""
 
 import hashlib
+import io
 import logging
 import re
 import unicodedata
@@ -13,34 +14,35 @@ from typing import Any
 import numpy as np
 
 from runner import machine
+from runner.data.charsets import decode
 from runner.data.dataset import WITHOUT_TARGETS, Arrays, Predicts, Source, Split
-from runner.data.folders import walk
+from runner.data.folders import class_name, split_in, walk
 from runner.data.prepare import hold_out
+from runner.data.tokens import BOUNDARY, RESERVED, padded, token_ids
 from runner.errors import ConfigError, listed
 
 log = logging.getLogger(__name__)
 
 Encoding = dict[str, Any]
 
-# Ids 0, 1 and 2: padding, any token that the vocabulary lacks, and a line's start or end.
-RESERVED = ("", "\ufffd", "\n")
-UNKNOWN, BOUNDARY = 1, 2
 # A word runs up to a space or a punctuation mark, and each mark is a word too.
 _WORD = r"[^\s!-&(-/:-@\[-^`{-~\u2010-\u2018\u201a-\u2027«»¡¿、。，！？]+|\S"
 _TOKENS = {"characters": (".", ""), "words": (_WORD, " ")}
 # About what a byte of the file takes as Python's lists of tokens, and then as padded rows.
 _MEMORY_PER_BYTE = 50
+_WINDOW = 80
 
 
 @dataclass(frozen=True)
 class Lines:
-    """The lines that aren't blank. `row` counts the blank ones too."""
+    """The lines that aren't blank, with their labels. `row` counts the blank ones too."""
 
     texts: list[str]
     row: np.ndarray
     label: np.ndarray
 
     def take(self, mask: np.ndarray) -> "Lines":
+        """Return the lines where `mask` is true."""
         return Lines([self.texts[i] for i in mask.nonzero()[0]], self.row[mask], self.label[mask])
 
 
@@ -49,19 +51,28 @@ def read(
     val_path: str | None = None,
     test_path: str | None = None,
     tokens: str = "characters",
-    length: int = 80,
+    length: int | str = "auto",
     vocabulary: int = 10_000,
     encoding: str | None = None,
+    class_folders: str = "auto",
     val_fraction: float = 0.2,
     split_seed: int = 0,
     predicts: Predicts | None = None,
 ) -> Source:
+    """Read `data=text`. The parameters are its keys."""
     whole = lines_in(path, encoding)
     classifies = predicts not in WITHOUT_TARGETS
     if classifies and (len(set(whole.label)) < 2 or predicts in ("numbers", "directions")):
         raise ConfigError(
             "To learn to continue text, use task=sequence. To classify lines, give data.path a "
             "folder with a .txt file or a folder of them for each class, and a loss for classes."
+        )
+    splits_named = {split_in(label) for label in set(whole.label)} - {None}
+    if classifies and class_folders == "auto" and {"train"} < splits_named:
+        raise ConfigError(
+            f"The classes of {path} would be {listed(sorted(set(whole.label)), 5)}. If those are "
+            "splits, give them in data.path, data.val_path and data.test_path. If they are the "
+            "classes, set data.class_folders=top."
         )
     parts = {"train": whole}
     if val_fraction and not val_path:
@@ -72,43 +83,44 @@ def read(
 
     pattern, joiner = _TOKENS[tokens]
     train = [re.findall(pattern, text) for text in parts["train"].texts]
-    longest = max(len(re.findall(pattern, text)) for part in parts.values() for text in part.texts)
+    counts = [len(re.findall(pattern, text)) + 1 for part in parts.values() for text in part.texts]
+    if isinstance(length, str):
+        # Every row is padded to this length, so a freak line mustn't set it.
+        length = int(4 * np.quantile(counts, 0.99, method="higher")) if classifies else _WINDOW
     fitted = {
         "kind": "text",
         "pattern": pattern,
         "joiner": joiner,
         "vocabulary": _vocabulary(train, vocabulary, tokens),
-        "length": min(length, longest + 1),
+        "length": min(length, max(counts)),
     }
-    splits = {name: encoded(part, fitted, predicts) for name, part in parts.items()}
+    splits = {name: encode(part, fitted, predicts) for name, part in parts.items()}
     return Source(
         splits["train"],
         splits.get("val"),
         splits.get("test"),
         encoding=fitted,
-        fingerprint=described(whole),
+        fingerprint=fingerprint(whole),
     )
 
 
 def read_lines(file: Path, encoding: str | None = None) -> list[str]:
-    """Every line, without the spaces at its end, and with accents spelled one way."""
+    """Return every line, without the spaces at its end, and with accents spelled one way."""
     try:
-        text = file.read_text(encoding or "utf-8").removeprefix("\ufeff")
-        if "\0" in text:
-            raise UnicodeError
+        text = decode(file.read_bytes(), str(file), encoding)
     except OSError as error:
         raise ConfigError(f"Can't read {file}: {error.strerror}. Give a text file.") from None
-    except UnicodeError:
+    if "\0" in text:
         raise ConfigError(
-            f"{file} is not plain {encoding or 'UTF-8'} text. Save it as that, or name its "
-            "encoding, as in data.encoding=cp1252 or data.encoding=utf-16."
-        ) from None
-    lines = unicodedata.normalize("NFC", text).removesuffix("\n").split("\n") if text else []
+            f"{file} is not plain text. Unpack it, or name its encoding, as in "
+            "data.encoding=utf-16-le."
+        )
+    lines = io.StringIO(unicodedata.normalize("NFC", text), newline=None)
     return [line.rstrip() for line in lines]
 
 
 def lines_in(path: str | None, encoding: str | None = None) -> Lines:
-    """Of a file, of a folder's .txt files, or of Python's help. A file's name is its label."""
+    """Read a file, a folder's .txt files, or Python's help. A file's name is its lines' label."""
     if path is None:
         from pydoc_data.topics import topics
 
@@ -125,42 +137,29 @@ def lines_in(path: str | None, encoding: str | None = None) -> Lines:
 
 
 def line_counts(path: str, encoding: str | None = None) -> dict[Path, int]:
-    """Rows count through these files in turn."""
+    """Return the number of lines in each file, in the order in which rows count through them."""
     return {file: len(read_lines(file, encoding)) for _, file in _files(Path(path))}
 
 
-def encoded(lines: Lines, fitted: Encoding, predicts: Predicts | None) -> Split:
-    """Rows of ids that start with the boundary, and are padded with zeros.
+def encode(lines: Lines, fitted: Encoding, predicts: Predicts | None) -> Split:
+    """Return rows of ids that start with the boundary, and are padded with zeros.
 
     To predict tokens, a line also ends with the boundary. A long one goes on in further rows, each
     starting with the last id of the one before, so that every token is predicted once.
     """
-    index = {token: i for i, token in enumerate(fitted["vocabulary"])}
-    length, pieces, origins, cut = fitted["length"], [], [], 0
-    for place, text in enumerate(lines.texts):
-        ids = [BOUNDARY, *(index.get(t, UNKNOWN) for t in re.findall(fitted["pattern"], text))]
-        if predicts == "tokens":
-            ids.append(BOUNDARY)
-            own = [ids[start : start + length + 1] for start in range(0, len(ids) - 1, length)]
-        else:
-            own, cut = [ids[:length]], cut + (len(ids) > length)
-        pieces += own
-        origins += [place] * len(own)
-    if cut:
-        log.warning(
-            "%s of %s lines are longer than data.length=%s, and only their start is used.",
-            *(f"{count:,}" for count in (cut, len(lines.texts))),
-            length,
-        )
-    x = np.zeros((len(pieces), length + (predicts == "tokens")), np.int32)
-    for row, piece in zip(x, pieces, strict=True):
-        row[: len(piece)] = piece
+    length, ids = fitted["length"], token_ids(lines.texts, fitted)
+    origins = list(range(len(ids)))
+    if predicts == "tokens":
+        starts = [(i, start) for i, line in enumerate(ids) for start in range(0, len(line), length)]
+        ids = [[*line, BOUNDARY] for line in ids]
+        ids = [ids[i][start : start + length + 1] for i, start in starts]
+        origins, length = [i for i, _ in starts], length + 1
     y: Arrays = {} if predicts in WITHOUT_TARGETS else lines.label[origins]
-    return replace(Split.of(x, y), row=lines.row[origins])
+    return replace(Split.of(padded(ids, length), y), row=lines.row[origins])
 
 
-def described(lines: Lines) -> dict[str, str]:
-    """A fingerprint, which saving the file another way doesn't change."""
+def fingerprint(lines: Lines) -> dict[str, str]:
+    """Return a fingerprint, which saving the file another way doesn't change."""
     digest = hashlib.sha256("\n".join(lines.texts).encode(errors="replace")).hexdigest()
     return {"the text": f"{len(lines.texts):,} lines, sha256 {digest[:16]}"}
 
@@ -178,15 +177,13 @@ def _files(path: Path) -> list[tuple[str, Path]]:
         if stray := sorted({*names} - {*texts}):
             log.warning("Left out, as they aren't .txt files: %s.", listed(stray, 5))
         files = [(n.partition("/")[0] if "/" in n else n[:-4], path / n) for n in texts]
-    if (
-        size := sum(file.stat().st_size for _, file in files)
-    ) * _MEMORY_PER_BYTE > machine.memory():
+    size = sum(file.stat().st_size for _, file in files)
+    if size * _MEMORY_PER_BYTE > machine.memory():
         raise ConfigError(
             f"{path} holds {size / 2**20:,.0f} MiB of text, whose tokens need more memory than is "
             "free. Use a part of it."
         )
-    plain = (label.encode(errors="backslashreplace").decode() for label, _ in files)
-    return [(unicodedata.normalize("NFC", p), f) for p, (_, f) in zip(plain, files, strict=True)]
+    return [(class_name(label), file) for label, file in files]
 
 
 def _held_out(lines: Lines, by_label: bool, fraction: float, seed: int) -> np.ndarray:

@@ -1,29 +1,32 @@
 """What a finished run leaves for MLflow: its best model, and a classifier's scores by class."""
 
-import logging
 import re
 import shutil
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from runner.deploy import formats, inference, sheets
-from runner.deploy.confusion import Confusion, confusions
+from runner.deploy import formats, inference, output_files
+from runner.deploy.confusion import ClassReport, class_reports
+from runner.deploy.mlflow_model import MODEL, PENDING
+from runner.errors import RunnerError
 from runner.runs.run import Run
 
 if TYPE_CHECKING:
     from runner.experiment.build import Experiment
 
-log = logging.getLogger(__name__)
-
-MODEL = "artifacts/model"
 _CLASSES = "artifacts/classes"
 
 
-def leave(experiment: "Experiment", run: Run) -> None:
-    """The job's program must hold the best checkpoint. A failure here doesn't fail the run.
+class ModelNotSaved(RunnerError):
+    """Training has finished, and its model could not be saved for MLflow."""
 
-    A sweep's jobs leave nothing, as this takes longer than a small job does.
+
+def leave(experiment: "Experiment", run: Run) -> None:
+    """Save the model and its scores by class, or raise `ModelNotSaved`.
+
+    The experiment must hold the best checkpoint. A sweep's jobs save nothing, as this takes longer
+    than a small job does.
     """
     tracking = experiment.config["tracking"]
     if tracking["kind"] == "none" or tracking["artifacts"] == "none" or run.sweep:
@@ -33,23 +36,30 @@ def leave(experiment: "Experiment", run: Run) -> None:
         return
     try:
         with experiment.program.averaged():
-            for confusion in confusions(task, spec):
-                _write(confusion, run)
+            for report in class_reports(task, spec):
+                _write(report, run)
             step = (summary["best"] or summary)["step"]
             trained = inference.of_task(task, spec, run, step, packed=True)
-            formats.write(trained, run.dir / MODEL, "mlflow")
+            formats.write(trained, run.dir / PENDING, "mlflow_data")
     except Exception as error:  # The model may be the user's own code, which can raise anything.
-        log.warning("MLflow gets no model of this run: %s", " ".join(str(error).split())[:300])
+        raise ModelNotSaved(
+            "Training finished and its checkpoints are whole, but MLflow gets no model: "
+            f"{' '.join(str(error).split())[:300] or type(error).__name__}\n"
+            "Once that is fixed, use `runner export RUN --format mlflow`. To train without saving "
+            "a model for MLflow, set tracking.artifacts=none."
+        ) from error
 
 
 def discard(run: Run) -> None:
-    """They describe a run that had finished, which one that goes on has not."""
-    for folder in (MODEL, _CLASSES):
+    """Remove what `leave` saved, which no longer describes a run that trains on."""
+    for folder in (PENDING, MODEL, _CLASSES):
         shutil.rmtree(run.dir / folder, ignore_errors=True)
 
 
-def _write(confusion: Confusion, run: Run) -> None:
-    stem, labels = re.sub(r"\W+", "_", confusion.name), np.array(confusion.classes)
-    chosen = {f"predicted {name}": confusion.counts[:, i] for i, name in enumerate(labels)}
-    sheets.write({"true": labels, **chosen}, run.dir / _CLASSES / f"{stem}_confusion.csv")
-    sheets.write({"class": labels, **confusion.scores()}, run.dir / _CLASSES / f"{stem}_scores.csv")
+def _write(report: ClassReport, run: Run) -> None:
+    stem, labels = re.sub(r"\W+", "_", report.name), np.array(report.classes)
+    counts = {f"predicted {name}": report.matrix[:, i] for i, name in enumerate(labels)}
+    output_files.write({"true": labels, **counts}, run.dir / _CLASSES / f"{stem}_confusion.csv")
+    output_files.write(
+        {"class": labels, **report.scores}, run.dir / _CLASSES / f"{stem}_scores.csv"
+    )

@@ -1,18 +1,21 @@
-"""Turns a model's outputs into labelled columns. It travels with `standalone`."""
+"""Turns a model's outputs into labelled columns."""
 
 from typing import Any
 
 import numpy as np
 
 
-def answers(
-    outputs: dict[str | None, np.ndarray], card: dict[str, Any], whole: bool = False
+def decode(
+    outputs: dict[str | None, np.ndarray], manifest: dict[str, Any], keep_shapes: bool = False
 ) -> dict[str, np.ndarray]:
-    """With `whole`, an output such as a picture stays one array, and isn't a column per value."""
+    """Return the labels, probabilities and numbers that each output stands for.
+
+    With `keep_shapes`, an output such as an image stays one array, and isn't a column per value.
+    """
     columns: dict[str, np.ndarray] = {}
-    for output in card["outputs"]:
+    for output in manifest["outputs"]:
         if "shape" in output:
-            columns |= _made(outputs[output["name"]], output, whole)
+            columns |= _untargeted(outputs[output["name"]], output, keep_shapes)
             continue
         prefix = "" if output["name"] is None else f"{output['name']}_"
         decoded = _decoded(outputs[output["name"]], output)
@@ -21,28 +24,31 @@ def answers(
 
 
 def _decoded(values: np.ndarray, output: dict[str, Any]) -> dict[str, np.ndarray]:
-    if output["predicts"] == "flags":  # A logit for yes is the pair of logits (0, it).
-        chances = softmax(np.stack([np.zeros_like(values), values], axis=-1))
+    from scipy.special import expit, softmax
+
+    multi_label = output["predicts"] == "flags"
     if classes := output["classes"]:
-        chances = chances[:, 0] if output["predicts"] == "flags" else softmax(values)
-        each = {f"probability_{name}": chances[:, i] for i, name in enumerate(classes)}
-        return {"prediction": np.array(classes)[chances.argmax(axis=1)], **each}
+        probabilities = expit(np.hstack([-values, values])) if multi_label else softmax(values, 1)
+        each = {f"probability_{name}": probabilities[:, i] for i, name in enumerate(classes)}
+        return {"prediction": np.array(classes)[probabilities.argmax(axis=1)], **each}
     names = [f"_{name}" for name in output["columns"] or range(output["size"])]
     names = names if len(names) > 1 else [""]
-    if output["predicts"] == "flags":
+    if multi_label:
         yes = {f"prediction{n}": (values[:, i] > 0).astype(np.int64) for i, n in enumerate(names)}
-        return yes | {f"probability{name}": chances[:, i, 1] for i, name in enumerate(names)}
+        return yes | {f"probability{name}": expit(values[:, i]) for i, name in enumerate(names)}
     return {f"prediction{name}": values[:, i] for i, name in enumerate(names)}
 
 
-def _made(values: np.ndarray, output: dict[str, Any], whole: bool) -> dict[str, np.ndarray]:
+def _untargeted(
+    values: np.ndarray, output: dict[str, Any], keep_shapes: bool
+) -> dict[str, np.ndarray]:
     """What is not about any target, such as an embedding or a generated example."""
     name = output["name"] or "prediction"
     values = values.astype(np.int64) if "int" in output["dtype"] else values
     if "table" in output:
         prefix = f"{name}_" if output["name"] else ""
         return {prefix + key: cells for key, cells in _table(values, output["table"]).items()}
-    if whole:
+    if keep_shapes:
         return {name: values.reshape(-1, *output["shape"])}
     return {name if output["size"] == 1 else f"{name}_{i}": v for i, v in enumerate(values.T)}
 
@@ -64,8 +70,3 @@ def _table(features: np.ndarray, figures: list[dict[str, Any]]) -> dict[str, np.
         hot = features[:, start : start + len(levels)] + fitted["shares"]
         columns[fitted["name"]], start = levels[hot.argmax(axis=1)], start + len(levels)
     return {fitted["name"]: columns[fitted["name"]] for fitted in figures}
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return powers / powers.sum(axis=-1, keepdims=True)

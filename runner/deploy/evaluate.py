@@ -16,8 +16,8 @@ from runner.data.dataset import WITHOUT_TARGETS, Arrays, Source, Spec, Split, ea
 from runner.data.prepare import own_splits
 from runner.data.table import dialect, labels, later
 from runner.data.table.files import data_rows
-from runner.deploy.confusion import Confusion, confusions
-from runner.deploy.examples import refusing_bad_values
+from runner.deploy.confusion import ClassReport, class_reports
+from runner.deploy.inputs import refusing_bad_values
 from runner.errors import ConfigError, listed
 from runner.experiment import data as data_builder
 from runner.experiment import runtime
@@ -40,13 +40,15 @@ Reader = Callable[[str, Spec, Config], tuple[Split, dict[str, str]]]
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The scores of the checkpoint at `step`."""
+
     step: int
     metrics: dict[str, float]
-    confusions: list[Confusion]
+    class_reports: list[ClassReport]
 
 
 def evaluate(run: Run, checkpoint: str = "best", overrides: Sequence[Override] = ()) -> Evaluation:
-    """Scaling, features and class names are the run's own, whatever data is scored."""
+    """Score a checkpoint. Scaling, features and class names are the run's own, on any data."""
     for override in overrides:
         if not override.key.startswith(_CHANGEABLE):
             names = [f"{key}*" if key.endswith(".") else key for key in _CHANGEABLE]
@@ -74,7 +76,7 @@ def evaluate(run: Run, checkpoint: str = "best", overrides: Sequence[Override] =
             raise ConfigError(
                 "The run has no validation or test data. Name data to score with data.path=…"
             )
-        return Evaluation(step, metrics, list(confusions(task, spec)))
+        return Evaluation(step, metrics, list(class_reports(task, spec)))
 
 
 def _check_ids(task: "Task", splits: dict[str, Split]) -> None:
@@ -117,12 +119,12 @@ def _splits(run: Run, config: Config, spec: Spec, given: list[str]) -> dict[str,
 
 
 def _source(config: Config, spec: Spec) -> Source:
-    """Unlike pictures to train on, those to score take the model's shape, and may be one class."""
+    """Unlike images to train on, those to score take the model's shape, and may be one class."""
     node = config["data"]
     if spec.encoding and spec.encoding["kind"] == "images" and not is_users(node):
         from runner.data.images import read_to_score
 
-        return read_to_score(node["path"], spec.encoding["shape"], spec.predicts)
+        return read_to_score(node["path"], spec.encoding, spec.predicts, node["class_folders"])
     return data_builder.read_source(config)
 
 
@@ -141,7 +143,7 @@ def _table(path: str, spec: Spec, written: Config) -> tuple[Split, dict[str, str
 def _text(path: str, spec: Spec, written: Config) -> tuple[Split, dict[str, str]]:
     assert spec.encoding
     lines = text.lines_in(path, written.get("encoding"))
-    return text.encoded(lines, spec.encoding, spec.predicts), text.described(lines)
+    return text.encode(lines, spec.encoding, spec.predicts), text.fingerprint(lines)
 
 
 # Sources that fit an encoding to their training data, by which other files are then read.

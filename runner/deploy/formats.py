@@ -1,11 +1,9 @@
 """Writes a model in a format that loads without this package, and opens one again."""
 
-import contextlib
 import json
 import logging
-import os
 import re
-import shutil
+import tempfile
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -13,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runner.data.table.names import identifiers
-from runner.deploy import mlflow_files
-from runner.deploy.inference import CARD_FORMAT, InferenceModel
-from runner.deploy.standalone import CARD_FILE, Card
+from runner.deploy import mlflow_model
+from runner.deploy.inference import MANIFEST_FORMAT, InferenceModel
+from runner.deploy.predictor import MANIFEST_FILE, Manifest
 from runner.errors import ConfigError, listed
 from runner.experiment.quiet import without_notices
 from runner.store.files import PARTIAL, to_json, write_json
@@ -26,24 +24,27 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # TensorFlow sets this folder aside for files that it doesn't read.
-_CARD_PLACES = {"saved_model": f"assets.extra/{CARD_FILE}", "mlflow": f"data/{CARD_FILE}"}
+_MANIFEST_PATHS = {
+    "saved_model": f"assets.extra/{MANIFEST_FILE}",
+    "mlflow": f"data/{MANIFEST_FILE}",
+}
 _SAVED_MODEL = (
     r"(saved_model|fingerprint)\.pb|variables(/variables\.(index|data-\d+-of-\d+))?"
-    rf"|assets(/[^/]+)?|assets\.extra(/{CARD_FILE})?"
+    rf"|assets(/[^/]+)?|assets\.extra(/{MANIFEST_FILE})?"
 )
 # Every path in each kind of folder. Python adds __pycache__ when MLflow loads the model.
 _WRITTEN = {
     "saved_model": _SAVED_MODEL,
     "mlflow": (
         r"MLmodel|(conda|python_env)\.yaml|requirements\.txt"
-        r"|code(/runner_model_v\d+(\.py|/(__init__|decoding|writing)\.py)?)?"
-        r"|code/(runner_model_v\d+/)?__pycache__(/.+)?"
-        rf"|data(/{CARD_FILE}|/model\.keras|/model(/({_SAVED_MODEL}))?)?"
+        r"|code(/runner_model_\w+(\.py|/.+)?|/__pycache__(/.+)?)?"
+        rf"|data(/{MANIFEST_FILE}|/model\.keras|/model(/({_SAVED_MODEL}))?)?"
     ),
 }
 
 
 def check_destination(path: Path, kind: str) -> None:
+    """Refuse a path that doesn't suit the format, or where an export would destroy other files."""
     if (kind == "keras") != (path.suffix == ".keras"):
         fix = "ends in .keras" if kind == "keras" else "doesn't end in .keras, as it is a folder"
         raise ConfigError(f"--format {kind} needs an --output that {fix}.")
@@ -58,76 +59,80 @@ def check_destination(path: Path, kind: str) -> None:
 
 def _not_exported(folder: Path) -> list[str]:
     """What replacing a folder would destroy, apart from an earlier export."""
-    for kind, place in _CARD_PLACES.items():
+    for kind, place in _MANIFEST_PATHS.items():
         if (folder / place).is_file():
             names = (entry.relative_to(folder).as_posix() for entry in folder.rglob("*"))
             return sorted(name for name in names if not re.fullmatch(_WRITTEN[kind], name))
     return sorted(entry.name for entry in folder.iterdir())
 
 
-def write(portable: InferenceModel, path: Path, kind: str) -> None:
+def write(trained: InferenceModel, path: Path, kind: str) -> None:
+    """Write a model in the format `kind`. It takes the place of `path` once it is whole."""
     try:
-        with _whole(path) as partial, without_notices():
-            WRITERS[kind](portable, partial)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(PARTIAL, ".", path.parent) as staging, without_notices():
+            _WRITERS[kind](trained, new := Path(staging, f"new{path.suffix}"))
+            if path.is_dir():
+                path.rename(Path(staging, "old"))
+            new.replace(path)
     except OSError as error:
-        raise ConfigError(
-            f"Can't write {path}: {error.strerror}. Choose another --output."
-        ) from None
+        raise ConfigError(f"Can't write {path}: {error.strerror}. Choose another place.") from None
 
 
 def holds_export(path: Path) -> bool:
+    """Return whether `path` is an exported model, in any format."""
     if path.is_dir():
-        return any((path / place).is_file() for place in _CARD_PLACES.values())
+        return any((path / place).is_file() for place in _MANIFEST_PATHS.values())
     return path.is_file() and path.suffix == ".keras"
 
 
-def read(path: Path) -> tuple[Card, Path]:
-    """An export's card, and the `.keras` file or SavedModel in it. Needs no TensorFlow."""
+def read(path: Path) -> tuple[Manifest, Path]:
+    """Return an export's manifest, and the `.keras` file or SavedModel in it."""
     try:
         if path.is_file():
             with zipfile.ZipFile(path) as archive:
-                card, model = json.loads(archive.read(CARD_FILE)), path
-        elif (file := path / _CARD_PLACES["mlflow"]).is_file():
-            card, model = json.loads(file.read_bytes()), next(file.parent.glob("model*"))
+                manifest, model = json.loads(archive.read(MANIFEST_FILE)), path
+        elif (file := path / _MANIFEST_PATHS["mlflow"]).is_file():
+            manifest, model = json.loads(file.read_bytes()), next(file.parent.glob("model*"))
         else:
-            card, model = json.loads((path / _CARD_PLACES["saved_model"]).read_bytes()), path
-        version = card["format"]
+            manifest, model = json.loads((path / _MANIFEST_PATHS["saved_model"]).read_bytes()), path
+        version = manifest["format"]
     except Exception:  # A damaged archive raises many kinds.
         raise ConfigError(
             f"{path} is damaged, or was not written by `runner export`. Export the run again."
         ) from None
-    if version != CARD_FORMAT:
+    if version != MANIFEST_FORMAT:
         raise ConfigError(f"{path} has format {version}. Upgrade runner to read it.")
-    return card, model
+    return manifest, model
 
 
-def _keras(portable: InferenceModel, path: Path) -> None:
-    if foreign := _foreign_code(portable.model):
+def _keras(trained: InferenceModel, path: Path) -> None:
+    if custom := _custom_objects(trained.model):
         log.warning(
             "The model uses your own code (%s), so this file loads only where that is imported. "
             "--format saved_model needs none of it.",
-            listed(foreign),
+            listed(custom),
         )
     try:
-        portable.model.save(path)
+        trained.model.save(path)
     except (NotImplementedError, TypeError, ValueError) as error:
         reason = " ".join(str(error).split())[:200]
         raise ConfigError(
             f"Keras can't save this model. Use --format saved_model. It says: {reason}"
         ) from None
     with zipfile.ZipFile(path, "a") as archive:
-        archive.writestr(CARD_FILE, to_json(portable.card))
+        archive.writestr(MANIFEST_FILE, to_json(trained.manifest))
 
 
-def _saved_model(portable: InferenceModel, path: Path) -> None:
+def _saved_model(trained: InferenceModel, path: Path) -> None:
     import keras
     import tensorflow as tf
 
-    model, card = portable.model, portable.card
-    names = identifiers([entry["name"] or "input" for entry in card["inputs"]])
+    model, manifest = trained.model, trained.manifest
+    names = identifiers([entry["name"] or "input" for entry in manifest["inputs"]])
     specs = {
         entry["name"]: tf.TensorSpec([None, *entry["shape"]], entry["dtype"], name)
-        for entry, name in zip(card["inputs"], names, strict=True)
+        for entry, name in zip(manifest["inputs"], names, strict=True)
     }
 
     def serve(inputs: Any) -> Any:
@@ -136,7 +141,7 @@ def _saved_model(portable: InferenceModel, path: Path) -> None:
     def predict(inputs: Any) -> dict[str, tf.Tensor]:
         outputs = serve(inputs)
         answer: dict[str, tf.Tensor] = {}
-        for output in card["outputs"]:
+        for output in manifest["outputs"]:
             name = output["name"]
             values, prefix = (outputs, "") if name is None else (outputs[name], f"{name}_")
             if name and "shape" in output:
@@ -150,7 +155,7 @@ def _saved_model(portable: InferenceModel, path: Path) -> None:
     for endpoint in (serve, predict):
         archive.add_endpoint(endpoint.__name__, endpoint, [specs.get(None, specs)])
     archive.write_out(str(path), verbose=False)
-    write_json(path / _CARD_PLACES["saved_model"], card)
+    write_json(path / _MANIFEST_PATHS["saved_model"], manifest)
 
 
 def _decoded(values: Any, output: dict[str, Any]) -> dict[str, Any]:
@@ -171,21 +176,29 @@ def _decoded(values: Any, output: dict[str, Any]) -> dict[str, Any]:
     return {"prediction": tf.reshape(values, [-1]) if output["size"] == 1 else values}
 
 
-def _mlflow(portable: InferenceModel, path: Path) -> None:
-    """Around a `.keras` file where that will do, as it is much quicker to write."""
-    data = (path / _CARD_PLACES["mlflow"]).parent
-    write_json(data / CARD_FILE, portable.card)
-    if _foreign_code(portable.model):
-        _saved_model(portable, data / "model")
+def _mlflow_data(trained: InferenceModel, path: Path) -> None:
+    """A `.keras` file where that will do, as it is much quicker to write than a SavedModel."""
+    write_json(path / MANIFEST_FILE, trained.manifest)
+    if _custom_objects(trained.model):
+        _saved_model(trained, path / "model")
     else:
-        _keras(portable, data / "model.keras")
-    mlflow_files.write(path, portable.card)
+        _keras(trained, path / "model.keras")
 
 
-WRITERS = {"keras": _keras, "saved_model": _saved_model, "mlflow": _mlflow}
+def _mlflow(trained: InferenceModel, path: Path) -> None:
+    _mlflow_data(trained, data := path.with_name("data"))
+    mlflow_model.package(data, path)
 
 
-def _foreign_code(model: "keras.Model") -> list[str]:
+_WRITERS = {
+    "keras": _keras,
+    "saved_model": _saved_model,
+    "mlflow": _mlflow,
+    "mlflow_data": _mlflow_data,
+}
+
+
+def _custom_objects(model: "keras.Model") -> list[str]:
     """The classes and functions in a model that Keras alone couldn't rebuild."""
     import keras
 
@@ -206,17 +219,3 @@ def _foreign_code(model: "keras.Model") -> list[str]:
             return sorted(set(search(keras.saving.serialize_keras_object(model))))
     except (NotImplementedError, TypeError, ValueError):
         return ["a layer without get_config"]
-
-
-@contextlib.contextmanager
-def _whole(path: Path) -> Iterator[Path]:
-    """A place to write a file or a folder, which then takes the place of `path`."""
-    staging = path.with_name(f".export.{os.getpid()}{PARTIAL}")
-    try:
-        staging.mkdir(parents=True, exist_ok=True)
-        yield (new := staging / f"new{path.suffix}")
-        if path.is_dir():
-            path.rename(staging / "old")
-        new.replace(path)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)

@@ -1,11 +1,11 @@
-"""A trained model with its preprocessing inside, and the card that describes it."""
+"""A trained model with its preprocessing inside, and the manifest that describes it."""
 
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from runner.data.dataset import Spec
-from runner.deploy.standalone import Card
+from runner.deploy.predictor import Manifest
 from runner.errors import ConfigError
 from runner.experiment.load import load_task, model_of
 from runner.experiment.origin import stored_spec
@@ -16,23 +16,24 @@ if TYPE_CHECKING:
 
     from runner.tasks.task import Task
 
-CARD_FORMAT = 1
+MANIFEST_FORMAT = 1
 
 
 @dataclass(frozen=True)
 class InferenceModel:
-    """The card's `inputs` and `outputs` are lists, in which a lone array has the name None.
+    """A Keras model that takes raw inputs, and its manifest.
 
-    A model that continues sequences has a `window`: how many ids it was trained to look back on.
-    One whose input is named `noise` `generates` examples. An output with a `shape` is about no
-    target.
+    The manifest's `inputs` and `outputs` are lists, in which a lone array has the name None. A
+    model that continues sequences has a `window`: how many ids it was trained to look back on. One
+    whose input is named `noise` `generates` examples. An output with a `shape` is about no target.
     """
 
     model: "keras.Model"
-    card: Card
+    manifest: Manifest
 
 
 def of_run(run: Run, checkpoint: str | int = "best", *, packed: bool = False) -> InferenceModel:
+    """Return the model of a run's checkpoint. See `of_task` for `packed`."""
     spec, step = stored_spec(run), run.checkpoint(checkpoint).step
     return of_task(load_task(run, step), spec, run, step, packed=packed)
 
@@ -40,11 +41,14 @@ def of_run(run: Run, checkpoint: str | int = "best", *, packed: bool = False) ->
 def of_task(
     task: "Task", spec: Spec, run: Run, step: int, *, packed: bool = False
 ) -> InferenceModel:
-    """Shares the task's variables.
+    """Return the task's model, which shares its variables.
 
     With `packed`, a table's model takes matrices, not columns. For a wide table that is far quicker
     to build and save, so it is used wherever our own code feeds the model.
     """
+    import keras
+    import tensorflow as tf
+
     from runner.deploy.table_layers import on_columns, on_matrices
     from runner.nn.lookups import ids_known
     from runner.tasks.sequence import Sequence
@@ -71,20 +75,21 @@ def of_task(
     heads: dict[Any, Spec] = (
         (spec.heads or {None: spec}) if isinstance(task, Supervised | Sequence) else {}
     )
-    card: Card = {
-        "format": CARD_FORMAT,
+    manifest: Manifest = {
+        "format": MANIFEST_FORMAT,
         "run_id": run.summary["run_id"],
         "step": step,
+        "versions": {"keras": keras.__version__, "tensorflow": tf.__version__},
         "encoding": encoding,
         "inputs": inputs,
         "outputs": [_output(name, tensor, heads.get(name)) for name, tensor in outputs.items()],
     }
-    for output in card["outputs"]:
+    for output in manifest["outputs"]:
         is_example = generates or output["name"] == "reconstruction"
         if is_example and output.get("shape") == list(spec.input_shape):
             output |= _as_examples(spec)
-    card |= {"window": spec.input_shape[0] - 1} if continues else {}
-    return InferenceModel(model, card | ({"generates": True} if generates else {}))
+    manifest |= {"window": spec.input_shape[0] - 1} if continues else {}
+    return InferenceModel(model, manifest | ({"generates": True} if generates else {}))
 
 
 def _as_examples(spec: Spec) -> dict[str, Any]:

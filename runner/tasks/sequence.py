@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from runner.data.text import BOUNDARY
+from runner.data.tokens import BOUNDARY
 from runner.feeds.batches import Batches
 from runner.gradients.differentiate import Batch, Terms
 from runner.gradients.random import Key

@@ -17,6 +17,7 @@ from mlflow import entities
 from mlflow.exceptions import MlflowException
 
 from runner.config import Config
+from runner.deploy import mlflow_model
 from runner.errors import RunnerError
 from runner.runs.find import MLFLOW_LINK, created, open_folder
 from runner.runs.run import Run, Sweep
@@ -41,7 +42,11 @@ class RunSync:
             raise RunnerError(f"{self._path} is gone.")
         try:
             with FileLock(self._path / _LOCK, timeout=_LOCK_SECONDS if wait else 0):
-                return self._pass(folder)
+                try:
+                    mlflow_model.finish(self._path)
+                finally:  # The metrics go even if the model can't.
+                    done = self._pass(folder)
+                return done
         except Timeout:
             if wait:
                 raise

@@ -92,14 +92,14 @@ def test_a_layer_deep_in_a_frozen_subclassed_model_gives_the_closed_form(data, l
 
 
 @pytest.mark.slow
-def test_by_default_it_draws_held_out_pictures_of_each_class(run):
+def test_by_default_it_draws_held_out_images_of_each_class(run):
     assert maps(run.dir, "--count", 4)["classes"].tolist() == ["across", "down"] * 2
     result = cli("gradcam", run.dir, "--output", "sheets/cam.png")
     assert "16 maps" in result.err
     assert np.asarray(Image.open("sheets/cam.png")).std() > 10
 
 
-def test_picture_files_are_read_as_in_training():
+def test_image_files_are_read_as_in_training():
     for i, (pixels, label) in enumerate(zip(*planted(6, 0)[:2], strict=True)):
         save_picture(f"pictures/{label}/$_{i}$^.png", pixels[..., 0])
     folder = ("data=images", "data.path=pictures", "data.size=8", "data.val_fraction=0")

@@ -9,7 +9,7 @@ import pytest
 
 from runner import ConfigError
 from runner.data import npz
-from runner.deploy import examples
+from runner.deploy import inputs
 
 
 @pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_LZMA])
@@ -35,4 +35,4 @@ def test_a_header_that_makes_no_sense_is_refused(name, shape):
     with zipfile.ZipFile("x.npz", "w") as archive:
         archive.write("x.npy")
     with pytest.raises(ConfigError, match=r"np\.save"):
-        examples.read(Path(name), None, {}, ())
+        inputs.read(Path(name), None, {}, ())

@@ -11,7 +11,7 @@ from trials import colour_folders, refusal, resumed, save_picture, sha, trained
 
 import runner
 from runner.data import images
-from runner.data.pictures import read_picture
+from runner.data.image_files import read_image
 from runner.data.prepare import prepare
 from runner.errors import ConfigError
 from support import cli, process, write
@@ -25,7 +25,7 @@ NOISE = np.random.default_rng(0).integers(0, 256, (40, 24, 3), dtype=np.uint8)
 
 def read_back(pixels, name="a.png", channels=3, **options):
     save_picture(name, pixels, **options)
-    return read_picture(name, (40, 24, channels))
+    return read_image(name, (40, 24, channels))
 
 
 def turned(orientation):
@@ -52,7 +52,7 @@ def test_a_folder_as_people_keep_it_trains_and_names_what_it_left_out():
     assert result.code == 0
     assert "52 train, 13 val; shape (8, 8, 3) to 2 classes" in result.out + result.err
     assert "notes.txt, red/Thumbs.db." in result.err
-    logits = runner.load("a")(read_picture(root / "red/LOUD.JPG", (8, 8, 3))[None])
+    logits = runner.load("a")(read_image(root / "red/LOUD.JPG", (8, 8, 3))[None])
     assert np.argmax(logits) == ["green", "red"].index("red")
 
 
@@ -95,7 +95,7 @@ def test_transparent_pixels_are_white_whatever_colour_they_hide():
     assert (read_back(Image.new("P", (24, 40), (9, 0, 0)), transparency=0) == 255).all()
 
 
-def test_size_and_channels_follow_the_pictures_unless_given():
+def test_size_and_channels_follow_the_images_unless_given():
     for name in "ab":
         save_picture(f"p/{name}/1.png", NOISE[..., 0])
     assert images.read("p").train.x.shape == (2, 40, 24, 1)
@@ -112,28 +112,88 @@ def test_class_names_stay_text_and_are_spelt_alike_on_every_system():
     assert spec.encoding["kind"] == "images"
 
 
-def test_folders_named_for_splits_are_those_splits():
-    for split, each in (("Train", 5), ("validation", 2), ("test", 1)):
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("Train", "validation", "test"),
+        ("training_set", "val_set", "test_set"),
+        ("seg_train", "ValidationData", "testset"),
+        ("train", "valid_images", "Test 2024"),
+    ],
+)
+def test_folders_named_for_splits_are_those_splits(names):
+    for split, each in zip(names, (5, 2, 1), strict=True):
         colour_folders(f"pictures/{split}", each)
+    save_picture("pictures/single_prediction/1.png", NOISE)
     splits = prepare(images.read("pictures")).splits
     assert {name: len(split) for name, split in splits.items()} == {
         "train": 10,
         "val": 4,
         "test": 2,
     }
-    colour_folders("pictures/test", 1, classes=["blue"])
-    assert "test has classes that" in refusal(*IMAGES)
+    colour_folders(f"pictures/{names[2]}", 1, classes=["blue"])
+    assert f"{names[2]} has classes that" in refusal(*IMAGES)
+
+
+@pytest.mark.parametrize("names", [("a", "b"), ("train_1", "train_2"), ("learn", "test")])
+def test_folders_that_could_be_splits_or_classes_are_refused_until_a_key_says(names):
+    for name in names:
+        colour_folders(f"pictures/{name}", 2)
+    assert "data.class_folders=top" in refusal(*IMAGES)
+    assert set(images.read("pictures", class_folders="top").train.y) == set(names)
+
+
+def test_a_class_may_be_named_for_a_train():
+    for name in ("airport/2019", "train_station/2019", "train_station/2020", "test_track/2019"):
+        save_picture(f"p/{name}/1.png", NOISE)
+    assert set(images.read("p").train.y) == {"airport", "test_track", "train_station"}
+
+
+def save_deep_colour(file, pixels):
+    """A PNG of 16 bits a channel, which Pillow can't write."""
+
+    def chunk(name, content):
+        checksum = struct.pack(">I", zlib.crc32(name + content))
+        return struct.pack(">I", len(content)) + name + content + checksum
+
+    header = struct.pack(">IIBBBBB", pixels.shape[1], pixels.shape[0], 16, 2, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels))
+    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+    Path(file).write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
+
+
+def test_deep_pixels_keep_every_level():
+    levels = 1000 + NOISE.astype(np.uint16)
+    save_picture("p/a/grey.png", levels[..., 0])
+    save_picture("p/a/real.tif", levels[..., 0] / np.float32(65535))
+    save_picture("p/b/plain.png", NOISE)
+    save_deep_colour("p/b/colour.png", levels)
+    grey = levels[..., :1].repeat(3, axis=2)
+    expected = [grey, grey, levels, 257 * NOISE.astype(int)]
+    np.testing.assert_allclose(257 * images.read("p").train.x[:], expected, atol=0.05)
+    assert (images.read("p", bits=8).train.x[:1] == np.rint(grey / 257)).all()
+
+
+def test_classes_that_differ_within_one_eight_bit_level_are_learned_and_predicted():
+    random = np.random.default_rng(0)
+    for name, level in (("dim", 30_000), ("bright", 30_100)):
+        for i in range(10):
+            save_picture(f"deep/{name}/{i}.png", random.integers(level, level + 30, (4, 4), "u2"))
+    run = trained("data=images", "data.path=deep", "data.cache=true", "compile=graph", steps=60)
+    assert run.summary["metrics"]["val/accuracy"] == 1
+    rows = [line.split(",") for line in cli("predict", run.dir, "deep").out.splitlines()[1:]]
+    assert [row[1] for row in rows] == ["bright"] * 10 + ["dim"] * 10
 
 
 def test_a_link_back_up_the_tree_is_not_followed_for_ever():
     root = colour_folders(each=2)
     (root / "red/up").symlink_to(root.absolute())
-    assert len(images.picture_files(root)) == 4
+    assert len(images.list_images(root)) == 4
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "gif", "bmp", "webp", "tif"])
 @pytest.mark.parametrize("kept", [0, 0.01, 0.7])
-def test_a_corrupt_picture_is_named_before_training(suffix, kept):
+def test_a_corrupt_image_is_named_before_training(suffix, kept):
     file = colour_folders(each=2) / f"red/broken.{suffix}"
     save_picture(file, NOISE)
     file.write_bytes(file.read_bytes()[: int(kept * file.stat().st_size)])
@@ -141,7 +201,7 @@ def test_a_corrupt_picture_is_named_before_training(suffix, kept):
         images.read("pictures")
 
 
-def test_all_bad_pictures_are_named_at_once():
+def test_all_bad_images_are_named_at_once():
     root = colour_folders(each=2)
     write(root / "green/page.jpg", "<html>404</html>")
     (root / "red/link.png").symlink_to("nowhere")
@@ -151,7 +211,7 @@ def test_all_bad_pictures_are_named_at_once():
 
 
 @pytest.mark.parametrize("side", [11_000, 100_000])
-def test_a_picture_past_the_pixel_limit_is_refused_from_its_header(side):
+def test_an_image_past_the_pixel_limit_is_refused_from_its_header(side):
     file = colour_folders(each=2) / "red/00.png"
     content = file.read_bytes()
     header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
@@ -163,7 +223,7 @@ def test_a_picture_past_the_pixel_limit_is_refused_from_its_header(side):
     ("override", "says"),
     [
         ("data.path=absent", "There is no folder"),
-        ("data.path=pictures/red", "has no folders of pictures"),
+        ("data.path=pictures/red", "has no folders of images"),
         ("data.path=.", "only the class pictures"),
         ("data.crop=8", "out of view"),
         ("data.size=[8,8,3]", "[height,width]"),
@@ -222,11 +282,11 @@ def test_large_files_which_are_read_on_several_threads_come_back_in_order():
     assert (images.read("p").train.x[places] == pixels[places]).all()
 
 
-def test_picture_files_takes_a_file_or_a_folder():
+def test_list_images_takes_a_file_or_a_folder():
     root = colour_folders(each=1)
     write(root / "notes.txt", "")
-    assert images.picture_files(root) == [root / "green/00.png", root / "red/00.png"]
-    assert images.picture_files(root / "red/00.png") == [root / "red/00.png"]
+    assert images.list_images(root) == [root / "green/00.png", root / "red/00.png"]
+    assert images.list_images(root / "red/00.png") == [root / "red/00.png"]
     Path("empty").mkdir()
-    with pytest.raises(ConfigError, match="no pictures in empty"):
-        images.picture_files("empty")
+    with pytest.raises(ConfigError, match="no images in empty"):
+        images.list_images("empty")

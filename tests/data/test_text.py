@@ -1,3 +1,4 @@
+import gzip
 import unicodedata
 from pathlib import Path
 
@@ -51,6 +52,8 @@ def test_the_vocabulary_holds_the_commonest_words_of_the_training_lines():
         (unicodedata.normalize("NFD", " \r".join(LINES)).encode(), []),
         ("\n".join(LINES).encode("cp1252"), ["data.encoding=cp1252"]),
         ("\n".join(LINES).encode("utf-16"), ["data.encoding=utf-16"]),
+        ("\n".join(LINES).encode("cp1252"), []),
+        ("\n".join(LINES).encode("utf-16"), []),
     ],
 )
 def test_how_a_file_was_saved_changes_nothing(content, keys):
@@ -77,7 +80,8 @@ def test_files_and_folders_name_the_classes(caplog):
         (b"", "has no text"),
         (b" \n\n", "has no text"),
         (b"same\nsame", "only one distinct line"),
-        ("é\nà".encode("cp1252"), "data.encoding"),
+        ("Привет, как дела\nДо свидания".encode("cp1251"), "data.encoding"),
+        (gzip.compress(b"one\ntwo\nthree", mtime=0), "text. (Unpack|Save) it"),
         ("a\nb".encode("utf-16-le"), "data.encoding"),
         (None, "no file or folder"),
     ],
@@ -87,3 +91,26 @@ def test_a_file_that_cannot_be_used_is_refused(content, says):
         Path("a.txt").write_bytes(content)
     with pytest.raises(ConfigError, match=says):
         loaded("data.path=a.txt")
+
+
+def test_a_classifier_reads_long_lines_to_their_end():
+    for name in "ab":
+        write(f"long/{name}.txt", "\n".join("x" * (200 + i) + name for i in range(60)))
+    data = loaded("data.path=long", task="supervised")
+    for name, split in data.splits.items():
+        assert [row[-1] for row in spelled(data, name)] == ["ab"[y] for y in split.y]
+    assert loaded("data.path=long").spec.encoding["length"] == 80
+
+    write("long/c.txt", "x" * 50_000)
+    assert loaded("data.path=long", task="supervised").spec.input_shape == (4 * 261,)
+
+
+def test_folders_named_for_splits_are_not_taken_for_classes():
+    for split in ("train", "test_set"):
+        write(f"reviews/{split}/good/1.txt", f"fine\nnice {split}")
+    with pytest.raises(ConfigError, match=r"data\.val_path"):
+        loaded("data.path=reviews", task="supervised")
+    data = loaded(
+        "data.path=reviews", "data.class_folders=top", "data.val_fraction=0", task="supervised"
+    )
+    assert data.spec.classes == ["test_set", "train"]

@@ -38,7 +38,7 @@ def scored(*overrides, on):
     return json.loads(result.out)
 
 
-def test_a_flat_folder_of_pictures():
+def test_a_flat_folder_of_images():
     save_pictures("all")
     data = loaded("data=images", "data.path=all")
     for split in data.splits.values():
@@ -55,7 +55,7 @@ def test_a_flat_folder_of_pictures():
     assert scores[1]["test/loss"] == pytest.approx(scores[0]["val/loss"])
 
 
-def test_pictures_in_classes_are_split_as_for_a_classifier():
+def test_images_in_classes_are_split_as_for_a_classifier():
     words = ("data=images", f"data.path={colour_folders(each=5)}")
     ours, theirs = (d.splits["val"] for d in (loaded(*words), load(request(*words).config)))
     assert (ours.row.tolist(), ours.y) == (theirs.row.tolist(), {})

@@ -115,7 +115,7 @@ def test_arrays_keep_their_split_if_they_are_the_runs_and_are_otherwise_scored_w
 
 
 @pytest.mark.slow
-def test_other_pictures_are_scored_whole_in_the_runs_size_and_channels(train):
+def test_other_images_are_scored_whole_in_the_runs_size_and_channels(train):
     def draw(folder, mode, side, colour):
         Path(folder).mkdir(parents=True)
         for i in range(10):

@@ -14,7 +14,7 @@ from sklearn.datasets import load_digits
 from table_samples import as_csv, houses, keys, save
 
 import runner
-from runner.deploy import formats
+from runner.deploy import formats, mlflow_model
 from runner.experiment import data
 from runner.experiment.load import load_task
 from support import choices, cli, write
@@ -229,6 +229,7 @@ def test_dictionaries_of_inputs_and_outputs_keep_their_names(train):
     export(run.dir, "m")
     pd.testing.assert_frame_equal(predicted("m", "x.npz"), answer, atol=1e-4)
     typed = {"size": x["size"].astype(np.float32), "words": x["words"].astype(np.int32)}
+    mlflow_model.finish(run.dir)
     logged = mlflow.pyfunc.load_model(str(run.dir / "artifacts/model")).predict(typed)
     pd.testing.assert_frame_equal(logged, answer, atol=1e-4, check_dtype=False)
     assert "val/kind class" in cli("evaluate", run.dir).out

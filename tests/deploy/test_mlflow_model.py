@@ -17,10 +17,13 @@ from table_samples import as_csv, houses, keys, save
 import runner
 from runner.config.overrides import parse
 from runner.console.progress import Display
+from runner.deploy import mlflow_model
 from runner.experiment.start import Launcher
 from runner.runs.run import Sweep
 from runner.tracking.store import embedded_uri
 from support import cli, request, store, wait_for
+
+SHORT = ("train.steps=4", "compile=graph")
 
 
 @contextlib.contextmanager
@@ -65,8 +68,8 @@ def test_a_finished_runs_best_model_is_registered_and_served(monkeypatch):
     import mlflow
 
     rows = houses()
-    options = ["train.steps=300", "optimizer.learning_rate=0.02", "average.decay=0.5", "name=a"]
-    assert cli("train", *keys(save(as_csv(rows))), *options).code == 0
+    options = ["train.steps=300", "optimizer.learning_rate=0.02", "average.decay=0.5"]
+    assert cli("train", *keys(save(as_csv(rows))), *options, "name=a", "compile=graph").code == 0
     best = runner.Run("outputs/a").summary["best"]
     assert best["step"] < 300
     cli("predict", "a", "t.csv", "--output", "p.csv")
@@ -92,17 +95,30 @@ def test_a_finished_runs_best_model_is_registered_and_served(monkeypatch):
 @pytest.mark.slow
 def test_only_a_finished_tracked_run_outside_a_sweep_has_a_model(launcher):
     def has_model(run):
+        mlflow_model.finish(run.dir)
         return (run.dir / "artifacts/model/MLmodel").exists()
 
     for overrides in (["tracking=none"], ["tracking.artifacts=none"]):
-        assert not has_model(launcher.train(request("train.steps=4", *overrides)))
-    run = launcher.train(request("train.steps=4"))
+        assert not has_model(launcher.train(request(*SHORT, *overrides)))
+    run = launcher.train(request(*SHORT))
     assert has_model(run)
     own = Launcher(Display(), uploader=None)  # It stays stopped, so it can't be the shared one.
     own.resume(run, parse(["train.steps=10000000", "train.max_time=0.001"]))
     assert run.summary["status"] == "interrupted" and not has_model(run)
 
     sweep = Sweep.create(Path("outputs/sweep").absolute(), {}, {})
-    job = launcher.train(request("train.steps=4"), sweep.dir / "0000")
+    job = launcher.train(request(*SHORT), sweep.dir / "0000")
     assert job.summary["status"] == "finished" and not has_model(job)
     assert "runner sync" in cli("export", job.dir, "--format", "mlflow").out and has_model(job)
+
+
+def test_a_model_that_cannot_be_saved_fails_the_command(monkeypatch):
+    def save(model, path):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("keras.Model.save", save)
+    monkeypatch.setattr("runner.tracking.uploader.Uploader._send", lambda *_: None)
+    result = cli("train", *SHORT, "name=a")
+    assert result.code == 1 and "No space left on device" in result.out + result.err
+    assert "MLflow gets no model" in json.dumps(runner.Run("outputs/a").summary)
+    assert cli("evaluate", "a").code == 0

@@ -163,7 +163,7 @@ def test_arrays_give_the_loaded_models_answers(trained):
 
 
 @pytest.mark.slow
-def test_a_folder_of_pictures_gets_a_row_for_each_file(train):
+def test_a_folder_of_images_gets_a_row_for_each_file(train):
     for i in range(12):
         Path("pictures", name := ("dark", "light")[i % 2]).mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (9, 7), (i % 2 * 200 + i,) * 3).save(f"pictures/{name}/{i}.png")

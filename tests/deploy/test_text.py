@@ -13,7 +13,7 @@ import runner
 from support import cli, store, write
 
 ALPHABET = "abcdefghij"
-SMALL = ("model.hidden=[16]", "model.embedding=8", "optimizer.learning_rate=0.03")
+SMALL = ("model.hidden=[16]", "model.embedding=8", "optimizer.learning_rate=0.03", "compile=graph")
 
 
 @pytest.fixture(scope="module")

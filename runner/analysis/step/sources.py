@@ -30,9 +30,8 @@ def locator(experiment: Experiment) -> Locator:
 def _picture(experiment: Experiment) -> Locator:
     from runner.data.images import training_files
 
-    files = training_files(
-        experiment.config["data"]["path"], predicts(experiment.config) == "nothing"
-    )
+    node, without_classes = experiment.config["data"], predicts(experiment.config) == "nothing"
+    files = training_files(node["path"], without_classes, node["class_folders"])
     return lambda row: short_path(files[row])
 
 

@@ -10,12 +10,13 @@ from runner.runs.find import find_run
 from runner.store.files import to_json
 
 if TYPE_CHECKING:
-    from runner.deploy.confusion import Confusion
+    from runner.deploy.confusion import ClassReport
 
 _MOST_CLASSES_SHOWN = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     parser.add_argument("run", metavar="RUN", help=RUN_HELP)
     parser.add_argument(
         "overrides", nargs="*", metavar="KEY=VALUE", help="such as data.path=new.csv"
@@ -31,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Print the scores. Returns the exit code."""
     output_dir, extra, overrides = split_words(arguments, arguments.overrides)
     if extra:
         raise ConfigError(
@@ -45,29 +47,29 @@ def run(arguments: argparse.Namespace) -> int:
     terminal.say(f"{terminal.short_path(found.dir)} at step {result.step:,}")
     if arguments.json:
         metrics = dict(result.metrics)
-        for confusion in result.confusions if arguments.per_class else ():
-            metrics |= confusion.metrics()
+        for report in result.class_reports if arguments.per_class else ():
+            metrics |= report.metrics()
         print(to_json(metrics))
         return 0
     terminal.show(terminal.table((k, terminal.number(v)) for k, v in result.metrics.items()))
-    for confusion in result.confusions:
-        if arguments.per_class or len(confusion.classes) <= _MOST_CLASSES_SHOWN:
-            terminal.show(f"\n{_by_class(confusion)}")
+    for report in result.class_reports:
+        if arguments.per_class or len(report.classes) <= _MOST_CLASSES_SHOWN:
+            terminal.show(f"\n{_by_class(report)}")
     return 0
 
 
-def _by_class(confusion: "Confusion") -> str:
+def _by_class(report: "ClassReport") -> str:
     """Each class's scores, and then its row of the confusion matrix."""
-    scores, classes = confusion.scores(), confusion.classes
+    scores, classes = report.scores, report.classes
     numbered = max(map(len, classes)) > 9  # Long names would make the matrix too wide to read.
     marks = [f"#{i}" for i in range(1, len(classes) + 1)] if numbered else classes
-    rows = [(f"{confusion.name} class", *scores, "predicted as", *marks)]
+    rows = [(f"{report.name} class", *scores, "predicted as", *marks)]
     for i, name in enumerate(classes):
-        figures = [_figure(values[i].item()) for values in scores.values()]
-        counts = map(_figure, confusion.counts[i].tolist())
-        rows.append((f"{marks[i]} {name}" if numbered else name, *figures, "", *counts))
+        shown = [_number(values[i].item()) for values in scores.values()]
+        counts = map(_number, report.matrix[i].tolist())
+        rows.append((f"{marks[i]} {name}" if numbered else name, *shown, "", *counts))
     return terminal.table(rows)
 
 
-def _figure(value: float) -> str:
+def _number(value: float) -> str:
     return str(value) if isinstance(value, int) else terminal.number(value)

@@ -13,12 +13,13 @@ _MOST_DRAWN = 200
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     parser.add_argument("run", metavar="RUN", help=RUN_HELP)
     parser.add_argument(
         "input",
         nargs="*",
         metavar="INPUT",
-        help="a picture, a folder of them, or .npy or .npz (default: the run's held-out pictures)",
+        help="an image, a folder of them, or .npy or .npz (default: the run's held-out images)",
     )
     parser.add_argument(
         "--output",
@@ -29,28 +30,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--layer", metavar="NAME", help="default: the last convolution, activated")
     parser.add_argument(
-        "--class", dest="label", metavar="CLASS", help="default: each picture's predicted class"
+        "--class", dest="label", metavar="CLASS", help="default: each image's predicted class"
     )
     parser.add_argument(
         "--count",
         metavar="N",
         type=int,
         default=16,
-        help="at most this many pictures (default: 16)",
+        help="at most this many images (default: 16)",
     )
     parser.add_argument("--checkpoint", default="best", help="best (the default), last or a step")
     add_output_dir(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Write the heat maps. Returns the exit code."""
     files = list(filter(os.path.isfile, arguments.input))  # A name may hold a `=`.
     output_dir, inputs, overrides = split_words(
         arguments, [word for word in arguments.input if word not in files]
     )
     if overrides or len(inputs := inputs + files) > 1:
-        raise ConfigError(
-            "Give one run and at most one INPUT. For several pictures, give a folder."
-        )
+        raise ConfigError("Give one run and at most one INPUT. For several images, give a folder.")
     path = terminal.expanded(inputs[0]) if inputs else None
     output, suffix = arguments.output, arguments.output.suffix.lower()
     check_output(output, _SUFFIXES, path)
@@ -61,20 +61,20 @@ def run(arguments: argparse.Namespace) -> int:
     import numpy as np
 
     from runner.analysis.explain import draw, explain
-    from runner.deploy.sheets import written
+    from runner.deploy.output_files import opened
 
     result = explain(
         found, arguments.checkpoint, path, arguments.count, arguments.layer, arguments.label
     )
-    with written(output) as file:
+    with opened(output) as file:
         if suffix == ".npz":
             np.savez(
                 file,
-                maps=result.heat,
-                pictures=result.pictures,
+                maps=result.heatmaps,
+                pictures=result.images,
                 names=result.names,
                 classes=result.classes,
-                probabilities=result.chances,
+                probabilities=result.probabilities,
             )
         else:
             draw(result, file, suffix)
@@ -82,6 +82,6 @@ def run(arguments: argparse.Namespace) -> int:
     terminal.say(
         f"Wrote {count:,} map{'s' * (count != 1)} of the layer {result.layer} to {output}."
     )
-    if blank := int((~result.heat.any(axis=(1, 2))).sum()):
+    if blank := int((~result.heatmaps.any(axis=(1, 2))).sum()):
         terminal.say(f"{blank:,} of them are blank, as no place there speaks for the class.")
     return 0

@@ -13,11 +13,12 @@ from runner.runs.find import find_run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     parser.add_argument("run", metavar="RUN", help=f"{RUN_HELP}; or an exported model")
     parser.add_argument(
         "input",
         metavar="INPUT",
-        help="a table, lines of text, a picture or a folder of them, or .npy or .npz; "
+        help="a table, lines of text, an image or a folder of them, or .npy or .npz; "
         "for a generator, how many examples to make",
     )
     parser.add_argument(
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output",
         metavar="FILE",
-        help="a .csv, .tsv, .parquet or .npz file, or .png for pictures that the model makes "
+        help="a .csv, .tsv, .parquet or .npz file, or .png for images that the model makes "
         "(default: standard output)",
     )
     parser.add_argument(
@@ -51,7 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from runner.deploy import formats, sheets
+    """Write or print the predictions. Returns the exit code."""
+    from runner.deploy import formats, output_files
     from runner.deploy.predict import predict
 
     output_dir, extra, overrides = split_words(arguments, arguments.overrides)
@@ -60,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
     file, model = terminal.expanded(arguments.input), terminal.expanded(arguments.run)
     output = None if arguments.output in (None, "-") else output_path(arguments.output)
     if output:
-        check_output(output, sheets.SUFFIXES, file)
+        check_output(output, output_files.SUFFIXES, file)
     if not (0 <= (arguments.temperature or 0) < math.inf and (arguments.seed or 0) >= 0):
         raise ConfigError("--temperature and --seed must be finite, and 0 or more.")
     exported = formats.holds_export(model)
@@ -71,7 +73,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     source = model if exported else find_run(arguments.run, output_dir)
     suffix = output.suffix.lower() if output else None
-    columns, card = predict(
+    columns, manifest = predict(
         source,
         file,
         arguments.checkpoint or "best",
@@ -79,19 +81,19 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.keep,
         temperature=arguments.temperature,
         seed=arguments.seed,
-        whole=suffix in sheets.WHOLE,
+        keep_shapes=suffix in output_files.SHAPED_SUFFIXES,
     )
     if output:
         if suffix == ".png":
-            sheets.write_pictures(columns, card, output)
+            output_files.write_images(columns, manifest, output)
         else:
-            sheets.write(columns, output)
+            output_files.write(columns, output)
         count = len(next(iter(columns.values())))
         terminal.say(f"Wrote {count:,} prediction{'s' * (count != 1)} to {output}.")
     else:
         if isinstance(sys.stdout, io.TextIOWrapper):  # As in a file, whatever the locale.
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-        sheets.write_text(columns, sys.stdout)
+        output_files.write_csv(columns, sys.stdout)
     return 0
 
 

@@ -54,7 +54,25 @@ KEYS: Keys = {
         "Adds Gaussian noise at this signal-to-noise ratio. The signal is the mean square pixel.",
     ),
     "cache": Key(r.FLAG, "Keeps resized images in memory: faster, with the same weights."),
+    "bits": Key(
+        r.one_of("auto") | r.whole(8, 8),
+        "`auto` keeps every level of 16-bit and float images, and scales them by the range of the "
+        "training images. 8 rounds them to 256 levels.",
+        older=8,
+    ),
+    "class_folders": Key(
+        r.one_of("auto", "top"),
+        "`auto` takes folders such as `training_set` for splits, and refuses a layout that could "
+        "be either. With `top` they are classes, but for image folders named just `train`, `val` "
+        "and `test`.",
+        older="top",
+    ),
     "tokens": Key(r.one_of("characters", "words"), "Punctuation marks are words. Case is kept."),
-    "length": Key(r.whole(2, 2**16), "The most tokens that the model reads at once."),
+    "length": Key(
+        r.one_of("auto") | r.whole(2, 2**16),
+        "The most tokens that the model reads at once. `auto` is 80 to continue text. To classify, "
+        "it is the longest line, up to four times the length that 99% of lines stay within.",
+        older_default=80,
+    ),
     "vocabulary": Key(r.COUNT, "How many of the commonest tokens get an id. The rest share one."),
 }

@@ -9,7 +9,7 @@ from PIL import Image
 from table_samples import as_csv, houses, save
 
 import runner
-from runner.deploy.decoding import answers
+from runner.deploy.decoding import decode
 from runner.experiment.data import load
 from support import cli, request
 
@@ -53,7 +53,7 @@ def test_a_vae_of_a_table_answers_under_the_columns_names(trained):
     served = mlflow.pyfunc.load_model("served").predict(pd.read_csv("t.csv"))
     assert list(served) == list(frame)
     np.testing.assert_allclose(served["latent_0"], frame["latent_0"], atol=1e-5)
-    assert "makes no pictures" in cli("predict", run, "t.csv", "--output", "a.png").err
+    assert "makes no images" in cli("predict", run, "t.csv", "--output", "a.png").err
 
 
 def test_a_tables_features_decode_to_its_cells():
@@ -62,7 +62,7 @@ def test_a_tables_features_decode_to_its_cells():
     x = data.splits["train"].x
     output = {"name": None, "shape": x.shape[1:], "dtype": "float32"}
     card = {"outputs": [output | {"table": data.spec.encoding["columns"]}]}
-    cells, original = answers({None: x}, card), pd.read_csv("t.csv")
+    cells, original = decode({None: x}, card), pd.read_csv("t.csv")
     for name in ("Area (m²)", "price", "rooms"):
         np.testing.assert_allclose(cells[name], original[name], rtol=1e-5)
     assert cells["Town"].tolist() == original["Town"].fillna("").tolist()

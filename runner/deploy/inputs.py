@@ -13,42 +13,49 @@ import numpy as np
 from runner import machine
 from runner.data import npz
 from runner.data.ids import check_ids
-from runner.deploy import standalone
-from runner.deploy.standalone import Arrays, Card
+from runner.deploy import predictor
+from runner.deploy.predictor import Arrays, Manifest
 from runner.errors import ConfigError, listed
 
 Encoding = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Examples:
-    """`labels` are columns that tell the rows of the answer apart."""
+class Inputs:
+    """Examples to predict on.
 
-    batches: Callable[[Card], Iterator[Arrays]]
+    `batches` yields them in the form that a manifest asks for. `labels` are columns that tell the
+    rows of the answer apart.
+    """
+
+    batches: Callable[[Manifest], Iterator[Arrays]]
     labels: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 def read(
     path: Path, encoding: Encoding | None, dialect: Mapping[str, Any], keep: Sequence[str]
-) -> Examples:
-    """Needs no TensorFlow, so most bad input is refused quickly."""
+) -> Inputs:
+    """Read a file or a folder as the training data was read.
+
+    This needs no TensorFlow, so most bad input is refused quickly.
+    """
     if not path.exists():
         raise ConfigError(f"There is no {path}. Give the examples to predict on.")
     kind = encoding["kind"] if encoding else None
     if encoding and kind == "table":
         return _table(path, encoding, dialect, keep)
     if kind == "text" and not keep and dialect.keys() <= {"encoding"}:
-        return _lines(path, dialect.get("encoding"))
+        return _text(path, dialect.get("encoding"))
     if dialect or keep:
         given = f"data.{next(iter(dialect))}" if dialect else "--keep"
         raise ConfigError(f"{given} is for tables, and this model takes none. Remove it.")
     if encoding and kind == "images" and path.suffix.lower() not in (".npy", ".npz"):
-        return _pictures(path, encoding)
+        return _images(path, encoding)
     return _arrays(path)
 
 
-def noise(count: Path, seed: int) -> Examples:
-    """Standard normal draws for a generator. `count` is an INPUT that names no file."""
+def noise(count: Path, seed: int) -> Inputs:
+    """Return standard normal draws for a generator. `count` is an INPUT that names no file."""
     if not re.fullmatch(r"[1-9]\d*", str(count), re.ASCII):
         raise ConfigError(
             f"This model makes examples from noise, and there is no file {count}. Give how many to "
@@ -56,20 +63,20 @@ def noise(count: Path, seed: int) -> Examples:
         )
     rows = int(str(count))
 
-    def batches(card: Card) -> Iterator[np.ndarray]:
-        shape = card["inputs"][0]["shape"]
+    def batches(manifest: Manifest) -> Iterator[np.ndarray]:
+        shape = manifest["inputs"][0]["shape"]
         # Each value is held a few times over on its way to a file.
-        if 16 * rows * (math.prod(shape) + card["outputs"][0]["size"]) > machine.memory():
+        if 16 * rows * (math.prod(shape) + manifest["outputs"][0]["size"]) > machine.memory():
             raise ConfigError(f"{rows:,} examples need more memory than is free. Ask for fewer.")
         draws = np.random.default_rng(seed).standard_normal((rows, *shape), np.float32)
-        return standalone.batches(draws, card)
+        return predictor.batches(draws, manifest)
 
-    return Examples(batches)
+    return Inputs(batches)
 
 
 @contextlib.contextmanager
 def refusing_bad_values(data: str) -> Iterator[None]:
-    """Around calls of a model, since only its layers know which values they take."""
+    """Turn a layer's complaint about a value into an error that names `data`."""
     import tensorflow as tf
 
     try:
@@ -89,7 +96,7 @@ def refusing_bad_values(data: str) -> Iterator[None]:
 
 def _table(
     path: Path, encoding: Encoding, dialect: Mapping[str, Any], keep: Sequence[str]
-) -> Examples:
+) -> Inputs:
     from runner.data.table import later
 
     table = later.open_like(path, encoding, **dialect)
@@ -97,30 +104,30 @@ def _table(
     for name in keep:
         cells = table.cells(table.position(name, "--keep"))
         labels[cells.name] = np.array(cells.values.to_pylist(), object)[cells.codes]
-    return Examples(lambda card: standalone.batches(inputs, card), labels)
+    return Inputs(lambda manifest: predictor.batches(inputs, manifest), labels)
 
 
-def _pictures(path: Path, encoding: Encoding) -> Examples:
-    from runner.data.images import picture_files
-    from runner.data.pictures import read_picture
+def _images(path: Path, encoding: Encoding) -> Inputs:
+    from runner.data.image_files import read_image
+    from runner.data.images import list_images
 
-    files, shape = picture_files(path), tuple(encoding["shape"])
+    files, shape, bits = list_images(path), encoding["shape"], encoding.get("bits", 8)
 
-    def batches(card: Card) -> Iterator[np.ndarray]:
-        size = standalone.batch_size(card)
+    def batches(manifest: Manifest) -> Iterator[np.ndarray]:
+        size = predictor.batch_size(manifest)
         for start in range(0, len(files), size):
-            yield np.stack([read_picture(file, shape) for file in files[start : start + size]])
+            yield np.stack([read_image(file, shape, bits) for file in files[start : start + size]])
 
     root = path if path.is_dir() else path.parent
     names = [file.relative_to(root).as_posix().encode(errors="replace").decode() for file in files]
-    return Examples(batches, {"file": np.array(names, object)})
+    return Inputs(batches, {"file": np.array(names, object)})
 
 
-def _lines(path: Path, encoding: str | None) -> Examples:
+def _text(path: Path, encoding: str | None) -> Inputs:
     from runner.data.text import read_lines
 
     lines = np.array(read_lines(path, encoding), object)
-    return Examples(lambda card: standalone.batches(lines, card), {"text": lines})
+    return Inputs(lambda manifest: predictor.batches(lines, manifest), {"text": lines})
 
 
 def _arrays_in(path: Path) -> dict[str, np.ndarray]:
@@ -136,20 +143,20 @@ def _arrays_in(path: Path) -> dict[str, np.ndarray]:
     return npz.arrays_in(str(path), None, how)[0]
 
 
-def _arrays(path: Path) -> Examples:
+def _arrays(path: Path) -> Inputs:
     arrays = _arrays_in(path)
 
-    def batches(card: Card) -> Iterator[Arrays]:
+    def batches(manifest: Manifest) -> Iterator[Arrays]:
         # A model that continues sequences takes them at any length, a window at a time.
-        entries = [e | {"shape": [None]} if "window" in card else e for e in card["inputs"]]
+        entries = [e | {"shape": [None]} if "window" in manifest else e for e in manifest["inputs"]]
         inputs = {e["name"]: _fitted(_chosen(arrays, e["name"], path), e, path) for e in entries}
         if len({len(array) for array in inputs.values()}) > 1:
             raise ConfigError(
                 f"The arrays in {path} differ in length. Give each a row per example."
             )
-        return standalone.batches(inputs.get(None, inputs), card)
+        return predictor.batches(inputs.get(None, inputs), manifest)
 
-    return Examples(batches)
+    return Inputs(batches)
 
 
 def _chosen(arrays: dict[str, np.ndarray], name: str | None, path: Path) -> np.ndarray:
@@ -164,7 +171,7 @@ def _chosen(arrays: dict[str, np.ndarray], name: str | None, path: Path) -> np.n
 
 
 def _fitted(array: np.ndarray, entry: dict[str, Any], path: Path) -> np.ndarray:
-    """A last axis of length 1, such as a grey picture's channel, may be left out."""
+    """A last axis of length 1, such as a grey image's channel, may be left out."""
     shape, name = tuple(entry["shape"]), f"{entry['name'] or 'The array'} in {path.name}"
     if array.ndim == len(shape) and shape[-1:] == (1,):
         array = array[..., None]
