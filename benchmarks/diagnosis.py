@@ -14,8 +14,8 @@ import numpy as np
 from runner.analysis.diagnose.examine import examine
 from runner.config.compose import Composer
 from runner.config.overrides import parse
-from runner.console.progress import Display
-from runner.experiment.start import Launcher
+from runner.execute import train
+from runner.experiment.build import ProgramCache
 from runner.runs.run import Run
 
 
@@ -104,14 +104,14 @@ def write_tables(seed: int) -> None:
 
 class Trials:
     def __init__(self) -> None:
-        self._composer, self._launcher = Composer(), Launcher(Display(), uploader=None)
+        self._composer, self._cache = Composer(), ProgramCache()
 
     def train(self, overrides: str, seed: int, *advice: str) -> Run:
         """Named after its settings, so a run that the folder holds already isn't trained again."""
         words = [*overrides.replace(".npz", f"{seed}.npz").split(), f"seed={seed}", *advice]
         name = f"name=run-{hashlib.sha256(' '.join(words).encode()).hexdigest()[:8]}"
         request = self._composer.request(parse(["tracking=none", "threads=1", name, *words]))
-        run = self._launcher.train(request)
+        run = train(request, self._cache)
         assert run
         return run
 

@@ -13,8 +13,8 @@ import numpy as np
 from runner.analysis.step.replay import dissect
 from runner.config.compose import Composer
 from runner.config.overrides import parse
-from runner.console.progress import Display
-from runner.experiment.start import Launcher
+from runner.execute import train
+from runner.experiment.build import ProgramCache
 
 ROWS, INPUTS, SLOPE = 100_000, 8, 0.3
 LINEAR = (
@@ -23,27 +23,27 @@ LINEAR = (
 )
 
 
-def estimate_and_truth(launcher: Launcher, file: Path, noise: float, seed: int) -> list[float]:
+def estimate_and_truth(cache: ProgramCache, file: Path, noise: float, seed: int) -> list[float]:
     own = [f"data.path={file}", f"output_dir={file.parent}", f"seed={seed}"]
-    run = launcher.train(Composer().request(parse([*LINEAR.split(), *own])))
+    run = train(Composer().request(parse([*LINEAR.split(), *own])), cache)
     assert run
     # The bias starts at 0, which is its true value.
     error = float(np.sum((run.checkpoints.read(0).state["model/weights/head/kernel"] - SLOPE) ** 2))
-    found = dissect(run, 1, cache=launcher.cache).noise["model"].value
+    found = dissect(run, 1, cache=cache).noise["model"].value
     return [found or np.inf, INPUTS + 2 + (INPUTS + 1) * noise**2 / error]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
-    seeds, launcher = parser.parse_args().seeds, Launcher(Display(), uploader=None)
+    seeds, cache = parser.parse_args().seeds, ProgramCache()
     print("σ    true scale    median error  largest error")
     for noise in (0.5, 2.0, 6.0):
         with tempfile.TemporaryDirectory() as folder:
             random, file = np.random.default_rng(1), Path(folder, f"line-{noise}.npz")
             x = random.normal(size=(ROWS, INPUTS))
             np.savez(file, x_train=x, y_train=SLOPE * x.sum(1) + noise * random.normal(size=ROWS))
-            pairs = [estimate_and_truth(launcher, file, noise, seed) for seed in range(seeds)]
+            pairs = [estimate_and_truth(cache, file, noise, seed) for seed in range(seeds)]
         found, truth = np.transpose(pairs)
         errors, span = np.abs(found / truth - 1), f"{truth.min():.0f} to {truth.max():.0f}"
         print(f"{noise:<5}{span:<14}{np.median(errors):<14.1%}{errors.max():.1%}", flush=True)

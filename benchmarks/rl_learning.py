@@ -10,22 +10,22 @@ import tempfile
 
 from runner.config.compose import Composer
 from runner.config.overrides import parse
-from runner.console.progress import Display
 from runner.deploy.evaluate import evaluate
-from runner.experiment.start import Launcher
+from runner.execute import train
+from runner.experiment.build import ProgramCache
 from runner.terminal import table
 
 # CartPole-v1 counts as solved at 475. The scripted expert of gail scores 500.
 GOALS = {"reinforce": 475, "a2c": 475, "dqn": 475, "ddpg": -200, "trpo": 475, "gail": 0.9 * 500}
 # As in a sweep, a task's seeds share one compiled program.
-LAUNCHER = Launcher(Display(), uploader=None)
+CACHE = ProgramCache()
 
 
 def scores(task: str, seed: int, overrides: list[str]) -> tuple[float, float, float]:
     """The return of the best and of the last checkpoint, and the environment steps taken."""
     with tempfile.TemporaryDirectory() as folder:
         words = [f"task={task}", f"seed={seed}", "tracking=none", f"output_dir={folder}"]
-        run = LAUNCHER.train(Composer().request(parse([*words, *overrides])))
+        run = train(Composer().request(parse([*words, *overrides])), CACHE)
         assert run
         best, last = (evaluate(run, which).metrics["test/return"] for which in ("best", "last"))
         return best, last, run.summary["metrics"]["env/steps"]

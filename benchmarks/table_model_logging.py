@@ -15,9 +15,9 @@ from sklearn.datasets import load_wine
 
 from runner.config.compose import Composer
 from runner.config.overrides import parse
-from runner.console.progress import Display
 from runner.deploy import artifacts
-from runner.experiment.start import Launcher
+from runner.execute import train
+from runner.experiment.build import ProgramCache
 from runner.tracking.store import ENVIRONMENT
 
 
@@ -36,13 +36,13 @@ def save_with_mlflow(model: Any) -> None:
 def main() -> None:
     os.environ.update(ENVIRONMENT)
     load_wine(as_frame=True).frame.to_csv("wine.csv", index=False)
-    launcher = Launcher(Display(), uploader=None)
+    cache = ProgramCache()
     request = Composer().request(parse(["data=csv", "data.path=wine.csv", "data.target=target"]))
     start = time.perf_counter()
-    run = launcher.train(request)
+    run = train(request, cache)
     whole = time.perf_counter() - start
     assert run
-    job = launcher.cache.prepare(request.config)
+    job = cache.prepare(request.config)
     ours = statistics.median(seconds(lambda: artifacts.leave(job, run)) for _ in range(3))
     theirs = seconds(lambda: save_with_mlflow(job.program.task.model))
     print(f"a default run on a table of 13 columns, imports included  {whole:.2f} s")

@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING
 
 from runner.config.compose import Composer
 from runner.config.overrides import parse
-from runner.console.progress import Console, Display
 from runner.deploy.inference import of_run
 from runner.errors import ConfigError
+from runner.execute import in_foreground
 from runner.experiment.load import load_task, model_of
 from runner.experiment.origin import stored_spec
-from runner.experiment.start import Launcher
+from runner.experiment.start import start
 from runner.runs.find import find_run
 from runner.runs.run import Run
-from runner.tracking.uploader import Uploader
 
 if TYPE_CHECKING:
     import keras
@@ -29,11 +28,9 @@ def train(overrides: Sequence[str] = (), *, quiet: bool = False) -> Run:
     request = Composer().request(parse(overrides))
     if request.config["strategy"]["kind"] == "multi_worker":
         raise ConfigError("strategy=multi_worker needs a process of its own. Use `runner train`.")
-    with Uploader() as uploader:
-        launcher = Launcher(Display() if quiet else Console(), uploader)
-        run = launcher.train(request)
-    if launcher.stop.signal:
-        signal.raise_signal(launcher.stop.signal)
+    run, stopped_by = in_foreground(lambda cache: start(request, cache), quiet=quiet)
+    if stopped_by:
+        signal.raise_signal(stopped_by)
     assert run
     return run
 

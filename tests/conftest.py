@@ -5,11 +5,9 @@ import sys
 import pytest
 from hypothesis import settings
 
-from runner.console.progress import Display
 from runner.experiment import runtime
-from runner.experiment.start import Launcher
 from runner.tracking.store import ENVIRONMENT
-from support import program_on_path, request
+from support import Launcher, program_on_path, request
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -58,7 +56,7 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def launcher():
     """Untracked, and shared so that tests of one config share its compiled program."""
-    return Launcher(Display(), uploader=None)
+    return Launcher()
 
 
 @pytest.fixture

@@ -15,9 +15,11 @@ from runner.cli import main
 from runner.config.catalog import BUILT_IN
 from runner.config.compose import Composer
 from runner.config.overrides import parse
-from runner.console.progress import Display
-from runner.experiment.start import Launcher
+from runner.execute import fit
+from runner.experiment.build import ProgramCache
+from runner.experiment.start import resume, start
 from runner.tracking.store import embedded_uri
+from runner.training.callback import Callback
 
 ROOT = Path(__file__).parent.parent
 RUNNER = [sys.executable, "-P", "-m", "runner"]
@@ -28,6 +30,21 @@ class Result:
     code: int
     out: str
     err: str
+
+
+class Launcher:
+    """Trains in this process with no display or upload, and shares compiled programs."""
+
+    def __init__(self):
+        self.cache = ProgramCache()
+
+    def train(self, request, folder=None, changes=(), callbacks=()):
+        with start(request, self.cache, folder, changes) as opened:
+            return fit(opened, callbacks)
+
+    def resume(self, run, overrides=()):
+        with resume(run, self.cache, overrides) as opened:
+            return fit(opened)
 
 
 def cli(*words):
@@ -101,14 +118,12 @@ def write(path, text):
 def interrupted_at(launcher, step, *overrides):
     """A run that was asked to stop at `step`, as Ctrl-C would."""
 
-    class StopsThere(Display):
-        @contextlib.contextmanager
-        def training(self, job, run, progress):
-            yield lambda now: now.step >= step and brief.stop.request("interrupted", "SIGINT")
+    class StopsThere(Callback):
+        def on_chunk(self, trainer, rows):
+            if trainer.step >= step:
+                trainer.stop.request("interrupted", "SIGINT")
 
-    brief = Launcher(StopsThere(), uploader=None)
-    brief.cache = launcher.cache
-    run = brief.train(request("tracking=none", *overrides))
+    run = launcher.train(request("tracking=none", *overrides), callbacks=[StopsThere()])
     assert run.summary["status"] == "interrupted"
     return run
 

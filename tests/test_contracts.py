@@ -110,13 +110,13 @@ class TestEveryComponent:
         ).program
         inputs, _ = program.collect(0)
         program.run(inputs, 0, 27)
-        before = program.snapshot()
+        before = program.state.snapshot()
         spoil = lambda t: t * np.nan if t.dtype.is_floating and t.shape.rank == 2 else t  # noqa: E731
         rows, _ = program.run(tf.nest.map_structure(spoil, inputs), 27, 1)
         assert rows["grad/skipped"] == 1
         moved = [
             name
-            for name, value in program.snapshot().items()
+            for name, value in program.state.snapshot().items()
             if not np.array_equal(value, before[name])
         ]
         assert moved == ["model/bad_updates"]

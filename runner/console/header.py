@@ -2,24 +2,30 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
+from runner.analysis.compare.groups import as_shown
 from runner.config import Config, for_role, is_unused, options
 from runner.data.dataset import Spec
 from runner.errors import listed
 from runner.experiment import environment
 from runner.experiment.build import Experiment
+from runner.experiment.start import ReadyRun
 from runner.redaction import redact
-from runner.runs.run import Run
 from runner.terminal import short_path, table
 from runner.tracking.store import embedded_uri, tracking_uri
 
 
-def header(experiment: Experiment, run: Run, step: int) -> str:
+def header(ready: ReadyRun) -> str:
+    """Return the table that says what is about to train and, for a new fork, where from."""
+    experiment, run, step = ready.experiment, ready.run, ready.trainer.step
+    assert run
     config, runtime = experiment.config, experiment.runtime
     params = sum(
         math.prod(p.shape) for u in experiment.program.updaters.values() for p in u.params.values()
     )
-    networks = {"model": config["model"], **config["networks"]}
+    networks = {} if is_unused(config, "model") else {"model": config["model"]}
+    networks |= config["networks"]
     loss = "" if is_unused(config, "loss") else f", loss {_choice(config['loss'])}"
     rows = [
         ("run", short_path(run.dir) + (f", from step {step:,}" if step else "")),
@@ -39,7 +45,7 @@ def header(experiment: Experiment, run: Run, step: int) -> str:
     if runtime.replicas.count > 1:
         device += f" × {runtime.replicas.count} replicas"
     rows += [
-        ("steps", f"{experiment.plan.steps:,} of batch {batch}, seed {config['seed']}"),
+        ("steps", f"{experiment.steps:,} of batch {batch}, seed {config['seed']}"),
         (
             "device",
             f"{device}, {precision}, compile {experiment.program.mode}, threads {runtime.threads}",
@@ -48,7 +54,23 @@ def header(experiment: Experiment, run: Run, step: int) -> str:
     if uri := tracking_uri(config):
         own = uri == embedded_uri(Path(config["output_dir"]))
         rows.append(("mlflow", short_path(Path(config["output_dir"], "mlflow.db")) if own else uri))
-    return table(rows)
+    fork = run.summary.get("fork")
+    return (f"{table(_fork(fork))}\n\n" if fork and fork["step"] == step else "") + table(rows)
+
+
+def _fork(fork: dict[str, Any]) -> list[tuple[str, str]]:
+    changes = (
+        f"{key} {as_shown(old)} → {as_shown(new)}"
+        for key, (old, new) in fork["changed"].items()
+        if key.rpartition(".")[0] not in fork["changed"] or None not in (old, new)
+    )
+    return [
+        ("origin", f"{fork['origin']} after step {fork['step']:,}"),
+        ("replay", fork["replay"]["message"]),
+        ("changed", listed(changes) or "nothing"),
+        ("kept", ", ".join(fork["kept"])),
+        ("reset", ", ".join(fork["reset"])),
+    ]
 
 
 def _data(experiment: Experiment) -> list[tuple[str, str]]:

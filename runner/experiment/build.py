@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from runner.config import Config, flatten, for_role, role_views
+from runner.config import Config, flatten, for_role, is_users, role_views
 from runner.config.plan import planned
 from runner.data.dataset import Dataset
 from runner.errors import ConfigError, suggest
@@ -22,8 +22,8 @@ from runner.experiment.sharing import builds_alike, program_key, start_key
 
 if TYPE_CHECKING:
     from runner.tasks.task import Task
+    from runner.training.callbacks.evaluation import Monitor
     from runner.training.loop import CompiledLoop
-    from runner.training.trainer import Plan
 
 T = TypeVar("T")
 State = dict[str, np.ndarray]
@@ -40,16 +40,25 @@ class Experiment:
     data: Dataset
     runtime: Runtime
     program: "CompiledLoop"
-    plan: "Plan"
+    monitor: "Monitor"
+
+    @property
+    def steps(self) -> int:
+        """The step at which the run ends."""
+        return self.config["train"]["steps"]
 
 
 class ProgramCache:
     """Keeps the last data set, the last `programs` compiled programs, and how small ones start.
 
-    A job is valid until the next is prepared, which may load new state into the same program.
+    An experiment is valid until the next is prepared, which may load new state into the same
+    program. `before_build` hears of each config whose data is good, before TensorFlow loads.
     """
 
-    def __init__(self, programs: int = 4) -> None:
+    def __init__(
+        self, programs: int = 4, before_build: Callable[[Config], None] = lambda _: None
+    ) -> None:
+        self._before_build = before_build
         self._capacity = programs
         self._data: OrderedDict[str, Dataset] = OrderedDict()
         self._programs: OrderedDict[str, CompiledLoop] = OrderedDict()
@@ -75,12 +84,12 @@ class ProgramCache:
         if key in self._programs:
             self._programs.move_to_end(key)
             program = self._programs[key]
-            config = planned(config, program.task.steps_per_epoch)
-            experiment = Experiment(config, data, runtime, program, _plan(config, program.task))
+            config = planned(config, _steps_per_epoch(config, program.task, data))
+            experiment = Experiment(config, data, runtime, program, _monitor(config, program.task))
             return _restarted(experiment, state)
 
         fresh = _assembled(config, data, runtime)
-        key, state = program_key(fresh.config) + content, fresh.program.snapshot()
+        key, state = program_key(fresh.config) + content, fresh.program.state.snapshot()
         program = _cached(self._programs, key, self._capacity, lambda: _compiled(fresh))
         if builds_alike(config) and sum(array.nbytes for array in state.values()) < _SMALL_BYTES:
             self._starts.pop(start, None)
@@ -94,6 +103,7 @@ class ProgramCache:
         data = self.data(config)
         config = data_builder.with_loss_chosen(config, data.spec)
         _check_validation(config, data)
+        self._before_build(config)
         return config, data, runtime_builder.start(config)
 
 
@@ -105,9 +115,9 @@ def _assembled(config: Config, data: Dataset, runtime: Runtime) -> Experiment:
 
     with tf.device(runtime.device):
         task = build_task(config, data.spec, data.splits)
-        config = planned(config, task.steps_per_epoch)
-        plan = _plan(config, task)
-        return Experiment(config, data, runtime, build_program(config, task, runtime), plan)
+        config = planned(config, _steps_per_epoch(config, task, data))
+        monitor = _monitor(config, task)
+        return Experiment(config, data, runtime, build_program(config, task, runtime), monitor)
 
 
 def _compiled(experiment: Experiment) -> "CompiledLoop":
@@ -128,14 +138,23 @@ def _restarted(experiment: Experiment, state: State) -> Experiment:
     for role in experiment.program.updaters:
         values |= flatten(for_role(experiment.config, role), f"{role}/")
     with tf.device(experiment.runtime.device):
-        experiment.program.restore(state)
-        for name, setting in experiment.program.settings.items():
+        experiment.program.state.restore(state)
+        for name, setting in experiment.program.state.settings.items():
             setting.assign(values[name])
     return experiment
 
 
-def _plan(config: Config, task: "Task") -> "Plan":
-    from runner.training.trainer import Plan
+def _steps_per_epoch(config: Config, task: "Task", data: Dataset) -> int | None:
+    """A user's task that doesn't say is taken to read one batch of its data in a step."""
+    train = config["train"]
+    if task.steps_per_epoch or not (train["epochs"] and is_users(config["task"])):
+        return task.steps_per_epoch
+    examples = len(data.splits.get("train", ()))
+    return math.ceil(examples / (train["batch_size"] * train["accumulate"])) or None
+
+
+def _monitor(config: Config, task: "Task") -> "Monitor":
+    from runner.training.callbacks.evaluation import Monitor
 
     known = {f"val/{name}": direction for name, direction in task.metrics.items()}
     metric = config["checkpoint"]["metric"] = config["checkpoint"]["metric"] or next(iter(known))
@@ -143,19 +162,7 @@ def _plan(config: Config, task: "Task") -> "Plan":
         raise ConfigError(
             f"checkpoint.metric={metric} is not a validation metric here. {suggest(metric, known)}"
         )
-    return Plan(
-        steps=config["train"]["steps"],
-        log_every=config["log"]["every"],
-        eval_every=config["eval"]["every"],
-        checkpoint_every=config["checkpoint"]["every"],
-        metric=metric,
-        sign=1 if known[metric] == "max" else -1,
-        checkpoint_seconds=60 * (config["checkpoint"]["minutes"] or math.inf),
-        max_seconds=config["train"]["max_time"] or math.inf,
-        patience=config["early_stopping"]["patience"] or math.inf,
-        min_delta=config["early_stopping"]["min_delta"],
-        log_layers=config["log"]["layers"],
-    )
+    return Monitor(metric, maximize=known[metric] == "max")
 
 
 def _check_validation(config: Config, data: Dataset) -> None:

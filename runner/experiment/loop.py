@@ -26,13 +26,14 @@ def build_program(config: Config, task: Task, runtime: Runtime) -> CompiledLoop:
         v for role in task.roles.values() for network in role.networks for v in network.variables
     )
     seeds = [v for v in by_path(variables).values() if v.name == "seed_generator_state"]
-    settings = {"seed": tf.Variable(config["seed"], dtype=tf.int64, trainable=False)}
+    settings: dict[str, tf.Variable] = {}
     updaters = {}
     for name, role in task.roles.items():
         builder = UpdaterBuilder(name, role, for_role(config, name))
         updaters[name] = builder.build(seeds, runtime.replicas)
         settings |= builder.settings
-    return CompiledLoop(task, updaters, settings, _mode(config, task, runtime), runtime.replicas)
+    mode = _mode(config, task, runtime)
+    return CompiledLoop(task, updaters, config["seed"], mode, runtime.replicas, settings)
 
 
 def warm_up(program: CompiledLoop, config: Config) -> None:

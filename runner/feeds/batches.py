@@ -12,6 +12,7 @@ import tensorflow as tf
 from runner.data.dataset import Split, each, labelled
 from runner.data.order import Order
 from runner.feeds.augment import augmented
+from runner.feeds.feed import Feed
 from runner.feeds.stream import Stream
 from runner.gradients.differentiate import Batch
 from runner.gradients.random import fold, key_for
@@ -23,8 +24,8 @@ _EPOCHS_PER_BLOCK = 128
 _STREAMED_EXAMPLES, _STREAMED_BYTES = 512, 2**23
 
 
-class Batches:
-    """The host supplies indices for a block of steps at a time.
+class Batches(Feed):
+    """A split in shuffled batches. The host supplies indices for a block of steps at a time.
 
     They point into the whole split where that is in memory, and so on the device. Where it is on
     disk, they point into the block's own examples. Each step sees the same batch either way.
@@ -38,7 +39,7 @@ class Batches:
         self._order = order or Order(len(split), batch_size)
         self._examples: Batch | None = None
         self._stream: Stream | None = None
-        self.steps_per_epoch = math.ceil(self._order.steps_per_epoch / per_step)
+        self.steps_per_epoch: int = math.ceil(self._order.steps_per_epoch / per_step)
         examples = _INDICES_PER_BLOCK
         if split.streamed:
             arrays = labelled(split.x, "x").values()

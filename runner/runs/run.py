@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import yaml
 
@@ -11,36 +11,12 @@ from runner.config import flatten, key_of
 from runner.errors import ConfigError, listed
 from runner.redaction import redact
 from runner.store.folder import Folder
+from runner.store.run_folder import RunFolder
 from runner.terminal import short_path
 
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
 
-    from runner.store.checkpoints import Checkpoint, Checkpoints
-    from runner.store.table import Table
-
-
-class Run(Folder):
-    """`dir`, `summary` and `trace()` are public. NumPy and Arrow load only when they are needed."""
-
-    record_file = "summary.json"
-
-    def trace(self) -> pd.DataFrame:
-        """One row for every step."""
-        import pandas as pd
-
-        rows = self.trace_rows()
-        return (
-            pd.DataFrame({"step": pd.Series(dtype="int64")}) if rows is None else rows.to_pandas()
-        )
-
-    def trace_rows(self) -> pa.Table | None:
-        """A finished run must have a row for each of its steps."""
-        summary, table = self.summary, self.table("trace")
-        if summary["status"] == "finished" and table.saved_rows() < summary["step"]:
-            table.check(summary["step"])
-        return table.read()
+class Run(RunFolder):
+    """A run that was made from a config. `dir`, `summary` and `trace()` are public."""
 
     @property
     def config(self) -> dict[str, Any]:
@@ -57,30 +33,6 @@ class Run(Folder):
         except (OSError, yaml.YAMLError, TypeError, ValueError, AttributeError) as error:
             reason = " ".join(str(error).split())
             raise ConfigError(f"Can't read {file}: {reason}. Restore it from a copy.") from None
-
-    def table(self, name: str) -> Table:
-        from runner.store.table import Table
-
-        return Table(self.dir / name)
-
-    @property
-    def checkpoints(self) -> Checkpoints:
-        from runner.store.checkpoints import Checkpoints
-
-        return Checkpoints(self.dir / "checkpoints")
-
-    def checkpoint(self, which: str | int) -> Checkpoint:
-        """`best`, `last` or a step, and never an earlier one in place of one that is lost."""
-        summary = self.summary  # First, since a checkpoint is on disk before a summary names it.
-        last = summary["step"] if summary["status"] == "finished" else 0
-        steps = {"last": last, "best": summary["best"]["step"] if summary["best"] else last}
-        found, wanted = self.checkpoints.select(which), steps.get(str(which), 0)
-        if found.step < wanted:
-            raise ConfigError(
-                f"The {which} checkpoint, {self.checkpoints.file(wanted)}, is missing or damaged. "
-                f"Restore it from a copy, or choose an earlier one, such as {found.step}."
-            )
-        return found
 
     @property
     def sweep(self) -> Sweep | None:

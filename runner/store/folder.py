@@ -83,6 +83,9 @@ class Folder:
     @contextlib.contextmanager
     def owned(self) -> Iterator[Self]:
         """Be the folder's only writer. The system drops the lock however the process ends."""
+        if self._is_owned:
+            yield self
+            return
         lock = FileLock(self.dir / ".lock")
         try:
             lock.acquire(timeout=2)  # A reader may hold it for an instant.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.config import Config, is_users
-from runner.console.progress import Console
+from runner.console.progress import loading
 from runner.errors import ConfigError
 from runner.experiment.build import ProgramCache
 from runner.sweep.executors.base import Executor, Message
@@ -44,5 +44,5 @@ def check_models(executor: Executor, jobs: Sequence[Job], sweep: Path, search: C
         config = job.request.config
         outer = config["checkpoint"]["metric"], config["early_stopping"]["patience"]
         distinct[job.program, *outer, config["train"]["epochs"] is None] = job
-    with Console().starting():
+    with loading():
         executor.run(JobQueue(distinct.values()), order, handle, lambda: False)

@@ -19,25 +19,27 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
 from runner import machine, own_code
 from runner.config.compose import RunConfig
 from runner.config.overrides import parse
-from runner.console.progress import Display, Report
 from runner.errors import ConfigError, RunnerError
+from runner.execute import fit
 from runner.experiment import runtime
-from runner.experiment.build import Experiment
+from runner.experiment.build import ProgramCache
 from runner.experiment.fork.start import Fork
-from runner.experiment.start import Launcher, was_built
+from runner.experiment.start import ReadyRun, start, was_built
 from runner.runs.run import Run
 from runner.sweep.folder import ERROR_FILE
-from runner.training.progress import Progress
+from runner.training.callback import Callback, Rows
 from runner.training.stop import Stop
+
+if TYPE_CHECKING:
+    from runner.training.trainer import Trainer
 
 Message = dict[str, Any]
 
@@ -47,7 +49,9 @@ _GROWTH = 0.4
 _SECONDS_BETWEEN_REPORTS = 0.5
 
 
-class Worker(Display):
+class Worker(Callback):
+    """Takes orders, and as a callback of the job that it trains, reports its progress."""
+
     def __init__(self) -> None:
         # The pipes move aside, so that whatever a user's code prints or reads can't reach them.
         self._input = open(os.dup(0), encoding="utf-8")  # noqa: PTH123, SIM115
@@ -55,7 +59,7 @@ class Worker(Display):
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         self._orders: queue.Queue[Message] = queue.Queue()
-        self._launcher = Launcher(self, uploader=None)
+        self._cache, self._stop = ProgramCache(), Stop()
         self._stopped = self._may_prune = False
         self._setup: object = None
         self._memory_limit: float | None = None
@@ -78,25 +82,21 @@ class Worker(Display):
         except BrokenPipeError:
             os._exit(0)
 
-    @contextlib.contextmanager
-    def training(self, job: Experiment, run: Run, progress: Progress) -> Iterator[Report]:
-        plan, reported = job.plan, time.monotonic()
+    def on_start(self, trainer: "Trainer") -> None:
+        self._reported = time.monotonic()
+        self.on_chunk(trainer, {})  # A resumed trial may have been cut off before its verdict.
 
-        def report(progress: Progress) -> None:
-            nonlocal reported
-            position = {"step": progress.step, "steps": plan.steps}
-            score = progress.metrics.get(plan.metric)
-            if self._may_prune and score is not None and progress.validated_at == progress.step:
-                # Waiting for the verdict makes the step at which a trial is pruned repeatable.
-                self.tell("score", loss=-plan.sign * score, **position)
-                if self._orders.get()["prune"]:
-                    self._launcher.stop.request("pruned", "below the median of earlier trials")
-            if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
-                self.tell("progress", **position)
-                reported = time.monotonic()
-
-        report(progress)  # A resumed trial may have been cut off while it waited for a verdict.
-        yield report
+    def on_chunk(self, trainer: "Trainer", rows: Rows) -> None:
+        progress, position = trainer.progress, {"step": trainer.step, "steps": trainer.steps}
+        scored = progress.validated_at == trainer.step and self._monitor.metric in progress.metrics
+        if self._may_prune and scored:
+            # Waiting for the verdict makes the step at which a trial is pruned repeatable.
+            self.tell("score", loss=-self._monitor.score(progress.metrics), **position)
+            if self._orders.get()["prune"]:
+                trainer.stop.request("pruned", "below the median of earlier trials")
+        if time.monotonic() - self._reported > _SECONDS_BETWEEN_REPORTS:
+            self.tell("progress", **position)
+            self._reported = time.monotonic()
 
     def _listen(self) -> None:
         for line in self._input:
@@ -104,7 +104,7 @@ class Worker(Display):
                 break
             if (order := json.loads(line))["order"] == "stop":
                 self._stopped = True
-                self._launcher.stop.request("interrupted", "the sweep was stopped")
+                self._stop.request("interrupted", "the sweep was stopped")
             else:
                 self._orders.put(order)
         os._exit(0)
@@ -132,7 +132,7 @@ class Worker(Display):
             return {"error": reason, "details": traceback.format_exc()}
 
     def _check(self, order: Message) -> Message:
-        cache, config = self._launcher.cache, order["config"]
+        cache, config = self._cache, order["config"]
         if "fork" in config:
             job = Fork(cache, config, Path(order["sweep"])).check()
         else:
@@ -140,11 +140,15 @@ class Worker(Display):
         return {"validates": "val" in job.data.splits or not job.data.splits}
 
     def _train(self, order: Message) -> Message:
-        self._launcher.stop, self._may_prune = Stop(), order["may_prune"]
+        self._stop, self._may_prune = Stop(), order["may_prune"]
         if not self._stopped:
             Path(order["folder"], ERROR_FILE).unlink(missing_ok=True)  # That of an earlier try.
             request = RunConfig(order["config"], order["overrides"])
-            self._launcher.train(request, Path(order["folder"]), parse(order["changes"]))
+            folder, changes = Path(order["folder"]), parse(order["changes"])
+            with start(request, self._cache, folder, changes) as opened:
+                if isinstance(opened, ReadyRun):
+                    self._monitor = opened.experiment.monitor
+                    fit(opened, [self], self._stop)
             self._memory_limit = self._memory_limit or (1 + _GROWTH) * _memory()
         return {}
 

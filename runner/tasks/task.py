@@ -1,6 +1,6 @@
 """What the loop asks of a task, and what a task is given."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from runner.data.dataset import Spec, Split
+from runner.feeds.feed import Feed
 from runner.gradients.random import Key
 from runner.gradients.role import Role, by_path
 from runner.gradients.updater import Updater
@@ -50,8 +51,11 @@ class Context:
         return lambda *arguments: function(*tf.nest.map_structure(as_a_graph_would, arguments))
 
 
-class Task(ABC):
-    """Names its roles, supplies data, says what one step is, and evaluates."""
+class Task(Feed):
+    """An algorithm: it names its roles, says what one step is, and evaluates.
+
+    A task is its own feed. Most hand `collect` on to `Batches`, and an agent gathers experience.
+    """
 
     roles: Mapping[str, Role]
     # What `runner.load` returns, and `predict` and `export` use. A task without one says why.
@@ -61,43 +65,24 @@ class Task(ABC):
     untrained: Sequence[keras.Layer | keras.Variable] = ()
     # What `evaluate` returns, and which way is better. The first is the main metric.
     metrics: Mapping[str, Literal["max", "min"]]
-    steps_per_epoch: int | None = None
-
-    @abstractmethod
-    def collect(self, step: int, seed: int) -> tuple[Any, int]:
-        """On the host: the inputs for the steps from `step` on, and the step they last until.
-
-        The inputs are a nest of tensors whose shapes never change. What a step finds in them must
-        follow from the seed and that step alone, not from the step at which they were collected.
-        A task that gathers experience here keeps what it needs for that in `host_state`.
-        """
 
     @abstractmethod
     def step(
         self, inputs: Any, step: tf.Tensor, key: Key, updaters: Mapping[str, Updater]
     ) -> Mapping[str, tf.Tensor] | None:
-        """Compiled: update the roles. `step` counts from 0. May return more figures to record."""
+        """Compiled: update the roles. `step` counts from 0. May return more metrics to record."""
 
     @abstractmethod
     def evaluate(self, split: str) -> dict[str, float]:
-        """The metrics on `val` or `test`, or nothing where the data has no such split."""
+        """Return the metrics on `val` or `test`, or nothing where the data has no such split."""
 
     def samples(self) -> Mapping[str, np.ndarray | str]:
-        """Pictures, with pixels from 0 to 1, and texts that show how far the task has come."""
+        """Return images, with pixels from 0 to 1, and texts that show how far the task has come."""
         return {}
-
-    def host_state(self) -> Mapping[str, np.ndarray]:
-        """Copies of what a checkpoint must hold besides variables, such as a replay buffer."""
-        return {}
-
-    def restore_host_state(self, state: Mapping[str, np.ndarray]) -> None:
-        """Go back to an earlier `host_state`."""
-        if state:
-            raise NotImplementedError("A task with host_state needs restore_host_state too.")
 
 
 def other_variables(task: Task) -> dict[str, keras.Variable]:
-    """What a task holds besides its roles' weights, such as seeds, by its name in a checkpoint."""
+    """Return what a task holds besides its roles' weights, such as seeds, by name."""
     known = {id(weight) for role in task.roles.values() for weight in role.weights.values()}
     networks = [network for role in task.roles.values() for network in role.networks]
     parts = [*networks, *([] if task.model is None else [task.model]), *task.untrained]

@@ -1,7 +1,6 @@
 """The inner loop: a task and its updaters, compiled to run many steps in one call."""
 
 import contextlib
-import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
@@ -9,54 +8,58 @@ import numpy as np
 import tensorflow as tf
 
 from runner.blas import one_blas_thread
-from runner.errors import ConfigError, listed
 from runner.gradients.random import key_for
 from runner.gradients.replicas import Replicas
 from runner.gradients.updater import Updater
-from runner.gradients.variables import value_of
 from runner.nn.graph import as_graph
-from runner.tasks.task import Task, other_variables
+from runner.tasks.task import Task
+from runner.training.state import State
 
 MAX_CHUNK = 4096
-HOST = "host/"  # Starts the names of the state that a task keeps outside variables.
 
 Mode = Literal["xla", "graph", "eager"]
 Rows = dict[str, np.ndarray]
 
 
 class CompiledLoop:
-    """`settings` are the config's numbers that can change without compiling again."""
+    """Runs a task's steps, many to a call, and returns a row of metrics for each.
+
+    `settings` are variables that the updaters read, such as learning rates, by name.
+    """
 
     def __init__(
         self,
         task: Task,
         updaters: Mapping[str, Updater],
-        settings: Mapping[str, tf.Variable],
-        mode: Mode,
-        replicas: Replicas,
+        seed: int = 0,
+        mode: Mode = "xla",
+        replicas: Replicas | None = None,
+        settings: Mapping[str, tf.Variable] | None = None,
     ) -> None:
         self.task = task
         self.updaters = updaters
-        self.settings = settings
-        self.replicas = replicas
-        self.state = self._named_state()
+        self.replicas = replicas or Replicas()
+        self.seed = tf.Variable(seed, dtype=tf.int64, trainable=False)
+        self.state = State(task, updaters, {"seed": self.seed, **(settings or {})})
         self._columns: list[str] = []
         self.compile(mode)
 
     def compile(self, mode: Mode) -> None:
+        """Choose how the steps run. They are traced when they first do."""
         self.mode = mode
         self._traced_step = tf.function(self._step, autograph=False)
         self._chunk: Callable[..., Any] | None = None
 
     def suffix(self, role: str) -> str:
-        """With several roles, the role's name ends each of its metrics."""
+        """Return what ends the names of a role's metrics: nothing if it is the only role."""
         return f"/{role}" if len(self.updaters) > 1 else ""
 
     def collect(self, step: int) -> tuple[Any, int]:
-        return self.task.collect(step, int(self.settings["seed"]))
+        """Return the inputs for the steps from `step` on, and the step that they last until."""
+        return self.task.collect(step, int(self.seed))
 
     def run(self, inputs: Any, start: int, count: int) -> tuple[Rows, bool]:
-        """Up to `count` steps: each one's figures, and whether the last one diverged."""
+        """Take up to `count` steps. Return their metrics, and whether the last one diverged."""
         if self.mode == "eager":
             rows, diverged = self._eager_loop(inputs, start, count)
         else:
@@ -68,31 +71,23 @@ class CompiledLoop:
         return {"step": np.arange(start + 1, start + len(rows) + 1), **columns}, bool(diverged)
 
     def diverged(self) -> tf.Tensor:
+        """Return whether some role has had too many bad updates in a row."""
         return tf.reduce_any([updater.guard.diverged() for updater in self.updaters.values()])
+
+    def why_diverged(self, rows: Mapping[str, np.ndarray]) -> str:
+        """Return the cause of the divergence with which these rows end."""
+        role = next(name for name, updater in self.updaters.items() if updater.guard.diverged())
+        for name in (f"train/loss{self.suffix(role)}", f"grad/norm{self.suffix(role)}"):
+            if not np.isfinite(rows[name][-1]):
+                return f"{name} was not finite"
+        return f"a transform kept vetoing the updates of {role}"
 
     def warm_up(self) -> None:
         """Trace and compile without changing anything, so that faults show before a run begins."""
-        before = self.snapshot()
+        before = self.state.snapshot()
         inputs, _ = self.collect(0)
         self.run(inputs, 0, 1 if self.mode == "eager" else 0)
-        self.restore(before)
-
-    def snapshot(self) -> dict[str, np.ndarray]:
-        host = {HOST + name: array for name, array in self.task.host_state().items()}
-        return {name: value_of(variable) for name, variable in self.state.items()} | host
-
-    def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        host = {k.removeprefix(HOST): v for k, v in state.items() if k.startswith(HOST)}
-        state = {name: array for name, array in state.items() if not name.startswith(HOST)}
-        wrong = [k for k, v in self.state.items() if k not in state or state[k].shape != v.shape]
-        if wrong := wrong or [name for name in state if name not in self.state]:
-            raise ConfigError(
-                f"The checkpoint doesn't fit the model as it is built now, in: {listed(wrong, 4)}. "
-                "Go back to the code and library versions that made the run."
-            )
-        for name, variable in self.state.items():
-            variable.assign(state[name])
-        self.task.restore_host_state(host)
+        self.state.restore(before)
 
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:
@@ -104,29 +99,24 @@ class CompiledLoop:
             yield
 
     def evaluate(self, split: str) -> dict[str, float]:
+        """Return the scores on `val` or `test`, named as in `val/loss`."""
         with self.averaged(), one_blas_thread():
             return {f"{split}/{name}": value for name, value in self.task.evaluate(split).items()}
 
     def samples(self) -> Mapping[str, np.ndarray | str]:
+        """Return the images and texts that show how far the task has come."""
         with self.averaged(), one_blas_thread():
             return self.task.samples()
 
-    def weights_sha256(self) -> str:
-        digest = hashlib.sha256()
-        for updater in self.updaters.values():
-            for weight in updater.role.weights.values():
-                digest.update(weight.numpy().tobytes())
-        return digest.hexdigest()
-
     def _step(self, inputs: Any, step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        key = key_for(self.settings["seed"], step)
-        figures = dict(self.task.step(inputs, step, key, self.updaters) or {})
+        key = key_for(self.seed, step)
+        metrics = dict(self.task.step(inputs, step, key, self.updaters) or {})
         for role, updater in self.updaters.items():
-            figures |= {
+            metrics |= {
                 name + self.suffix(role): v for name, v in updater.step_metrics.drain().items()
             }
-        self._columns = sorted(figures)
-        row = tf.stack([tf.cast(figures[name], tf.float32) for name in self._columns])
+        self._columns = sorted(metrics)
+        row = tf.stack([tf.cast(metrics[name], tf.float32) for name in self._columns])
         return row, self.diverged()
 
     def _flat_loop(self, inputs: Any) -> Callable[..., Any]:
@@ -153,17 +143,9 @@ class CompiledLoop:
         )
 
     def _eager_loop(self, inputs: Any, start: int, count: int) -> tuple[np.ndarray, bool]:
-        figures: list[np.ndarray] = []
+        metrics: list[np.ndarray] = []
         diverged = False
-        while len(figures) < count and not diverged:
-            row, diverged = self._step(inputs, tf.constant(start + len(figures), tf.int64))
-            figures.append(row.numpy())
-        return np.stack(figures), diverged
-
-    def _named_state(self) -> dict[str, tf.Variable]:
-        state = {
-            f"{role}/{name}": variable
-            for role, updater in self.updaters.items()
-            for name, variable in (updater.learned | updater.progress).items()
-        }
-        return state | {name: other.value for name, other in other_variables(self.task).items()}
+        while len(metrics) < count and not diverged:
+            row, diverged = self._step(inputs, tf.constant(start + len(metrics), tf.int64))
+            metrics.append(row.numpy())
+        return np.stack(metrics), diverged

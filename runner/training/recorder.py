@@ -1,62 +1,87 @@
-"""Writes what the loop produces into the run's folder."""
+"""Writes what training produces into the run's folder."""
 
+import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from runner.runs.run import Run
 from runner.store.checkpoints import Checkpoint
-from runner.store.files import PARTIAL
+from runner.store.files import PARTIAL, replacing, write_text
+from runner.store.run_folder import RunFolder
 from runner.training.progress import Progress
-from runner.training.samples import write_sample
+from runner.training.stop import Ending
 
 _SECONDS_BETWEEN_FLUSHES = 2.0
 
-State = Mapping[str, np.ndarray]
-
 
 class Recorder:
-    """Records nothing. Every worker but the chief has one of these."""
+    """Records nothing: for a run without a folder, and for every worker but the chief."""
 
-    def trace(self, rows: Mapping[str, np.ndarray]) -> None: ...
+    @contextlib.contextmanager
+    def open(self) -> Iterator[None]:
+        """Be the run's only writer while the block lasts."""
+        yield
 
-    def metrics(self, step: int, values: Mapping[str, float]) -> None: ...
+    def trace(self, rows: Mapping[str, np.ndarray]) -> None:
+        """Append a row for each step of a chunk."""
 
-    def histograms(self, step: int, counts: Mapping[str, list[int]]) -> None: ...
+    def metrics(self, step: int, values: Mapping[str, float]) -> None:
+        """Append metrics, which MLflow is sent."""
 
-    def samples(self, step: int, samples: Mapping[str, np.ndarray | str]) -> None: ...
+    def histograms(self, step: int, counts: Mapping[str, list[int]]) -> None:
+        """Append a histogram for each variable."""
 
-    def publish(self, progress: Progress) -> None:
-        """Let readers see the run so far, if it has been a while."""
+    def samples(self, step: int, samples: Mapping[str, np.ndarray | str]) -> None:
+        """Store images and texts as `artifacts/NAME/step-N`. A text keeps NAME's suffix."""
 
-    def checkpoint(self, state: State, progress: Progress, *, hold: bool = False) -> None:
-        """With `hold` it may wait until the next `publish`, in case a better one replaces it."""
+    def checkpoint(self, checkpoint: Checkpoint, *, hold: bool = False) -> None:
+        """Save one. With `hold` it waits for the next flush, in case a better one replaces it."""
 
-    def best_state(self) -> State | None:
+    def best_state(self) -> Mapping[str, np.ndarray] | None:
+        """Return the arrays of the best checkpoint."""
         return None
 
-    def close(self, progress: Progress, **summary: Any) -> None: ...
+    def publish(self, progress: Progress) -> None:
+        """Flush, if it has been a while."""
+
+    def flush(self, progress: Progress, **summary: Any) -> None:
+        """Write all that is pending, and then the summary."""
+
+    def end(self, ending: Ending) -> None:
+        """Record the run's status."""
 
 
 class FolderRecorder(Recorder):
-    """Starts from `checkpoint`, and drops whatever the folder holds from later than that."""
+    """Goes on from `checkpoint`. Opening it drops whatever the folder holds from later on."""
 
     def __init__(
-        self, run: Run, checkpoint: Checkpoint | None, keep: int, total_steps: int
+        self, folder: RunFolder, checkpoint: Checkpoint | None, keep: int, total_steps: int
     ) -> None:
-        self._run = run
-        self._keep, self._total_steps = keep, total_steps
-        self._tables = {name: run.table(name) for name in ("trace", "metrics", "histograms")}
+        self._folder, self._keep, self._total_steps = folder, keep, total_steps
+        self._first_step = checkpoint.step if checkpoint else -1
+        self._first_rows = checkpoint.progress["rows"] if checkpoint else {}
+        self._tables = {name: folder.table(name) for name in ("trace", "metrics", "histograms")}
         self._held: list[Checkpoint] = []
         self._flushed = time.monotonic()
-        run.checkpoints.set_aside_after(checkpoint.step if checkpoint else -1)
-        for name, table in self._tables.items():
-            table.truncate(checkpoint.progress["rows"].get(name, 0) if checkpoint else 0)
-        for folder in (*self._tables, "checkpoints"):
-            for leftover in (run.dir / folder).glob(f".*{PARTIAL}"):
-                leftover.unlink()
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[None]:
+        folder = self._folder
+        if not folder.holds(folder.dir):
+            folder.create(folder.dir, {"step": 0, "metrics": {}, "best": None}, {})
+        with folder.owned():
+            folder.update(status="running", reason=None, steps=self._total_steps)
+            folder.checkpoints.set_aside_after(self._first_step)
+            for name, table in self._tables.items():
+                table.truncate(self._first_rows.get(name, 0))
+            for name in (*self._tables, "checkpoints"):
+                for leftover in (folder.dir / name).glob(f".*{PARTIAL}"):
+                    leftover.unlink()
+            yield
 
     def trace(self, rows: Mapping[str, np.ndarray]) -> None:
         self._tables["trace"].append(rows)
@@ -69,37 +94,39 @@ class FolderRecorder(Recorder):
 
     def histograms(self, step: int, counts: Mapping[str, list[int]]) -> None:
         if counts:
-            columns = {
-                "step": [step] * len(counts),
-                "path": [*counts],
-                "counts": [*counts.values()],
-            }
-            self._tables["histograms"].append(columns)
+            columns = {"path": list(counts), "counts": list(counts.values())}
+            self._tables["histograms"].append({"step": [step] * len(counts), **columns})
 
     def samples(self, step: int, samples: Mapping[str, np.ndarray | str]) -> None:
         for name, sample in samples.items():
-            write_sample(self._run.dir, name, step, sample)
+            file = self._folder.dir / "artifacts" / Path(name).stem / f"step-{step:09d}"
+            if isinstance(sample, str):
+                write_text(file.with_suffix(Path(name).suffix or ".txt"), sample)
+                continue
+            pixels = np.round(255 * np.clip(np.nan_to_num(sample), 0, 1)).astype(np.uint8)
+            image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+            with replacing(file.with_suffix(".png")) as out:
+                image.save(out, "PNG", compress_level=1)
 
-    def publish(self, progress: Progress) -> None:
-        if time.monotonic() - self._flushed > _SECONDS_BETWEEN_FLUSHES:
-            self.close(progress)
-
-    def checkpoint(self, state: State, progress: Progress, *, hold: bool = False) -> None:
-        rows = {name: len(table) for name, table in self._tables.items()}
-        checkpoint = Checkpoint(state, progress.to_json() | {"rows": rows})
+    def checkpoint(self, checkpoint: Checkpoint, *, hold: bool = False) -> None:
+        checkpoint.progress["rows"] = {name: len(table) for name, table in self._tables.items()}
         self._held = [
             held for held in self._held if held.step == checkpoint.best_step != checkpoint.step
         ]
         self._held.append(checkpoint)
         if not hold:
-            self._flush()
+            self._write()
 
-    def best_state(self) -> State:
-        return self._run.checkpoints.select("best").state
+    def best_state(self) -> Mapping[str, np.ndarray]:
+        return self._folder.checkpoints.select("best").state
 
-    def close(self, progress: Progress, **summary: Any) -> None:
-        self._flush()
-        self._run.update(
+    def publish(self, progress: Progress) -> None:
+        if time.monotonic() - self._flushed > _SECONDS_BETWEEN_FLUSHES:
+            self.flush(progress)
+
+    def flush(self, progress: Progress, **summary: Any) -> None:
+        self._write()
+        self._folder.update(
             step=progress.step,
             metrics=progress.metrics,
             best=progress.best,
@@ -109,11 +136,14 @@ class FolderRecorder(Recorder):
         )
         self._flushed = time.monotonic()
 
-    def _flush(self) -> None:
+    def end(self, ending: Ending) -> None:
+        self._folder.update(status=ending.status, reason=ending.reason)
+
+    def _write(self) -> None:
         # In this order, a kill at any point leaves a checkpoint whose rows and best are all there.
         for table in self._tables.values():
             table.flush()
         while self._held:
             checkpoint = self._held.pop(0)
-            self._run.checkpoints.save(checkpoint)
-            self._run.checkpoints.prune(checkpoint, self._keep, self._total_steps)
+            self._folder.checkpoints.save(checkpoint)
+            self._folder.checkpoints.prune(checkpoint, self._keep, self._total_steps)

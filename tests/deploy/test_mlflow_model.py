@@ -16,9 +16,7 @@ from table_samples import as_csv, houses, keys, save
 
 import runner
 from runner.config.overrides import parse
-from runner.console.progress import Display
 from runner.deploy import mlflow_model
-from runner.experiment.start import Launcher
 from runner.runs.run import Sweep
 from runner.tracking.store import embedded_uri
 from support import cli, request, store, wait_for
@@ -102,8 +100,7 @@ def test_only_a_finished_tracked_run_outside_a_sweep_has_a_model(launcher):
         assert not has_model(launcher.train(request(*SHORT, *overrides)))
     run = launcher.train(request(*SHORT))
     assert has_model(run)
-    own = Launcher(Display(), uploader=None)  # It stays stopped, so it can't be the shared one.
-    own.resume(run, parse(["train.steps=10000000", "train.max_time=0.001"]))
+    launcher.resume(run, parse(["train.steps=10000000", "train.max_time=0.001"]))
     assert run.summary["status"] == "interrupted" and not has_model(run)
 
     sweep = Sweep.create(Path("outputs/sweep").absolute(), {}, {})

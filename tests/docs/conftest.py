@@ -11,9 +11,10 @@ import pytest
 from PIL import Image
 
 from runner.config.compose import Composer
-from runner.experiment.start import Launcher
+from runner.experiment.build import ProgramCache
 from runner.sweep.executors import local
 from runner.sweep.worker import Worker
+from runner.training.stop import Stop
 from support import write
 
 NUMBERS = np.random.default_rng(0).normal(size=(30, 3))
@@ -129,7 +130,7 @@ class WorkerInThread(Worker):
 
     def __init__(self, hear, project, environment):
         self._hear, self._orders = hear, queue.Queue()
-        self._launcher = Launcher(self, uploader=None)
+        self._cache, self._stop = ProgramCache(), Stop()
         self._stopped = self._may_prune = False
         self._memory_limit = None
         self._thread = threading.Thread(target=self.serve, daemon=True)

@@ -120,7 +120,7 @@ def test_resuming_on_other_data_is_refused(launcher):
 
 def test_a_crash_is_recorded_and_can_be_resumed(train, launcher, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("runner.training.layer_metrics.figures", lambda *_: 1 / 0)
+        patch.setattr("runner.training.callbacks.logging.LayerMetrics.on_due", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             train(*SHORT, "name=job")
     run = Run("outputs/job")

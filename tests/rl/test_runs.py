@@ -115,7 +115,7 @@ def test_pictures_are_stored_as_bytes_and_scaled_in_the_model(build, envs):
     program = build("dqn", *words)
     rows, _ = program.run(program.collect(0)[0], 0, 1)
     assert rows["grad/norm"][0] > 0 and program.evaluate("val")["val/return"] == 6
-    assert program.snapshot()["host/replay/observations"].dtype == np.uint8
+    assert program.state.snapshot()["host/replay/observations"].dtype == np.uint8
     assert np.asarray(program.task.observations(keras.ops.full((1, 4, 4, 1), 255.0))).max() == 1
 
 

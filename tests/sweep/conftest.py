@@ -4,9 +4,7 @@ import subprocess
 import psutil
 import pytest
 
-from runner.console.progress import Display
-from runner.experiment.start import Launcher
-from support import RUNNER, request, wait_for
+from support import RUNNER, Launcher, request, wait_for
 
 
 @pytest.fixture
@@ -15,7 +13,7 @@ def alone(tmp_path):
 
     def weights(run):
         words = *run.summary["overrides"], f"output_dir={tmp_path / 'alone'}"
-        return Launcher(Display(), None).train(request(*words)).summary["weights_sha256"]
+        return Launcher().train(request(*words)).summary["weights_sha256"]
 
     return weights
 

@@ -2,10 +2,8 @@
 
 import pytest
 
-from runner.console.progress import Display
 from runner.experiment.sharing import builds_alike, program_key
-from runner.experiment.start import Launcher
-from support import cli, request, write
+from support import Launcher, cli, request, write
 
 
 def share(key, *fixed):
@@ -37,7 +35,7 @@ def test_a_users_clip_compiles_anew_for_each_threshold():
 def test_a_job_that_takes_a_kept_start_equals_one_that_is_built(train):
     common = ["clip=global_norm", "schedule=cosine", "train.steps=6", "compile=graph"]
     job = [*common, "optimizer.learning_rate=0.02", "clip.threshold=0.1", "tracking=none"]
-    built = Launcher(Display(), uploader=None).train(request(*job))
+    built = Launcher().train(request(*job))
     for earlier in ("seed=0", "train.steps=9", "seed=1"):
         train(*common, earlier)
     kept = train(*job)

@@ -98,12 +98,12 @@ def _draw(program: CompiledLoop, sums: Mapping[str, _Sums], step: int, steps_per
         sums[call.role].hold(call, gradients := call.gradients())
         return gradients
 
-    updaters, seed = probes(program, answer, applying=False), program.settings["seed"]
+    updaters, seed = probes(program, answer, applying=False), program.seed
 
     def one(inputs: Any, at: tf.Tensor) -> None:
         program.task.step(inputs, at, key_for(seed, at), updaters)
 
-    run, own_seed, before = compiled(one, program.mode), int(seed), program.snapshot()
+    run, own_seed, before = compiled(one, program.mode), int(seed), program.state.snapshot()
     try:
         for index in range(BATCHES):
             draw, offset = divmod(index, steps_per_seed)
@@ -113,4 +113,4 @@ def _draw(program: CompiledLoop, sums: Mapping[str, _Sums], step: int, steps_per
                 each.take()
     finally:
         seed.assign(own_seed)
-        program.restore(before)
+        program.state.restore(before)

@@ -29,17 +29,17 @@ def dissect(
     program = experiment.program
     with tf.device(experiment.runtime.device):
         inputs, _ = program.collect(step - 1)
-        before = program.snapshot()
+        before = program.state.snapshot()
         rows, _ = program.run(inputs, step - 1, 1)
         reproduction = moment.reproduction.after(
             rows, rewind.recorded(run, moment.reproduction.first)
         )
         ruined = [
             name
-            for name, array in program.snapshot().items()
+            for name, array in program.state.snapshot().items()
             if not np.isfinite(array).all() and np.isfinite(before[name]).all()
         ]
-        program.restore(before)
+        program.state.restore(before)
         roles = take_apart(experiment, inputs, step - 1)
         updated = [role for role, anatomy in roles.items() if not isinstance(anatomy, str)]
         noise = noise_scales(experiment, updated, step - 1)

@@ -43,7 +43,7 @@ def take_apart(experiment: Experiment, inputs: Any, step: int) -> Mapping[str, A
     The step runs eagerly, so that its loops and conditions unfold, and twice: to find each role's
     largest gradient, and to look into that one while the weights are as it found them.
     """
-    program, before = experiment.program, experiment.program.snapshot()
+    program, before = experiment.program, experiment.program.state.snapshot()
     taken: dict[str, list[Gradients]] = defaultdict(list)
     seen = dict.fromkeys(program.updaters, 0)
     found: dict[str, Anatomy | str] = dict.fromkeys(seen, "It made no update in this step.")
@@ -56,13 +56,13 @@ def take_apart(experiment: Experiment, inputs: Any, step: int) -> Mapping[str, A
             return call.gradients()
 
         at = tf.constant(step, tf.int64)
-        key = key_for(program.settings["seed"], at)
+        key = key_for(program.seed, at)
         try:
             program.task.step(inputs, at, key, probes(program, if_eager, applying=True))
         finally:
             for updater in program.updaters.values():
                 updater.step_metrics.drain()
-            program.restore(before)
+            program.state.restore(before)
 
     def measure(call: Call) -> Gradients:
         plain = not call.differentiate.seeds and call.differentiate.replicas.count == 1

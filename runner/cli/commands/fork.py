@@ -49,14 +49,10 @@ def run(arguments: argparse.Namespace) -> int:
         terminal.show(terminal.command(*command_words(base["fork"]), *request.overrides))
         return 0
 
-    from runner.console.fork import ForkConsole
-    from runner.experiment.start import Launcher
-    from runner.tracking.uploader import Uploader
+    from runner.execute import in_foreground
+    from runner.experiment import start as runs
 
-    with Uploader() as uploader:
-        launcher = Launcher(ForkConsole(), uploader)
-        result = launcher.train(request)
-    return conclude(result, launcher.stop.signal)
+    return conclude(*in_foreground(lambda cache: runs.start(request, cache)))
 
 
 def _find(arguments: argparse.Namespace, output_dir: Path) -> Run:

@@ -37,11 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.retry_failed:
         raise ConfigError("--retry-failed is for sweeps. A single run is retried without it.")
 
-    from runner.console.progress import Console
-    from runner.experiment.start import Launcher
-    from runner.tracking.uploader import Uploader
+    from runner.execute import in_foreground
+    from runner.experiment import start as runs
 
-    with Uploader() as uploader:
-        launcher = Launcher(Console(), uploader)
-        result = launcher.resume(found, parse(overrides))
-    return conclude(result, launcher.stop.signal)
+    return conclude(*in_foreground(lambda cache: runs.resume(found, cache, parse(overrides))))

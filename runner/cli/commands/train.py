@@ -101,11 +101,7 @@ def run(arguments: argparse.Namespace) -> int:
         terminal.show(terminal.command("train", *request.flags, *request.overrides))
         return 0
 
-    from runner.console.progress import Console
-    from runner.experiment.start import Launcher
-    from runner.tracking.uploader import Uploader
+    from runner.execute import in_foreground
+    from runner.experiment import start as runs
 
-    with Uploader() as uploader:
-        launcher = Launcher(Console(), uploader)
-        result = launcher.train(request)
-    return conclude(result, launcher.stop.signal)
+    return conclude(*in_foreground(lambda cache: runs.start(request, cache)))

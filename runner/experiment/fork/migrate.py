@@ -56,7 +56,7 @@ def check_fit(state: State, then: Config, experiment: Experiment) -> None:
     """Only a new loss may bring or take away weights."""
     old, new = (
         {name: tuple(array.shape) for name, array in each.items() if _is_weight(name)}
-        for each in (state, experiment.program.state)
+        for each in (state, experiment.program.state.variables)
     )
     changed = {key.partition(".")[0] for key in _changed(then, experiment)}
     new_loss = "loss" in changed and changed.isdisjoint(("model", "networks", "task"))
@@ -78,7 +78,7 @@ def transplant(checkpoint: Checkpoint, then: Config, experiment: Experiment) -> 
         _SCALE: "precision.loss_scale" in changed,
         _SCHEDULE: other_metric,
     }
-    old, fresh = checkpoint.state, experiment.program.snapshot()
+    old, fresh = checkpoint.state, experiment.program.state.snapshot()
     old_parts, new_parts = _parts(old), _parts(fresh)
 
     def lasts(part: _Part) -> bool:
@@ -101,7 +101,11 @@ def transplant(checkpoint: Checkpoint, then: Config, experiment: Experiment) -> 
     # A count of 0 is no news.
     told = {p: keep for p, keep in parts.items() if p.label != _BAD or old[f"{p.role}/bad_updates"]}
     said = _labelled(told, len(experiment.program.updaters))
-    said |= {"the task's own state": True} if len(state) > len(experiment.program.state) else {}
+    said |= (
+        {"the task's own state": True}
+        if len(state) > len(experiment.program.state.variables)
+        else {}
+    )
     said["step"] = True
     said["data order and noise"] = not any(declared(key).reorders for key in changed)
     patient = not other_training and not other_metric
@@ -135,7 +139,8 @@ def _progress(saved: Mapping[str, Any], unchanged: bool) -> dict[str, Any]:
     old = Progress.from_json(saved)
     new = Progress(old.step, window=old.window)
     if unchanged:
-        new.metrics, new.bar, new.stale = old.metrics, old.bar, old.stale
+        new.metrics = old.metrics
+        new.callbacks = {k: v for k, v in old.callbacks.items() if k == "EarlyStopping"}
     return new.to_json()
 
 
@@ -151,7 +156,7 @@ def _built_on(state: State, experiment: Experiment) -> dict[str, np.ndarray]:
         for name, role in task.roles.items():
             for path, weight in role.weights.items():
                 weight.assign(state.get(f"{name}/weights/{path}", weight.value))
-        return build_program(experiment.config, task, experiment.runtime).snapshot()
+        return build_program(experiment.config, task, experiment.runtime).state.snapshot()
 
 
 def _parts(state: State) -> dict[_Part, list[str]]:

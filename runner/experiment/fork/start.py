@@ -71,9 +71,9 @@ class Fork:
         if (most := max(strategies, key=lambda node: node.get("replicas") or 0)).get("replicas"):
             runtime.start(self.config | {"strategy": most})  # A process sets its devices once.
         experiment = self._workshop.assemble(self.config)
-        if experiment.plan.steps < self._step:
+        if experiment.steps < self._step:
             raise ConfigError(
-                f"The fork would end at step {experiment.plan.steps:,}. Its length counts from the "
+                f"The fork would end at step {experiment.steps:,}. Its length counts from the "
                 f"origin's first step, so train.steps must be at least {self._step}."
             )
         if checkpoint := source.checkpoints.nearest(self._step):
@@ -99,7 +99,7 @@ class Fork:
             "kept": moved.kept,
             "reset": moved.reset,
         }
-        ends_there = experiment.plan.steps == self._step  # It will validate that step for itself.
+        ends_there = experiment.steps == self._step  # It will validate that step for itself.
         return Start(experiment, record, lambda to: _fill(to, source, moved.checkpoint, ends_there))
 
     def as_asked(self) -> Config:

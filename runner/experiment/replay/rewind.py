@@ -1,11 +1,11 @@
 """Brings a run's program to the state that it had after any step. The run's folder is only read."""
 
 import logging
-import math
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,9 +23,10 @@ from runner.experiment.replay.reproduction import Reproduction, likely_cause
 from runner.experiment.setup import setup
 from runner.runs.run import Run
 from runner.store.checkpoints import Checkpoint
-from runner.training.progress import Progress
-from runner.training.recorder import Recorder
-from runner.training.stop import Stop
+from runner.training.callback import Callback, Rows
+
+if TYPE_CHECKING:
+    from runner.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -100,46 +101,31 @@ def rewind(experiment: Experiment, run: Run, step: int) -> Moment:
     """Leaves `experiment`, which must be freshly prepared, in the state after `step` steps."""
     import tensorflow as tf
 
-    from runner.training.trainer import Controller
+    from runner.experiment.callbacks import for_replay
+    from runner.training.trainer import Trainer
 
-    progress = Progress()
+    # Validation goes on as it did, since a schedule may follow it. Nothing may end the run.
+    trainer = Trainer(experiment.program, max(experiment.steps, step + 1), for_replay(experiment))
     if checkpoint := run.checkpoints.nearest(step):
-        progress = Progress.from_json(checkpoint.progress)
-        experiment.program.restore(checkpoint.state)
+        trainer.restore(checkpoint)
     elif "fork" in experiment.config or "_run_" in experiment.config["model"]:
         raise ConfigError(
             f"{run.dir} has no whole checkpoint at or before step {step:,}, and can't be repeated "
             "from its seed alone. Restore its checkpoints folder, or give a later step."
         )
     del checkpoint  # Its arrays are as large as the model.
-    checker, stop = _Checker(experiment, run, progress.step), Stop()
-
-    def stop_there(now: Progress) -> None:
-        if now.step >= step:
-            stop.request("interrupted", "the replay has arrived")
-
-    if progress.step < step:
-        terminal.say(f"Replaying {run.dir.name} from step {progress.step:,} to {step:,}…")
-        # Validation goes on as it did, since a schedule may follow it. Nothing may end the run.
-        plan = replace(
-            experiment.plan,
-            steps=max(experiment.plan.steps, step + 1),
-            checkpoint_every=step,
-            log_layers=False,
-            checkpoint_seconds=math.inf,
-            max_seconds=math.inf,
-            patience=math.inf,
-        )
+    checker = _Checker(experiment, run, trainer.step, step)
+    if trainer.step < step:
+        terminal.say(f"Replaying {run.dir.name} from step {trainer.step:,} to {step:,}…")
+        trainer.add(checker)
         with tf.device(experiment.runtime.device):
-            Controller(experiment.program, plan, progress, checker, stop, stop_there).run()
-    if progress.step < step:
+            trainer.fit()
+    if trainer.step < step:
         raise ConfigError(
             f"{checker.reproduction.text()} It diverged before step {step:,}. Give an earlier "
             "step, or go back to the machine and the code that made the run."
         )
-    return Moment(
-        Checkpoint(experiment.program.snapshot(), progress.to_json()), checker.reproduction
-    )
+    return Moment(trainer.checkpoint(), checker.reproduction)
 
 
 def recorded(run: Run, first: int) -> dict[str, np.ndarray]:
@@ -148,12 +134,16 @@ def recorded(run: Run, first: int) -> dict[str, np.ndarray]:
     return {name: rows[name].to_numpy() for name in rows.column_names} if rows else {}
 
 
-class _Checker(Recorder):
-    """Compares the steps after `first` with the run's trace, and stores nothing."""
+class _Checker(Callback):
+    """Compares the steps after `first` with the run's trace, and stops at `last`."""
 
-    def __init__(self, experiment: Experiment, run: Run, first: int) -> None:
+    def __init__(self, experiment: Experiment, run: Run, first: int, last: int) -> None:
+        self.every = last
         self.reproduction = Reproduction(first, first, cause=likely_cause(run, setup(experiment)))
         self._recorded = recorded(run, first)
 
-    def trace(self, rows: Mapping[str, np.ndarray]) -> None:
+    def on_due(self, trainer: "Trainer") -> None:
+        trainer.stop.request("interrupted", "the replay has arrived")
+
+    def on_chunk(self, trainer: "Trainer", rows: Rows) -> None:
         self.reproduction = self.reproduction.after(rows, self._recorded)

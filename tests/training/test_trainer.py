@@ -9,7 +9,7 @@ import runner
 from bench import small_data
 from runner.config.overrides import parse
 from runner.store import HISTOGRAM_EDGES
-from runner.training import trainer as controller
+from runner.training import trainer
 from support import interrupted_at, request
 
 NOISY = [
@@ -64,7 +64,7 @@ def test_what_is_logged_and_where_chunks_end_changes_no_bit(train, monkeypatch):
     others = [
         train(*NOISY, "log.every=7", "eval.every=13", "checkpoint.every=17", "log.histograms=true")
     ]
-    monkeypatch.setattr(controller, "MAX_CHUNK", 1)
+    monkeypatch.setattr(trainer, "MAX_CHUNK", 1)
     others.append(train(*NOISY, "log.layers=false"))
     for other in others:
         assert other.summary["weights_sha256"] == plain.summary["weights_sha256"]

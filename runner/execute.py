@@ -1,0 +1,87 @@
+"""Fits a run that was opened, with its progress display, its tracking and its artifacts."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
+
+from runner.analysis import histograms
+from runner.config.compose import RunConfig
+from runner.console import progress
+from runner.deploy import artifacts
+from runner.errors import RunnerError
+from runner.experiment.build import ProgramCache
+from runner.experiment.start import EndedRun, OpenRun, ReadyRun, start
+from runner.runs.run import Run
+from runner.terminal import say, short_path
+from runner.tracking.uploader import Uploader
+from runner.training.callback import Callback
+from runner.training.stop import Stop
+
+if TYPE_CHECKING:
+    from runner.training.trainer import Trainer
+
+
+class Diverged(RunnerError):
+    """Raised by a worker other than the chief, which has no run to return."""
+
+    exit_code = 3
+
+
+def in_foreground(
+    opening: Callable[[ProgramCache], AbstractContextManager[OpenRun]], *, quiet: bool = False
+) -> tuple[Run | None, int | None]:
+    """Open a run, fit it and wait for MLflow. Return the run, and any signal that stopped it."""
+    stop, callbacks = Stop(), []
+    with Uploader() as uploader, contextlib.ExitStack() as stack:
+        with contextlib.nullcontext() if quiet else progress.loading():
+            # MLflow loads in its own process while TensorFlow does.
+            opened = stack.enter_context(opening(ProgramCache(before_build=uploader.preload)))
+        if opened.run:
+            uploader.watch(opened.run.dir, opened.config)
+        if opened.run and not quiet:
+            if isinstance(opened, EndedRun):
+                say(f"{short_path(opened.run.dir)} has ended: there is nothing to resume.")
+            else:
+                callbacks.append(stack.enter_context(progress.shown(opened)))
+        return fit(opened, callbacks, stop), stop.signal
+
+
+def train(request: RunConfig, cache: ProgramCache) -> Run | None:
+    """Start a run and fit it, with no display and no upload."""
+    with start(request, cache) as opened:
+        return fit(opened)
+
+
+def fit(
+    opened: OpenRun, callbacks: Sequence[Callback] = (), stop: Stop | None = None
+) -> Run | None:
+    """Train an open run with these further callbacks. SIGINT and SIGTERM stop it after a save."""
+    if isinstance(opened, ReadyRun):
+        import tensorflow as tf
+
+        trainer = opened.trainer
+        trainer.stop = stop or trainer.stop
+        trainer.add(*callbacks, _Artifacts(opened))
+        with trainer.stop.on_signals(), tf.device(opened.experiment.runtime.device):
+            ending = trainer.fit()
+        if ending.status == "diverged" and not opened.run:
+            raise Diverged(f"The run diverged: {ending.reason}.")
+    return opened.run
+
+
+class _Artifacts(Callback):
+    """Leaves the gradient histograms and, once `FinalTest` has restored it, the best model."""
+
+    def __init__(self, ready: ReadyRun) -> None:
+        self._experiment, self._run = ready.experiment, ready.run
+
+    def on_start(self, trainer: "Trainer") -> None:
+        if self._run:
+            artifacts.discard(self._run)
+
+    def on_end(self, trainer: "Trainer") -> None:
+        if self._run:
+            histograms.draw(self._run)
+            if trainer.ending and trainer.ending.status == "finished":
+                artifacts.leave(self._experiment, self._run)

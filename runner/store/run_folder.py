@@ -1,0 +1,88 @@
+"""What training writes of a run: its summary, its tables and its checkpoints."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from runner.errors import ConfigError
+from runner.store.folder import Folder
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+    from runner.store.checkpoints import Checkpoint, Checkpoints
+    from runner.store.table import Table
+
+
+class RunFolder(Folder):
+    """A run's folder, with or without a config. NumPy and Arrow load only when they are needed."""
+
+    record_file = "summary.json"
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The run's status and scores. `metrics` has the last step's, and `best` the best's."""
+        summary = super().summary
+        best, metrics = summary.get("best"), summary.get("metrics") or {}
+        tested = {name: value for name, value in metrics.items() if name.startswith("test/")}
+        # Format 1 tested the best checkpoint alone, and put those scores among the last ones.
+        if best and not tested.keys() <= best["metrics"].keys():
+            best["metrics"] |= tested
+            if best["step"] != summary["step"]:
+                summary["metrics"] = {k: v for k, v in metrics.items() if k not in tested}
+        return summary
+
+    def trace(self) -> pd.DataFrame:
+        """Return one row for every step."""
+        import pandas as pd
+
+        rows = self.trace_rows()
+        return (
+            pd.DataFrame({"step": pd.Series(dtype="int64")}) if rows is None else rows.to_pandas()
+        )
+
+    def trace_rows(self) -> pa.Table | None:
+        """Return the trace as an Arrow table. A finished run must have a row for each step."""
+        summary, table = self.summary, self.table("trace")
+        if summary["status"] == "finished" and table.saved_rows() < summary["step"]:
+            table.check(summary["step"])
+        return table.read()
+
+    def table(self, name: str) -> Table:
+        """Return the table `trace`, `metrics` or `histograms`."""
+        from runner.store.table import Table
+
+        return Table(self.dir / name)
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        """The run's checkpoint files."""
+        from runner.store.checkpoints import Checkpoints
+
+        return Checkpoints(self.dir / "checkpoints")
+
+    def checkpoint(self, which: str | int) -> Checkpoint:
+        """Return `best`, `last` or a step's, and never an earlier one in place of a lost one."""
+        summary = self.summary  # First, since a checkpoint is on disk before a summary names it.
+        last = summary["step"] if summary["status"] == "finished" else 0
+        steps = {"last": last, "best": summary["best"]["step"] if summary["best"] else last}
+        found, wanted = self.checkpoints.select(which), steps.get(str(which), 0)
+        if found.step < wanted:
+            raise ConfigError(
+                f"The {which} checkpoint, {self.checkpoints.file(wanted)}, is missing or damaged. "
+                f"Restore it from a copy, or choose an earlier one, such as {found.step}."
+            )
+        return found
+
+    def checkpoint_to_resume(self) -> Checkpoint | None:
+        """Return the newest whole checkpoint, once its rows are known to be there. None if new."""
+        if checkpoint := self.checkpoints.to_resume():
+            for name, rows in checkpoint.progress["rows"].items():
+                self.table(name).check(rows)
+        elif self.holds(self.dir) and self.summary["step"]:
+            raise ConfigError(
+                f"{self.dir} has no whole checkpoint left to go on from. "
+                "Restore its checkpoints folder, or start a new run."
+            )
+        return checkpoint
