@@ -3,17 +3,22 @@
 import argparse
 
 import numpy as np
+from scipy import stats
 
-from runner.analysis.compare.statistics import behind, difference
+from runner.analysis.compare.statistics import Difference, behind
 
 SIZES = [(2, 2), (2, 5), (4, 3), (16, 3), (16, 5), (48, 5), (200, 5)]
 
 
 def tied(scores: np.ndarray) -> set[int]:
-    """The leader and those tied with it, given a row of scores for each configuration."""
-    by_seed = [dict(enumerate(row)) for row in scores.tolist()]
+    """The leader and those tied with it, given a row of scores for each configuration.
+
+    Normal scores on shared seeds always get the paired test, which one call makes for all rivals.
+    """
     leader, *rivals = np.argsort(-scores.mean(axis=1)).tolist()
-    worse = behind([difference(by_seed[r], by_seed[leader]) for r in rivals], maximize=True)
+    gaps = scores[rivals] - scores[leader]
+    tests = zip(gaps.mean(axis=1), stats.ttest_1samp(gaps, 0, axis=1).pvalue, strict=True)
+    worse = behind([Difference(mean, p=p) for mean, p in tests], maximize=True)
     return {leader, *(rival for rival, out in zip(rivals, worse, strict=True) if not out)}
 
 

@@ -11,6 +11,8 @@ from runner.runs.run import Run, Sweep, to_yaml
 from runner.store.checkpoints import Checkpoint
 from support import request
 
+DIGITS = {"x_train": "1797 examples, sha256 9076"}
+
 
 @functools.cache
 def _request(*overrides):
@@ -33,7 +35,7 @@ def make_run(*overrides, score=0.9, seed=0, inside="outputs", points=(), **summa
         "metric": "val/accuracy",
         "maximize": True,
         "seconds": 1.0,
-        "data": {"x_train": "1797 examples, sha256 9076"},
+        "data": DIGITS,
     }
     folder = Path(getattr(inside, "dir", inside), secrets.token_hex(6))
     run = Run.create(folder, record | summary, {"config.yaml": to_yaml(config)})

@@ -1,120 +1,68 @@
-"""Lays out charts in pixels. `templates/chart.html` draws them as SVG, so all text gets escaped."""
+"""Charts for HTML pages. Matplotlib draws them as SVG, and the page's style sheet colours them."""
 
+import contextlib
+import io
 import math
-from collections.abc import Iterable, Sequence
+import re
+import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
+from markupsafe import Markup
+from matplotlib import colors, style, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
-WIDTH, HEIGHT = 520, 300
-LEFT, RIGHT, TOP, BOTTOM = 58, WIDTH - 22, 10, HEIGHT - 44
-_BUCKETS = 150
+from runner.analysis.wording import rounded
 
 Numbers = Sequence[float] | np.ndarray
+
+_STYLE = {
+    "figure.figsize": (6, 3.4),
+    "figure.subplot.bottom": 0.16,
+    "figure.subplot.top": 0.97,
+    "figure.subplot.right": 0.96,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "font.size": 11,
+    "lines.markersize": 5,
+    "svg.fonttype": "none",  # Text stays text, which can be searched and needs no font.
+    "svg.hashsalt": "runner",
+    "text.parse_math": False,
+}
+_LARGEST = 1e100  # Matplotlib's ticks overflow near the largest float.
+_BUCKETS, _BARS, _MAP_ROWS, _MAP_COLUMNS, _MAP_LABELS = 150, 36, 48, 100, 16
 
 
 @dataclass(frozen=True)
 class Series:
-    """A line, with a band from `low` to `high` if they are given, or else dots.
+    """One thing in a chart. `ticks` and `rules` are short and tall marks at `x`, and have no `y`.
 
-    `style` holds CSS classes: `c0` to `c7` are the palette, and `muted` is grey.
+    `style` holds CSS classes: `c0` to `c7` are the palette. A line may have a `band`, low to high.
     """
 
     label: str
     x: Numbers
-    y: Numbers
+    y: Numbers = ()
     style: str = "c0"
-    low: Numbers | None = None
-    high: Numbers | None = None
-    dots: bool = False
+    kind: Literal["line", "dots", "ticks", "rules"] = "line"
+    band: Sequence[Numbers] = ()
 
 
-@dataclass(frozen=True)
-class Events:
-    """Places along x: ticks above the axis, or with `tall` lines across the chart."""
-
-    label: str
-    x: Numbers
-    style: str
-    tall: bool = False
-
-
-@dataclass(frozen=True)
-class Mark:
-    label: str
-    style: str
-    line: str = ""
-    band: str = ""
-    dots: list[tuple[float, float]] = field(default_factory=list)
-    strokes: str = ""
-
-
-@dataclass(frozen=True)
-class Cell:
-    x: float
-    y: float
-    width: float
-    height: float
-    colour: str
-    label: str = ""
-
-
-@dataclass(frozen=True)
+@dataclass
 class Chart:
+    """What `templates/chart.html` shows. `series` are those that are drawn."""
+
     title: str
     caption: str
-    x_label: str
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
-    marks: list[Mark]
-    size: tuple[int, int] = (WIDTH, HEIGHT)
-    frame: tuple[int, int, int, int] = (LEFT, RIGHT, TOP, BOTTOM)
-    legend: bool = False
-    cells: list[Cell] = field(default_factory=list)
-    # A heat map's lowest value, its colours and its highest value.
-    scale: tuple[str, list[str], str] | None = None
+    series: list[Series] = field(default_factory=list)
+    svg: Markup = field(default_factory=Markup)
 
 
-class Axis:
-    """Maps values to pixels. With `log`, it is logarithmic if the values suit that."""
-
-    def __init__(self, values: Iterable[Numbers], start: int, end: int, *, log: bool) -> None:
-        joined = np.concatenate([np.asarray(each, float) for each in values])
-        finite = joined[np.isfinite(joined)]
-        # Zeros, such as the norms of a dead network, sit on the floor of a logarithmic axis.
-        positive = finite[finite > 0]
-        self.log = bool(
-            log and len(positive) and finite.min() >= 0 and positive.max() >= 10 * positive.min()
-        )
-        scaled = np.log10(positive) if self.log else np.clip(finite, -1e300, 1e300)
-        low, high = (float(scaled.min()), float(scaled.max())) if len(scaled) else (0.0, 1.0)
-        flat = high - low <= 1e-9 * abs(high)
-        margin = (0.05 * abs(high) or 0.5) if flat else 0.04 * (high - low)
-        self._low, self._high, self._ends = low - margin, high + margin, (start, end)
-
-    def __call__(self, values: Numbers) -> np.ndarray:
-        scaled = np.asarray(values, float)
-        if self.log:
-            scaled = np.log10(np.maximum(scaled, 1e-320))
-        return np.interp(scaled, (self._low, self._high), self._ends).round(1)
-
-    def ticks(self) -> list[tuple[float, str]]:
-        if self.log:
-            span = self._high - self._low
-            decades = range(math.floor(self._low), math.ceil(self._high), math.ceil(span / 7))
-            digits = (1, 2, 5) if span < 2.2 else (1,)
-            values = [digit * 10.0**decade for decade in decades for digit in digits]
-            values = [v for v in values if v and self._low <= math.log10(v) <= self._high]
-        else:
-            rough = (self._high - self._low) / 6
-            decade = 10.0 ** math.floor(math.log10(rough))
-            step = next(digit * decade for digit in (1, 2, 5, 10) if digit * decade >= rough)
-            multiples = range(math.ceil(self._low / step), math.floor(self._high / step) + 1)
-            values = [multiple * step for multiple in multiples]
-        return list(zip(self(values).tolist(), map(tick, values), strict=True))
-
-
-def chart(
+def line_chart(
     title: str,
     series: Sequence[Series],
     *,
@@ -123,70 +71,145 @@ def chart(
     log_x: bool = False,
     log_y: bool = False,
     categories: Sequence[str] = (),
-    events: Sequence[Events] = (),
-    ceiling: float = math.inf,
-    legend: bool = False,
+    limit: float = math.inf,
 ) -> Chart:
-    """Later series are drawn on top. With `categories`, x is a position in that list.
+    """Later series are on top. With `categories`, x is a position in that list.
 
-    Values above `ceiling` are drawn at the top, so that they don't flatten all the rest.
+    Values beyond ±`limit` are drawn there, so that they don't flatten the rest. An axis is
+    logarithmic only if its values suit that.
     """
-    edges = [[-0.4, len(categories) - 0.6]]
-    across = [each.x for each in series] + [each.x for each in events]
-    x = Axis(edges if categories else across, LEFT, RIGHT, log=log_x)
-    heights = [part for s in series for part in (s.y, s.low, s.high) if part is not None]
-    if any(np.any(np.isfinite(part) & np.greater(part, ceiling)) for part in heights):
-        heights = [np.minimum(part, ceiling) for part in heights]
-        caption = f"{caption} Cut off above {tick(float(f'{ceiling:.1g}'))}.".lstrip()
-    y = Axis(heights, BOTTOM, TOP, log=log_y)
-    x_ticks = x.ticks()
-    if categories:
-        room = max(4, 70 // len(categories))
-        names = [name if len(name) <= room else f"…{name[1 - room :]}" for name in categories]
-        x_ticks = list(zip(x(range(len(names))).tolist(), names, strict=True))
-        x_ticks = x_ticks[:: math.ceil(len(names) / 16)]
-    caption = " ".join(filter(None, [caption, "Log scale." if y.log else ""]))
-    marks = [_mark(s, x, y) for s in series] + [strokes(e, x) for e in events if len(e.x)]
-    return Chart(title, caption, x_label, x_ticks, y.ticks(), marks, legend=legend)
+    heights = np.concatenate([part for each in series for part in (each.y, *each.band)])
+    heights = heights[np.isfinite(heights)]
+    chart, limit = Chart(title, caption), min(limit, _LARGEST)
+    floor = -limit
+    if (np.abs(heights) > limit).any():
+        chart.caption += f" Cut off at {rounded(limit)}."
+    with _drawing(chart, x_label) as axes:
+        if log_x:
+            _try_log_scale(axes, "x", np.concatenate([each.x for each in series]))
+        if log_y and _try_log_scale(axes, "y", heights.clip(max=limit)):
+            floor = heights[heights > 0].min()  # Where zeros, such as a dead network's norms, sit.
+            chart.caption += " Log scale."
+        if categories:
+            gap, room = math.ceil(len(categories) / 16), max(4, 56 // len(categories))
+            names = [_tail(name, room) for name in categories]
+            axes.set_xticks(range(0, len(names), gap), names[::gap])
+        for each in series:
+            _plot(chart, axes, each, floor, limit)
+    return chart
 
 
-def strokes(events: Events, x: Axis) -> Mark:
-    top = TOP if events.tall else BOTTOM - 10
-    path = "".join(f"M{across:g} {BOTTOM}V{top}" for across in np.unique(x(events.x).round()))
-    return Mark(events.label, events.style, strokes=path)
+def histogram(title: str, values: np.ndarray, rule: Series, caption: str, x_label: str) -> Chart:
+    """The share of the values, which must be finite, in each bar. One value is enough to show."""
+    chart = Chart(title, caption)
+    with _drawing(chart, x_label) as axes:
+        log = _try_log_scale(axes, "x", np.append(values, rule.x))
+        scaled = (
+            np.log10(values.clip(min=values[values > 0].min(initial=_LARGEST))) if log else values
+        )
+        counts, edges = np.histogram(scaled, _BARS)
+        shares = 100 * np.where(counts, np.maximum(counts, counts.max() / 100), 0) / len(values)
+        axes.stairs(shares, 10**edges if log else edges, fill=True, color="#2f74e0")
+        axes.yaxis.set_major_formatter("{x:g}%")
+        _plot(chart, axes, rule)
+    return chart
 
 
-def _mark(series: Series, x: Axis, y: Axis) -> Mark:
-    def points(values: Numbers) -> list[tuple[float, float]]:
-        finite = np.isfinite(values)
-        xs, ys = x(series.x)[finite], y(values)[finite]
-        kept = np.arange(len(ys)) if series.dots else _extremes(ys)
-        return list(zip(xs[kept].tolist(), ys[kept].tolist(), strict=True))
+def heat_map(
+    title: str, rows: Sequence[str], steps: np.ndarray, values: np.ndarray, caption: str
+) -> Chart:
+    """Rows by steps, on a log scale. A cell that stands for several values shows the largest."""
+    first_rows, first_columns, cells = merged_cells(values)
+    high = cells.max() or 1.0
+    low = np.clip(cells[cells > 0].min(initial=high), high / 1e12, high / 10)
+    chart = Chart(title, caption + (" Grey is 0." if (cells == 0).any() else ""))
+    ends = np.append(steps[first_columns[1:] - 1], steps[-1])
+    edges = np.append(max(2 * ends[0] - ends[1], 0) if len(ends) > 1 else 0, ends)
+    with _drawing(chart, "step", left=0.26) as axes:
+        scale, down = colors.LogNorm(low, high), -np.arange(len(cells) + 1)
+        mesh = axes.pcolormesh(edges, down, cells, cmap="magma", norm=scale, rasterized=True)
+        mesh.set_cmap(mesh.cmap.with_extremes(bad="grey"))
+        axes.figure.colorbar(mesh, format="{x:g}").minorticks_off()
+        gap = math.ceil(len(cells) / _MAP_LABELS)
+        axes.set_yticks(down[:-1:gap] - 0.5, [_tail(rows[row], 17) for row in first_rows[::gap]])
+    return chart
 
-    def path(pairs: list[tuple[float, float]]) -> str:
-        return " ".join(f"{across:g},{down:g}" for across, down in pairs)
 
-    line = points(series.y)
-    if series.dots or len(line) == 1:
-        return Mark(series.label, series.style, dots=line)
-    band = ""
-    if series.low is not None and series.high is not None:
-        band = path(points(series.low) + points(series.high)[::-1])
-    return Mark(series.label, series.style, path(line), band)
+def merged_cells(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The first row and column of each block of a matrix, and the blocks' largest values."""
+    rows, columns = (
+        np.unique(np.linspace(0, size, most, endpoint=False).astype(int))
+        for size, most in zip(values.shape, (_MAP_ROWS, _MAP_COLUMNS), strict=True)
+    )
+    return rows, columns, np.maximum.reduceat(np.maximum.reduceat(values, rows, 0), columns, 1)
 
 
-def _extremes(values: np.ndarray) -> np.ndarray:
+def thinned(values: np.ndarray) -> np.ndarray:
     """Few enough positions to draw. Each stretch keeps its highest and lowest, so spikes stay."""
-    positions = np.arange(len(values))
-    if len(values) <= 2 * _BUCKETS:
-        return positions
-    kept = {0, len(values) - 1}
-    for bucket in np.array_split(positions, _BUCKETS):
-        kept |= {bucket[values[bucket].argmin()], bucket[values[bucket].argmax()]}
-    return np.array(sorted(kept))
+    finite = np.flatnonzero(np.isfinite(values))
+    if len(finite) <= 2 * _BUCKETS:
+        return finite
+    buckets = np.array_split(finite, _BUCKETS)
+    ends = [each[pick(values[each])] for each in buckets for pick in (np.argmin, np.argmax)]
+    return np.unique([finite[0], *ends, finite[-1]])
 
 
-def tick(value: float) -> str:
-    if 1e4 <= abs(value) < 1e9:
-        return f"{value / 1e6:g}M" if abs(value) >= 1e6 else f"{value / 1e3:g}k"
-    return f"{value:g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+@contextlib.contextmanager
+def _drawing(chart: Chart, x_label: str, left: float = 0.14) -> Iterator[Axes]:
+    """Yields axes, and then stores their SVG in the chart, with each series' classes and label."""
+
+    def described(match: re.Match[str]) -> str:
+        series, opening = (
+            chart.series[int(match[2])],
+            Markup('<g class="mark {} {}"><title>{}</title>'),
+        )
+        return opening.format(match[1], series.style, series.label)
+
+    # It warns of glyphs that its own font lacks, but the browser is what draws the text.
+    with style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
+        figure, file = Figure(), io.StringIO()
+        figure.subplots_adjust(left=left)
+        axes = figure.add_subplot(xlabel=x_label)
+        if x_label == "step":
+            axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+            axes.locator_params("x", nbins=6, integer=True)
+        yield axes
+        unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(file, format="svg", transparent=True, metadata=unsigned)
+    svg = "<svg" + file.getvalue().partition("<svg")[2]
+    chart.svg = Markup(re.sub(r'<g id="(series|band)(\d+)">', described, svg))
+
+
+def _plot(chart: Chart, axes: Axes, series: Series, low: float = 0, high: float = 0) -> None:
+    x, index = np.asarray(series.x, float), len(chart.series)
+    if not len(x):
+        return
+    chart.series.append(series)
+    if series.kind in ("ticks", "rules"):
+        apart = np.unique((500 * x / (x.max() or 1)).round(), return_index=True)[1]
+        top = 1 if series.kind == "rules" else 0.04
+        axes.vlines(x[apart], 0, top, transform=axes.get_xaxis_transform(), gid=f"series{index}")
+        return
+    y = np.asarray(series.y, float)
+    kept = thinned(y) if series.kind == "line" else np.flatnonzero(np.isfinite(y))
+    if series.band:
+        axes.fill_between(x[kept], *np.clip(series.band, low, high)[:, kept], gid=f"band{index}")
+    shape = "-" if series.kind == "line" and len(kept) > 1 else "o"
+    axes.plot(x[kept], y[kept].clip(low, high), shape, gid=f"series{index}")
+
+
+def _try_log_scale(axes: Axes, name: str, values: np.ndarray) -> bool:
+    """Make an axis logarithmic if no value is negative and they span a decade."""
+    positive = values[values > 0]
+    if not len(positive) or values.min() < 0 or (span := positive.max() / positive.min()) < 10:
+        return False
+    axes.set(**{f"{name}scale": "log"})
+    axis = getattr(axes, f"{name}axis")
+    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if span < 150 else (1,), numticks=7))
+    axis.set_major_formatter("{x:g}")
+    axis.minorticks_off()
+    return True
+
+
+def _tail(name: str, room: int) -> str:
+    return name if len(name) <= room else f"…{name[1 - room :]}"

@@ -4,6 +4,8 @@ from typing import Any
 
 import jinja2
 
+from runner.analysis.wording import counted, percent, rounded
+
 
 def render(template: str, **values: Any) -> str:
     """Fill a file from `templates/`, which extends `page.html`. Every value is escaped."""
@@ -14,4 +16,5 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.globals.update(counted=counted, percent=percent, rounded=rounded)
     return environment.get_template(template).render(values)

@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from runner.analysis.diagnose.examine import examine
-from runner.analysis.diagnose.finding import Finding, counted
+from runner.analysis.diagnose.finding import Finding
 from runner.analysis.diagnose.report import again, commands, paragraph
+from runner.analysis.wording import counted
 from runner.config import role_views
 from runner.config.plan import rate_is_spent
 from runner.runs.run import Run

@@ -1,6 +1,7 @@
 """Sorts runs into groups that differ only in seed, and finds the settings that set groups apart."""
 
 import functools
+import hashlib
 import json
 import logging
 import math
@@ -17,8 +18,11 @@ from runner.runs.run import Run, Sweep, key_of
 
 log = logging.getLogger(__name__)
 
+# A setting that stands for a digest of the data, so that runs on an edited file are no repeats.
+CONTENT = "content"
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Result:
     """A run as it was when it was read. `settings` has its config's dotted keys."""
 
@@ -29,14 +33,25 @@ class Result:
 
     @property
     def status(self) -> str:
+        """As in the summary."""
         return str(self.summary["status"])
 
+    @functools.cached_property
+    def metrics(self) -> dict[str, float | None]:
+        """Each metric at the best checkpoint if it was measured there, else at the last step."""
+        return self.summary["metrics"] | (self.summary["best"] or {}).get("metrics", {})
+
+    @functools.cached_property
+    def loss(self) -> Config:
+        """The settings of the loss."""
+        return {k: v for k, v in self.settings.items() if k.partition(".")[0] == "loss"}
+
     def score(self, metric: str) -> float | None:
-        """At the best checkpoint if validation gives the metric, else at the end."""
-        best = (self.summary["best"] or {}).get("metrics", {})
-        return _finite(best[metric]) if metric in best else self.final(metric)
+        """The value in `metrics`, if it is finite."""
+        return _finite(self.metrics.get(metric))
 
     def final(self, metric: str) -> float | None:
+        """The value at the last step, if it was measured there and is finite."""
         return _finite(self.summary["metrics"].get(metric))
 
 
@@ -58,6 +73,7 @@ def read(runs: Iterable[Run]) -> list[Result]:
         settings = {k: v for k, v in flat.items() if not declared(k).incidental}
         if fork := config.get("fork"):  # Its past sets it apart from a run of the same settings.
             settings["fork"] = f"{fork['origin']}@{fork['step']}"
+        settings[CONTENT] = hashlib.sha256(signature(summary.get("data")).encode()).hexdigest()[:8]
         results.append(Result(run, summary, config.get("seed", 0), settings))
     built = [result for result in results if result.summary.get("data")]
     results = [each if each.summary.get("data") else _as_if_built(each, built) for each in results]
@@ -74,17 +90,12 @@ def by_settings(results: Iterable[Result]) -> list[Group]:
     return [[seeds[seed] for seed in sorted(seeds)] for seeds in groups.values()]
 
 
-def telling_keys(groups: Sequence[Group]) -> list[str]:
+def distinguishing_keys(groups: Sequence[Group]) -> list[str]:
     """The keys that differ, less those that only follow from another, such as Adam's `beta_1`."""
     settings = [
         {key: signature(value) for key, value in group[0].settings.items()} for group in groups
     ]
-    typed = {
-        key_of(override)
-        for group in groups
-        for result in group
-        for override in result.summary["overrides"]
-    }
+    typed = {key_of(text) for group in groups for r in group for text in r.summary["overrides"]}
     keys = list({key: None for each in settings for key in each})
     differing = [key for key in keys if len({each.get(key) for each in settings}) > 1]
 
@@ -95,12 +106,13 @@ def telling_keys(groups: Sequence[Group]) -> list[str]:
             for each in settings
         )
 
+    chosen = [key for key in differing if key != CONTENT and not declared(key).planned]
+
     def tells(key: str) -> bool:
         if key in typed and len({each[key] for each in settings if key in each}) > 1:
             return True
-        if declared(key).planned:
-            return not follows_from(key, [k for k in differing if not declared(k).planned])
-        return not follows_from(key, [k for k in differing if key.startswith(f"{k}.")])
+        above = [other for other in differing if key.startswith(f"{other}.")]
+        return not follows_from(key, above if key in chosen else chosen)
 
     return list(filter(tells, differing))
 
@@ -160,7 +172,8 @@ def _as_if_built(job: Result, built: Sequence[Result]) -> Result:
     fixed = {
         key: value
         for key, value in peer.settings.items()
-        if (declared(key).planned and job.settings.get(key, 0) is None)
+        if key == CONTENT
+        or (declared(key).planned and job.settings.get(key, 0) is None)
         or (key.partition(".")[0] == "loss" and job.settings.get("loss") == "auto")
         or (key == "train.steps" and job.settings.get("train.epochs"))
     }

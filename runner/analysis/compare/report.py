@@ -1,27 +1,31 @@
-"""A comparison as text, JSON records and CSV."""
+"""Rankings as text, JSON records and CSV."""
 
 import csv
 import io
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from runner import terminal
 from runner.analysis.compare.groups import as_shown, as_typed
-from runner.analysis.compare.ranking import Comparison, Ranking, Row, Tier
-from runner.analysis.compare.statistics import LEVEL, Interval
+from runner.analysis.compare.ranking import Ranking, Row, Tier
+from runner.analysis.compare.statistics import LEVEL
+from runner.analysis.wording import caveats, counted
 from runner.data.table.formulas import as_text
 
 CONFIDENCE = f"{1 - LEVEL:.0%}"
 _NOTHING = "-"
 
 
-def text(comparison: Comparison, limit: int | None = None) -> str:
+def text(rankings: Sequence[Ranking], limit: int | None = None) -> str:
     """Each ranking's table, its verdict, and the command that repeats its leader."""
     blocks = []
-    for ranking in comparison.rankings:
+    for ranking in rankings:
         rows = [
-            {"#": str(place), "name": row.names, **settings(ranking, row), **figures(ranking, row)}
+            {"#": str(place), "name": row.names, **settings(ranking, row), **cells(ranking, row)}
+            | {"note": ", ".join(filter(None, [standing(ranking, row), *problems(ranking, row)]))}
             for place, row in enumerate(ranking.rows[:limit], start=1)
         ]
         columns = filled(rows)
@@ -29,8 +33,8 @@ def text(comparison: Comparison, limit: int | None = None) -> str:
         if hidden := len(ranking.rows) - len(rows):
             table += f"\n… and {hidden} more, which `runner compare` lists."
         block = [heading(ranking), table, "", verdict(ranking)]
-        if command := repeat(ranking):
-            block += ["Repeat it with:", f"  {command}"]
+        if ranking.leader.scores:
+            block += ["Repeat it with:", f"  {command(ranking.leader)}"]
         blocks.append("\n".join(block))
     return "\n\n".join(blocks)
 
@@ -41,173 +45,153 @@ def filled(rows: list[dict[str, str]]) -> list[str]:
 
 
 def heading(ranking: Ranking) -> str:
+    """The metric, which runs are meant, and what their scores must be read against."""
     goal = f"{ranking.metric}, {'higher' if ranking.maximize else 'lower'} is better"
-    return f"{goal} ({ranking.scope})" if ranking.scope else goal
+    goal += f" ({ranking.scope})" if ranking.scope else ""
+    return "; ".join([goal, *caveats(ranking.leader.example.summary, ranking.metric)])
 
 
 def settings(ranking: Ranking, row: Row) -> dict[str, str]:
-    return {
-        key: as_shown(row.settings[key]) if key in row.settings else _NOTHING
-        for key in ranking.keys
-    }
+    """A row's value of each setting that differs."""
+    return {key: as_shown(row.settings.get(key, _NOTHING)) for key in ranking.keys}
 
 
-def figures(ranking: Ranking, row: Row) -> dict[str, str]:
-    """A row's cells by column, as the terminal and the page show them."""
-    leader = ranking.rows[0].estimate
-    size = abs(leader.mean) if leader else 0
-    decimals = max(0, 3 - math.floor(math.log10(size))) if size else 4
+def cells(ranking: Ranking, row: Row) -> dict[str, str]:
+    """A row's numbers by column, as the terminal and the page show them."""
 
-    def number(value: float | None, sign: str = "") -> str:
+    def number(value: float | None, sign: str = "", metric: str = ranking.metric) -> str:
         if value is None:
             return _NOTHING
+        size = abs(ranking.leader.mean(metric) or 0)
+        decimals = max(0, 3 - math.floor(math.log10(size))) if size else 4
         plain = decimals <= 7 and abs(value) < 1e6
         return f"{value:{sign}.{decimals}f}" if plain else f"{value:{sign}.4g}"
 
-    def span(interval: Interval | None) -> str:
-        return f"[{number(interval[0])}, {number(interval[1])}]" if interval else _NOTHING
-
-    estimate, difference = row.estimate, row.difference
+    interval, difference = row.estimate.interval, row.difference
     gap = number(difference.mean if difference else None, "+")
     if difference and difference.interval:
         gap += f" ± {number(difference.interval[1] - difference.mean)}"
     return {
         "runs": str(len(row.results)),
-        "mean": number(estimate.mean if estimate else None),
-        "std": number(estimate.std if estimate else None),
-        f"{CONFIDENCE} interval": span(estimate.interval if estimate else None),
+        "mean": number(row.estimate.mean),
+        "std": number(row.estimate.std),
+        f"{CONFIDENCE} interval": f"[{', '.join(map(number, interval))}]" if interval else _NOTHING,
         "final": number(row.final),
         "vs best": gap,
+        **{name: number(row.mean(name), metric=name) for name in ranking.others},
         "time": terminal.duration(row.seconds),
-        "note": ", ".join(filter(None, [standing(ranking, row), *mishaps(row)])),
     }
 
 
 def standing(ranking: Ranking, row: Row) -> str:
-    """`likely worse` would be a clear loss if this were the only comparison."""
-    if not row.scores or row.tier != ranking.rows[0].tier or len(ranking.rows) == 1:
+    """How a row stands to the leader. `likely worse` would be `worse` if it were the only rival."""
+    if row is ranking.leader and row.scores and len(ranking.rows) > 1:
+        return "winner" if ranking.has_winner else "leads"
+    if row not in ranking.rivals or not row.difference or row.difference.p is None:
         return ""
-    if not row.difference:
-        return "winner" if _has_winner(ranking) else "leads"
     if not row.tied_with_best:
         return "worse"
-    if row.difference.p is None:
-        return ""
     return "tied" if row.difference.p > LEVEL else "likely worse"
 
 
-def mishaps(row: Row) -> list[str]:
-    return [f"{count} {what}" for what, count in row.mishaps.items()]
+def problems(ranking: Ranking, row: Row) -> list[str]:
+    """What went wrong in a row's runs, such as `2 diverged`."""
+    counts = [f"{count} {what}" for what, count in row.problems.items()]
+    return counts + ["no better than guessing"] * ranking.no_better_than_guessing(row)
 
 
 def verdict(ranking: Ranking) -> str:
-    leader, *others = ranking.rows
-    if not leader.scores:
+    """Whether the seeds show a winner, and what to bear in mind."""
+    if not ranking.leader.scores:
         return f"No run has a usable {ranking.metric}, so there is no ranking."
-    if not others:
+    if len(ranking.rows) == 1:
         return "There is only one configuration, so there is nothing to rank it against."
-    tied = [row for row in others if row.tied_with_best]
-    caveat = {
-        Tier.UNFINISHED: " None has finished, so these are the scores so far.",
-        Tier.UNSTABLE: " Every configuration that has a score also diverged or gave NaN.",
-    }.get(leader.tier, "")
-    if failed := sum(row.mishaps["failed"] for row in ranking.rows):
-        caveat += (
-            f" {failed} failed and had no say: `runner resume SWEEP --retry-failed` reruns those."
-        )
-    if rival := _better_but_unstable(ranking):
-        caveat += f" {rival.label} scores better where it finishes, but {mishaps(rival)[0]}."
-    if not any(row.tier == leader.tier for row in others):
-        return f"{leader.label} leads, as no other has a score to match against it.{caveat}"
-    if _has_winner(ranking):
-        return f"{leader.label} wins, with {CONFIDENCE} confidence.{caveat}"
-    if all(row.difference and row.difference.p is None for row in tied):
-        return (
-            f"{leader.label} leads, but one seed can't tell a lead from luck. "
-            f"Sweep over seed='range(5)' to find out.{caveat}"
-        )
-    likely = sum(standing(ranking, row) == "likely worse" for row in tied)
-    if likely:
-        caveat = f" Of those, {likely} would likely fall behind with more seeds.{caveat}"
-    count = f"{len(tied)} other{'s' if len(tied) > 1 else ''}"
-    return (
-        f"{leader.label} leads, but these seeds can't tell it from {count} "
-        f"with {CONFIDENCE} confidence.{caveat}"
-    )
+    return " ".join([f"{ranking.leader.label} {_outcome(ranking)}", *_reservations(ranking)])
 
 
-def repeat(ranking: Ranking) -> str | None:
-    leader = ranking.rows[0]
-    return _command(leader) if leader.scores else None
+def command(row: Row) -> str:
+    """The command that repeats one of a row's runs."""
+    return terminal.command(*row.example.run.command())
 
 
-def records(comparison: Comparison) -> list[dict[str, Any]]:
-    return [record for _, record in _records(comparison)]
+def records(rankings: Sequence[Ranking]) -> list[dict[str, Any]]:
+    """An object for each row, as `--json` prints them."""
+    return [_record(ranking, row) for ranking in rankings for row in ranking.rows]
 
 
-def spreadsheet(comparison: Comparison) -> str:
+def spreadsheet(rankings: Sequence[Ranking]) -> str:
     """CSV, with a column for each setting that differs and both ends of each interval."""
-    keys = {key: None for ranking in comparison.rankings for key in ranking.keys}
-    lines = []
-    for row, record in _records(comparison):
+    keys = {key: None for ranking in rankings for key in ranking.keys}
+    rows, lines = (row for ranking in rankings for row in ranking.rows), []
+    for row, record in zip(rows, records(rankings), strict=True):
         line = {"rank": record.pop("rank"), **{key: row.settings.get(key) for key in keys}}
         for name, value in record.items():
             if name.endswith("interval"):
                 line[f"{name}_low"], line[f"{name}_high"] = value or (None, None)
             elif name not in ("overrides", "folders"):
-                line[name] = value
+                line |= value if name == "metrics" else {name: value}
         lines.append(line)
     output = io.StringIO()
     csv.writer(output).writerows(map(_cell, line) for line in [lines[0], *map(dict.values, lines)])
     return output.getvalue()
 
 
-def _better_but_unstable(ranking: Ranking) -> Row | None:
-    sign = 1 if ranking.maximize else -1
-    unstable = (row for row in ranking.rows if row.tier == Tier.UNSTABLE != ranking.rows[0].tier)
-    return next(
-        (row for row in unstable if row.difference and sign * row.difference.mean > 0), None
-    )
+def _outcome(ranking: Ranking) -> str:
+    tied = Counter(standing(ranking, row) for row in ranking.rivals if row.tied_with_best)
+    if not ranking.rivals:
+        return "leads, as no other has a score to match against it."
+    if ranking.has_winner:
+        return f"wins, with {CONFIDENCE} confidence."
+    if tied.keys() == {""}:
+        return "leads, but one seed can't tell a lead from luck. Sweep over seed='range(5)' to see."
+    others, likely = counted(tied.total(), "other"), tied["likely worse"]
+    more = f" Of those, {likely} would likely fall behind with more seeds." if likely else ""
+    return f"leads, but these seeds can't tell it from {others} with {CONFIDENCE} confidence.{more}"
 
 
-def _has_winner(ranking: Ranking) -> bool:
-    leader, *others = ranking.rows
-    rivals = [row for row in others if row.tier == leader.tier]
-    return bool(rivals) and not any(row.tied_with_best for row in rivals)
+def _reservations(ranking: Ranking) -> Iterator[str]:
+    leader = ranking.leader
+    if ranking.no_better_than_guessing(leader):
+        yield "It is no better than always guessing the same."
+    if leader.tier == Tier.UNFINISHED:
+        yield "None has finished, so these are the scores so far."
+    if leader.tier == Tier.UNSTABLE:
+        yield "Every configuration that has a score also diverged or gave NaN."
+    if failed := sum(row.problems["failed"] for row in ranking.rows):
+        yield f"{failed} failed and had no say: `runner resume SWEEP --retry-failed` reruns those."
+    for row in ranking.rows:
+        ahead = row.difference and ranking.sign * row.difference.mean > 0
+        if ahead and row.tier == Tier.UNSTABLE != leader.tier:
+            yield f"{row.label} scores better where it finishes, but {problems(ranking, row)[0]}."
+            break
 
 
-def _records(comparison: Comparison) -> Iterator[tuple[Row, dict[str, Any]]]:
-    for ranking in comparison.rankings:
-        for place, row in enumerate(ranking.rows, start=1):
-            estimate, difference = row.estimate, row.difference
-            record = {
-                "rank": place,
-                "overrides": row.overrides,
-                "name": row.names,
-                "metric": ranking.metric,
-                "runs": len(row.results),
-                "scored": len(row.scores),
-                "diverged": row.mishaps["diverged"],
-                "mean": estimate.mean if estimate else None,
-                "std": estimate.std if estimate else None,
-                "interval": estimate.interval if estimate else None,
-                "final": row.final,
-                "difference": difference.mean if difference else None,
-                "difference_interval": difference.interval if difference else None,
-                "p_value": difference.p if difference else None,
-                "paired": difference.paired if difference else None,
-                "tied_with_best": row.tied_with_best,
-                "seconds": row.seconds,
-                "scope": ranking.scope,
-                "note": ", ".join(mishaps(row)),
-                "command": _command(row),
-                "folders": [terminal.short_path(result.run.dir) for result in row.results],
-            }
-            yield row, record
-
-
-def _command(row: Row) -> str:
-    return terminal.command(*row.example.run.command())
+def _record(ranking: Ranking, row: Row) -> dict[str, Any]:
+    summary, gap = row.example.summary, asdict(row.difference) if row.difference else {}
+    return {
+        "rank": ranking.rows.index(row) + 1,
+        "overrides": [f"{key}={as_typed(value)}" for key, value in row.settings.items()],
+        "name": row.names,
+        "metric": ranking.metric,
+        "runs": len(row.results),
+        "scored": len(row.scores),
+        "diverged": row.problems["diverged"],
+        **asdict(row.estimate),
+        "final": row.final,
+        "difference": gap.get("mean"),
+        "difference_interval": gap.get("interval"),
+        "p_value": gap.get("p"),
+        "paired": gap.get("paired"),
+        "tied_with_best": row.tied_with_best,
+        "seconds": row.seconds,
+        "scope": ranking.scope,
+        "note": ", ".join(problems(ranking, row)),
+        "command": command(row),
+        "folders": [terminal.short_path(result.run.dir) for result in row.results],
+        "baseline": summary.get("baseline", {}).get(ranking.metric),
+        "overlap": summary.get("overlap", {}).get(ranking.metric.partition("/")[0]),
+        "metrics": {name: row.mean(name) for name in ranking.others},
+    }
 
 
 def _cell(value: Any) -> str:

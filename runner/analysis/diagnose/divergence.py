@@ -1,127 +1,95 @@
-"""Finds a run that blew up or lost what it had learned, and the step where that began."""
+"""Whether training blew up or lost what it had learned, and where that began.
 
-from collections.abc import Iterator
+These are functions of one role's loss and gradient norm at each update. Each `Divergence` is found
+only where the trouble lasts to the last update.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from runner.analysis.diagnose import advice
-from runner.analysis.diagnose.finding import Finding, figure
-from runner.analysis.diagnose.history import History, RoleHistory
 from runner.analysis.diagnose.series import BLOCK, block_medians, tail
+from runner.analysis.wording import rounded
 
-_EARLY = 20  # Trouble within so many updates was there from the start.
-_LOOK_BACK = 200
-_RISE = 3  # Times the median of the norms before it, from which a norm is no longer calm.
+LOOK_BACK = 200
+RISE = 3  # Times the median of the norms before it, from which a norm is no longer calm.
 _RUNAWAY = 1e4
 
 
-def divergence(history: History, role: RoleHistory) -> Iterator[Finding]:
-    if not role.finite[0]:
-        return  # No update is to blame, so it is for the rules on skipped steps.
-    if found := _overflowed(history, role) or _ran_away(role) or _relapsed(history, role):
-        yield _finding(role, *found)
+class Divergence(NamedTuple):
+    """`onset` is the index of the first update that went wrong. `outcome` is a sentence."""
+
+    onset: int
+    outcome: str
 
 
-def _overflowed(history: History, role: RoleHistory) -> tuple[int, str] | None:
-    """It ends in values that aren't finite, and the norm rose on the way there."""
-    last = int(np.flatnonzero(role.finite)[-1])
-    bad = len(role.step) - 1 - last
-    if not (bad >= 10 or (bad and history.summary["status"] == "diverged")):
-        return None
-    # A gradient that overflows at a sound loss is a matter of the loss scale.
-    onset = _onset(role, last)
-    if onset > last and (role.scaled[-1] or bad < 10):
-        return None
-    return onset, f"From step {role.step[last + 1]:,} on, nothing was finite."
+def find_divergence(
+    loss: np.ndarray, norm: np.ndarray, *, minimises: bool, scaled: bool, stopped: bool
+) -> Divergence | None:
+    """The first rule that applies.
+
+    `minimises` says that the loss should fall, `scaled` that there is a loss scale, and `stopped`
+    that training ended because values weren't finite.
+    """
+    finite = np.flatnonzero(np.isfinite(loss) & np.isfinite(norm))
+    if not len(finite) or finite[0]:
+        return None  # No update is to blame for a first loss that isn't finite.
+    bad = len(loss) - 1 - finite[-1]
+    if bad >= 10 or (bad and stopped):
+        began = onset(norm, finite[-1])
+        # With no rise in the norm, it is a matter of the loss scale or of one batch.
+        if began <= finite[-1] or not (scaled or bad < 10):
+            return Divergence(began, f"Nothing was finite in the last {bad:,} of its updates.")
+    found = _ran_away(norm[finite])
+    if not found and minimises and len(finite) >= 3 * BLOCK:
+        found = _relapsed(loss[finite], norm[finite]) or _soared(loss[finite])
+    return Divergence(onset(norm, finite[found[0]]), found[1]) if found else None
 
 
-def _ran_away(role: RoleHistory) -> tuple[int, str] | None:
-    """The norm ends orders of magnitude above where it began, whatever the task."""
-    places = np.flatnonzero(role.finite)
-    norms = role.norm[places]
-    # The first norm alone may be all that was sound, but it may also be nearly 0.
-    start = max(norms[0], 0.1)
-    if np.median(norms[-BLOCK:]) < _RUNAWAY * start:
-        return None
-    first = places[np.argmax(norms >= _RUNAWAY * start)]
-    return _onset(role, int(first)), f"The norm ended at {figure(norms[-1])}."
-
-
-def _relapsed(history: History, role: RoleHistory) -> tuple[int, str] | None:
-    """The loss shot up, or gave back most of its progress, and stayed there."""
-    places = np.flatnonzero(role.finite)
-    if not history.minimises or len(places) < 3 * BLOCK:
-        return None
-    loss = role.loss[places]
-    blocks = block_medians(loss)
-    start, end = loss[0], float(np.median(tail(blocks)))
-    best = int(blocks.argmin())
-    gain, noise = start - blocks[best], _noise(blocks)
-    if gain > 0.2 * abs(start) and end - blocks[best] > max(0.5 * gain, 6 * noise):
-        # The last time that it was still good, and the worst step soon after.
-        lost = min(end, start) - blocks[best]
-        good = np.flatnonzero(blocks <= blocks[best] + 0.25 * lost)[-1]
-        stretch = places[good * BLOCK : (good + 4) * BLOCK]
-        peak = stretch[role.norm[stretch].argmax()]
-        return _onset(role, int(peak)), (
-            f"The loss had come down to {figure(blocks[best])}, and ended at {figure(end)}."
-        )
-    soared = loss > 10 * abs(start)
-    # One bad example lifts one step. Ruined weights lift the steps that follow too.
-    lasting = soared[:-1] & (loss[1:] > 2 * abs(start))
-    if start > 0 and lasting.any() and end > 0.7 * start:
-        peak = places[lasting.argmax()]
-        return _onset(role, int(peak)), (
-            f"The loss began at {figure(start)}, reached {figure(loss.max())} and ended at "
-            f"{figure(end)}."
-        )
-    return None
-
-
-def _noise(blocks: np.ndarray) -> float:
-    return float(np.median(np.abs(np.diff(blocks))))
-
-
-def _onset(role: RoleHistory, peak: int) -> int:
+def onset(norm: np.ndarray, peak: int) -> int:
     """Going back from `peak`, the first update of the stretch in which the norm wasn't calm."""
-    place = peak
-    while place > 0:
-        before = role.norm[max(place - _LOOK_BACK, 0) : place]
-        if role.norm[place] <= _RISE * np.median(before[np.isfinite(before)]):
-            break
+    place = int(peak)
+    while place > 0 and not norm[place] <= RISE * usual_norm(norm, place):
         place -= 1
     return place + 1
 
 
-def _finding(role: RoleHistory, onset: int, outcome: str) -> Finding:
-    onset = min(onset, len(role.step) - 1)
-    step, calm = int(role.step[onset]), role.norm[max(onset - _LOOK_BACK, 0) : onset]
-    usual = float(np.median(calm[np.isfinite(calm)]))
-    after = role.norm[onset : onset + _LOOK_BACK]
-    after = np.where(np.isfinite(after), after, 0)
-    peak, top = after.max(), role.step[onset + after.argmax()]
-    message = f"Training began to diverge at step {step:,}"
-    if peak > _RISE * usual:
-        message += f": the gradient norm left its usual {figure(usual)} and reached {figure(peak)}"
-        message += f" by step {top:,}" if top != step else ""
-    if onset <= _EARLY:
-        cause = f"The learning rate of {advice.rate(role):g} was too high from the start."
-        fixes, margin = advice.much_lower_rate(role), onset
-    else:
-        reached, warming = float(role.trace["lr"][onset]), step < role.config["schedule"]["warmup"]
-        cause = f"The updates were too large at a learning rate of {figure(reached)}"
-        cause += ", which was still warming up." if warming else "."
-        # What a warm-up leads to must be below what already failed.
-        part = step / role.config["schedule"]["warmup"] if warming else 1
-        fixes = advice.scaled_rate(role, part / 3) + advice.limit_norm(role, usual)
-        margin = min(onset, max(_EARLY, onset // 10))
-    sound = int(role.step[onset - margin]) - 1
-    return Finding(
-        "divergence",
-        "warning",
-        step,
-        f"{message}. {outcome} {cause}",
-        fixes,
-        dissect=True,
-        fork_from=max(sound // 10 * 10, int(role.step[0]) - 1),
+def usual_norm(norm: np.ndarray, place: int) -> float:
+    """The median of the finite norms shortly before an update."""
+    before = norm[max(place - LOOK_BACK, 0) : place]
+    return float(np.median(before[np.isfinite(before)]))
+
+
+def _ran_away(norm: np.ndarray) -> tuple[int, str] | None:
+    """The norm ends orders of magnitude above where it began, whatever the task."""
+    # The first norm alone may be all that was sound, but it may also be nearly 0.
+    limit = _RUNAWAY * max(norm[0], 0.1)
+    if np.median(norm[-BLOCK:]) < limit:
+        return None
+    return int(np.argmax(norm >= limit)), f"The norm ended at {rounded(norm[-1])}."
+
+
+def _relapsed(loss: np.ndarray, norm: np.ndarray) -> tuple[int, str] | None:
+    """The loss gave back most of its progress."""
+    blocks = block_medians(loss)
+    start, lowest, end = loss[0], blocks.min(), float(np.median(tail(blocks)))
+    gain, noise = start - lowest, float(np.median(np.abs(np.diff(blocks))))
+    if gain <= 0.2 * abs(start) or end - lowest <= max(0.5 * gain, 6 * noise):
+        return None
+    # The last time that it was still good, and the worst step soon after.
+    good = BLOCK * np.flatnonzero(blocks <= lowest + 0.25 * (min(end, start) - lowest))[-1]
+    peak = good + norm[good : good + 4 * BLOCK].argmax()
+    return int(peak), f"The loss had come down to {rounded(lowest)}, and ended at {rounded(end)}."
+
+
+def _soared(loss: np.ndarray) -> tuple[int, str] | None:
+    """The loss shot up, and never came far below where it began."""
+    start, end = loss[0], float(np.median(tail(block_medians(loss))))
+    # One bad example lifts one step. Ruined weights lift the steps that follow too.
+    lasting = (loss[:-1] > 10 * start) & (loss[1:] > 2 * start)
+    if start <= 0 or not lasting.any() or end <= 0.7 * start:
+        return None
+    return int(lasting.argmax()), (
+        f"The loss began at {rounded(start)}, reached {rounded(loss.max())} and ended at "
+        f"{rounded(end)}."
     )

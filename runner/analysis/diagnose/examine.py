@@ -1,44 +1,42 @@
 """Applies every rule to every role, and keeps causes rather than their symptoms."""
 
-import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from runner.analysis.diagnose import adversaries, advice, layers, learning, norms, skips
-from runner.analysis.diagnose.divergence import divergence
+from runner.analysis.diagnose import advice, gan, instability, layers, learning, norms
 from runner.analysis.diagnose.finding import Finding
 from runner.analysis.diagnose.history import History, RoleHistory
-from runner.runs.run import Run
+from runner.config import is_unused
+from runner.runs.run import Run, key_of
 
 # Causes come before what they can cause, and findings are shown in this order.
 _RULES = (
-    divergence,
-    skips.loss_scale,
-    skips.non_finite,
-    skips.vetoes,
+    instability.divergence,
+    instability.loss_scale,
+    instability.non_finite,
+    instability.vetoes,
     norms.clipping,
-    adversaries.discriminator_won,
-    adversaries.collapse,
-    layers.gradient_flow,
+    gan.discriminator_won,
+    gan.mode_collapse,
+    layers.dead_layers,
+    layers.uneven_gradients,
     layers.update_size,
     norms.spikes,
     learning.validation_outliers,
-    learning.overfitting,
     learning.no_learning,
+    learning.overfitting,
 )
 # A fork's first steps are its origin's. The other rules judge its settings, and so skip those.
-_OVER_ALL_STEPS = (divergence, learning.overfitting, learning.no_learning)
+_OVER_ALL_STEPS = (instability.divergence, learning.overfitting, learning.no_learning)
 # What can end a run as `diverged`.
-_FATAL = ("divergence", "loss_scale", "skipped_steps")
-# A warning of the first kind accounts for these, whose own advice would mislead.
-_EXPLAINS = {
-    "clip_always": {"updates_too_small"},
-    "vanishing_gradients": {"updates_too_small"},
-    "dead_layers": {"updates_too_small"},
-    "discriminator_won": {"updates_too_small"},
-    "validation_outliers": {"overfitting", "no_learning"},
+_FATAL = {"divergence", "loss_scale", "skipped_steps"}
+# A finding whose own advice would mislead after a warning of one of these kinds.
+_CAUSES = {
+    "updates_too_small": {"clip_always", "vanishing_gradients", "dead_layers", "discriminator_won"},
+    "overfitting": {"validation_outliers"},
+    "no_learning": {"validation_outliers"},
 }
 
 
@@ -52,71 +50,69 @@ class Diagnosis:
 
     @property
     def warnings(self) -> list[Finding]:
-        return [finding for finding in self.findings if finding.severity == "warning"]
+        """The findings to act on."""
+        return [finding for finding in self.findings if finding.serious]
 
     def to_json(self) -> dict[str, Any]:
+        """As `--json` prints it."""
         return {
             "status": self.history.summary["status"],
             "steps": self.history.last_step,
             "findings": [finding.to_json() for finding in self.findings],
-            "norms": {name: one.to_json() for name, one in self.distributions.items()},
+            "norms": self.distributions,
         }
 
 
 def examine(run: Run) -> Diagnosis:
-    history = History(run)
+    """Diagnose a run from what it has recorded so far."""
+    findings, distributions = [], {}
     with np.errstate(all="ignore"):
-        findings = [one for role in history.roles for one in _of_role(history, role)]
-        spreads = {
-            f"grad/norm{role.suffix}": norms.Distribution.of(role.after(history.forked_at) or role)
-            for role in history.roles
-        }
-    diverged = history.summary["status"] == "diverged"
-    if diverged and not any(one.severity == "warning" and one.kind in _FATAL for one in findings):
+        history = History(run)
+        for role in history.roles:
+            own = (
+                RoleHistory(history, role.suffix, history.forked_at) if history.forked_at else role
+            )
+            findings += _of_role(history, role, own) if len(own.step) else []
+            if found := norms.distribution(own) or norms.distribution(role):
+                distributions[f"grad/norm{role.suffix}"] = found
+    fatal = any(finding.serious and finding.kind in _FATAL for finding in findings)
+    if history.summary["status"] == "diverged" and not fatal:
         findings.append(_unexplained(history))
-    findings.sort(key=_rank)
-    return Diagnosis(history, findings, {name: one for name, one in spreads.items() if one})
+    findings = sorted([*findings, *learning.overlaps(history)], key=_rank)
+    for index, finding in enumerate(findings):
+        # The task refuses keys that it has no use for, such as the rate of TRPO's actor.
+        usable = [text for text in finding.advice if not is_unused(history.config, key_of(text))]
+        findings[index] = replace(finding, advice=usable)
+    return Diagnosis(history, findings, distributions)
 
 
 def _rank(finding: Finding) -> tuple[bool, float, bool]:
     """One role's ruin spreads to those that read its outputs, so the earliest comes first."""
     began = (finding.step or 0) if finding.kind == "divergence" else np.inf
-    return finding.severity != "warning", began, finding.kind not in _FATAL
+    return not finding.serious, began, finding.kind not in _FATAL
 
 
-def _of_role(history: History, role: RoleHistory) -> list[Finding]:
+def _of_role(history: History, role: RoleHistory, since_fork: RoleHistory) -> list[Finding]:
     found: list[Finding] = []
-    if not (own := role.after(history.forked_at)):
-        return found
-    each = (rule(history, role if rule in _OVER_ALL_STEPS else own) for rule in _RULES)
-    for finding in itertools.chain.from_iterable(each):
-        causes = [one for one in found if one.severity == "warning"]
-        if any(finding.kind in _EXPLAINS.get(cause.kind, ()) for cause in causes):
+    for rule in _RULES:
+        finding = rule(history, role if rule in _OVER_ALL_STEPS else since_fork)
+        causes = [one for one in found if one.serious]
+        if not finding or any(cause.kind in _CAUSES.get(finding.kind, ()) for cause in causes):
             continue
-        if finding.kind == "no_learning":
-            finding = _with_cause(finding, causes)
-        fixes = advice.usable(history, finding.advice)
-        found.append(replace(finding, advice=fixes, role=role.name if role.suffix else None))
+        if finding.kind == "no_learning" and (causes or not finding.advice):
+            why = "Check that the inputs can predict the targets at all."
+            why = "The warning above is the likely cause." if causes else why
+            fixes = causes[0].advice if causes else []
+            finding = replace(finding, message=f"{finding.message} {why}", advice=fixes)
+        found.append(replace(finding, role=role.name if role.suffix else None))
         if finding.kind == "divergence":  # All else that is odd follows from it.
             break
     return found
 
 
-def _with_cause(finding: Finding, causes: list[Finding]) -> Finding:
-    if causes:
-        message = f"{finding.message} The warning above is the likely cause."
-        return replace(finding, message=message, advice=causes[0].advice)
-    if not finding.advice:
-        message = f"{finding.message} Check that the inputs can predict the targets at all."
-        return replace(finding, message=message)
-    return finding
-
-
 def _unexplained(history: History) -> Finding:
-    """The loop found the state ruined, although the trace shows nothing amiss."""
+    """The trainer found the state ruined, although the trace shows nothing amiss."""
     step = history.summary["step"] or history.last_step
     message = f"The run diverged by step {step:,}: {history.summary.get('reason')}."
     fixes = [fix for role in history.roles for fix in advice.much_lower_rate(role)]
-    return Finding(
-        "divergence", "warning", step, message, advice.usable(history, fixes), dissect=True
-    )
+    return Finding("divergence", message, fixes, step, replay=True)

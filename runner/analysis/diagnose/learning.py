@@ -1,102 +1,135 @@
-"""What the losses and scores say, for tasks whose loss should fall."""
+"""What the losses and the validation scores say."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from runner.analysis.diagnose import advice
-from runner.analysis.diagnose.finding import Finding, figure, share, times
+from runner.analysis.diagnose.finding import Finding
 from runner.analysis.diagnose.history import History, RoleHistory
 from runner.analysis.diagnose.series import tail
+from runner.analysis.wording import percent, rounded, times
+from runner.terminal import number
 
 _LEAST_STEPS = 100
 _LOPSIDED = 8  # RMSE over MAE, which is 1.25 for normal errors.
+_MUCH_OVERLAP = 0.05
+# The scores that are held against guessing, each with its value for a perfect model.
+_PERFECT = {"val/accuracy": 1, "val/balanced_accuracy": 1, "val/auc": 1, "val/r2": 1, "val/loss": 0}
 
 
-def validation_outliers(history: History, role: RoleHistory) -> Iterator[Finding]:
+def overlaps(history: History) -> Iterator[Finding]:
+    """Held-out examples that are also in the training data."""
+    for split, part in history.summary.get("overlap", {}).items():
+        message = (
+            f"{percent(part)} of the {split} examples are also in training, so the {split} scores "
+            "may be better than on new data. Remove those examples from one of the two."
+        )
+        if part:
+            yield Finding("overlap", message, serious=part >= _MUCH_OVERLAP)
+
+
+def validation_outliers(history: History, role: RoleHistory) -> Finding | None:
     """A corrupt row that was held out for validation never shows in a gradient."""
     rmse, mae = history.curves.get("val/rmse"), history.curves.get("val/mae")
     if not rmse or not mae or len(rmse.step) != len(mae.step):
-        return
+        return None
     best = int(np.nan_to_num(mae.value, nan=np.inf).argmin())
-    if _LOPSIDED < (ratio := rmse.value[best] / mae.value[best]) < np.inf:
-        message = (
-            f"A few validation examples hold nearly all of the error: val/rmse is {times(ratio)} "
-            "val/mae, where 1.25× is usual. They may be corrupt. If they were split off the "
-            "training data, a run with data.val_fraction=0 shows them as spikes, and --step names "
-            "them."
-        )
-        yield Finding("validation_outliers", "warning", None, message)
+    if not _LOPSIDED < (ratio := rmse.value[best] / mae.value[best]) < np.inf:
+        return None
+    message = (
+        f"A few validation examples hold nearly all of the error: val/rmse is {times(ratio)} "
+        "val/mae, where 1.25× is usual. They may be corrupt. If they were split off the training "
+        "data, a run with data.val_fraction=0 shows them as spikes, and --step names them."
+    )
+    return Finding("validation_outliers", message)
 
 
-def overfitting(history: History, role: RoleHistory) -> Iterator[Finding]:
-    curve, loss = history.curves.get("val/loss"), role.loss[role.finite]
-    if not history.minimises or not curve or len(curve.step) < 4 or len(loss) < _LEAST_STEPS:
-        return
-    if not np.isfinite(curve.value).all():
-        return
-    best = int(curve.value.argmin())
-    lowest, final = curve.value[best], float(np.median(curve.value[-3:]))
-    until = max(int(np.searchsorted(role.step[role.finite], curve.step[best])), 1)
-    then, now = float(tail(loss[:until]).mean()), float(tail(loss).mean())
-    # The gap is set against all that there was to learn, as a tiny loss doubles without any harm.
-    apart = final - now > 0.1 * (np.median(loss[:5]) - now)
-    if apart and final - lowest > 0.1 * abs(lowest) and now < min(then, lowest):
-        message = (
-            f"val/loss was lowest at step {curve.step[best]:,}, at {figure(lowest)}, and then rose "
-            f"to {figure(final)} while the training loss fell from {figure(then)} to "
-            f"{figure(now)}. The model is learning its examples by heart. More data helps most."
-        )
-        yield Finding("overfitting", "warning", int(curve.step[best]), message, _restraint(history))
-
-
-def _restraint(history: History) -> list[str]:
-    config = history.config
-    fixes = [] if config["early_stopping"]["patience"] else ["early_stopping.patience=3"]
-    if fixes and config["checkpoint"]["metric"] != "val/loss":
-        fixes.append("checkpoint.metric=val/loss")
-    dropout = advice.model_option(history, "dropout")
-    if isinstance(dropout, int | float) and dropout < 0.5:
-        fixes.append(advice.setting("model.dropout", dropout + 0.2))
-    return fixes
-
-
-def no_learning(history: History, role: RoleHistory) -> Iterator[Finding]:
-    loss, summary = role.loss[role.finite], history.summary
-    begun = summary["status"] == "finished" or history.last_step >= summary["steps"] / 5
-    if history.minimises and begun and len(loss) >= _LEAST_STEPS:
-        start, end = float(np.median(loss[:10])), float(np.median(tail(loss)))
-        if (evidence := _no_better_than_a_guess(history)) is None:
-            # A fork may begin where there is nothing left to learn.
-            flat = start - end < 0.02 * abs(start) and not history.forked_at and start != 0
-            evidence = "It made no progress" if flat else ""
-        if evidence:
-            what = "nothing that carries over to validation" if end < start / 2 else "nothing"
+def overfitting(history: History, role: RoleHistory) -> Finding | None:
+    """Validation ended well behind its best, while the training loss kept falling."""
+    loss, steps, summary = role.loss[role.finite], role.step[role.finite], history.summary
+    if not history.alone or len(loss) < _LEAST_STEPS:
+        return None
+    signs = {summary["metric"]: 1 if summary["maximize"] else -1, "val/accuracy": 1, "val/loss": -1}
+    for name, sign in signs.items():
+        if not (curve := history.curves.get(name)) or not np.isfinite(curve.value).all():
+            continue
+        place = int(np.argmax(sign * curve.value))
+        step, since = int(curve.step[place]), curve.value[place:]
+        best, final = since[0], float(np.median(since[1:][-3:] if len(since) > 1 else since))
+        then, now = tail(loss[: max(np.searchsorted(steps, step), 1)]).mean(), tail(loss).mean()
+        # The fall must be large for the score, and for how much the score jumps about.
+        least = max(0.1 * abs(best), 2 * np.max(sign * np.diff(since), initial=0))
+        if name == "val/loss":
+            # A tiny loss doubles without harm, so it is set against all that there was to learn.
+            least = max(0.1 * abs(best), 0.1 * (np.median(loss[:5]) - now) - max(best - now, 0))
+        elif sign < 0:
+            least = max(least, 0.1 * (curve.value[0] - best))
+        if sign * (best - final) > least and now < then:
             message = (
-                f"The run learned {what}. {evidence}. The training loss went from {figure(start)} "
-                f"to {figure(end)}."
+                f"{name} was best at step {step:,}, at {rounded(best)}, and ended near "
+                f"{rounded(final)}, while the training loss fell from {rounded(then)} to "
+                f"{rounded(now)}. The model is memorising its examples. More data helps most."
             )
-            yield Finding("no_learning", "warning", None, message, _other_rate(role))
-
-
-def _no_better_than_a_guess(history: History) -> str | None:
-    """Empty if it did better, and None if there is no score to tell by."""
-    curves, chance = history.curves, history.chance
-    if "val/r2" in curves and np.isfinite(r2 := np.fmax.reduce(curves["val/r2"].value)):
-        return f"Its best val/r2 was {figure(r2)}, where a constant gets 0" * bool(r2 < 0.02)
-    # With one class far ahead, a useful model may be no more accurate than a guess.
-    if chance and chance < 0.7 and "val/accuracy" in curves:
-        accuracy = float(np.median(np.sort(curves["val/accuracy"].value)[-3:]))
-        return (
-            f"Its accuracy stayed near {share(accuracy)}, where always naming the commonest class "
-            f"gets {share(chance)}"
-        ) * (accuracy < chance + min(chance, 0.1 * (1 - chance)))
+            return Finding("overfitting", message, _restraint(role, name), step)
     return None
 
 
-def _other_rate(role: RoleHistory) -> list[str]:
-    """Towards the optimizer's usual rate. At that rate, the trouble is more likely in the data."""
+def no_learning(history: History, role: RoleHistory) -> Finding | None:
+    """No score beats always guessing the same. Where there is none, the loss hardly fell."""
+    loss, summary = role.loss[role.finite], history.summary
+    begun = history.last_step >= max(_LEAST_STEPS, (summary["steps"] or 0) / 5)
+    if not (history.alone and len(loss) and (begun or summary["status"] == "finished")):
+        return None
+    start, end = float(np.median(loss[:10])), float(np.median(tail(loss)))
+    if scores := list(_against_guessing(history)):
+        if any(beaten for beaten, _ in scores):
+            return None
+        evidence = scores[0][1]
+    # A fork may begin where there is nothing left to learn.
+    elif history.minimises and len(loss) >= _LEAST_STEPS and not history.forked_at:
+        if start - end >= 0.02 * abs(start):
+            return None
+        evidence = "It made no progress"
+    else:
+        return None
+    what = "nothing that carries over to validation" if end < start / 2 else "nothing"
+    message = (
+        f"The run learned {what}. {evidence}. The training loss went from {rounded(start)} to "
+        f"{rounded(end)}."
+    )
+    # At the optimizer's usual rate, the trouble is more likely in the data.
     rate, usual = advice.rate(role), advice.usual_rate(role)
-    if usual is None or usual / 3 <= rate <= 3 * usual:
-        return []
-    return advice.much_higher_rate(role) if rate < usual else advice.much_lower_rate(role)
+    fixes = advice.much_higher_rate(role) if rate < usual else advice.much_lower_rate(role)
+    return Finding("no_learning", message, [] if usual / 3 <= rate <= 3 * usual else fixes)
+
+
+def _against_guessing(history: History) -> Iterator[tuple[bool, str]]:
+    """For each score that has a baseline: whether it clearly beat that, and a sentence."""
+    counts, sizes = history.class_counts or [1], history.summary.get("examples", {})
+    commonest = max(counts) / sum(counts)
+    baselines = {"val/r2": 0.0} | ({"val/accuracy": commonest} if history.class_counts else {})
+    baselines |= history.summary.get("baseline", {})
+    # The part of the way to a perfect score that luck may cover. It shrinks with the number of
+    # examples that guessing gets wrong. A loss and r² are squares of such an effect.
+    wrong = sizes.get("val", math.inf) * (1 - commonest or 1)
+    luck = float(np.clip(1.5 / math.sqrt(wrong), 0.1, 0.5))
+    for name, perfect in _PERFECT.items():
+        curve, baseline = history.curves.get(name), baselines.get(name)
+        if curve and baseline not in (None, perfect) and np.isfinite(curve.value).any():
+            gains = (curve.value - baseline) / (perfect - baseline)
+            margin = max(0.02, luck**2) if name in ("val/loss", "val/r2") else luck
+            best = np.nanargmax(gains)
+            said = f"Its best {name} was {number(curve.value[best])}, where always guessing "
+            yield gains[best] >= margin, f"{said}the same scores {number(baseline)}"
+
+
+def _restraint(role: RoleHistory, metric: str) -> list[str]:
+    fixes = [] if role.config["early_stopping"]["patience"] else ["early_stopping.patience=3"]
+    if fixes and role.config["checkpoint"]["metric"] != metric:
+        fixes.append(f"checkpoint.metric={metric}")
+    dropout = advice.model_option(role, "dropout")
+    if isinstance(dropout, int | float) and dropout < 0.5:
+        fixes.append(advice.setting("model.dropout", dropout + 0.2))
+    return fixes

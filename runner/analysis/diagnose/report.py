@@ -5,8 +5,9 @@ import textwrap
 from pathlib import Path
 
 from runner.analysis.diagnose.examine import Diagnosis
-from runner.analysis.diagnose.finding import Finding, counted, figure, share
+from runner.analysis.diagnose.finding import Finding
 from runner.analysis.diagnose.norms import Distribution
+from runner.analysis.wording import counted, percent, rounded
 from runner.runs.run import Run
 from runner.terminal import command, short_path, table
 
@@ -14,50 +15,53 @@ _WIDTH = 100
 
 
 def text(diagnosis: Diagnosis) -> str:
-    parts = [
-        f"{short_path(diagnosis.history.run.dir)}: {standing(diagnosis)}\n{verdict(diagnosis)}"
-    ]
+    """The whole report."""
+    run = diagnosis.history.run
+    parts = [f"{short_path(run.dir)}: {status(diagnosis)}\n{verdict(diagnosis)}"]
     parts += [paragraph(finding) for finding in diagnosis.findings]
     parts += [_distribution(name, one) for name, one in diagnosis.distributions.items()]
-    if diagnosis.warnings and (rows := commands(diagnosis.history.run, diagnosis.warnings[0])):
+    if diagnosis.warnings and (rows := commands(run, diagnosis.warnings[0])):
         parts.append(f"Next:\n{table(rows, '  ')}")
     return "\n\n".join(parts)
 
 
-def standing(diagnosis: Diagnosis) -> str:
+def status(diagnosis: Diagnosis) -> str:
+    """How far the run has come, such as `killed at step 10 of 50`."""
     history = diagnosis.history
-    status = "killed" if history.summary.get("killed") else history.summary["status"]
+    state = "killed" if history.summary.get("killed") else history.summary["status"]
     planned = history.summary["steps"]
     of = f" of {planned:,}" if planned and planned != history.last_step else ""
-    return f"{status} at step {history.last_step:,}{of}"
+    return f"{state} at step {history.last_step:,}{of}"
 
 
 def verdict(diagnosis: Diagnosis) -> str:
+    """The number of warnings or an all-clear, and what could not be checked."""
     history = diagnosis.history
     if diagnosis.warnings:
         said = f"{counted(len(diagnosis.warnings), 'warning')}."
     elif not history.roles:
         return "No update has been recorded, so there is nothing to diagnose."
-    elif history.summary["status"] == "finished":
-        said = "All clear: nothing in the gradients or the losses looks wrong."
     else:
-        said = "All clear so far: nothing in the gradients or the losses looks wrong."
+        so_far = "" if history.summary["status"] == "finished" else " so far"
+        said = f"All clear{so_far}: nothing in the gradients, the losses or the scores looks wrong."
     unchecked = []
     if not any(len(role.layers.step) for role in history.roles):
-        unchecked.append("layers (no figures recorded)")
+        unchecked.append("layers (none were logged)")
     if not history.minimises:
         unchecked.append("progress (this task's losses needn't fall)")
-    elif "val/loss" not in history.curves:
-        unchecked.append("overfitting (no val/loss)")
+    elif history.summary["metric"] not in history.curves:
+        unchecked.append("overfitting (no validation)")
     return f"{said} Not checked: {', '.join(unchecked)}." if unchecked else said
 
 
 def heading(finding: Finding) -> str:
+    """A finding's kind in words, with its role."""
     named = finding.role and finding.role not in finding.kind
     return finding.kind.replace("_", " ") + (f" ({finding.role})" if named else "")
 
 
 def paragraph(finding: Finding) -> str:
+    """A finding for the terminal."""
     lines = [f"{finding.severity}: {heading(finding)}"]
     lines += textwrap.wrap(
         finding.message, _WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
@@ -74,7 +78,7 @@ def commands(run: Run, finding: Finding) -> list[tuple[str, str]]:
     origin = run.config.get("fork") or {}
     first = origin.get("step", 0)
     inherited = bool(origin) and (finding.step or 0) <= first
-    if finding.dissect:
+    if finding.replay:
         where = short_path(Path(origin["_folder_"])) if inherited else folder
         rows.append((command("diagnose", where, "--step", finding.step), "# take that step apart"))
     if finding.fork_from and not inherited:
@@ -94,10 +98,10 @@ def again(run: Run, *changes: str) -> str:
 
 
 def _distribution(name: str, spread: Distribution) -> str:
-    quantiles = "  ".join(f"{label} {figure(value)}" for label, value in spread.quantiles.items())
-    limits = [figure(limit) + " (in use)" * (limit == spread.threshold) for limit in spread.clipped]
-    rows = [
-        ("a global_norm threshold of", *limits),
-        ("would clip", *map(share, spread.clipped.values())),
-    ]
-    return f"{name}: {quantiles}" + (f"\n{table(rows, '  ')}" if limits else "")
+    quantiles = "  ".join(f"{label} {rounded(at)}" for label, at in spread["quantiles"].items())
+    columns = [("a global_norm threshold of", "would clip")]
+    for each in spread["thresholds"]:
+        limit = rounded(each["threshold"]) + " (in use)" * each["in_use"]
+        columns.append((limit, percent(each["clipped"])))
+    below = f"\n{table(zip(*columns, strict=True), '  ')}" if spread["thresholds"] else ""
+    return f"{name}: {quantiles}{below}"

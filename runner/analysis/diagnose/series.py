@@ -1,4 +1,4 @@
-"""Robust summaries of per-step figures, each in about one pass, as a run may have millions."""
+"""Robust summaries of per-step metrics, each in about one pass, as a run may have millions."""
 
 import math
 
@@ -24,7 +24,20 @@ def level(values: np.ndarray) -> np.ndarray:
     return highest[(np.arange(len(values)) // BLOCK).clip(max=len(highest) - 1)]
 
 
+def learning_norm(loss: np.ndarray, norm: np.ndarray) -> float:
+    """The median gradient norm until the loss had made nine tenths of its fall, or 0 if unknown.
+
+    Once a model fits its data, its norms say nothing about the size of a useful gradient.
+    """
+    if not (finite := np.isfinite(loss) & np.isfinite(norm)).any():
+        return 0.0
+    blocks = block_medians(loss[finite])
+    fallen = np.argmax(blocks <= blocks.min() + 0.1 * (blocks[0] - blocks.min()))
+    return float(np.median(norm[finite][: BLOCK * (fallen + 1)]))
+
+
 def tail(values: np.ndarray, part: float = 0.1) -> np.ndarray:
+    """The last `part` of the values, and at least one."""
     return values[-max(1, math.ceil(part * len(values))) :]
 
 

@@ -8,11 +8,14 @@ from runner.errors import ConfigError
 from runner.runs.find import find, top_level
 from runner.store.files import to_json
 
+_METRIC_HELP = "rank by this (default: the runs' main metric); each further one adds a column"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     add = parser.add_argument
     add("words", nargs="*", metavar="RUN_OR_SWEEP", help=f"{RUN_HELP} (default: all)")
-    add("--metric", metavar="M", help="rank by this (default: the runs' main metric)")
+    add("--metric", action="append", default=[], metavar="M", help=_METRIC_HELP)
     goal = parser.add_mutually_exclusive_group().add_argument
     goal("--maximize", action="store_const", const=True, help="higher is better")
     goal("--minimize", action="store_const", const=False, dest="maximize", help="lower is better")
@@ -23,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Print the rankings, and write the files that were asked for."""
     # A run may be named `=1+1`, so a word with = is looked up like any other.
     output_dir, names, others = split_words(arguments, arguments.words)
     folders = [find(name, output_dir) for name in names + others] or top_level(output_dir)
@@ -32,22 +36,23 @@ def run(arguments: argparse.Namespace) -> int:
             "--output-dir if they are elsewhere."
         )
 
-    from runner.analysis.compare import page as compare_page
     from runner.analysis.compare import report
     from runner.analysis.compare.runs import compare
 
-    comparison = compare(folders, arguments.metric, arguments.maximize)
-    for warning in comparison.warnings:
+    rankings, warnings = compare(folders, arguments.metric, arguments.maximize)
+    for warning in warnings:
         terminal.say(f"warning: {warning}")
     if arguments.csv:
-        write_output(arguments.csv, report.spreadsheet(comparison))
+        write_output(arguments.csv, report.spreadsheet(rankings))
     if arguments.html:
+        from runner.analysis.compare.page import html
+
         title = ", ".join(names + others) or output_dir.name
         if len(folders) == 1:
             title = folders[0].summary.get("name") or folders[0].dir.name
-        write_output(arguments.html, compare_page.html(comparison, title))
+        write_output(arguments.html, html(rankings, warnings, title))
     if arguments.json:
-        print(to_json(report.records(comparison)))
+        print(to_json(report.records(rankings)))
     else:
-        terminal.show(report.text(comparison))
+        terminal.show(report.text(rankings))
     return 0

@@ -13,20 +13,17 @@ PAGE = "artifacts/diagnose.html"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     add = parser.add_argument
     add("words", nargs="+", metavar="RUN", help=f"{RUN_HELP}; with --step, also data.path=…")
     add("--step", type=int, metavar="N", help="also replay this step and take it apart")
     add("--json", action="store_true", help="print JSON instead of text")
-    add(
-        "--html",
-        type=output_path,
-        metavar="FILE",
-        help="also write a page, which goes to MLflow too",
-    )
+    add("--html", type=output_path, metavar="FILE", help="also write a page, and log it to MLflow")
     add_output_dir(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Print the diagnosis, or the report on one step, and write the page if it was asked for."""
     output_dir, names, others = split_words(arguments, arguments.words)
     if not names:  # A run may be named `=1+1`.
         names, others = others[:1], others[1:]
@@ -36,22 +33,24 @@ def run(arguments: argparse.Namespace) -> int:
         )
     found = find_run(names[0], output_dir)
 
-    from runner.analysis.diagnose import page, report
+    from runner.analysis.diagnose import report
     from runner.analysis.diagnose.examine import examine
 
-    diagnosis, dissection = examine(found), None
+    diagnosis, step = examine(found), None
     if arguments.step is not None:
         from runner.analysis.step.replay import dissect
         from runner.config.overrides import parse
 
-        dissection = dissect(found, arguments.step, parse(others))
+        step = dissect(found, arguments.step, parse(others))
     if arguments.html:
-        html = page.html(diagnosis, dissection.text() if dissection else "")
+        from runner.analysis.diagnose import page
+
+        html = page.html(diagnosis, step.text() if step else "")
         write_output(arguments.html, html)
     if arguments.json:
-        print(to_json(diagnosis.to_json() | (dissection.to_json() if dissection else {})))
+        print(to_json(diagnosis.to_json() | (step.to_json() if step else {})))
     else:
-        terminal.show(dissection.text() if dissection else report.text(diagnosis))
+        terminal.show(step.text() if step else report.text(diagnosis))
     if arguments.html:
         _keep(found, html)
     return 0

@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any
 
 from runner import terminal
+from runner.analysis.wording import caveats
 from runner.cli.common import add_output_dir, split_words
 from runner.errors import ConfigError
 from runner.runs.find import created, find, summaries, top_level
@@ -13,11 +14,13 @@ from runner.sweep.folder import ENDED, waiting
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     parser.add_argument("words", nargs="*", metavar="SWEEP", help="list only this sweep's runs")
     add_output_dir(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Print a line for each run and sweep, oldest first."""
     output_dir, names, overrides = split_words(arguments, arguments.words)
     if overrides:
         raise ConfigError(f"`runner runs` takes no overrides, such as {overrides[0]}.")
@@ -28,7 +31,8 @@ def run(arguments: argparse.Namespace) -> int:
         if isinstance(folder, Sweep):
             jobs = summaries(folder.runs())
             rows += [_row(job, record, f"{folder.dir.name}/{job.dir.name}") for job, record in jobs]
-            rows += _waiting(folder)
+            for name, typed in waiting(folder):
+                rows.append((f"{folder.dir.name}/{name}", "waiting", "", "", "", _typed(typed)))
     if not rows:
         terminal.say(
             f"There are no runs in {terminal.short_path(output_dir)} yet. Try `runner train`."
@@ -36,13 +40,6 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     terminal.show(terminal.table([("RUN", "STATUS", "STEP", "BEST", "TIME", "OVERRIDES"), *rows]))
     return 0
-
-
-def _waiting(sweep: Sweep) -> list[tuple[str, ...]]:
-    return [
-        (f"{sweep.dir.name}/{name}", "waiting", "", "", "", _typed(overrides))
-        for name, overrides in waiting(sweep)
-    ]
 
 
 def _typed(overrides: list[str]) -> str:
@@ -60,5 +57,7 @@ def _row(folder: Run | Sweep, summary: dict[str, Any], name: str) -> tuple[str, 
         return name, summary["status"], jobs, "", "", f"-m {overrides}"
     metric, best = summary["metric"], summary["best"]
     score = f"{metric} {terminal.number(best['metrics'][metric])}" if best else ""
+    if best and (beside := caveats(summary, metric)):
+        score += f" ({', '.join(beside)})"
     steps = f"{summary['step']}/{summary['steps']}"
     return name, summary["status"], steps, score, terminal.duration(summary["seconds"]), overrides

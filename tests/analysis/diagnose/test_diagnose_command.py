@@ -47,7 +47,7 @@ def test_a_run_that_is_going_and_one_that_was_killed(recorded):
 
 def test_metrics_that_end_within_a_step_are_read_up_to_it(train):
     """As they do for a moment while a run starts another file of them."""
-    run = train("train.steps=100", "log.every=20")
+    run = train("train.steps=100", "log.every=20", "compile=graph")
     whole, table = History(run).roles[0].layers, run.table("metrics")
     steps = table.read()["step"].to_pylist()
     for rows in reversed(range(steps.index(100), len(steps))):
@@ -64,7 +64,7 @@ def test_a_run_without_steps_says_so():
 
 def test_a_diverged_run_prints_its_finding_and_a_command_that_works():
     settings = ["loss=mse", "optimizer=sgd", "optimizer.learning_rate=5", "train.steps=200"]
-    result = cli("train", *settings, "tracking=none")
+    result = cli("train", *settings, "tracking=none", "compile=graph")
     assert result.code == 3
     assert "began to diverge at step" in result.out
     [line] = [line for line in result.out.splitlines() if line.startswith("  runner train")]

@@ -39,8 +39,8 @@ def test_a_million_steps_make_a_small_page_that_hides_no_spike(page, recorded):
     )
     assert limit["y"] < line["y"] < limit["y"] + 0.15 * line["height"]
     assert abs((skip["x"] - line["x"]) / line["width"] - 0.75) < 0.02
-    cells = figure(page, "Gradient norm by layer").locator("rect title").all_text_contents()
-    assert [text for text in cells if text.endswith(": 9")] == [f"{HOSTILE}, step 340,000: 9"]
+    labels = figure(page, "Gradient norm by layer").locator("text").all_text_contents()
+    assert {"first", f"…{HOSTILE[-16:]}"} <= set(labels)
 
     assert page.locator("h1").inner_text() == HOSTILE
     assert page.locator("b, script").count() == 0

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from runner.analysis.diagnose import page, report
+from runner.analysis.diagnose.divergence import find_divergence
 from runner.analysis.diagnose.examine import examine
 from runner.runs.run import to_yaml
-from support import cli, request
+from support import cli, request, write
 
 TWO = ("/actor", "/critic")
 
@@ -27,12 +28,12 @@ def found(result):
 
 
 def layers(grads, ratio=1e-3, role=""):
-    figures = lambda grad: {"grad_norm": grad, "weight_norm": 5, "update_ratio": ratio}  # noqa: E731
+    metrics = lambda grad: {"grad_norm": grad, "weight_norm": 5, "update_ratio": ratio}  # noqa: E731
     return [
         (step, f"layer/dense_{index}/kernel/{name}{role}", value)
         for step in range(100, 1001, 100)
         for index, grad in enumerate(grads)
-        for name, value in figures(grad).items()
+        for name, value in metrics(grad).items()
     ]
 
 
@@ -54,6 +55,15 @@ def test_a_divergence_is_dated_from_where_the_norm_began_to_rise(recorded, diagn
     changes = {"grad/norm": blow_up, "train/loss": at(611, [np.nan]), "grad/skipped": at(611, [1])}
     run = recorded(changes=changes, status="diverged")
     assert found(diagnose(run)) == [("divergence", "warning", 600)]
+
+
+def test_divergence_is_found_from_two_arrays():
+    loss, norm = np.linspace(2, 0.1, 300), np.ones(300)
+    flags = {"minimises": True, "scaled": False, "stopped": False}
+    assert find_divergence(loss, norm, **flags) is None
+    loss[200:], norm[200:205] = 2.3, 50
+    assert find_divergence(loss, norm, **flags).onset == 200
+    assert find_divergence(loss, norm, **flags | {"minimises": False}) is None
 
 
 def test_the_role_that_diverged_first_is_blamed_first(recorded, diagnose):
@@ -116,7 +126,11 @@ def test_a_loss_scale_that_finds_its_level_is_only_a_note(recorded, diagnose):
         ([], {"points": layers([1e-5, 1e-3, 0.1, 1])}, "vanishing_gradients"),
         ([], {"points": layers([0, 0, 0])}, "dead_layers"),
         ([], {"points": layers([1, 1, 1], ratio=0.5)}, "updates_too_large"),
-        ([], {"points": layers([1, 1, 1], ratio=1e-8)}, "updates_too_small"),
+        (
+            [],
+            {"points": layers([1, 1, 1], ratio=1e-8), "changes": {"train/loss": 2.3}},
+            "updates_too_small",
+        ),
         (["optimizer.learning_rate=1e-9"], {"changes": {"train/loss": 2.3}}, "no_learning"),
         (["clip=global_norm", "clip.threshold=1000"], {}, "clip_never"),
         (
@@ -149,6 +163,74 @@ def test_a_loss_scale_that_finds_its_level_is_only_a_note(recorded, diagnose):
 def test_the_advice_can_follow_the_runs_own_overrides(recorded, diagnose, overrides, made, kind):
     [finding] = [f for f in diagnose(recorded(*overrides, **made))["findings"] if f["kind"] == kind]
     assert request(*overrides, *finding["try"]).config != request(*overrides).config
+
+
+def validation(**curves):
+    return [
+        (1000 * (index + 1) // len(values), f"val/{name}", value)
+        for name, values in curves.items()
+        for index, value in enumerate(values)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("curves", "overfits"),
+    [
+        ({"loss": np.linspace(0.6, 1.0, 10), "accuracy": np.linspace(0.94, 0.74, 10)}, True),
+        ({"loss": np.linspace(0.6, 1.0, 10)}, True),
+        ({"accuracy": np.linspace(0.94, 0.74, 10)}, True),
+        ({"accuracy": [0.94, 0.74]}, True),
+        ({"accuracy": [0.94, 0.8, 0.93, 0.78, 0.9, 0.8, 0.82]}, False),
+        ({"loss": np.linspace(0.05, 0.1, 10), "accuracy": np.linspace(0.98, 0.97, 10)}, False),
+    ],
+)
+def test_validation_that_falls_is_overfitting_even_below_the_training_loss(
+    recorded, diagnose, curves, overfits
+):
+    """Wrong labels, dropout and augmentation all keep the training loss above validation's."""
+    run = recorded(changes={"train/loss": np.linspace(2.3, 1.1, 1000)}, points=validation(**curves))
+    assert [one["kind"] for one in diagnose(run)["findings"]] == ["overfitting"] * overfits
+
+
+@pytest.mark.parametrize(
+    ("curves", "learned"),
+    [
+        ({"accuracy": [0.99] * 3, "loss": [0.057, 0.054, 0.056]}, False),
+        ({"accuracy": [0.99, 0.991, 0.99], "auc": [0.55, 0.68, 0.66]}, False),
+        ({"accuracy": [0.99] * 3, "loss": [0.05, 0.04, 0.03]}, True),
+        ({"accuracy": [0.9] * 3, "auc": [0.8, 0.9, 0.95]}, True),
+    ],
+)
+@pytest.mark.parametrize("steps", [30, 1000])
+def test_a_model_no_better_than_guessing_gets_no_all_clear(recorded, curves, learned, steps):
+    """With 1% positives, guessing has an entropy of 0.056. Ten of them leave much to luck."""
+    baseline = {"val/accuracy": 0.99, "val/loss": 0.056, "val/auc": 0.5}
+    known = {"baseline": baseline, "examples": {"val": 1000}}
+    run = recorded(steps=steps, points=validation(**curves), **known)
+    write(run.dir / "data.json", '{"class_counts": [3960, 40]}')
+    said = cli("diagnose", run.dir).out
+    assert ("All clear" in said, "no learning" in said) == (learned, not learned)
+
+
+@pytest.mark.parametrize(("part", "severity"), [(0.4, "warning"), (0.002, "info")])
+def test_validation_that_is_in_training_is_named(recorded, diagnose, part, severity):
+    run = recorded(overlap={"val": part, "test": 0.0})
+    assert found(diagnose(run)) == [("overlap", severity, None)]
+
+
+@pytest.mark.parametrize("overrides", [[], ["clip=global_norm", "clip.threshold=1000"]])
+def test_a_run_that_fitted_its_data_long_ago_is_advised_no_tiny_threshold_or_higher_rate(
+    recorded, diagnose, overrides
+):
+    norms = np.maximum(np.exp(-np.arange(50_000) / 50), 1e-6)
+    norms[40_000] = 20
+    changes = {"grad/norm": norms, "grad/norm_clipped": norms}
+    run = recorded(*overrides, steps=50_000, changes=changes, points=layers([1, 1], ratio=1e-8))
+    result = diagnose(run)
+    assert {one["severity"] for one in result["findings"]} == {"info"}
+    advised = [float(text.split("=")[1]) for one in result["findings"] for text in one["try"]]
+    offered = [row["threshold"] for row in result["norms"]["grad/norm"]["thresholds"]]
+    assert min(advised + offered) >= norms[230] and len(advised) == bool(overrides)
 
 
 def test_a_fork_is_judged_on_the_steps_under_its_own_settings(recorded, diagnose):

@@ -1,4 +1,5 @@
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -16,12 +17,19 @@ def draw(seed, *sizes):
     return [random.normal(random.normal(), random.uniform(0.1, 3), size) for size in sizes]
 
 
-def winner(scores):
-    """The row of `scores` that is declared to win, if one is."""
-    leader = int(scores.mean(axis=1).argmax())
-    by_seed = [dict(enumerate(row)) for row in scores.tolist()]
-    best = by_seed.pop(leader)
-    return leader if all(behind([difference(r, best) for r in by_seed], maximize=True)) else None
+def winners(sweeps):
+    """For each sweep, with a row of scores for each configuration: the row that wins, or None."""
+    leaders = sweeps.mean(axis=2).argmax(axis=1)
+    gaps = sweeps - sweeps[np.arange(len(sweeps)), leaders][:, None]
+    with warnings.catch_warnings(action="ignore"):
+        # One call for all, which is what `difference` gives for three shared seeds or more.
+        ps = np.nan_to_num(stats.ttest_1samp(gaps, 0, axis=2).pvalue, nan=1)
+    for scores, leader, means, p in zip(sweeps, leaders, gaps.mean(axis=2), ps, strict=True):
+        found = [Difference(mean, p=each) for mean, each in zip(means, p, strict=True)]
+        del found[leader]
+        if scores.shape == (2, 2):
+            found = [difference(*(dict(enumerate(scores[row])) for row in (1 - leader, leader)))]
+        yield leader if all(behind(found, maximize=True)) else None
 
 
 @given(SAMPLES)
@@ -97,11 +105,11 @@ def test_identical_configurations_rarely_have_a_winner(configurations, seeds, co
     scores = (350 + (scores.round() if counted else scores)) / 359
     # With two configurations the rate is the level itself, so allow for the simulation's noise.
     allowed = stats.binom.ppf(0.99, sweeps, LEVEL) if configurations == 2 else sweeps * LEVEL
-    assert sum(winner(sweep) is not None for sweep in scores) <= allowed
+    assert sum(row is not None for row in winners(scores)) <= allowed
 
 
 @pytest.mark.parametrize("configurations", [2, 16, 100])
 def test_five_seeds_find_a_winner_five_deviations_ahead(configurations):
     scores = np.random.default_rng(0).normal(size=(300, configurations, 5))
     scores[:, 1] += 5
-    assert np.mean([winner(sweep) == 1 for sweep in scores]) >= 0.9
+    assert np.mean([row == 1 for row in winners(scores)]) >= 0.9

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fabricate import make_run, make_seeds, make_sweep
+from fabricate import DIGITS, make_run, make_seeds, make_sweep
 from scipy import stats
 
 from runner.analysis.compare.runs import conclude_sweep
 from runner.runs.run import Run
+from runner.store.folder import folder_name
 from support import cli, write
 
 GOOD, POOR = [0.95, 0.97, 0.96], [0.70, 0.73, 0.69]
@@ -114,9 +115,10 @@ def test_an_unfinished_seed_does_not_drag_down_the_mean():
 
 @pytest.mark.slow
 def test_a_job_that_failed_to_build_counts_against_its_configuration(train):
-    train("train.steps=4")
-    make_run("train.steps=4", seed=1, **UNBUILT)
-    make_run("train.steps=4", "optimizer=sgd", **UNBUILT)
+    settings = "train.steps=4", "compile=eager"
+    train(*settings)
+    make_run(*settings, seed=1, **UNBUILT)
+    make_run(*settings, "optimizer=sgd", **UNBUILT)
     rows = [(row["overrides"], row["runs"], row["note"]) for row in ranked()]
     assert rows == [(["optimizer=adam"], 2, "1 failed"), (["optimizer=sgd"], 1, "1 failed")]
     assert cli("compare").err == ""
@@ -126,6 +128,7 @@ def test_a_job_that_failed_to_build_counts_against_its_configuration(train):
     ("overrides", "summary", "metric", "flag"),
     [
         ([], {"data": {"x_train": "other"}}, "val/accuracy", "different data"),
+        ([], {"data": DIGITS | {"x_val": "given"}}, "val/accuracy", "different splits"),
         (["data.split_seed=1"], {}, "val/accuracy", "different splits"),
         (["data.val_fraction=0.5"], {}, "val/accuracy", "different splits"),
         (["loss=cross_entropy"], {}, "val/loss", "different losses"),
@@ -165,6 +168,90 @@ def test_a_tasks_own_measure_of_error_is_better_when_lower(name):
     assert labels("--metric", "test/return")[0] == "optimizer=sgd"
 
 
+def test_each_further_metric_gets_a_column():
+    make_seeds("optimizer=adam", scores=GOOD)
+    make_seeds("optimizer=sgd", scores=POOR)
+    words = ["--metric", "val/accuracy", "--metric", "val/loss"]
+    losses = [1 - np.mean(scores) for scores in (GOOD, POOR)]
+    rows = ranked(*words, "--csv", "table.csv", "--html", "page.html")
+    assert [row["metric"] for row in rows] == ["val/accuracy"] * 2
+    assert [row["metrics"]["val/loss"] for row in rows] == pytest.approx(losses)
+    with Path("table.csv").open(newline="") as file:
+        assert [float(row["val/loss"]) for row in csv.DictReader(file)] == pytest.approx(losses)
+    for text in (cli("compare", *words).out, Path("page.html").read_text()):
+        assert "0.9600" in text and "0.04000" in text
+    assert "Did you mean val/loss?" in cli("compare", *words, "--metric", "val/los").err
+
+
+def test_the_test_scores_of_the_best_and_the_last_checkpoint_are_kept_apart():
+    best = {"step": 50, "metrics": {"val/accuracy": 0.9, "test/accuracy": 0.94}}
+    make_run("optimizer=adam", best=best, metrics={"val/accuracy": 0.7})
+    assert [(r["mean"], r["final"]) for r in ranked("--metric", "test/accuracy")] == [(0.94, None)]
+    make_run("optimizer=sgd", best=best, metrics={"test/accuracy": 0.76})
+    assert [row["final"] for row in ranked("--metric", "test/accuracy")] == [None, 0.76]
+
+
+def table(columns, **parts):
+    described = {f"column {name!r}": f"200 numbers, sha256 {name}" for name in columns}
+    return described | {"x_train": str(columns), "y_train": "sha256 1", "y_val": "sha256 2"} | parts
+
+
+@pytest.mark.parametrize("paths", [("a.csv", "b.csv"), ("same.csv", "same.csv")])
+def test_runs_on_different_tables_get_short_headings_that_differ(paths):
+    for number, path in enumerate(paths):
+        data = table([f"feature_{number}_{i}" for i in range(300)], y_train=f"sha256 {number}")
+        make_run("data=csv", f"data.path={path}", "data.target=y", data=data)
+    headings = {line for line in cli("compare").out.splitlines() if "higher is better" in line}
+    assert [len(heading) < 80 for heading in headings] == [True, True]
+
+
+def test_runs_on_other_columns_of_one_table_are_ranked_together():
+    settings = ["data=csv", "data.path=/tables/a.csv", "data.target=y"]
+    make_run(*settings, data=table("ab"), score=0.9)
+    make_run(*settings, "data.exclude=[b]", data=table("a"), score=0.8)
+    assert labels() == ["data.exclude=null", "data.exclude=[b]"]
+    make_run(*settings, data=table("abc"), score=0.95)  # The file has gained a column.
+    assert [(row["rank"], row["mean"]) for row in ranked()] == [(1, 0.95), (2, 0.9), (3, 0.8)]
+
+
+@pytest.mark.parametrize("main", ["val/accuracy", "val/loss"])
+def test_an_own_task_is_ranked_with_a_baseline_on_the_same_data(main):
+    write("conf/task/mine.yaml", "_target_: mine.Mine\nnoise: 1.0")
+    make_seeds(scores=POOR)
+    make_seeds("task=mine", scores=GOOD, metric=main, maximize=main != "val/loss")
+    assert labels() == ["task=mine", "task=supervised"]
+    assert ranked()[1]["p_value"] == pytest.approx(stats.ttest_rel(POOR, GOOD).pvalue)
+    assert [row["rank"] for row in ranked("--metric", "val/loss")] == [1, 1]
+
+
+def test_tasks_with_no_metric_in_common_each_keep_their_own():
+    make_seeds(scores=GOOD)
+    own = {"val/loss": 20.0}
+    make_run("task=vae", metric="val/loss", maximize=False, metrics=own, best=None)
+    assert [row["metric"] for row in ranked()] == ["val/accuracy", "val/loss"]
+
+
+def test_losses_of_scaled_and_unscaled_targets_are_not_ranked_together():
+    for normalize, loss in (("true", 0.5), ("false", 40.0)):
+        make_run(
+            f"data.normalize={normalize}", metrics={"val/loss": loss, "val/rmse": 1}, best=None
+        )
+    assert [row["rank"] for row in ranked("--metric", "val/loss")] == [1, 1]
+    assert [row["rank"] for row in ranked("--metric", "val/rmse")] == [1, 2]
+
+
+def test_a_score_stands_beside_that_of_guessing_and_the_overlap_with_training():
+    known = {"baseline": {"val/accuracy": 0.99}, "overlap": {"val": 0.4}}
+    make_run("optimizer=adam", score=0.995, **known)
+    make_run("optimizer=sgd", score=0.99, **known)
+    assert [(row["baseline"], row["overlap"], row["note"]) for row in ranked()] == [
+        (0.99, 0.4, ""),
+        (0.99, 0.4, "no better than guessing"),
+    ]
+    for text in (cli("compare").out, cli("runs").out):
+        assert "guessing scores 0.99" in text and "40% of val is also in training" in text
+
+
 def test_only_what_is_named_is_compared_and_each_run_once():
     sweep = make_sweep()
     job, _ = make_seeds(scores=GOOD[:2], inside=sweep)
@@ -194,8 +281,8 @@ def test_text_stays_text_in_the_csv_and_numbers_stay_numbers():
     assert float(rows[0]["interval_low"]) == pytest.approx(ranked()[0]["interval"][0])
 
 
-def test_a_run_named_like_a_formula_is_found_and_stays_text(train):
-    train("name==1+1", "train.steps=4")
+def test_a_run_named_like_a_formula_is_found_and_stays_text():
+    make_run("name==1+1").dir.rename(Path("outputs", folder_name("=1+1")))
     assert cli("compare", "=1+1", "--csv", "table.csv").code == 0
     with Path("table.csv").open(newline="") as file:
         assert [row["name"] for row in csv.DictReader(file)] == ["'=1+1"]
@@ -230,7 +317,7 @@ def test_neither_tensorflow_nor_mlflow_is_imported():
 def test_a_sweep_ends_with_a_command_that_repeats_its_winner(train):
     sweep = make_sweep()
     for rate in (1e-6, 0.01):
-        run = train("train.steps=20", f"optimizer.learning_rate={rate}")
+        run = train("train.steps=20", "compile=graph", f"optimizer.learning_rate={rate}")
         winner = Run(run.dir.rename(sweep.dir / run.dir.name))
     [line] = [line for line in conclude_sweep(sweep).splitlines() if "runner train" in line]
     again = train(*shlex.split(line)[2:])

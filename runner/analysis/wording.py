@@ -1,0 +1,40 @@
+"""How numbers and scores are worded in reports."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from runner.terminal import number
+
+
+def rounded(value: float) -> str:
+    """Three significant digits, or a whole number from 1,000 on."""
+    if 1e3 <= abs(value) < 1e8:
+        return f"{value:,.0f}"
+    return f"{value:.3g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+
+
+def times(ratio: float) -> str:
+    """A ratio with two significant digits, such as `110×`."""
+    return f"{rounded(float(f'{ratio:.2g}'))}×"
+
+
+def percent(fraction: float) -> str:
+    """A percentage that is never rounded to 0% or 100%."""
+    if 0 < fraction < 0.001 or 0.999 < fraction < 1:
+        return "<0.1%" if fraction < 0.5 else ">99.9%"
+    return f"{fraction:.1%}" if 0 < fraction < 0.0995 or 0.99 < fraction < 1 else f"{fraction:.0%}"
+
+
+def counted(count: float, noun: str) -> str:
+    """A count with its noun in the singular or plural."""
+    return f"{count:,.0f} {noun}{'' if round(count) == 1 else 's'}"
+
+
+def caveats(summary: Mapping[str, Any], metric: str) -> list[str]:
+    """What must stand beside a run's score: its baseline, and its split's overlap with training."""
+    found, split = [], metric.partition("/")[0]
+    if (baseline := summary.get("baseline", {}).get(metric)) is not None:
+        found.append(f"guessing scores {number(baseline)}")
+    if overlap := summary.get("overlap", {}).get(split):
+        found.append(f"{percent(overlap)} of {split} is also in training")
+    return found
