@@ -28,6 +28,8 @@ train:
   max_time: null
   batch_size: 32
   accumulate: 1
+  weighting: data
+  keras_semantics: true
 
 # Null rather than empty, so that a preset can give either a list or named entries.
 transforms: null

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from runner.api import load, train
     from runner.errors import ConfigError, RunnerError
     from runner.feeds.batches import Batches
+    from runner.gradients.batch import Batch
     from runner.gradients.chain import Transform, Transformed
-    from runner.gradients.differentiate import Batch
     from runner.gradients.role import Role
     from runner.runs.run import Run
     from runner.tasks.task import Context, Task
@@ -34,7 +34,7 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Batch": "gradients.differentiate",
+    "Batch": "gradients.batch",
     "Batches": "feeds.batches",
     "ConfigError": "errors",
     "Context": "tasks.task",

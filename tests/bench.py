@@ -1,15 +1,18 @@
 """An updater on free variables, for tests that feed it gradients of their choice."""
 
+import functools
+from pathlib import Path
+
 import keras
 import numpy as np
 import tensorflow as tf
 
 from runner.config.plan import planned
 from runner.experiment.updater import UpdaterBuilder
-from runner.gradients.differentiate import Batch
+from runner.gradients.batch import Batch
 from runner.gradients.random import key_for
 from runner.gradients.replicas import Replicas
-from runner.gradients.role import Role
+from runner.gradients.role import Role, seed_states
 from support import request
 
 
@@ -18,6 +21,12 @@ def batch_of(data, weight=None):
     size = tf.nest.flatten(data)[0].shape[0]
     weight = tf.ones(size) if weight is None else tf.constant(weight, tf.float32)
     return Batch(data, weight, tf.range(size))
+
+
+@functools.cache
+def _config(overrides, own_folder):
+    """Composed once, and for a test that has a conf/ of its own once more."""
+    return planned(request("optimizer=sgd", "optimizer.learning_rate=1", *overrides).config, None)
 
 
 class Bench:
@@ -30,10 +39,10 @@ class Bench:
             )
             weights = Role(*(keras.Variable(np.float32(v), name=k) for k, v in named.items()))
         self.role = weights
-        config = request("optimizer=sgd", "optimizer.learning_rate=1", *overrides).config
-        builder = UpdaterBuilder("model", self.role, planned(config, None))
-        seeds = [v for n in self.role.networks for v in n.variables if "seed" in v.name]
-        self.updater = builder.build(seeds, replicas or Replicas())
+        builder = UpdaterBuilder(
+            "model", self.role, _config(overrides, Path("conf").exists() and Path.cwd())
+        )
+        self.updater = builder.build(seed_states([self.role]), replicas or Replicas())
         self.step = 0
 
     @property

@@ -98,4 +98,4 @@ def _role(config: Config) -> Iterator[str]:
 def _decays(config: Config) -> bool:
     optimizers = [config["optimizer"], *(group["optimizer"] for group in config["groups"].values())]
     keys = ("weight_decay", "adam_weight_decay")
-    return any(node.get(key) for node in optimizers if node for key in keys)
+    return any(is_users(node) or node.get(key) for node in optimizers if node for key in keys)

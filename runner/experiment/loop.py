@@ -9,7 +9,7 @@ from runner.config import Config, for_role
 from runner.errors import ConfigError, listed, suggest
 from runner.experiment.runtime import Runtime
 from runner.experiment.updater import UpdaterBuilder
-from runner.gradients.role import by_path
+from runner.gradients.role import seed_states
 from runner.tasks.task import Task
 from runner.training.loop import CompiledLoop, Mode
 
@@ -22,10 +22,7 @@ def build_program(config: Config, task: Task, runtime: Runtime) -> CompiledLoop:
         raise ConfigError(
             f"task={config['task']['kind']} has no role {name}. {suggest(name, task.roles)}"
         )
-    variables = (
-        v for role in task.roles.values() for network in role.networks for v in network.variables
-    )
-    seeds = [v for v in by_path(variables).values() if v.name == "seed_generator_state"]
+    seeds = seed_states(task.roles.values())
     settings: dict[str, tf.Variable] = {}
     updaters = {}
     for name, role in task.roles.items():

@@ -13,7 +13,7 @@ from runner.config import Config, is_users
 from runner.data.dataset import Spec
 from runner.errors import ConfigError
 from runner.experiment import components, origin, pretrained
-from runner.gradients.role import Role
+from runner.gradients.role import Role, layers_of
 from runner.nn.lookups import check_looks_back
 from runner.nn.network import Network
 
@@ -66,6 +66,11 @@ def built(node: Config, shape: Any, outputs: Any, where: str = "model", **more: 
     if not isinstance(model, keras.Model):
         raise ConfigError(
             f"{components.name_of(node)} returned {type(model).__name__}. Return a keras.Model."
+        )
+    for layer in (layer for layer in layers_of(model) if getattr(layer, "stateful", False)):
+        raise ConfigError(
+            f"The layer {layer.name} is stateful, so each batch must continue the one before, and "
+            "batches are shuffled. Remove stateful=True, and make each example a whole sequence."
         )
     return model
 

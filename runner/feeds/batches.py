@@ -14,7 +14,7 @@ from runner.data.order import Order
 from runner.feeds.augment import augmented
 from runner.feeds.feed import Feed
 from runner.feeds.stream import Stream
-from runner.gradients.differentiate import Batch
+from runner.gradients.batch import Batch
 from runner.gradients.random import fold, key_for
 
 _INDICES_PER_BLOCK = 2**17
@@ -37,6 +37,8 @@ class Batches(Feed):
     ) -> None:
         self._split, self._per_step = split, per_step
         self._order = order or Order(len(split), batch_size)
+        self._mean_weight = np.float32(split.weight.mean(dtype=np.float64))
+        self._weighted = split.weight.min() < split.weight.max()
         self._examples: Batch | None = None
         self._stream: Stream | None = None
         self.steps_per_epoch: int = math.ceil(self._order.steps_per_epoch / per_step)
@@ -72,6 +74,8 @@ class Batches(Feed):
         if how := self._split.augmentation:
             x, y = batch.data
             batch = batch._replace(data=(augmented(x, how, fold(key_for(seed, nth), "data")), y))
+        if self._weighted:
+            batch = batch._replace(divisor=tf.where(is_real, self._mean_weight, 0.0))
         return batch._replace(weight=tf.where(is_real, batch.weight, 0.0))
 
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 
 class Average:
-    """Corrected for its start, as Adam's moments are, so the initial weights don't linger in it."""
+    """The moving average of `params`, corrected for its start as Adam's moments are."""
 
     def __init__(self, params: Mapping[str, keras.Variable], decay: float) -> None:
         self._params = params
@@ -18,10 +18,12 @@ class Average:
 
     @property
     def state(self) -> dict[str, tf.Variable]:
+        """The variables, by their names in a checkpoint."""
         averages = {f"average/{path}": average for path, average in self._averages.items()}
         return averages | {"averaged_updates": self._count}
 
     def update(self) -> None:
+        """Take the current weights into the average."""
         decay = tf.constant(self._decay, tf.float64)
         rate = (1 - decay) / (1 - decay ** self._count.assign_add(1.0))
         for path, average in self._averages.items():

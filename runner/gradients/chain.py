@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import keras
@@ -54,10 +53,12 @@ def with_known_arguments(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-class Link:
-    """One transform, limited to some variables."""
+class MaskedTransform:
+    """A transform that acts on the gradients at `paths` alone, with the variables of its state."""
 
-    def __init__(self, transform: Callable[..., Any], paths: Sequence[str], is_clip: bool) -> None:
+    def __init__(
+        self, transform: Callable[..., Any], paths: Sequence[str], is_clip: bool = False
+    ) -> None:
         self.paths = paths
         self.is_clip = is_clip
         initial = transform.initial_state() if isinstance(transform, Transform) else {}
@@ -71,6 +72,7 @@ class Link:
     def __call__(
         self, grads: Grads, params: Mapping[str, keras.Variable], **context: tf.Tensor
     ) -> tuple[Grads, Transformed]:
+        """All the gradients after the transform, and what the transform itself returned."""
         paths = [path for path in self.paths if path in grads]
         if not paths:
             return grads, Transformed([])
@@ -91,9 +93,8 @@ class Link:
         return grads | dict(zip(paths, result.grads, strict=True)), result
 
 
-@dataclass(frozen=True)
-class Chained:
-    """`state` pairs each state variable with the value it takes if the update goes ahead."""
+class Chained(NamedTuple):
+    """A chain's result. `state` pairs variables with their values if the update goes ahead."""
 
     grads: Grads
     keep: tf.Tensor
@@ -101,21 +102,29 @@ class Chained:
     state: list[tuple[tf.Variable, tf.Tensor]]
 
 
-def run_chain(
-    links: Mapping[str, Link],
-    grads: Grads,
-    params: Mapping[str, keras.Variable],
-    step: tf.Tensor,
-    key: Key,
-) -> Chained:
-    keep, clipped, state = tf.constant(True), tf.constant(False), []
-    for name, link in links.items():
-        after, result = link(grads, params, step=step, key=fold(key, name))
-        if link.is_clip:
-            clipped |= changed(grads, after)
-        grads, keep = after, keep & result.keep
-        state += [(link.state[name], value) for name, value in (result.state or {}).items()]
-    return Chained(grads, keep, clipped, state)
+class Chain:
+    """Named transforms, which run in order."""
+
+    def __init__(self, transforms: Mapping[str, MaskedTransform]) -> None:
+        self._transforms = transforms
+        self.state = {
+            f"{name}/{key}": variable
+            for name, transform in transforms.items()
+            for key, variable in transform.state.items()
+        }
+
+    def __call__(
+        self, grads: Grads, params: Mapping[str, keras.Variable], step: tf.Tensor, key: Key
+    ) -> Chained:
+        """Run the transforms, without assigning their state."""
+        keep, clipped, state = tf.constant(True), tf.constant(False), []
+        for name, transform in self._transforms.items():
+            after, result = transform(grads, params, step=step, key=fold(key, name))
+            if transform.is_clip:
+                clipped |= changed(grads, after)
+            grads, keep = after, keep & result.keep
+            state += [(transform.state[k], value) for k, value in (result.state or {}).items()]
+        return Chained(grads, keep, clipped, state)
 
 
 def changed(before: Grads, after: Grads) -> tf.Tensor:

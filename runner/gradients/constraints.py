@@ -16,8 +16,10 @@ def unit_norm(weights: tf.Tensor) -> tf.Tensor:
 
 
 def non_negative(weights: tf.Tensor) -> tf.Tensor:
+    """Negative entries to 0."""
     return tf.maximum(weights, 0.0)
 
 
 def value_range(weights: tf.Tensor, min: float, max: float) -> tf.Tensor:
+    """Each entry into [min, max]."""
     return tf.clip_by_value(weights, min, max)

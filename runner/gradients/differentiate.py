@@ -1,7 +1,6 @@
 """From a loss function and a batch to the true float32 gradient of the whole update.
 
-Nothing here changes a variable. The forward pass runs in a stateless scope, where dropout draws
-from the key, and new batch-norm statistics come back as values for the updater to accept or not.
+Nothing here changes a variable.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -13,26 +12,14 @@ import keras
 import tensorflow as tf
 
 from runner.errors import ConfigError
-from runner.gradients.chain import Grads, Link, changed
+from runner.gradients.batch import Batch, Loss, Terms
+from runner.gradients.chain import Grads, MaskedTransform, changed
+from runner.gradients.forward import ForwardPass
 from runner.gradients.guard import LossScale
-from runner.gradients.random import Key, fold, layer_seed
+from runner.gradients.random import Key, fold
 from runner.gradients.replicas import Replicas
 from runner.gradients.role import Role
 
-Terms = dict[str, tf.Tensor]
-
-
-class Batch(NamedTuple):
-    """The examples of one update. Every tensor has one fixed first axis, and padding weighs 0."""
-
-    data: Any
-    weight: tf.Tensor
-    row: tf.Tensor
-
-
-# Returns named terms, or those and named metrics. Each has one value per example; a scalar term
-# is a regulariser, which counts once per update.
-Loss = Callable[[Batch, Key], Terms | tuple[Terms, Terms]]
 # Whether a term counts, given its name and its values.
 Chosen = Callable[[str, tf.Tensor], bool]
 
@@ -46,53 +33,82 @@ class Penalty:
     paths: Sequence[str]
     on_gradients: bool = False
 
+    def value_and_gradient(self, inputs: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, Grads]:
+        """The penalty on those of `inputs` that it applies to, and its gradient in them."""
+        chosen = {path: tf.convert_to_tensor(inputs[path]) for path in self.paths if path in inputs}
+        with tf.GradientTape() as tape:
+            tape.watch(chosen)
+            term = self.weight * self.function(list(chosen.values()))
+        return term, tape.gradient(term, chosen, unconnected_gradients="zero")
+
 
 @dataclass
 class Gradients:
-    """Sums over examples. Variables that the loss doesn't reach have no entry in `grads`."""
+    """An update's gradients, loss terms and metrics. Unreached variables are not in `grads`."""
 
     grads: Grads
     terms: Terms = field(default_factory=dict)
     metrics: Terms = field(default_factory=dict)
-    statistics: Terms = field(default_factory=dict)
-    # Only under a per-example clip: what `grads` would have been, and how many examples it changed.
+    # What the layers assigned in the forward pass, such as batch-norm statistics.
+    assigned: Terms = field(default_factory=dict)
+    # Only under a per-example clip: what `grads` would have been, and the share that it changed.
     unclipped: Grads = field(default_factory=dict)
     clipped: tf.Tensor | float = 0.0
+    # The sum of the batch's weights, and the sum of its divisors if it has any.
     weight: tf.Tensor | float = 0.0
+    divisor: tf.Tensor | tuple[()] = ()
 
-    def add(self, name: str, term: tf.Tensor, grads: Grads) -> None:
-        if name in self.terms:
+    def add(self, terms: Terms, grads: Grads) -> None:
+        """Add further terms to the loss, whose gradient no per-example clip changes."""
+        for name in terms.keys() & self.terms.keys():
             raise ConfigError(f"Two terms of the loss are named {name}. Rename penalties.{name}.")
-        self.terms[name] = term
+        self.terms |= terms
         self.grads = _plus(self.grads, grads)
         self.unclipped = self.unclipped and _plus(self.unclipped, grads)
 
 
-@dataclass(frozen=True)
-class _Piece:
-    """One replica's part of one micro-batch. `share` is each example's share of the update."""
+class _Shares(NamedTuple):
+    """Each example's factor in a per-example term, in a scalar term, and in a metric."""
+
+    term: tf.Tensor
+    scalar: tf.Tensor
+    metric: tf.Tensor
+
+
+class _Shard(NamedTuple):
+    """One replica's part of one micro-batch, and what the micro-batch before it assigned."""
 
     batch: Batch
-    share: tf.Tensor
+    shares: _Shares
     key: Key
-    statistics: Terms
+    assigned: Terms
 
 
 @dataclass
 class Differentiator:
+    """Takes a role's gradient over `accumulate` micro-batches, each split among `replicas`.
+
+    `seeds` and `keras_semantics` are for `ForwardPass`. With `batch_weighting`, a batch's `divisor`
+    is ignored.
+    """
+
     role: Role
     seeds: Sequence[keras.Variable] = ()
     accumulate: int = 1
     replicas: Replicas = field(default_factory=Replicas)
     scale: LossScale | None = None
     penalties: Mapping[str, Penalty] = field(default_factory=dict)
-    example_clip: Link | None = None
+    example_clip: MaskedTransform | None = None
+    batch_weighting: bool = False
+    keras_semantics: bool = True
 
     def __post_init__(self) -> None:
-        self._weights = self.role.weights
+        self.forward = ForwardPass(self.role, self.seeds, self.keras_semantics)
         self._params = {path: param.value for path, param in self.role.trainable.items()}
+        self._alone = self.replicas.count == 1 and not self.example_clip
 
     def __call__(self, loss: Loss, batch: Batch, key: Key) -> Gradients:
+        """The gradient of the loss and the penalties."""
         differentiate = self._per_example if self.example_clip else self._plain
         result = self._summed(partial(differentiate, loss), batch, key)
         if not result.grads:
@@ -101,7 +117,8 @@ class Differentiator:
             )
         of_loss = result.unclipped or result.grads
         for name in self.penalties:
-            result.add(name, *self.penalty(name, of_loss, loss, batch, key))
+            term, grads = self.penalty(name, of_loss, loss, batch, key)
+            result.add({name: term}, grads)
         for name in result.terms.keys() & {"loss", "weight", *result.metrics}:
             raise ConfigError(
                 f"A loss term is named {name}, which would hide train/{name}. Rename it."
@@ -119,13 +136,13 @@ class Differentiator:
         """One penalty's value and gradient. `of_loss` is the gradient without any penalty."""
         penalty = self.penalties[name]
         if not penalty.on_gradients:
-            return _slope(penalty, self._params)
-        # By the chain rule: the Hessian times the penalty's slope. That is a sum over examples
+            return penalty.value_and_gradient(self._params)
+        # By the chain rule: the Hessian times the penalty's gradient. That is a sum over examples
         # again, so it stays exact over micro-batches and replicas.
-        term, slope = _slope(penalty, of_loss)
-        return term, self._summed(partial(self._hessian_times, slope, loss), batch, key).grads
+        term, vector = penalty.value_and_gradient(of_loss)
+        return term, self._summed(partial(self._hessian_times, vector, loss), batch, key).grads
 
-    def _summed(self, function: Callable[[_Piece], Gradients], batch: Batch, key: Key) -> Gradients:
+    def _summed(self, function: Callable[[_Shard], Gradients], batch: Batch, key: Key) -> Gradients:
         """Add up `function` over the replicas of each micro-batch in turn."""
         count = self.replicas.count
         size, extra = divmod(batch.weight.shape[0], self.accumulate * count)
@@ -134,176 +151,125 @@ class Differentiator:
                 f"A batch of {batch.weight.shape[0] // self.accumulate} can't be split evenly over "
                 f"{count} replicas. Make train.batch_size a multiple of {count}."
             )
-        total = tf.reduce_sum(batch.weight)
-        whole = (batch, tf.math.divide_no_nan(batch.weight, total))
+        totals = {"weight": tf.reduce_sum(batch.weight)}
+        share = tf.math.divide_no_nan(batch.weight, totals["weight"])
+        shares = _Shares(share, share, share)
+        if tf.is_tensor(batch.divisor) and not self.batch_weighting:
+            total = totals["divisor"] = tf.reduce_sum(batch.divisor)
+            term, scalar = (tf.math.divide_no_nan(t, total) for t in (batch.weight, batch.divisor))
+            shares = _Shares(term, scalar, share)
 
-        def micro_batch(index: tf.Tensor | int, statistics: Terms) -> dict[str, Any]:
-            def on_replica(replica: tf.Tensor | int) -> dict[str, Any]:
-                place = index * count + replica
-                part, share = whole if self.accumulate * count == 1 else _cut(whole, place, size)
-                return vars(function(_Piece(part, share, fold(key, place), statistics)))
+        def on_replica(index: Any, assigned: Terms, replica: Any) -> dict[str, Any]:
+            place, shard = index * count + replica, (batch, shares)
+            if self.accumulate * count > 1:
+                rows = place * size + tf.range(size)
+                shard = tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), shard)
+            result = function(_Shard(*shard, fold(key, place), assigned))
+            return tf.nest.map_structure(tf.convert_to_tensor, vars(result))
 
-            sums = self.replicas.sum(
-                lambda r: tf.nest.map_structure(tf.convert_to_tensor, on_replica(r))
-            )
+        def micro_batch(index: Any, assigned: Terms) -> dict[str, Any]:
+            sums = self.replicas.sum(partial(on_replica, index, assigned))
             if count > 1:
-                sums["statistics"] = {
-                    p: tf.cast(s / count, s.dtype) for p, s in sums["statistics"].items()
-                }
+                means = {path: tf.cast(s / count, s.dtype) for path, s in sums["assigned"].items()}
+                sums["assigned"] = means
             return sums
 
         def add_next(index: tf.Tensor, sums: dict[str, Any]) -> tuple[tf.Tensor, dict[str, Any]]:
-            new = micro_batch(index, sums["statistics"])
-            return index + 1, tf.nest.map_structure(tf.add, sums, new) | {
-                "statistics": new["statistics"]
-            }
+            new = micro_batch(index, sums["assigned"])
+            sums = tf.nest.map_structure(tf.add, sums, new)
+            return index + 1, sums | {"assigned": new["assigned"]}
 
         sums = micro_batch(0, {})
         if self.accumulate > 1:
             _, sums = tf.while_loop(
                 lambda i, _: i < self.accumulate, add_next, (1, sums), parallel_iterations=1
             )
-        return Gradients(**sums | {"weight": total})
+        return Gradients(**sums | totals)
 
-    def _plain(self, loss: Loss, piece: _Piece, chosen: Chosen = lambda *_: True) -> Gradients:
+    def _plain(self, loss: Loss, shard: _Shard, chosen: Chosen = lambda *_: True) -> Gradients:
+        batch, shares, key, earlier = shard
         with tf.GradientTape() as tape:
-            terms, metrics, statistics = self._forward(loss, piece)
-            terms = _weighted({k: v for k, v in terms.items() if chosen(k, v)}, piece.share)
-            objective = self._scaled(tf.add_n(list(terms.values()) or [0.0]))
-        grads = self._unscaled(tape.gradient(objective, self._params))
-        return Gradients(grads, terms, _weighted(metrics, piece.share), statistics)
+            terms, metrics, assigned = self.forward(loss, batch, key, earlier, alone=self._alone)
+            # A scalar is spread over the examples, so its shards add up to once itself.
+            terms = {
+                name: _weighted(values, shares.term if values.shape.rank else shares.scalar)
+                for name, values in terms.items()
+                if chosen(name, values)
+            }
+            objective = self._scaled(list(terms.values()) or [0.0])
+        metrics = {name: _weighted(values, shares.metric) for name, values in metrics.items()}
+        return Gradients(self._gradient(tape, objective), terms, metrics, assigned)
 
-    def _hessian_times(self, vector: Grads, loss: Loss, piece: _Piece) -> Gradients:
-        with tf.GradientTape() as outer:
-            inner = self._plain(loss, piece)
-            products = [tf.reduce_sum(inner.grads[path] * v) for path, v in vector.items()]
-            objective = self._scaled(tf.add_n(products))
-        grads = self._unscaled(outer.gradient(objective, self._params))
-        return Gradients(grads, statistics=inner.statistics)
+    def _hessian_times(self, vector: Grads, loss: Loss, shard: _Shard) -> Gradients:
+        with tf.GradientTape() as tape:
+            inner = self._plain(loss, shard)
+            objective = self._scaled([tf.reduce_sum(inner.grads[p] * v) for p, v in vector.items()])
+        return Gradients(self._gradient(tape, objective), assigned=inner.assigned)
 
-    def _per_example(self, loss: Loss, piece: _Piece) -> Gradients:
+    def _per_example(self, loss: Loss, shard: _Shard) -> Gradients:
         """Clip each example's own gradient, then take the weighted mean."""
         regularisers: set[str] = set()
 
         def one(arguments: tuple[Batch, tf.Tensor]) -> tuple[Grads, Grads, tf.Tensor, Terms, Terms]:
             example, index = arguments
-            alone = _Piece(
-                tf.nest.map_structure(lambda t: t[None], example),
-                tf.ones(1),
-                fold(piece.key, index),
-                {},
-            )
+            batch, key = tf.nest.map_structure(lambda t: t[None], example), fold(shard.key, index)
             with tf.GradientTape() as tape:
-                terms, metrics, statistics = self._forward(loss, alone)
+                terms, metrics, assigned = self.forward(loss, batch, key, {}, alone=False)
                 regularisers.update(name for name, term in terms.items() if not term.shape.rank)
                 terms = {name: term[0] for name, term in terms.items() if term.shape.rank}
-                objective = self._scaled(tf.add_n(list(terms.values())))
-            if statistics:
+                objective = self._scaled(list(terms.values()))
+            for path in assigned:
                 raise ConfigError(
-                    "clip=per_example needs examples that don't affect each other, and batch norm "
-                    "mixes them. Remove it (model.batch_norm=false), or use clip=global_norm."
+                    f"clip=per_example can't train a layer that assigns its variables ({path}), as "
+                    "batch norm does. Remove it (model.batch_norm=false), or use clip=global_norm."
                 )
-            raw = self._unscaled(tape.gradient(objective, self._params))
+            raw = self._gradient(tape, objective)
             assert self.example_clip
-            clipped, _ = self.example_clip(raw, self._params, key=alone.key, step=piece.key[1])
+            clipped, _ = self.example_clip(raw, self._params, key=key, step=shard.key[1])
             metrics = {name: tf.reshape(value, []) for name, value in metrics.items()}
             return clipped, raw, tf.cast(changed(raw, clipped), tf.float32), terms, metrics
 
+        def mean(share: tf.Tensor, values: Any) -> Any:
+            return tf.nest.map_structure(lambda tensor: tf.tensordot(share, tensor, 1), values)
+
         # TensorFlow can't vectorise the gradient of a recurrent layer's loop.
         in_turn = any(isinstance(layer, keras.layers.RNN) for layer in self.role.layers)
-        each = _for_each(one, (piece.batch, tf.range(piece.share.shape[0])), in_turn)
-        mean = tf.nest.map_structure(lambda t: tf.tensordot(piece.share, t, 1), each)
-        result = Gradients(mean[0], mean[3], mean[4], unclipped=mean[1], clipped=mean[2])
+        indices = tf.range(shard.batch.weight.shape[0])
+        *each, metrics = _for_each(one, (shard.batch, indices), in_turn)
+        grads, raw, clipped, terms = mean(shard.shares.term, each)
+        result = Gradients(grads, terms, mean(shard.shares.metric, metrics), {}, raw, clipped)
         if regularisers:  # They belong to no example, so they are added unclipped.
-            with tf.GradientTape() as tape:
-                terms = self._forward(loss, piece)[0]
-                terms = _weighted({name: terms[name] for name in sorted(regularisers)}, piece.share)
-                objective = self._scaled(tf.add_n(list(terms.values())))
-            grads = self._unscaled(tape.gradient(objective, self._params))
-            result.terms |= terms
-            result.grads, result.unclipped = (
-                _plus(result.grads, grads),
-                _plus(result.unclipped, grads),
-            )
+            rest = self._plain(loss, shard, lambda name, _: name in regularisers)
+            result.add(rest.terms, rest.grads)
         return result
 
-    def _forward(self, loss: Loss, piece: _Piece) -> tuple[Terms, Terms, Terms]:
-        """The terms, the metrics and the role's new statistics."""
-        state = [(seed, layer_seed(piece.key, i)) for i, seed in enumerate(self.seeds)]
-        state = [(seed, tf.cast(value, seed.dtype)) for seed, value in state]
-        state += [(self._weights[path], value) for path, value in piece.statistics.items()]
-        # Keras finds a regularised weight only if the scope holds it.
-        state += [(w, w.value) for w in self._weights.values() if w.trainable and w.regularizer]
-        with keras.StatelessScope(state, collect_losses=True) as scope:
-            result = loss(piece.batch, fold(piece.key, "loss"))
-            terms, metrics = result if isinstance(result, tuple) else (result, {})
-            if own := [term for network in self.role.networks for term in network.losses]:
-                terms = terms | {
-                    "regularization": tf.add_n([tf.reduce_sum(_float(t)) for t in own])
-                }
-        for name, values in (terms | metrics).items():
-            if not (values.shape.rank == 0 or values.shape.is_compatible_with(piece.share.shape)):
-                raise ConfigError(
-                    f"The loss term {name!r} has shape {values.shape}. Return one value for each "
-                    "example, as with tf.reduce_mean(…, axis=-1)."
-                )
-        updates = {
-            p: scope.get_current_value(w) for p, w in self._weights.items() if not w.trainable
-        }
-        statistics = {path: value for path, value in updates.items() if value is not None}
-        return (
-            {k: _float(v) for k, v in terms.items()},
-            {k: _float(v) for k, v in metrics.items()},
-            statistics,
-        )
+    def _scaled(self, terms: list[Any]) -> tf.Tensor:
+        """The sum of the terms, times the loss scale."""
+        return tf.add_n(terms) * self.scale.value if self.scale else tf.add_n(terms)
 
-    def _scaled(self, objective: tf.Tensor) -> tf.Tensor:
-        return objective * self.scale.value if self.scale else objective
-
-    def _unscaled(self, grads: Mapping[str, tf.Tensor | tf.IndexedSlices | None]) -> Grads:
+    def _gradient(self, tape: tf.GradientTape, scaled: tf.Tensor) -> Grads:
+        """The dense gradient of a scaled loss, without the scale."""
         # Making a sparse gradient dense adds up its duplicate rows, which norms and Adam need.
         dense = {
             path: tf.ensure_shape(tf.convert_to_tensor(grad), self._params[path].shape)
-            for path, grad in grads.items()
+            for path, grad in tape.gradient(scaled, self._params).items()
             if grad is not None
         }
         return {path: g / self.scale.value for path, g in dense.items()} if self.scale else dense
 
 
-def _weighted(values: Terms, share: tf.Tensor) -> Terms:
-    # A scalar is spread over the examples, so its pieces add up to once itself.
-    return {name: tf.reduce_sum(tf.math.multiply_no_nan(v, share)) for name, v in values.items()}
-
-
-def _slope(penalty: Penalty, inputs: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, Grads]:
-    chosen = {path: tf.convert_to_tensor(inputs[path]) for path in penalty.paths if path in inputs}
-    with tf.GradientTape() as tape:
-        tape.watch(chosen)
-        term = penalty.weight * penalty.function(list(chosen.values()))
-    return term, tape.gradient(term, chosen, unconnected_gradients="zero")
+def _weighted(values: tf.Tensor, share: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.math.multiply_no_nan(values, share))
 
 
 def _for_each(function: Callable[[Any], Any], examples: Any, in_turn: bool) -> Any:
     """Stack the results for each example: vectorised, unless `in_turn` or under `compile=eager`."""
     if not (tf.executing_eagerly() or in_turn):
         return tf.vectorized_map(function, examples, warn=False)
-    if not tf.executing_eagerly():
-        first = function(tf.nest.map_structure(lambda tensor: tensor[0], examples))
-        like = tf.nest.map_structure(lambda t: tf.TensorSpec(t.shape, t.dtype), first)
-        return tf.map_fn(function, examples, fn_output_signature=like, parallel_iterations=1)
-    rows = zip(*map(tf.unstack, tf.nest.flatten(examples)), strict=True)
-    results = [function(tf.nest.pack_sequence_as(examples, row)) for row in rows]
-    return tf.nest.map_structure(lambda *parts: tf.stack(parts), *results)
-
-
-def _cut(tensors: Any, place: tf.Tensor | int, size: int) -> Any:
-    rows = place * size + tf.range(size)
-    return tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), tensors)
+    first = function(tf.nest.map_structure(lambda tensor: tensor[0], examples))
+    like = tf.nest.map_structure(lambda t: tf.TensorSpec(t.shape, t.dtype), first)
+    return tf.map_fn(function, examples, fn_output_signature=like, parallel_iterations=1)
 
 
 def _plus(grads: Grads, more: Grads) -> Grads:
     return grads | {path: grads[path] + g if path in grads else g for path, g in more.items()}
-
-
-def _float(tensor: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tensor, tf.float32)

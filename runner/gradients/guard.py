@@ -4,6 +4,8 @@ from typing import Literal
 
 import tensorflow as tf
 
+from runner.gradients.chain import Grads
+
 
 class LossScale:
     """Halves on a non-finite update, and doubles after `growth_interval` good ones in a row."""
@@ -18,13 +20,15 @@ class LossScale:
 
     @property
     def progress(self) -> dict[str, tf.Variable]:
-        # A fixed scale is a setting, so it is not restored.
+        """The state for a checkpoint. A fixed scale is a setting, so it is not restored."""
         return {"loss_scale": self.value, "good_updates": self._good} if self._dynamic else {}
 
     def can_shrink(self) -> tf.Tensor:
+        """Whether an overflow would lower the scale."""
         return (self.value > self.MIN) & self._dynamic
 
     def adjust(self, finite: tf.Tensor) -> None:
+        """Count one update, and halve or double the scale if it is due."""
         if self._dynamic:
             good = (self._good + 1) * tf.cast(finite, tf.int64)
             factor = tf.where(finite, tf.where(good >= self._interval, 2.0, 1.0), 0.5)
@@ -36,23 +40,33 @@ class NonFiniteGuard:
     """Decides whether an update goes ahead, and when a run has diverged."""
 
     def __init__(
-        self, policy: Literal["skip", "zero", "stop"], patience: int, scale: LossScale | None = None
+        self,
+        policy: Literal["skip", "zero", "stop"] = "skip",
+        patience: int = 100,
+        scale: LossScale | None = None,
     ) -> None:
         self.scale = scale
-        self.zeroes = policy == "zero"
+        self._zeroes = policy == "zero"
         self._stops = policy == "stop"
         self._patience = patience
         self._bad = tf.Variable(0, dtype=tf.int64, trainable=False)
 
     @property
     def progress(self) -> dict[str, tf.Variable]:
+        """The state for a checkpoint."""
         return {"bad_updates": self._bad} | (self.scale.progress if self.scale else {})
 
     def diverged(self) -> tf.Tensor:
+        """Whether `patience` updates in a row were bad."""
         return self._bad >= self._patience
 
-    def check(self, loss_finite: tf.Tensor, grads_finite: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
+    def sanitize(self, grads: Grads) -> Grads:
+        """The gradients, with 0 for their non-finite entries if that is the policy."""
+        return {path: finite_or(g, 0.0) for path, g in grads.items()} if self._zeroes else grads
+
+    def check(self, loss: tf.Tensor, norm: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
         """Whether to apply this update. `kept` is false if the chain vetoed or ruined it."""
+        loss_finite, grads_finite = tf.math.is_finite(loss), tf.math.is_finite(norm)
         finite = loss_finite & grads_finite
         # The scale is applied after the forward pass, so a smaller one can't mend the loss itself.
         overflow = tf.constant(False)
@@ -65,12 +79,11 @@ class NonFiniteGuard:
             bad = tf.where(finite, bad, tf.constant(self._patience, tf.int64))
         # Once diverged, stay so: a later update in the same step must not hide it.
         self._bad.assign(tf.where(overflow | self.diverged(), self._bad, bad))
-        return kept & (~overflow if self.zeroes else finite)
+        return kept & (~overflow if self._zeroes else finite)
 
 
 def finite_or(values: tf.Tensor, fallback: tf.Tensor | float) -> tf.Tensor:
-    return (
-        tf.where(tf.math.is_finite(values), values, fallback)
-        if values.dtype.is_floating
-        else values
-    )
+    """The values, with `fallback` in the place of those that aren't finite."""
+    if not values.dtype.is_floating:
+        return values
+    return tf.where(tf.math.is_finite(values), values, fallback)

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 
 def squared_norm(tensor: tf.Tensor) -> tf.Tensor:
+    """The sum of the squared entries."""
     return tf.reduce_sum(tf.square(tf.cast(tensor, tf.float64)))
 
 

@@ -1,8 +1,8 @@
 """Moves the weights: Keras optimizers by parameter group, then constraints, then the average."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -10,51 +10,77 @@ import tensorflow as tf
 from runner.gradients.average import Average
 from runner.gradients.chain import Grads
 
+Params = Mapping[str, keras.Variable]
 
-@dataclass(frozen=True)
+
 class Group:
-    """Variables that share an optimizer. The schedule multiplies `rate` times `multiplier`."""
+    """Variables that share an optimizer, at `rate` times `multiplier` times the schedule's factor.
 
-    optimizer: keras.Optimizer
-    params: Mapping[str, keras.Variable]
-    rate: tf.Variable
-    multiplier: float = 1.0
+    If the optimizer has a `LearningRateSchedule` of its own, that sets `rate` for each update.
+    """
 
-    def apply(self, grads: Grads, factor: tf.Tensor) -> None:
-        paths = [path for path in self.params if path in grads]
-        if paths and self.multiplier:
-            self.optimizer.learning_rate = self.rate * self.multiplier * factor
-            self.optimizer.apply(
-                [grads[path] for path in paths], [self.params[path] for path in paths]
-            )
+    def __init__(
+        self, optimizer: keras.Optimizer, params: Params, rate: tf.Variable, multiplier: float = 1.0
+    ) -> None:
+        self.optimizer, self.params, self.rate = optimizer, params, rate
+        self._multiplier = multiplier
+        self._scheduled = callable(optimizer._learning_rate)
+        if not optimizer.built:
+            optimizer.build(list(params.values()))
+
+    def apply(self, grads: Grads, factor: tf.Tensor, go: tf.Tensor) -> tf.Tensor:
+        """Update the variables if `go` and the rate is above 0. Returns whether both hold."""
+        # Keras's schedules count updates, so one that starts at 0 must still get them.
+        moves = go & ((factor if self._scheduled else self.rate * factor) > 0)
+        if (paths := [path for path in self.params if path in grads]) and self._multiplier:
+            if self._scheduled:
+                self.rate.assign(tf.cast(self.optimizer.learning_rate, tf.float32))
+            _when(moves, self._update, paths, grads, factor)
+        return moves
 
     @property
     def state(self) -> dict[str, tf.Variable]:
-        # By position as well as name, which two slots may share. The rate is set for each update.
+        """The optimizer's variables, by position as well as name, which two slots may share."""
         return {
             f"{index}:{variable.name}": variable.value
             for index, variable in enumerate(self.optimizer.variables)
             if variable.name != "learning_rate"
         }
 
+    def _update(self, paths: list[str], grads: Grads, factor: tf.Tensor) -> None:
+        rate, own = self.rate * self._multiplier * factor, self.optimizer._learning_rate
+        self.optimizer.learning_rate = (lambda: rate) if self._scheduled else rate
+        self.optimizer.apply([grads[path] for path in paths], [self.params[path] for path in paths])
+        if self._scheduled:
+            self.optimizer.learning_rate = own
+
 
 @dataclass(frozen=True)
 class Constraint:
+    """A function that each of `params` goes through after an update."""
+
     function: Callable[[tf.Tensor], tf.Tensor]
-    params: Mapping[str, keras.Variable]
+    params: Params
 
 
-@dataclass(frozen=True)
+@dataclass
 class OptimizerGroups:
-    """`rate` is the role's own learning rate, which the `lr` metric follows."""
+    """A role's parameter groups. `rate` is its own learning rate, which the `lr` metric follows."""
 
     rate: tf.Variable
     groups: Mapping[str, Group]
     constraints: Sequence[Constraint] = ()
     average: Average | None = None
 
+    @classmethod
+    def of(cls, optimizer: keras.Optimizer, params: Params) -> "OptimizerGroups":
+        """One group, which holds all of `params`."""
+        rate = tf.Variable(float(optimizer.learning_rate), trainable=False)
+        return cls(rate, {"default": Group(optimizer, params, rate)})
+
     @property
     def state(self) -> dict[str, tf.Variable]:
+        """The optimizers' variables and the weight average, by their names in a checkpoint."""
         slots = {
             f"optimizer/{name}/{slot}": variable
             for name, group in self.groups.items()
@@ -63,14 +89,12 @@ class OptimizerGroups:
         return slots | (self.average.state if self.average else {})
 
     def apply(self, grads: Grads, factor: tf.Tensor, go: tf.Tensor) -> None:
-        """Does nothing unless `go`. A rate of 0 applies nothing, not even to optimizer state."""
-        moving = [go & (group.rate * factor > 0) for group in self.groups.values()]
-        for group, moves in zip(self.groups.values(), moving, strict=True):
-            _when(moves, group.apply, grads, factor)
+        """Update the weights if `go`. A rate of 0 changes nothing, not even optimizer state."""
+        moved = [group.apply(grads, factor, go) for group in self.groups.values()]
         if self.constraints or self.average:
-            _when(tf.reduce_any(moving), self._settle, grads)
+            _when(tf.reduce_any(moved), self._constrain_and_average, grads)
 
-    def _settle(self, grads: Grads) -> None:
+    def _constrain_and_average(self, grads: Grads) -> None:
         for constraint in self.constraints:
             for path, param in constraint.params.items():
                 if path in grads:
@@ -80,30 +104,23 @@ class OptimizerGroups:
 
 
 class CustomUpdate(OptimizerGroups):
-    """For a role without an optimizer, which its task moves by a rule of its own.
+    """Stands in for the optimizer of a role whose task moves the weights by a rule of its own.
 
-    The rule is given the guarded and clipped gradients. It returns the step size that it took,
-    which the `lr` metric then follows.
+    The task sets `rule` before each update. It is given the guarded and clipped gradients, and
+    returns the step size that it took, which the `lr` metric then follows.
     """
+
+    rule: Callable[[Grads], tf.Tensor]
 
     def __init__(self, average: Average | None) -> None:
         super().__init__(tf.Variable(0.0, trainable=False), {}, average=average)
-        self._rules: list[Callable[[Grads], tf.Tensor]] = []
-
-    @contextlib.contextmanager
-    def by(self, rule: Callable[[Grads], tf.Tensor]) -> Iterator[None]:
-        """The updates made within follow this rule."""
-        self._rules.append(rule)
-        try:
-            yield
-        finally:
-            self._rules.pop()
 
     def apply(self, grads: Grads, factor: tf.Tensor, go: tf.Tensor) -> None:
-        self.rate.assign(tf.cond(go, lambda: self._rules[-1](grads), lambda: tf.zeros(())))
+        """Call the rule if `go`."""
+        self.rate.assign(tf.cond(go, lambda: self.rule(grads), lambda: tf.zeros(())))
         if self.average:
             _when(self.rate > 0, self.average.update)
 
 
-def _when(condition: tf.Tensor, action: Callable[..., None], *arguments: object) -> None:
+def _when(condition: tf.Tensor, action: Callable[..., None], *arguments: Any) -> None:
     tf.cond(condition, lambda: action(*arguments), lambda: None)

@@ -6,6 +6,7 @@ from runner.gradients.norms import joint_norm
 
 
 def l1(params: list[tf.Tensor]) -> tf.Tensor:
+    """Σ|w|."""
     return tf.add_n([tf.reduce_sum(tf.abs(param)) for param in params])
 
 

@@ -17,6 +17,7 @@ _MULTIPLIER = 1_583_458_089
 
 
 def key_for(seed: tf.Tensor, step: tf.Tensor) -> Key:
+    """The key of one step of a run."""
     return tf.stack([tf.cast(seed, tf.int64), tf.cast(step, tf.int64)])
 
 
@@ -37,12 +38,12 @@ def layer_seed(key: Key, layer: int) -> tf.Tensor:
 
 
 def uniform(key: Key, shape: Sequence[int]) -> tf.Tensor:
-    """In (0, 1). Built from integers, because XLA's float draws differ from a graph's."""
+    """Draws in (0, 1). They are made from integers, as XLA's floats differ from a graph's."""
     draws = tf.random.stateless_uniform(shape, key, 0, 2**23, dtype=tf.int32, alg="philox")
     return (tf.cast(draws, tf.float32) + 0.5) / 2**23
 
 
 def normal(key: Key, shape: Sequence[int]) -> tf.Tensor:
-    """Standard normal, by the Box-Muller transform."""
+    """Standard normal draws, by the Box-Muller transform."""
     radius, angle = tf.unstack(uniform(key, [2, *shape]))
     return tf.sqrt(-2 * tf.math.log(radius)) * tf.cos(2 * math.pi * angle)

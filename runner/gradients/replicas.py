@@ -14,9 +14,12 @@ import tensorflow as tf
 
 from runner.errors import ConfigError
 
+# `strategy.run` would rewrite its function with AutoGraph, which nothing else here does.
+do_not_convert = tf.autograph.experimental.do_not_convert
+
 
 class Replicas:
-    """A single device."""
+    """The devices that share each batch. This class is a single one."""
 
     count = 1
     is_chief = True
@@ -44,9 +47,8 @@ class _Mirrored(Replicas):
             context = tf.distribute.get_replica_context()
             return context.all_reduce("SUM", function(context.replica_id_in_sync_group))
 
-        return self._strategy.experimental_local_results(self._strategy.run(_as_written(replica)))[
-            0
-        ]
+        results = self._strategy.run(do_not_convert(replica))
+        return self._strategy.experimental_local_results(results)[0]
 
 
 class _Workers(_Mirrored):
@@ -63,15 +65,17 @@ class _Workers(_Mirrored):
         return list(self._stacked(tf.constant(values, tf.float64)).numpy().max(axis=0))
 
     def _stack(self, values: tf.Tensor) -> tf.Tensor:
-        spread = self._strategy.run(_as_written(lambda: tf.identity(values[None])))
+        spread = self._strategy.run(do_not_convert(lambda: tf.identity(values[None])))
         return self._strategy.gather(spread, axis=0)
 
 
 def single(device: str) -> Replicas:
+    """One device."""
     return Replicas()
 
 
 def mirrored(device: str, replicas: int | None = None) -> Replicas:
+    """Several devices of one kind in this process: by default all of its GPUs."""
     kind = tf.DeviceSpec.from_string(device).device_type
     names = [logical.name for logical in tf.config.list_logical_devices(kind)]
     if (replicas or 1) > len(names):
@@ -96,6 +100,7 @@ _workers: list[_Workers] = []  # A process can join a cluster once.
 
 
 def multi_worker(device: str) -> Replicas:
+    """The processes of the cluster that `TF_CONFIG` describes."""
     if not _workers:
         try:
             strategy = tf.distribute.MultiWorkerMirroredStrategy()
@@ -107,8 +112,3 @@ def multi_worker(device: str) -> Replicas:
             _Workers(strategy, (setup["task"]["type"], setup["task"]["index"]) == (first, 0))
         )
     return _workers[0]
-
-
-def _as_written(function: Callable[[], Any]) -> Callable[[], Any]:
-    """`strategy.run` would rewrite the function with AutoGraph, which nothing else here does."""
-    return tf.autograph.experimental.do_not_convert(function)

@@ -9,7 +9,7 @@ from runner.errors import ConfigError, listed
 
 
 class Role:
-    """Made of Keras models, layers and free `keras.Variable`s. The main network comes first."""
+    """Variables that train together: Keras models, layers and variables, main network first."""
 
     def __init__(self, *parts: keras.Layer | keras.Variable) -> None:
         self.networks = [part for part in parts if isinstance(part, keras.Layer)]
@@ -23,10 +23,12 @@ class Role:
 
     @property
     def trainable(self) -> dict[str, keras.Variable]:
+        """The variables that train, by path."""
         return {path: weight for path, weight in self.weights.items() if weight.trainable}
 
     @property
     def layers(self) -> list[keras.Layer]:
+        """The networks and all the layers inside them."""
         return [layer for network in self.networks for layer in layers_of(network)]
 
     def last_layer(self) -> set[str]:
@@ -36,7 +38,7 @@ class Role:
         return {path for path in paths if path.rpartition("/")[0] == paths[-1].rpartition("/")[0]}
 
     def freeze(self, paths: Iterable[str]) -> None:
-        """A layer with nothing left to train is frozen whole, which stops its statistics too."""
+        """Stop training these. A layer with nothing left to train stops its statistics too."""
         weights = self.weights
         frozen = {id(weights[path]) for path in paths}
         for layer in self.layers:
@@ -50,6 +52,12 @@ class Role:
 def layers_of(network: keras.Layer) -> list[keras.Layer]:
     """The network and every layer inside it. Keras has no public walk through custom layers."""
     return list(network._flatten_layers())
+
+
+def seed_states(roles: Iterable[Role]) -> list[keras.Variable]:
+    """The states of the seed generators in the roles' networks. Their order sets their draws."""
+    variables = (v for role in roles for network in role.networks for v in network.variables)
+    return [v for v in by_path(variables).values() if v.name == "seed_generator_state"]
 
 
 def by_path(variables: Iterable[keras.Variable]) -> dict[str, keras.Variable]:

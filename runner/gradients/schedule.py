@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
@@ -15,18 +16,20 @@ class Observer(ABC):
     state: dict[str, tf.Variable]
 
     @abstractmethod
-    def observe(self, score: float) -> None: ...
+    def observe(self, score: float) -> None:
+        """Take note of a validation score, where higher is better."""
 
 
 class Schedule:
     """A curve, after a linear warm-up that starts at 1 / `warmup`."""
 
-    def __init__(self, curve: Callable[..., tf.Tensor], warmup: int = 0) -> None:
+    def __init__(self, curve: Callable[..., Any] = lambda step: 1.0, warmup: int = 0) -> None:
         self._observer = curve if isinstance(curve, Observer) else None
         self._curve = with_known_arguments(curve)
         self._warmup = warmup
 
     def __call__(self, step: tf.Tensor, key: Key) -> tf.Tensor:
+        """The float32 factor for this step, which is never below 0."""
         step = tf.cast(step, tf.float64)
         factor = self._curve(tf.maximum(step - self._warmup, 0), key=key, warmup=self._warmup)
         ramp = tf.minimum((step + 1) / max(self._warmup, 1), 1)
@@ -34,9 +37,10 @@ class Schedule:
 
     @property
     def state(self) -> dict[str, tf.Variable]:
+        """The curve's variables, for a checkpoint."""
         return self._observer.state if self._observer else {}
 
     def observe(self, step: int, score: float) -> None:
-        """Hear of a validation, where a higher score is better."""
+        """Pass a validation score on to the curve, once the warm-up is over."""
         if self._observer and step >= self._warmup:
             self._observer.observe(score)

@@ -18,6 +18,7 @@ def noise(
 
 
 def multiply(grads: Tensors, factor: float) -> Tensors:
+    """Each gradient times `factor`."""
     return [grad * factor for grad in grads]
 
 

@@ -1,43 +1,55 @@
-"""The update of one role. Every task's every role goes through this code."""
+"""One update of one role, from a loss function to new weights. Every task trains through this."""
 
-from collections.abc import Mapping
-
+import keras
 import tensorflow as tf
 
-from runner.gradients.chain import Link, run_chain
-from runner.gradients.differentiate import Batch, Differentiator, Gradients, Loss
+from runner.gradients.batch import Batch, Loss
+from runner.gradients.chain import Chain, Grads
+from runner.gradients.differentiate import Differentiator, Gradients
 from runner.gradients.guard import NonFiniteGuard, finite_or
 from runner.gradients.norms import joint_norm, squared_norm
 from runner.gradients.optimizers import OptimizerGroups
 from runner.gradients.random import Key, fold
+from runner.gradients.role import Role, seed_states
 from runner.gradients.schedule import Schedule
 from runner.gradients.step_metrics import StepMetrics
 
 
 class Updater:
-    """It owns the tape: a task hands it a loss function, which it may split or run per example."""
+    """Trains the variables of one role. A task calls `update` with a loss function and a batch.
+
+    A role and a Keras optimizer are enough to make one. The other parts are optional:
+
+    - `differentiate` takes the gradient, with penalties, a loss scale, micro-batches and replicas.
+    - `chain` transforms and clips it.
+    - `guard` decides whether the update goes ahead. By default a non-finite one is skipped.
+    - `schedule` gives the factor on the learning rate.
+    - `keep_gradients` keeps the latest gradients in `last_grads`, for histograms.
+    """
 
     def __init__(
         self,
         name: str,
-        differentiate: Differentiator,
-        chain: Mapping[str, Link],
-        guard: NonFiniteGuard,
-        schedule: Schedule,
-        optimizers: OptimizerGroups,
+        role: Role,
+        optimizer: keras.Optimizer | OptimizerGroups,
+        *,
+        differentiate: Differentiator | None = None,
+        chain: Chain | None = None,
+        guard: NonFiniteGuard | None = None,
+        schedule: Schedule | None = None,
         keep_gradients: bool = False,
     ) -> None:
-        self.name = name
-        self.role = differentiate.role
-        self.guard = guard
-        self.schedule = schedule
-        self.optimizers = optimizers
+        self.name, self.role, self.params = name, role, role.trainable
+        if not isinstance(optimizer, OptimizerGroups):
+            optimizer = OptimizerGroups.of(optimizer, self.params)
+        self.optimizers = optimizer
+        self.differentiate = differentiate or Differentiator(role, seed_states([role]))
+        self.chain = chain or Chain({})
+        self.guard = guard or NonFiniteGuard()
+        self.schedule = schedule or Schedule()
+
         self.step_metrics = StepMetrics()
-        self.params = self.role.trainable
-        self.reached: set[str] = set()
-        self.differentiate = differentiate
-        self._chain = chain
-        # The latest update's unclipped gradients, for per-layer figures and histograms.
+        self.reached: set[str] = set()  # The paths of the variables that have had a gradient.
         self.squared_norms = tf.Variable(tf.zeros(len(self.params), tf.float64), trainable=False)
         self.last_grads = {
             path: tf.Variable(tf.zeros(param.shape), trainable=False)
@@ -46,41 +58,36 @@ class Updater:
         }
 
     def update(self, loss: Loss, batch: Batch, step: tf.Tensor, key: Key) -> None:
-        """One update. Each call within a step gets its own randomness."""
+        """Take the gradient and apply it. Each call within a step has its own randomness."""
         key = fold(key, self.name, self.step_metrics.updates())
         self.apply(self.gradients(loss, batch, key), step, key)
 
     def gradients(self, loss: Loss, batch: Batch, key: Key) -> Gradients:
-        """The loss's gradient, unscaled and summed over replicas and micro-batches."""
+        """The gradient, unscaled and summed over replicas and micro-batches. Changes nothing."""
         return self.differentiate(loss, batch, key)
 
     def apply(self, gradients: Gradients, step: tf.Tensor, key: Key) -> None:
-        """Measure, guard, transform and clip, then move the weights."""
-        grads, measured = gradients.grads, gradients.unclipped or gradients.grads
-        loss, norm = tf.add_n(list(gradients.terms.values())), joint_norm(measured.values())
-        if self.guard.zeroes:
-            grads = {path: finite_or(grad, 0.0) for path, grad in grads.items()}
+        """Measure, transform and clip the gradient, and move the weights if the guard allows."""
+        unclipped = gradients.unclipped or gradients.grads
+        loss, norm = tf.add_n(list(gradients.terms.values())), joint_norm(unclipped.values())
+        scale = {"loss_scale": self.guard.scale.value.read_value()} if self.guard.scale else {}
 
-        chained = run_chain(self._chain, grads, self.params, step, key)
+        chained = self.chain(self.guard.sanitize(gradients.grads), self.params, step, key)
         clipped_norm = joint_norm(chained.grads.values())
+        go = self.guard.check(loss, norm, kept=chained.keep & tf.math.is_finite(clipped_norm))
 
-        figures = {"train/loss": loss, "train/weight": gradients.weight}
-        figures |= {f"train/{name}": v for name, v in (gradients.terms | gradients.metrics).items()}
-        if self.guard.scale:
-            figures["loss_scale"] = self.guard.scale.value.read_value()
-        kept = chained.keep & tf.math.is_finite(clipped_norm)
-        go = self.guard.check(tf.math.is_finite(loss), tf.math.is_finite(norm), kept)
-
+        # Nothing has changed so far, so a skipped update only has to leave out what follows.
+        assignable = self.differentiate.forward.assignable
+        assigned = [(assignable[path].value, new) for path, new in gradients.assigned.items()]
+        for variable, new in [*assigned, *chained.state]:
+            variable.assign(tf.where(go, finite_or(new, variable), variable))
         factor = self.schedule(step, fold(key, "schedule"))
         self.optimizers.apply(chained.grads, factor, go)
-        weights = self.role.weights
-        statistics = [(weights[path].value, new) for path, new in gradients.statistics.items()]
-        for variable, new in [*statistics, *chained.state]:
-            variable.assign(tf.where(go, finite_or(new, variable), variable))
 
-        self._remember(measured)
+        self._record_layers(unclipped)
         self.step_metrics.add(
-            figures
+            _training_metrics(loss, gradients)
+            | scale
             | {
                 "grad/norm": norm,
                 "grad/norm_clipped": clipped_norm,
@@ -92,25 +99,32 @@ class Updater:
 
     @property
     def learned(self) -> dict[str, tf.Variable]:
-        """State that a skipped update leaves as it was."""
+        """The state that a skipped update leaves as it was, by its name in a checkpoint."""
         weights = {f"weights/{path}": weight.value for path, weight in self.role.weights.items()}
-        chain = {
-            f"{link_name}/{name}": variable
-            for link_name, link in self._chain.items()
-            for name, variable in link.state.items()
-        }
-        return weights | self.optimizers.state | chain
+        return weights | self.optimizers.state | self.chain.state
 
     @property
     def progress(self) -> dict[str, tf.Variable]:
-        """State that always moves on."""
+        """The state that moves on even in a skipped update, by its name in a checkpoint."""
         return self.guard.progress | {f"schedule/{k}": v for k, v in self.schedule.state.items()}
 
-    def _remember(self, grads: Mapping[str, tf.Tensor]) -> None:
+    def _record_layers(self, grads: Grads) -> None:
         self.reached.update(grads)
         zero = tf.zeros((), tf.float64)
         self.squared_norms.assign(
-            [squared_norm(grads[p]) if p in grads else zero for p in self.params]
+            [squared_norm(grads[path]) if path in grads else zero for path in self.params]
         )
         for path in self.last_grads.keys() & grads.keys():
             self.last_grads[path].assign(grads[path])
+
+
+def _training_metrics(loss: tf.Tensor, gradients: Gradients) -> dict[str, tf.Tensor]:
+    """The loss, its terms and the task's metrics, with the weights for a mean over steps.
+
+    `train/weight` weighs them all, except one that has a `divisor/…` of its own.
+    """
+    terms = {f"train/{name}": term for name, term in ({"loss": loss} | gradients.terms).items()}
+    metrics = {f"train/{name}": value for name, value in gradients.metrics.items()}
+    if tf.is_tensor(gradients.divisor):
+        metrics |= {f"divisor/{name}": gradients.divisor for name in terms}
+    return terms | metrics | {"train/weight": gradients.weight}

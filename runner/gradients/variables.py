@@ -5,6 +5,6 @@ import tensorflow as tf
 
 
 def value_of(variable: tf.Variable) -> np.ndarray:
-    """A copy, several times quicker than by `variable.numpy()`."""
+    """A copy of its value, several times quicker than `variable.numpy()`."""
     read = tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
     return np.asarray(read.numpy())

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from runner.data.dataset import Spec
-from runner.gradients.differentiate import Terms
+from runner.gradients.batch import Terms
 from runner.nn import scores
 from runner.nn.objective import Objective
 

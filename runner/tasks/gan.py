@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from runner.feeds.batches import Batches
-from runner.gradients.differentiate import Batch, Terms
+from runner.gradients.batch import Batch, Terms
 from runner.gradients.random import Key, fold, key_for, normal, uniform
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater

@@ -14,7 +14,7 @@ from runner.data.dataset import Spec
 from runner.data.table.formulas import as_text
 from runner.errors import ConfigError, listed
 from runner.feeds.batches import Batches
-from runner.gradients.differentiate import Batch, Terms
+from runner.gradients.batch import Batch, Terms
 from runner.gradients.random import Key
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater

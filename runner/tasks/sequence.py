@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from runner.data.tokens import BOUNDARY
 from runner.feeds.batches import Batches
-from runner.gradients.differentiate import Batch, Terms
+from runner.gradients.batch import Batch, Terms
 from runner.gradients.random import Key
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
@@ -43,7 +43,7 @@ class Sequence(Task):
         # A row weighs as much as it has tokens, so the update's mean is over tokens however the
         # rows fall into micro-batches and replicas.
         tokens = tf.math.count_nonzero(batch.data[0][:, 1:], axis=1, dtype=tf.float32)
-        updaters["model"].update(self.loss, batch._replace(weight=batch.weight * tokens), step, key)
+        updaters["model"].update(self.loss, batch.counted(tokens), step, key)
 
     def loss(self, batch: Batch, key: Key) -> tuple[Terms, Terms]:
         surprise, right = self._means(batch.data[0], training=True)

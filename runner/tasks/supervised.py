@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from runner.feeds.batches import Batches, over_split
-from runner.gradients.differentiate import Batch, Terms
+from runner.gradients.batch import Batch, Terms
 from runner.gradients.random import Key
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater

@@ -14,7 +14,7 @@ from runner.data import drawing
 from runner.data.order import Order
 from runner.errors import ConfigError
 from runner.feeds.batches import Batches, over_split
-from runner.gradients.differentiate import Batch, Terms
+from runner.gradients.batch import Batch, Terms
 from runner.gradients.random import Key
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
@@ -59,7 +59,7 @@ class Triplet(Task):
         real = batch.weight > 0
         positive, negative = pairs(y, real)
         anchors = tf.reduce_any(positive, 1) & tf.reduce_any(negative, 1)
-        batch = Batch((x, y, real), tf.where(anchors, batch.weight, 0.0), batch.row)
+        batch = batch._replace(data=(x, y, real)).counted(tf.cast(anchors, tf.float32))
         # With no triplet there is no update, since even a zero gradient would let momentum act.
         tf.cond(
             tf.reduce_any(batch.weight > 0),

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from runner.errors import ConfigError
 from runner.feeds.batches import Batches, over_split
-from runner.gradients.differentiate import Batch, Terms
+from runner.gradients.batch import Batch, Terms
 from runner.gradients.random import Key, fold, key_for, normal
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater

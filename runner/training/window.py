@@ -29,7 +29,7 @@ class Window:
         for name, values in rows.items():
             role = next((role for role in roles if name.endswith(role)), None)
             stem = name.removesuffix(role or "")
-            if stem in _NOT_LOGGED:
+            if stem in _NOT_LOGGED or stem.startswith("divisor/"):
                 continue
             if stem in _COUNTERS:
                 self.peaks[name] = float(values[-1])
@@ -39,6 +39,7 @@ class Window:
                 continue
             # A short batch counts for less, so that a mean is over examples and not over steps.
             weight = rows.get(f"train/weight{role}") if stem.startswith("train/") else None
+            weight = rows.get(f"divisor/{name}", weight)
             finite = np.isfinite(values)
             good = values[finite].astype(np.float64)
             weight = np.ones(len(good)) if weight is None else weight[finite].astype(np.float64)

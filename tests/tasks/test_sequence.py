@@ -9,7 +9,7 @@ import tensorflow as tf
 from trials import refusal
 
 import runner
-from runner.gradients.differentiate import Batch
+from runner.gradients.batch import Batch
 from runner.gradients.random import key_for
 from support import ROOT, cli, request, write
 

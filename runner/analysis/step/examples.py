@@ -11,7 +11,7 @@ import tensorflow as tf
 from runner.analysis.step.probes import Call, compiled, norm_of, severity
 from runner.analysis.step.sources import locator
 from runner.experiment.build import Experiment
-from runner.gradients.differentiate import Batch
+from runner.gradients.batch import Batch
 from runner.training.loop import Mode
 
 # Each takes a pass over the whole batch, so of a larger batch those with the most loss are taken.

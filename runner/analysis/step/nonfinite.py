@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from runner.analysis.step.probes import Call, unclipped
-from runner.gradients.differentiate import Batch, Gradients
+from runner.gradients.batch import Batch
+from runner.gradients.differentiate import Gradients
 from runner.gradients.random import Key
 from runner.gradients.replicas import Replicas
 from runner.gradients.role import layers_of

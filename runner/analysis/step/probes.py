@@ -8,8 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from runner.gradients.batch import Batch, Loss
 from runner.gradients.chain import Grads
-from runner.gradients.differentiate import Batch, Differentiator, Gradients, Loss
+from runner.gradients.differentiate import Differentiator, Gradients
 from runner.gradients.norms import joint_norm
 from runner.gradients.random import Key
 from runner.gradients.updater import Updater

@@ -77,6 +77,18 @@ SECTIONS["train"] = {
         r.whole(1, 2**24), "Examples in a micro-batch, over all replicas.", reorders=True
     ),
     "accumulate": Key(r.whole(1, 2**16), "Micro-batches in an update.", reorders=True),
+    "weighting": Key(
+        r.one_of("data", "batch"),
+        "Whose mean weight divides a weighted loss. `batch` makes rare, heavy examples count less.",
+        older="batch",
+    ),
+    "keras_semantics": Key(
+        r.FLAG,
+        "If false, layers can't assign trainable weights, `seed=` is ignored, only layers' own "
+        "generators follow the step, and `optimizer.learning_rate` and `no_decay` replace what "
+        "an optimizer of your own chose.",
+        older=False,
+    ),
 }
 SECTIONS["eval"] = {
     "every": _Outer(

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from runner.gradients.differentiate import Batch, Loss, Terms
+from runner.gradients.batch import Batch, Loss, Terms
 from runner.gradients.random import Key
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater

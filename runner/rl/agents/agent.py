@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from runner.errors import ConfigError
-from runner.gradients.differentiate import Batch
+from runner.gradients.batch import Batch
 from runner.rl.actions import Discrete, actions_of
 from runner.rl.collector import Collector, Rollout, evaluation_seeds, play
 from runner.rl.environment import Maker, users_function

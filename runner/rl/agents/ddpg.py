@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from runner.gradients.differentiate import Batch, Terms
+from runner.gradients.batch import Batch, Terms
 from runner.gradients.norms import limited
 from runner.gradients.random import Key
 from runner.gradients.role import Role

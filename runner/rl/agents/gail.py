@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from runner.gradients.differentiate import Batch, Terms
+from runner.gradients.batch import Batch, Terms
 from runner.gradients.random import Key, fold, uniform
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from runner.gradients.differentiate import Batch
+from runner.gradients.batch import Batch
 from runner.gradients.random import Key
 from runner.gradients.updater import Updater
 from runner.rl.agents.agent import Agent, batch_without_rows, figures_of, tensors

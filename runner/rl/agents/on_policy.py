@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from runner.errors import ConfigError
-from runner.gradients.differentiate import Batch, Terms
+from runner.gradients.batch import Batch, Terms
 from runner.gradients.random import Key
 from runner.gradients.updater import Updater
 from runner.rl.agents.agent import Agent, batch_without_rows, figures_of, tensors

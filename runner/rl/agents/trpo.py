@@ -7,8 +7,8 @@ import keras
 import tensorflow as tf
 
 from runner.errors import ConfigError
+from runner.gradients.batch import Batch, Terms
 from runner.gradients.chain import Grads
-from runner.gradients.differentiate import Batch, Terms
 from runner.gradients.optimizers import CustomUpdate
 from runner.gradients.random import Key
 from runner.gradients.role import Role, layers_of
@@ -84,8 +84,8 @@ class TRPO(OnPolicy):
             return self._region.step(params, list(grads.values()), loss, kl)
 
         assert isinstance(actor.optimizers, CustomUpdate)
-        with actor.optimizers.by(move):
-            actor.update(self.surrogate_loss, batch, step, key)
+        actor.optimizers.rule = move
+        actor.update(self.surrogate_loss, batch, step, key)
         return {"policy/kl": kl(), "policy/accepted": actor.optimizers.rate > 0}
 
 
