@@ -1,2 +1,2 @@
-# Write only the run folder. `runner sync` can upload it later.
+# Write only the run folder. `runner sync RUN` can upload it later.
 {}

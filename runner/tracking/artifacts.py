@@ -9,7 +9,7 @@ Stamp = tuple[int, int]
 
 
 def extras(folder: Run | Sweep, amount: str) -> dict[str, Path]:
-    """All under artifacts/, as it is. A hidden file or folder is still being written."""
+    """The files under artifacts/, but for hidden ones, which are still being written."""
     root = folder.dir / "artifacts"
     names = [] if amount == "none" else [file.relative_to(root) for file in root.rglob("*")]
     return {
@@ -20,7 +20,7 @@ def extras(folder: Run | Sweep, amount: str) -> dict[str, Path]:
 
 
 def results(folder: Run | Sweep, amount: str) -> dict[str, Path]:
-    """What is worth sending only once the work has ended."""
+    """The summary, config and checkpoints, which are sent once the work has ended."""
     if amount == "none":
         return {}
     files = {folder.record_file: folder.dir / folder.record_file}
@@ -34,7 +34,7 @@ def results(folder: Run | Sweep, amount: str) -> dict[str, Path]:
 
 
 def stamps(files: dict[str, Path]) -> dict[str, Stamp]:
-    """Enough to tell that a file has changed. One that is gone is left out."""
+    """The size and time of each file that still exists, which tell when it has changed."""
     found = {}
     for name, file in files.items():
         with contextlib.suppress(FileNotFoundError):

@@ -19,31 +19,42 @@ log = logging.getLogger(__name__)
 
 
 def send(folders: Iterable[Run | Sweep], overrides: Sequence[Override] = ()) -> tuple[int, int]:
-    """Returns how many folders were tried, and how many of those failed."""
+    """Upload these folders, tracked or not. Returns how many were tried, and how many failed."""
     catalog = Catalog()
     default = catalog.option("tracking", "mlflow")
     _target(default, Path(), overrides, catalog)  # A bad override is an error even with no runs.
     targets: dict[Path, Config] = {}
     forked: dict[Path, float] = {}  # When. A fork can link to its origin only once that is there.
     damaged = 0
-    for folder in folders:
-        for run in folder.runs() if isinstance(folder, Sweep) else [folder]:
-            try:
-                tracking = (config := run.config)["tracking"]
-                if "fork" in config:
-                    forked[run.dir] = created(run.summary)
-            except ConfigError as error:
-                log.warning("%s", error)
-                damaged += 1
-                continue
-            tracking = default if tracking["kind"] == "none" else tracking
-            targets[run.dir] = _target(tracking, run.output_dir, overrides, catalog)
-            if sweep := run.sweep:  # Even for one job, or its parent would stay "running".
-                targets.setdefault(sweep.dir, targets[run.dir])
+    for run in runs_of(folders):
+        try:
+            tracking = (config := run.config)["tracking"]
+            forked[run.dir] = created(run.summary) if "fork" in config else 0
+        except ConfigError as error:
+            log.warning("%s", error)
+            damaged += 1
+            continue
+        tracking = default if tracking["kind"] == "none" else tracking
+        targets[run.dir] = _target(tracking, run.output_dir, overrides, catalog)
+        if sweep := run.sweep:  # Even for one job, or its parent would stay "running".
+            targets.setdefault(sweep.dir, targets[run.dir])
     with Uploader() as uploader:
         for path in sorted(targets, key=lambda path: forked.get(path, 0)):
             uploader.watch(path, targets[path])
     return len(targets) + damaged, len(uploader.failures) + damaged
+
+
+def runs_of(folders: Iterable[Run | Sweep]) -> list[Run]:
+    """The single runs among these folders, and the jobs of the sweeps."""
+    return [run for each in folders for run in (each.runs() if isinstance(each, Sweep) else [each])]
+
+
+def is_untracked(run: Run) -> bool:
+    """Whether a run has `tracking=none`. False for a damaged one, which `send` reports."""
+    try:
+        return run.config["tracking"]["kind"] == "none"
+    except ConfigError:
+        return False
 
 
 def _target(

@@ -26,6 +26,7 @@ _TABLES = {"metrics": _COLUMNS, "latest_metrics": _COLUMNS, "params": _PAIR, "ta
 
 
 def artifact_root(file: Path) -> Path:
+    """The folder of artifacts beside an SQLite store."""
     return file.with_name("mlflow-artifacts")
 
 
@@ -54,7 +55,7 @@ def ensure(file: Path) -> None:
 
 @functools.cache
 def empty_store() -> bytes:
-    """Making one takes MLflow longer than a small run does, so the user's cache keeps a copy."""
+    """The file of a new store. Making one takes longer than a small run does, so it is cached."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     cached = Path(home, "runner", f"mlflow-{importlib.metadata.version('mlflow')}.db")
     with contextlib.suppress(OSError, sqlite3.Error):
@@ -81,7 +82,7 @@ def empty_store() -> bytes:
 
 
 def follow_move(file: Path) -> None:
-    """MLflow stores where artifacts are as absolute paths, and has no call to change them."""
+    """Point a moved store at its moved artifacts. MLflow has no call to change those paths."""
     root = artifact_root(file)
     with _opened(file) as database:
         moved = database.execute(
@@ -114,7 +115,7 @@ def has_known_tables(file: Path) -> bool:
 
 
 def add_points(file: Path, run_id: str, points: Sequence[Point]) -> None:
-    """What `log_batch` does, without the object for each point that would set a sweep's pace."""
+    """Write metrics as `log_batch` does, but many times faster, with no object for each point."""
     rows = [
         (key, 0.0 if math.isnan(value) else value, time, step, math.isnan(value), run_id)
         for key, value, time, step in points
@@ -132,7 +133,7 @@ def add_points(file: Path, run_id: str, points: Sequence[Point]) -> None:
 
 
 def describe(file: Path, run_id: str, parameters: dict[str, str], tags: dict[str, str]) -> None:
-    """The rest of `log_batch`, for the same reason."""
+    """Write parameters and tags as `log_batch` does."""
     insert = "(key, value, run_uuid) VALUES (?, ?, ?) ON CONFLICT (key, run_uuid) DO"
     with _opened(file) as database:
         database.executemany(

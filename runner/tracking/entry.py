@@ -21,21 +21,21 @@ STATUSES = {
 ORIGIN_TAG = "runner.fork.mlflow_run_id"
 _NOTE = "mlflow.note.content"
 # Where a run is stored and tracked says nothing about what it is.
-_PLUMBING = ("output_dir", "tracking", "sweep.", "hydra")
+_LOCATION = ("output_dir", "tracking", "sweep.", "hydra")
 # MLflow picks colours by hashing ids, which often gives neighbours in a sweep the same one.
 _COLOURS = ("#2f74e0", "#e8850c", "#109e73", "#d6453d", "#9463d6", "#35b3d4", "#d870ad", "#9a9426")
 
 
 def name(summary: dict[str, Any], is_sweep: bool) -> str:
     """The name that it was given, or else its overrides."""
-    telling = [
+    typed = [
         text
         for text in summary["overrides"]
-        if not text.lstrip("+").startswith((*_PLUMBING, "name="))
+        if not text.lstrip("+").startswith((*_LOCATION, "name="))
     ]
-    described = " ".join(telling) or "defaults"
+    described = " ".join(typed) or "defaults"
     if fork := summary.get("fork") or summary.get("base", {}).get("fork"):
-        described = " ".join([*telling, f"from {fork['origin']}@{fork['step']}"])
+        described = " ".join([*typed, f"from {fork['origin']}@{fork['step']}"])
     return _text(summary.get("name") or (f"sweep {described}" if is_sweep else described))[:250]
 
 
@@ -47,11 +47,13 @@ def colour(job_folder: str) -> dict[str, str]:
 
 
 def parameters(config: Config) -> dict[str, str]:
+    """A config with dotted keys and text values."""
     flat = flatten(config)
-    return {key(k): _text(v) for k, v in flat.items() if not k.startswith(_PLUMBING)}
+    return {key(k): _text(v) for k, v in flat.items() if not k.startswith(_LOCATION)}
 
 
 def tags(folder: Run | Sweep, summary: dict[str, Any], tracking: Config) -> dict[str, str]:
+    """The user's tags, and ours: id, command, status, commit and origin."""
     own = {
         "runner.run_id": summary["run_id"],
         "runner.command": _command(folder, summary),
@@ -67,7 +69,7 @@ def tags(folder: Run | Sweep, summary: dict[str, Any], tracking: Config) -> dict
 
 
 def origin_link(step: int, experiment: str, run_id: str, had: dict[str, str]) -> dict[str, str]:
-    """A fork's description links to its origin, unless a user has written another."""
+    """The tags that link a fork to its origin. A description that a user wrote is kept."""
     note = f"Forked after step {step} of [its origin](#/experiments/{experiment}/runs/{run_id})."
     return {ORIGIN_TAG: run_id} | ({} if _NOTE in had else {_NOTE: note})
 
@@ -83,7 +85,7 @@ def _command(folder: Run | Sweep, summary: dict[str, Any]) -> str:
 
 @functools.cache
 def key(text: str) -> str:
-    """Within the characters and the length that MLflow accepts, and nothing like a path trick."""
+    """The nearest name that MLflow accepts: short, of its characters, and no odd path."""
     return re.sub(r"[^\w./ -]|^[./]|/$|(?<=/)[./]", "_", text[:250]) or "_"
 
 

@@ -20,8 +20,6 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runner.errors import RunnerError
-from runner.redaction import HIDDEN, redact, redact_text
 from runner.tracking import embedded
 from runner.tracking.store import sqlite_file
 
@@ -29,26 +27,32 @@ if TYPE_CHECKING:
     from runner.tracking.connection import Connection
     from runner.tracking.sync import RunSync
 
-_SECONDS_BETWEEN_ROUNDS = 1.0
-_MOST_ROUNDS_SKIPPED = 60
+_LONGEST_PAUSE = 32
+# The seconds between the last round's tries, while a server says that it is overloaded.
+_LAST_PAUSES = (1, 2, 4, 8)
 # How long the workers of a killed sweep get to stop, so that their runs aren't left "running".
 _SECONDS_FOR_ORPHANS = 15.0
 
 
 class Service:
-    """`errors` has every folder that it has tried, with None if all went well."""
+    """Uploads the watched folders in rounds.
+
+    `errors` has every folder that it has tried, with None if all went well. `pause` is the seconds
+    to wait before the next round, which double for as long as a store is down or overloaded.
+    """
 
     def __init__(self) -> None:
         self._connections: dict[str, Connection] = {}
-        self._mirrors: dict[str, RunSync] = {}
+        self.errors: dict[str, str | None] = {}
+        self.pause = 1
+        self._syncs: dict[str, RunSync] = {}
         self._failures: Counter[str] = Counter()
         self._rounds = 0
-        self.errors: dict[str, str | None] = {}
 
     @property
     def busy(self) -> bool:
         """Whether some folder is still being worked on, as far as could be told."""
-        return any(not self.errors.get(folder) for folder in self._mirrors)
+        return any(not self.errors.get(folder) for folder in self._syncs)
 
     def preload(self, uri: str) -> None:
         """Do the slow loading now, while the trainer does its own. This writes to no store."""
@@ -61,57 +65,60 @@ class Service:
                 with contextlib.suppress(Exception):  # It will come up again, and be reported.
                     embedded.empty_store()
 
-    def watch(self, folder: str, uri: str, tracking: dict[str, Any]) -> None:
+    def watch(self, folder: str, uri: str, tracking: dict[str, Any], own: bool = False) -> None:
+        """Upload a folder in each round until its work has ended. `own` is `Connection`'s."""
         from runner.tracking.connection import Connection
         from runner.tracking.sync import RunSync
 
-        connection = self._connections.setdefault(uri, Connection(uri))
-        self._mirrors[folder] = RunSync(Path(folder), tracking, connection)
+        connection = self._connections.setdefault(uri, Connection(uri, own))
+        self._syncs[folder] = RunSync(Path(folder), tracking, connection)
 
     def round(self, *, final: bool) -> None:
-        """A store that is down costs one try a round, however many folders wait for it."""
+        """Upload what is new. A store that is down is tried once, however many folders wait."""
         self._rounds += 1
-        down: dict[Connection, str] = {}
-        for folder, mirror in list(self._mirrors.items()):
-            connection = mirror.connection
-            if connection in down:
-                self.errors[folder] = down[connection]
-            elif final or not self._rounds % min(2 ** self._failures[folder], _MOST_ROUNDS_SKIPPED):
-                # The last round has no next one to fall back on, so it tries twice.
-                for _ in range(2 if final else 1):
-                    if not (error := self._sync(folder, wait=final)):
-                        break
-                    if not connection.answers():
-                        down[connection] = error
-                        break
-                    self._failures[folder] += 1
+        down: dict[Connection, str | None] = {}
+        for folder, sync in list(self._syncs.items()):
+            is_due = final or not self._rounds % min(2 ** self._failures[folder], _LONGEST_PAUSE)
+            if sync.connection in down:
+                self.errors[folder] = down[sync.connection]
+            elif is_due and not self._upload(folder, final):
+                down[sync.connection] = self.errors[folder]
+        self.pause = min(2 * self.pause, _LONGEST_PAUSE) if down else 1
 
-    def _sync(self, folder: str, *, wait: bool) -> str | None:
-        mirror = self._mirrors[folder]
-        try:
-            if mirror.sync(wait=wait):
-                del self._mirrors[folder]
-        except Exception as error:  # Whatever went wrong, the folder still has everything.
-            mirror.connection.forget()
-            self.errors[folder] = _explain(error, mirror.connection.uri)
-        else:
-            self.errors[folder] = None
-            del self._failures[folder]
-        return self.errors[folder]
+    def report(self) -> dict[str, Any]:
+        """How each folder fared, and what else the user should be told."""
+        notices = [each.notice for each in self._connections.values() if each.notice]
+        return {"errors": self.errors, "notices": notices}
 
-
-def _explain(error: BaseException, uri: str) -> str:
-    """The first cause, since each library on the way up wraps it in a paragraph of its own."""
-    while not isinstance(error, RunnerError) and (cause := error.__cause__ or error.__context__):
-        error = cause
-    reason = redact_text(" ".join(str(error).split()))[:300] or type(error).__name__
-    reason = f"{reason.rstrip('.')} (store: {redact(uri)})."
-    if HIDDEN in uri:
-        reason += " Its password wasn't stored, so give tracking.uri again."
-    return reason
+    def _upload(self, folder: str, final: bool) -> bool:
+        """Returns False if the store, and not the folder, is at fault."""
+        sync = self._syncs[folder]
+        # The last round has no next one to fall back on, so it tries again by itself.
+        pauses, is_last_try = iter(_LAST_PAUSES if final else ()), not final
+        while True:
+            try:
+                if sync.sync(wait=final):
+                    del self._syncs[folder]
+                self.errors[folder], self._failures[folder] = None, 0
+                return True
+            except Exception as error:  # Whatever went wrong, the folder still has everything.
+                sync.connection.forget()
+                self.errors[folder] = sync.connection.explain(error)
+                overloaded = sync.connection.is_overloaded(error)
+            if overloaded:
+                if not (pause := next(pauses, None)):
+                    return False
+                time.sleep(pause)
+            elif not sync.connection.answers():
+                return False
+            elif is_last_try:
+                self._failures[folder] += 1
+                return True
+            is_last_try = True
 
 
 def main() -> None:
+    """Serve the process that started this one, and exit."""
     # Read from the start, and print only at the end, so the trainer never blocks on a full pipe.
     messages: queue.Queue[dict[str, Any] | None] = queue.Queue()
     threading.Thread(target=_listen, args=(messages,), daemon=True).start()
@@ -127,7 +134,7 @@ def main() -> None:
             message = messages.get(timeout=max(next_round - time.monotonic(), 0))
         except queue.Empty:
             service.round(final=False)
-            next_round = time.monotonic() + _SECONDS_BETWEEN_ROUNDS
+            next_round = time.monotonic() + service.pause
             continue
         if message is None or (orderly := "end" in message):
             break
@@ -144,7 +151,7 @@ def main() -> None:
         time.sleep(0.2)
         service.round(final=False)
     with contextlib.suppress(BrokenPipeError):
-        print(f"\n{json.dumps({'errors': service.errors})}", flush=True)
+        print(f"\n{json.dumps(service.report())}", flush=True)
     os._exit(0)  # Tearing MLflow down takes longer than the upload.
 
 

@@ -17,7 +17,7 @@ ENVIRONMENT = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
 # With MLflow's own retries, one call to a server that is down blocks for four minutes.
-IMPATIENT = {
+NO_RETRIES = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "PGCONNECT_TIMEOUT": "10",
@@ -31,6 +31,7 @@ _URI = re.compile(r"sqlite:///[^:].*|(?!sqlite:)[\w+-]+://.+|databricks.*|arn:.+
 
 
 def tracking_uri(config: Config) -> str | None:
+    """The store that a config is tracked in, or None with `tracking=none`."""
     if config["tracking"]["kind"] == "none":
         return None
     given, ambient = config["tracking"]["uri"], os.environ.get("MLFLOW_TRACKING_URI")
@@ -48,7 +49,7 @@ def tracking_uri(config: Config) -> str | None:
 
 
 def connectable(uri: str) -> str:
-    """The URI as a library must have it."""
+    """The URI for MLflow's client: its password quoted, or left out if it wasn't stored."""
     if found := PASSWORD_IN_URL.match(uri):
         start, rest = found[1], uri[found.end() :]
         if found[2] != HIDDEN:
@@ -65,11 +66,13 @@ def connectable(uri: str) -> str:
 
 
 def embedded_uri(output_dir: Path) -> str:
+    """The address of an output folder's own SQLite store."""
     # Unquoted, a % or ? in the path would open some other database.
     return _SQLITE + quote(str(output_dir.absolute() / STORE_FILE))
 
 
 def sqlite_file(uri: str) -> Path | None:
+    """The file of an SQLite store, or None for any other kind."""
     if not uri.startswith(_SQLITE):
         return None
     return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])).absolute()

@@ -18,10 +18,10 @@ from mlflow.exceptions import MlflowException
 
 from runner.config import Config
 from runner.deploy import mlflow_model
-from runner.errors import RunnerError
+from runner.errors import ConfigError, RunnerError
 from runner.runs.find import MLFLOW_LINK, created, open_folder
 from runner.runs.run import Run, Sweep
-from runner.store.files import write_json
+from runner.store.files import read_json, write_json
 from runner.tracking import artifacts, entry
 from runner.tracking.connection import Connection
 
@@ -31,13 +31,15 @@ _LOCK_SECONDS = 300
 
 
 class RunSync:
+    """Keeps one run of a store in step with the folder of a run or a sweep."""
+
     def __init__(self, path: Path, tracking: Config, connection: Connection) -> None:
         self.connection = connection
         self._path, self._tracking = path, tracking
         self._start_over("")
 
     def sync(self, *, wait: bool) -> bool:
-        """Returns whether the folder's work has ended, and the store has all of it."""
+        """Send what is new. Returns whether the work has ended, and the store has all of it."""
         if (folder := open_folder(self._path)) is None:
             raise RunnerError(f"{self._path} is gone.")
         try:
@@ -68,15 +70,17 @@ class RunSync:
         if not ended and state == self._seen:
             return False
 
-        stored = self._fetch() or self._find_or_create(folder, summary)
+        stored = self._fetch(self._id) or self._find_or_create(folder, summary)
         if stored.info.run_id != self._id:
             self._start_over(stored.info.run_id)
         client, status = self.connection.client(), entry.STATUSES[summary["status"]]
         if not ended and stored.info.status != status:
             client.update_run(self._id, status)
         tags = entry.tags(folder, summary, self._tracking)
-        if (fork := summary.get("fork")) and entry.ORIGIN_TAG not in stored.data.tags:
-            tags |= self._origin_link(fork, stored)
+        fork = entry.ORIGIN_TAG not in stored.data.tags and summary.get("fork")
+        if fork and (origin := self._search(fork["run_id"])):  # Or else a later sync adds the link.
+            place = origin.info.experiment_id, origin.info.run_id
+            tags |= entry.origin_link(fork["step"], *place, stored.data.tags)
         parameters = entry.parameters(folder.config) if isinstance(folder, Run) else {}
         if isinstance(folder, Run):
             self._send_metrics(folder, stored)
@@ -93,9 +97,9 @@ class RunSync:
         self._seen = state
         return ended
 
-    def _fetch(self) -> entities.Run | None:
+    def _fetch(self, mlflow_id: str) -> entities.Run | None:
         try:
-            stored = self.connection.client().get_run(self._id) if self._id else None
+            stored = self.connection.client().get_run(mlflow_id) if mlflow_id else None
         except MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
@@ -104,41 +108,36 @@ class RunSync:
 
     def _find_or_create(self, folder: Run | Sweep, summary: dict[str, Any]) -> entities.Run:
         """By our own id, since a request to create a run may succeed though its reply is lost."""
-        client = self.connection.client()
-        experiment = self.connection.experiment(self._tracking["experiment"])
-        if not (stored := self._search([experiment], summary["run_id"])):
-            name = entry.name(summary, isinstance(folder, Sweep))
-            tags = {"runner.run_id": summary["run_id"], "runner.folder": folder.dir.name}
-            if isinstance(folder, Run) and (sweep := folder.sweep):
-                tags["runner.folder"] = f"{sweep.dir.name}/{folder.dir.name}"
-                tags["mlflow.parentRunId"] = self._parent(sweep, experiment)
-                tags |= entry.colour(folder.dir.name)
-            stored = client.create_run(experiment, int(1000 * created(summary)), tags, name)
+        # A run that names no experiment stays where it is, whatever the environment now says.
+        if not self._tracking["experiment"] and (stored := self._fetch(_linked_id(folder))):
+            return stored
+        tags = {"runner.run_id": summary["run_id"], "runner.folder": folder.dir.name}
+        if isinstance(folder, Run) and (sweep := folder.sweep):
+            parent = self._parent(sweep)
+            experiment, tags["mlflow.parentRunId"] = parent.experiment_id, parent.run_id
+            tags["runner.folder"] = f"{sweep.dir.name}/{folder.dir.name}"
+            tags |= entry.colour(folder.dir.name)
+        else:
+            experiment = self.connection.experiment(self._tracking["experiment"])
+        if not (stored := self._search(summary["run_id"], experiment)):
+            name, start = entry.name(summary, isinstance(folder, Sweep)), created(summary)
+            stored = self.connection.client().create_run(experiment, int(1000 * start), tags, name)
         link = {"run_id": stored.info.run_id, "experiment_id": experiment}
         with contextlib.suppress(OSError):  # Only a convenience, so a full disk needn't stop us.
             write_json(folder.dir / MLFLOW_LINK, link)
         return stored
 
-    def _search(self, experiments: list[str], run_id: str) -> entities.Run | None:
+    def _search(self, run_id: str, experiment: str | None = None) -> entities.Run | None:
         if not str(run_id).isalnum():  # It is about to stand in a query.
             raise RunnerError(f"{self._path} has a damaged run_id.")
-        query = f"tags.`runner.run_id` = '{run_id}'"
-        matches = self.connection.client().search_runs(experiments, query, max_results=1)
-        return matches[0] if matches else None
+        return self.connection.search(f"tags.`runner.run_id` = '{run_id}'", experiment)
 
-    def _origin_link(self, fork: dict[str, Any], stored: entities.Run) -> dict[str, str]:
-        """Nothing while the store lacks the origin. A later sync adds the link."""
-        for experiments in self.connection.experiment_pages():
-            if origin := self._search(experiments, fork["run_id"]):
-                place = origin.info.experiment_id, origin.info.run_id
-                return entry.origin_link(fork["step"], *place, stored.data.tags)
-        return {}
-
-    def _parent(self, sweep: Sweep, experiment: str) -> str:
-        parents, key = self.connection.parents, (experiment, str(sweep.dir))
+    def _parent(self, sweep: Sweep) -> entities.RunInfo:
+        self.connection.client()  # It forgets the parents if the store was replaced.
+        parents, key = self.connection.parents, (self._tracking["experiment"], sweep.dir)
         if key not in parents:
             with FileLock(sweep.dir / _LOCK, timeout=_LOCK_SECONDS):
-                parents[key] = self._find_or_create(sweep, sweep.summary).info.run_id
+                parents[key] = self._find_or_create(sweep, sweep.summary).info
         return parents[key]
 
     def _send_metrics(self, run: Run, stored: entities.Run) -> None:
@@ -188,3 +187,11 @@ class RunSync:
         new_tags = {key: value for key, value in tags.items() if had_tags.get(key, "") != value}
         if new or new_tags:
             self.connection.describe(self._id, new, new_tags)
+
+
+def _linked_id(folder: Run | Sweep) -> str:
+    """MLflow's id for the folder when it was last uploaded, or nothing."""
+    try:
+        return str(read_json(folder.dir / MLFLOW_LINK)["run_id"])
+    except (ConfigError, KeyError):
+        return ""

@@ -1,29 +1,25 @@
 """Serves the MLflow UI on this machine only, and points at the runs and their charts."""
 
 import contextlib
-import json
+import logging
 import os
 import signal
 import socket
-import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
-import urllib.error
-import urllib.request
 import webbrowser
 from pathlib import Path
-from typing import Any
 
 from runner import terminal
 from runner.errors import ConfigError, RunnerError
 from runner.redaction import redact
 from runner.runs.find import MLFLOW_LINK, summaries, top_level
-from runner.runs.run import Sweep
-from runner.tracking.backlog import send
-from runner.tracking.embedded import follow_move
-from runner.tracking.store import ENVIRONMENT, connectable, sqlite_file
+from runner.tracking.backlog import runs_of, send
+from runner.tracking.store import ENVIRONMENT, connectable, embedded_uri, sqlite_file
+
+log = logging.getLogger(__name__)
 
 HOST = "127.0.0.1"
 # Left to itself the UI opens on pages for generative AI, and folds a sweep's jobs out of sight.
@@ -35,6 +31,7 @@ _CHARTS = (
 
 
 def serve(uri: str, output_dir: Path, port: int | None, *, open_browser: bool) -> int:
+    """Serve the store at `uri` until interrupted, or point to its own server."""
     if uri.startswith(("http://", "https://", "databricks", "arn:")):
         terminal.show(f"The runs go to a server, which has its own UI: {redact(uri)}")
         return 0
@@ -44,10 +41,10 @@ def serve(uri: str, output_dir: Path, port: int | None, *, open_browser: bool) -
             "`runner train`, or build the store from existing runs with `runner sync`."
         )
     port = _free_port(port)
+    terminal.say("Starting the MLflow UI…")
     _report_killed_runs(output_dir)
-    if file:
-        with contextlib.suppress(sqlite3.Error):  # The server will say what is wrong with it.
-            follow_move(file)
+    experiment = _newest_experiment(uri, own=uri == embedded_uri(output_dir))
+    address = f"http://{HOST}:{port}/#/experiments/{experiment}/{_CHARTS}"
     command = [sys.executable, "-P", "-m", "mlflow", "server", f"--host={HOST}", f"--port={port}"]
     # One worker and no job runners: 2 processes instead of 16. The server's own artifact store
     # would be a new folder wherever the command was typed, which no run here uses.
@@ -59,15 +56,13 @@ def serve(uri: str, output_dir: Path, port: int | None, *, open_browser: bool) -
     }
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     signal.signal(signal.SIGHUP, lambda *_: sys.exit(129))
-    terminal.say("Starting the MLflow UI…")
-    with tempfile.TemporaryFile() as log:
+    with tempfile.TemporaryFile() as output:
         environment = os.environ | ENVIRONMENT | settings
         server = subprocess.Popen(
-            command, stdout=log, stderr=log, env=environment, start_new_session=True
+            command, stdout=output, stderr=output, env=environment, start_new_session=True
         )
         try:
-            if experiment := _await_experiment(f"http://{HOST}:{port}", server):
-                address = f"http://{HOST}:{port}/#/experiments/{experiment}/{_CHARTS}"
+            if _wait_until_listening(port, server):
                 terminal.show(address)
                 terminal.say("Press Ctrl-C to stop.")
                 if open_browser and sys.stdout.isatty() and _has_screen():
@@ -77,8 +72,8 @@ def serve(uri: str, output_dir: Path, port: int | None, *, open_browser: bool) -
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGTERM)
             server.wait()
-        log.seek(0)
-        last_lines = log.read().decode(errors="replace").strip().splitlines()[-3:]
+        output.seek(0)
+        last_lines = output.read().decode(errors="replace").strip().splitlines()[-3:]
     raise RunnerError(f"The MLflow server stopped: {' '.join(last_lines)}")
 
 
@@ -97,32 +92,31 @@ def _free_port(wanted: int | None) -> int:
 def _report_killed_runs(output_dir: Path) -> None:
     """Where a whole machine went down, nothing told the store, which would say running for ever."""
     tops = top_level(output_dir)
-    jobs = [run for top in tops if isinstance(top, Sweep) for run in top.runs()]
-    tracked = [folder for folder in [*tops, *jobs] if (folder.dir / MLFLOW_LINK).exists()]
+    tracked = [folder for folder in [*tops, *runs_of(tops)] if (folder.dir / MLFLOW_LINK).exists()]
     send(folder for folder, summary in summaries(tracked) if summary.get("killed"))
 
 
-def _await_experiment(root: str, server: subprocess.Popen[bytes]) -> str | None:
-    """The id of the experiment with the newest run, once the server answers."""
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+def _newest_experiment(uri: str, own: bool) -> str:
+    """That of the newest run. Opening the store first also keeps the server from migrating it."""
+    os.environ.update(ENVIRONMENT)
+    from runner.tracking.connection import Connection
 
-    def search(what: str, **query: Any) -> list[dict[str, Any]]:
-        url, headers = f"{root}/api/2.0/mlflow/{what}/search", {"Content-Type": "application/json"}
-        with direct.open(
-            urllib.request.Request(url, json.dumps(query).encode(), headers), timeout=60
-        ) as reply:
-            return list(json.load(reply).get(what, []))
+    connection = Connection(uri, own)
+    try:
+        newest = connection.search()
+    except Exception as error:
+        raise ConfigError(f"Can't open the store: {connection.explain(error)}") from None
+    if connection.notice:
+        log.warning("%s", connection.notice)
+    return newest.info.experiment_id if newest else "0"
 
+
+def _wait_until_listening(port: int, server: subprocess.Popen[bytes]) -> bool:
     while server.poll() is None:
-        try:
-            ids = [found["experiment_id"] for found in search("experiments", max_results=1000)]
-            newest = search("runs", experiment_ids=ids, max_results=1)
-            return str(newest[0]["info"]["experiment_id"]) if newest else "0"
-        except urllib.error.HTTPError:  # It is up, and its page will show what is wrong.
-            return "0"
-        except OSError:
-            time.sleep(0.2)
-    return None
+        with contextlib.suppress(OSError), socket.create_connection((HOST, port)):
+            return True
+        time.sleep(0.2)
+    return False
 
 
 def _has_screen() -> bool:

@@ -15,7 +15,7 @@ from typing import Any, Self
 from runner.config import Config
 from runner.runs.run import Sweep
 from runner.terminal import command, say, short_path
-from runner.tracking.store import ENVIRONMENT, IMPATIENT, tracking_uri
+from runner.tracking.store import ENVIRONMENT, NO_RETRIES, embedded_uri, tracking_uri
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,10 @@ _SECONDS_OF_SILENCE = 10
 
 
 class Uploader:
-    """Leaving the `with` block waits for the upload. `failures` then has what couldn't be sent."""
+    """Has another process upload folders to MLflow as they are written.
+
+    Leaving the `with` block waits for the upload. `failures` then has what couldn't be sent.
+    """
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[str] | None = None
@@ -44,13 +47,23 @@ class Uploader:
     def watch(self, folder: Path, config: Config) -> None:
         """Keep the store in step with a run's or a sweep's folder until its work has ended."""
         if uri := tracking_uri(config):
-            path = str(folder.absolute())
+            path, own = str(folder.absolute()), uri == embedded_uri(Path(config["output_dir"]))
             self._watched.append(path)
-            self._send({"uri": uri, "folder": path, "tracking": config["tracking"]})
+            self._send({"uri": uri, "folder": path, "tracking": config["tracking"], "own": own})
 
     def close(self) -> None:
+        """Wait for the upload, and warn of what couldn't be sent."""
+        report = self._finish()
+        self.failures = {folder: error for folder, error in report["errors"].items() if error}
+        for notice in report["notices"]:
+            log.warning("%s", notice)
+        if self.failures:
+            self._warn()
+
+    def _finish(self) -> dict[str, Any]:
+        """The service's report, or one that blames its crash for every watched folder."""
         if not (process := self._process):
-            return
+            return {"errors": {}, "notices": []}
         self._send({"end": True})
         watched, self._watched, self._process = self._watched, [], None
         if not watched:
@@ -60,12 +73,11 @@ class Uploader:
         except subprocess.TimeoutExpired:
             say("Waiting for MLflow. Ctrl-C leaves the upload to finish in the background.")
             output, errors = process.communicate()
-        reports = [line for line in output.splitlines() if line.startswith('{"errors"')]
-        outcomes = json.loads(reports[-1])["errors"] if reports else {}
+        for line in output.splitlines():
+            if line.startswith('{"errors"'):
+                return dict(json.loads(line))
         crash = (errors.strip().splitlines() or ["The uploading process ended early."])[-1]
-        self.failures = {f: e for f in watched if (e := outcomes.get(f, crash))}
-        if self.failures:
-            self._warn()
+        return {"errors": dict.fromkeys(watched, crash), "notices": []}
 
     def _warn(self) -> None:
         paths = [Path(folder) for folder in self.failures]
@@ -91,7 +103,7 @@ class Uploader:
                 stderr=subprocess.PIPE,
                 text=True,
                 errors="replace",
-                env=IMPATIENT | dict(os.environ) | ENVIRONMENT,
+                env=NO_RETRIES | dict(os.environ) | ENVIRONMENT,
                 start_new_session=True,  # Out of reach of Ctrl-C, so that it can record the stop.
             )
         assert self._process.stdin

@@ -261,7 +261,7 @@ def test_mlflow_links_a_fork_to_its_origin(train, fork, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     original = train(*PLAIN, "name=zebra")
     forked = fork(original, 20, "name=ant", "clip=global_norm")
-    assert cli("sync").code == 0
+    assert cli("sync", "ant", "zebra").code == 0
     client, runs = store()
     by_name = {run.info.run_name: run for run in runs}
     origin, tags = by_name["zebra"].info, by_name["ant"].data.tags

@@ -1,7 +1,16 @@
 import pytest
 
+from in_process import upload_in_process
 
-@pytest.fixture(autouse=True)
-def private_cache(tmp_path_factory, monkeypatch):
+
+@pytest.fixture
+def uploads_in_process(monkeypatch):
+    upload_in_process(monkeypatch)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def private_cache(tmp_path_factory):
     """The empty store is cached once for these tests, and not in the home folder."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+        yield

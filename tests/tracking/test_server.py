@@ -15,10 +15,12 @@ import threading
 from pathlib import Path
 
 import pytest
+import sqlalchemy
 from fabricate import make_run, save_checkpoints
 from mlflow import MlflowClient
 
 from runner.runs.run import Run
+from runner.tracking import schema
 from runner.tracking.store import ENVIRONMENT
 from support import RUNNER, cli, wait_for
 
@@ -130,7 +132,13 @@ def logged_points(run):
 @pytest.mark.slow
 def test_training_outlasts_the_server_and_every_point_arrives_once(server):
     words = ["name=long", "train.steps=100000000", "log.every=2000", "eval.every=10000"]
-    words += ["log.layers=false", "threads=1", "tracking.experiment=outage"]
+    words += [
+        "log.layers=false",
+        "threads=1",
+        "compile=graph",
+        "model.hidden=[]",
+        "tracking.experiment=outage",
+    ]
     command = [*RUNNER, "train", *words, f"tracking.uri={server.uri}"]
     run = Run("outputs/long")
 
@@ -168,7 +176,7 @@ def test_training_outlasts_the_server_and_every_point_arrives_once(server):
 
 
 @pytest.fixture
-def gate(server):
+def gate(server, uploads_in_process):
     """A proxy that asks for a password, and loses the first reply for each path in `to_lose`."""
     login = "Basic " + base64.b64encode(b"me:hun/ter#2").decode()
 
@@ -230,9 +238,27 @@ def test_the_environment_logs_in_where_the_password_was_not_stored(server, gate,
 
 
 @pytest.mark.slow
-def test_the_database_can_be_written_without_a_server(server, database):
+def test_the_database_can_be_written_without_a_server(server, database, uploads_in_process):
     run = make_run("tracking.artifacts=none", points=[(1, "train/loss", 0.5)])
     uri = database.replace("+psycopg2", "")
     assert cli("sync", f"tracking.uri={uri}", "tracking.experiment=direct").code == 0
     [stored] = stored_runs(server.uri, "direct")
     assert stored_points(server.uri, stored) == logged_points(run)
+
+
+@pytest.mark.slow
+def test_a_teams_database_from_an_older_mlflow_is_not_migrated(database, uploads_in_process):
+    engine = sqlalchemy.create_engine(database, isolation_level="AUTOCOMMIT")
+    with engine.connect() as connection:
+        connection.exec_driver_sql("CREATE DATABASE older")
+        older = sqlalchemy.create_engine(engine.url.set(database="older"))
+    revision = schema._known_revisions()[1]
+    with older.begin() as connection:
+        connection.exec_driver_sql("CREATE TABLE experiments (name text)")
+        connection.exec_driver_sql(
+            f"CREATE TABLE alembic_version AS SELECT '{revision}' version_num"
+        )
+    make_run()
+    result = cli("sync", f"tracking.uri={older.url}")
+    assert (result.code, "mlflow db upgrade" in result.err) == (1, True)
+    assert sorted(sqlalchemy.inspect(older).get_table_names()) == ["alembic_version", "experiments"]

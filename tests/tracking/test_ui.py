@@ -2,7 +2,6 @@ import contextlib
 import os
 import socket
 import subprocess
-import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,7 +12,7 @@ from fabricate import make_run
 from playwright.sync_api import expect
 
 from runner.tracking import embedded
-from runner.tracking.ui import _await_experiment
+from runner.tracking.ui import _wait_until_listening
 from support import RUNNER, cli, store
 
 
@@ -99,6 +98,5 @@ def test_a_hosted_store_is_pointed_to_and_not_served(monkeypatch):
 def test_a_server_that_answers_with_an_error_is_not_waited_for():
     # This handler has no method for a POST, and so answers 501.
     with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as broken:
-        threading.Thread(target=broken.handle_request, daemon=True).start()
         running_once = SimpleNamespace(poll=iter([None, 1]).__next__)
-        assert _await_experiment(f"http://127.0.0.1:{broken.server_port}", running_once) == "0"
+        assert _wait_until_listening(broken.server_port, running_once)

@@ -134,8 +134,10 @@ SECTIONS["tracking"] = {
         "`MLFLOW_TRACKING_URI`, else `mlflow.db` in `output_dir`.",
     ),
     "experiment": _Place(
-        r.matching("text of up to 200 characters", r"(?=.*\S).{1,200}"),
-        "MLflow's experiment, which is made if it is missing.",
+        r.matching("text of up to 200 characters", r"(?=.*\S).{1,200}") | r.NULL,
+        "MLflow's experiment, which is made if it is missing. By default "
+        "`MLFLOW_EXPERIMENT_NAME` or `MLFLOW_EXPERIMENT_ID`, else `runner`.",
+        older_default="runner",
     ),
     "tags": _Place(r.mapping_to(r.TEXT | r.FLAG), "`tracking.tags.NAME=VALUE` tags every run."),
     "artifacts": _Place(

@@ -1,6 +1,7 @@
 """The uploader's own code against real SQLite stores, in this process."""
 
 import contextlib
+import functools
 import math
 import shutil
 import sqlite3
@@ -22,11 +23,15 @@ from support import request, store, write
 LOSS = [(10, "train/loss", 3.0), (20, "train/loss", 2.0), (30, "train/loss", 1.0)]
 
 
+@functools.cache
+def settings(*overrides):
+    return request(*overrides).config["tracking"]
+
+
 def watching(*folders, output_dir="outputs", overrides=()):
     service = Service()
-    tracking = request(*overrides).config["tracking"]
     for folder in folders:
-        service.watch(str(folder.dir), embedded_uri(Path(output_dir)), tracking)
+        service.watch(str(folder.dir), embedded_uri(Path(output_dir)), settings(*overrides))
     return service
 
 
@@ -348,10 +353,36 @@ def test_the_store_is_the_key_else_the_environment_else_the_output_folder(monkey
     assert tracking_uri(request("tracking=none").config) is None
 
 
-def test_experiments_are_listed_past_the_first_page(monkeypatch):
+def test_a_run_is_found_past_the_first_page_of_experiments(monkeypatch):
     monkeypatch.setattr("runner.tracking.connection._PAGE", 2)
-    Path("outputs").mkdir()
     connection = Connection(embedded_uri(Path("outputs")))
-    made = {connection.experiment(name) for name in "abcde"}
-    pages = list(connection.experiment_pages())
-    assert made <= {each for page in pages for each in page} and max(map(len, pages)) == 2
+    client = connection.client()
+    for time, name in enumerate("abcde", 1):
+        client.create_run(connection.experiment(name), time, {"name": name})
+    for name in "abcde":
+        assert connection.search(f"tags.name = '{name}'").data.tags["name"] == name
+    assert connection.search().data.tags["name"] == "e"
+    assert max(map(len, connection._experiment_pages())) == 2
+
+
+def experiment_of(run, overrides=()):
+    client, runs = upload(run, overrides=overrides)
+    [stored] = [each for each in runs if each.data.tags["runner.run_id"] == run.summary["run_id"]]
+    return client.get_experiment(stored.info.experiment_id).name
+
+
+def test_the_experiment_is_the_key_else_the_environments_else_runner(monkeypatch):
+    assert experiment_of(make_run()) == "runner"
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", "0")
+    assert experiment_of(make_run()) == "Default"
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "ambient")
+    assert experiment_of(make_run()) == "ambient"
+    assert experiment_of(make_run(), ["tracking.experiment=runner"]) == "runner"
+
+
+def test_a_run_and_a_sweep_stay_in_their_experiment_when_the_environment_changes(monkeypatch):
+    run, sweep = make_run(), make_sweep("seed=0,1")
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "first")
+    upload(run, make_run(inside=sweep))
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "second")
+    assert experiment_of(run) == experiment_of(make_run(inside=sweep, seed=1)) == "first"

@@ -1,0 +1,24 @@
+"""Stand-ins for the product's helper processes, which would each spend seconds on imports."""
+
+from runner.tracking.service import Service
+from runner.tracking.store import NO_RETRIES
+from runner.tracking.uploader import Uploader
+
+
+def upload_in_process(monkeypatch):
+    """Have each `Uploader` do its service's last round in this process, when it is closed."""
+    services = {}
+
+    def send(uploader, message):
+        if "folder" in message:
+            services.setdefault(uploader, Service()).watch(**message)
+
+    def finish(uploader):
+        service = services.pop(uploader, Service())
+        service.round(final=True)
+        return service.report()
+
+    monkeypatch.setattr(Uploader, "_send", send)
+    monkeypatch.setattr(Uploader, "_finish", finish)
+    for name, value in NO_RETRIES.items():
+        monkeypatch.setenv(name, value)
