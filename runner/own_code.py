@@ -12,10 +12,9 @@ from typing import Any
 from runner.errors import ConfigError, suggest
 
 
-def search_in(project: Path) -> None:
-    """Let `_target_` name modules in the user's folder. Installed packages still come first."""
-    if str(project) not in sys.path:
-        sys.path.append(str(project))
+def search_in(*folders: Path) -> None:
+    """Let `_target_` name modules in the user's folders. Installed packages still come first."""
+    sys.path.extend(name for name in dict.fromkeys(map(str, folders)) if name not in sys.path)
 
 
 def function_in(reference: str, key: str, default: str = "") -> Callable[..., Any]:

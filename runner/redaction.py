@@ -1,52 +1,97 @@
-"""Keeps passwords and tokens out of everything that is stored or shown."""
+"""Keeps secrets out of everything that is stored or shown.
+
+A value from the environment is shown as the interpolation that asked for it. A typed one is hidden
+if its key names a secret, or if it is a URL's user part or signature.
+"""
 
 import re
 from typing import Any
 
 HIDDEN = "***"
+# In a dictionary of a config: the values that came from the environment, as they were written.
+FROM_ENV = "_from_env_"
 
 _KEY = re.compile(
-    r"(^|[._-])(password|passwd|secret|(api|access|secret|private)[_-]?key"
-    r"|(auth|access|api|bearer|hf|tracking)[_-]token)$|(^|\.)token$",
+    r"(^|[._-])(password|passwd|passphrase|pwd|secret|auth|authorization|credentials?|cookie"
+    r"|(api|access|secret|private|account|license)[_-]?key|(db|user|admin|proxy|smtp)[_-]?pass"
+    r"|(auth|access|api|bearer|bot|git\w*|gh|hf|hub|refresh|sas|session|slack|tracking)[_-]?token)$"
+    r"|(^|\.)token$",
     re.IGNORECASE,
 )
 # Greedy up to the last @, because passwords are often typed without percent-encoding. For the
 # same reason, one may hold spaces where the URL is a whole value and not part of a sentence.
-_PASSWORD_IN_TEXT = re.compile(r"(://[^\s:/]*:)\S+(?=@)")
+_USER_IN_TEXT = re.compile(r"(://)([^\s:/]*:\S*|[^\s:/?#]+)(?=@)")
+_USER_IN_URL = re.compile(r"\A([\w+]+://)([^\s:/]*:.*)(?=@)", re.DOTALL)
 PASSWORD_IN_URL = re.compile(r"\A([\w+]+://[^\s:/]*:)(.+)(?=@)", re.DOTALL)
 # What is already hidden is left alone, or the quote that closes it in a command would go too.
 _QUERY = re.compile(
-    r"([?&;]\w*(?:password|pwd|token|secret|api_?key)=)(?!\*{3}'(?!\S))[^\s&]+", re.IGNORECASE
+    r"([?&;](?:[\w-]*(?:password|pwd|token|secret|api[_-]?key|signature|credential)|sig|key|auth)=)"
+    r"(?!\*{3}'(?!\S))([^\s&]+)",
+    re.IGNORECASE,
 )
 # One entry of a dictionary in an override, as in {user:me,password:x}.
-_ENTRY = re.compile(r"""([\w.-]+)(\s*:\s*)('[^']*'|"[^"]*"|[^,{}]+)""")
+_ENTRY = re.compile(r"""(\$\{[^{}]*\})|([\w.-]+)(\s*:\s*)('[^']*'|"[^"]*"|(?:\$\{.*?\}|[^,{}])+)""")
+_ENDS_IN_INTERPOLATION = re.compile(r"""\$\{.*\}['"]*\Z""")
+_SHORTEST_SECRET = 4
+
+# Each value that this process has passed on from the environment, and what stands for it.
+_environment: dict[str, str] = {}
+
+
+def remember(value: object, written: str) -> None:
+    """Have `redact_text` show `written` wherever this value from the environment turns up."""
+    if isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
+        _environment[value] = written
 
 
 def redact_text(text: str) -> str:
-    """Hide the passwords of any URLs in `text`."""
-    return _QUERY.sub(rf"\1{HIDDEN}", _PASSWORD_IN_TEXT.sub(rf"\1{HIDDEN}", text))
+    """An error's text, without values from the environment or the secrets of URLs."""
+    if _environment:
+        longest_first = "|".join(map(re.escape, sorted(_environment, key=len, reverse=True)))
+        text = re.sub(longest_first, lambda found: _environment[found[0]], text)
+    return redact_urls(text)
+
+
+def redact_urls(text: str) -> str:
+    """Any text, without the user parts and signatures of its URLs."""
+    return _QUERY.sub(_hide, _USER_IN_TEXT.sub(_hide, text))
 
 
 def redact(value: Any, key: str = "") -> Any:
-    """A copy of a config, or of one of its values, with secrets hidden."""
+    """A copy of a config, or of one of its values, as it may be stored or shown."""
     if isinstance(value, dict):
-        return {name: redact(item, str(name)) for name, item in value.items()}
+        written = value | value.get(FROM_ENV, {})
+        return {name: redact(item, str(name)) for name, item in written.items()}
     if isinstance(value, list):
         return [redact(item, key) for item in value]
     if value is not None and not isinstance(value, bool) and _KEY.search(key):
-        return HIDDEN
-    if isinstance(value, str):
-        return redact_text(PASSWORD_IN_URL.sub(rf"\1{HIDDEN}", value))
-    return value
+        return value if _ENDS_IN_INTERPOLATION.search(str(value)) else HIDDEN
+    return redact_urls(_USER_IN_URL.sub(_hide, value)) if isinstance(value, str) else value
+
+
+def is_hidden(value: Any, key: str = "") -> bool:
+    """Whether `redact` has taken a secret out of this value. Stars that were typed don't count."""
+    if isinstance(value, dict):
+        return any(is_hidden(item, str(name)) for name, item in value.items())
+    if isinstance(value, list):
+        return any(is_hidden(item, key) for item in value)
+    if not isinstance(value, str) or HIDDEN not in value:
+        return False
+    return bool(redact(filled := value.replace(HIDDEN, "x"), key) != filled)
 
 
 def redact_override(override: str) -> str:
+    """A typed `key=value`, as it may be stored or shown."""
     key, equals, value = override.partition("=")
     if not equals:
         return redact(override)
-    if _KEY.search(key.lstrip("+~")):
-        return f"{key}={HIDDEN}"
-    if value.startswith("{"):
-        value = _ENTRY.sub(lambda entry: entry[1] + entry[2] + redact(entry[3], entry[1]), value)
+    if value.startswith(("{", "[{")) and not _KEY.search(key):
+        value = _ENTRY.sub(lambda e: e[1] or e[2] + e[3] + redact(e[4], e[2]), value)
     bare = value.lstrip("'\"")
-    return f"{key}={value.removesuffix(bare)}{redact(bare)}"
+    if (shown := redact(bare, key.lstrip("+~"))) == HIDDEN:
+        return f"{key}={HIDDEN}"
+    return f"{key}={value.removesuffix(bare)}{shown}"
+
+
+def _hide(found: re.Match[str]) -> str:
+    return found[0] if _ENDS_IN_INTERPOLATION.search(found[2]) else found[1] + HIDDEN

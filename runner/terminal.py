@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from runner.redaction import redact_text
+from runner.redaction import redact_text, redact_urls
 
 
 def say(text: str = "") -> None:
@@ -21,7 +21,7 @@ def show(text: str = "") -> None:
 
 def printable(text: str) -> str:
     """Without passwords, and without control characters that a terminal would obey."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in redact_text(text))
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in redact_urls(text))
 
 
 def show_warnings() -> None:
@@ -29,7 +29,7 @@ def show_warnings() -> None:
 
     class Plain(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            say(f"warning: {record.getMessage()}")
+            say(f"warning: {redact_text(record.getMessage())}")
 
     logger = logging.getLogger("runner")
     logger.handlers, logger.propagate = [Plain(logging.WARNING)], False

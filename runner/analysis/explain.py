@@ -15,7 +15,6 @@ from runner.errors import ConfigError, suggest
 from runner.experiment import data as data_builder
 from runner.experiment.origin import stored_spec
 from runner.experiment.quiet import without_notices
-from runner.own_code import search_in
 from runner.runs.run import Run
 
 log = logging.getLogger(__name__)
@@ -141,8 +140,7 @@ def _held_out(
     run: Run, output: str | None, limit: int, labels: list[str]
 ) -> tuple[Arrays, list[str], list[str]]:
     """Examples of each class in turn, with their rows and true classes."""
-    search_in(Path.cwd())
-    search_in(Path(run.summary["project_dir"]))
+    run.find_own_code()
     try:
         data = data_builder.load(run.config)
         data_builder.check_unchanged(run.summary["data"], data, "")

@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from runner import __version__, machine, terminal
 from runner.errors import ConfigError, RunnerError, suggest
+from runner.redaction import redact_text
 
 COMMANDS = {
     "train": "Train one run, or a sweep with -m",
@@ -42,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except RunnerError as error:
-        terminal.say(f"error: {error}")
+        terminal.say(f"error: {redact_text(str(error))}")
         return error.exit_code
     except KeyboardInterrupt:
         return 130

@@ -7,8 +7,14 @@ under `kind`, facts about the choice under names such as `_target_`, and then it
 from collections.abc import Iterator
 from typing import Any
 
+from runner.redaction import FROM_ENV
+
 Config = dict[str, Any]
 
+# Beside FROM_ENV: a hash of each of those values that bears on training.
+DIGESTS = "_digests_"
+# At the top of a config: the working directory that its paths and modules were named from.
+PROJECT = "_project_"
 # What one role may do differently from the others.
 ROLE_KEYS = (
     "optimizer",
@@ -31,7 +37,7 @@ def key_of(override: str) -> str:
 
 
 def is_option(key: str) -> bool:
-    return key != "kind" and not (key.startswith("_") and key.endswith("_"))
+    return key != "kind" and not (str(key).startswith("_") and key.endswith("_"))
 
 
 def options(node: Config, *, without: tuple[str, ...] = ()) -> Config:
@@ -67,13 +73,19 @@ def loss_terms(config: Config) -> dict[str, Config]:
 
 
 def flatten(config: Config, prefix: str = "") -> Config:
-    """Dotted keys as a user would type them: `optimizer` is `adam`, not a node."""
+    """Dotted keys as a user would type them: `optimizer` is `adam`, not a node.
+
+    A value from the environment is its interpolation, followed by `KEY.digest` if it has one.
+    """
     flat: Config = {}
-    for key, value in config.items():
+    is_named = "kind" in config and not is_users(config)  # Its kind says what its target is.
+    for key, value in (config | config.get(FROM_ENV, {})).items():
+        if key in (FROM_ENV, DIGESTS):
+            continue
         if key == "kind" and prefix:
             flat[prefix[:-1]] = value
         elif isinstance(value, dict):
             flat |= flatten(value, f"{prefix}{key}.")
-        elif is_option(key) or (key == "_target_" and is_users(config)):
-            flat[prefix + key] = value
-    return flat
+        elif is_option(key) or (key in ("_target_", "_args_") and not is_named):
+            flat[f"{prefix}{key}"] = value
+    return flat | {f"{prefix}{k}.digest": v for k, v in config.get(DIGESTS, {}).items()}

@@ -128,6 +128,10 @@ def built_in_defaults(section: str, name: str) -> dict[str, Any]:
 
 def read_yaml(file: Path) -> Config:
     """Read a config file as Hydra does, leaving its interpolations unresolved."""
+    return copy.deepcopy(_read_built_in(file)) if file.is_relative_to(BUILT_IN) else _read(file)
+
+
+def _read(file: Path) -> Config:
     try:
         node = OmegaConf.to_container(OmegaConf.load(file))
     except (yaml.YAMLError, OmegaConfBaseException, OSError, UnicodeDecodeError) as error:
@@ -136,3 +140,6 @@ def read_yaml(file: Path) -> Config:
     if not isinstance(node, dict):
         raise ConfigError(f"{file} must hold `key: value` lines, not a list.")
     return {str(key): value for key, value in node.items()}
+
+
+_read_built_in = functools.cache(_read)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import hydra
 import yaml
@@ -16,7 +16,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config import COPYING, Config, is_unused
+from runner.config import COPYING, PROJECT, Config, interpolation, is_unused
 from runner.config.catalog import BUILT_IN, Catalog, read_yaml
 from runner.config.edit import Editor, UnknownKey
 from runner.config.keys import check_types
@@ -27,6 +27,8 @@ from runner.redaction import redact_override
 
 # Sections that belong to a sweep as a whole, and so stand in no run's config.
 SWEEP_SECTIONS = ("search", "sweep")
+# By the choices typed. The package's own files don't change while a process runs.
+_COMPOSED_BUILT_INS: dict[tuple[str, ...], tuple[Config, Config, Config]] = {}
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Composer:
         self.flags += [f"--config-name={config_name}"] if config_name else []
         self._home = self._folder_of(config_name) if config_name else None
         self._group_at = Editor({}, self.catalog).group_at
-        self._composed: dict[tuple[str, ...], tuple[Config, Any]] = {}
+        self._composed = {} if self.catalog.user_folders else _COMPOSED_BUILT_INS
 
     def request(self, overrides: Sequence[Override], *, drop: bool = False) -> RunConfig:
         """With `drop`, as in a sweep, keys that the chosen options lack are left out."""
@@ -59,7 +61,8 @@ class Composer:
                 raise ConfigError(f"{override.key} only applies to a sweep. Add -m, or remove it.")
         choices = [override for override in overrides if self._picks_a_file(override)]
         edits = [override for override in overrides if override not in choices]
-        config, copying = copy.deepcopy(self._from_files(choices))
+        *parts, hydras = self._from_files(choices)
+        config, copying = copy.deepcopy(parts)
         editor = Editor(config, self.catalog)
         for idle in (choice for choice in choices if is_unused(config, choice.key)):
             if not drop:
@@ -73,11 +76,12 @@ class Composer:
         kept = [redact_override(item.text) for item in overrides if item not in dropped]
         for section in SWEEP_SECTIONS:
             del config[section]
-        return RunConfig(checked(config), kept, self.flags)
+        config[PROJECT] = str(Path.cwd())
+        return RunConfig(checked(config, hydra=hydras), kept, self.flags)
 
     def sweep_settings(self, overrides: Sequence[Override]) -> Config:
         """The `search` and `sweep` sections, from these overrides and the preset they choose."""
-        config, _ = self._from_files([item for item in overrides if item.key == "experiment"])
+        config, *_ = self._from_files([item for item in overrides if item.key == "experiment"])
         return with_sweep_settings({key: config[key] for key in SWEEP_SECTIONS}, overrides)
 
     def hydra_arguments(self, overrides: Sequence[Override]) -> list[str]:
@@ -145,14 +149,16 @@ class Composer:
         read_yaml(self.catalog.file(override.key, override.value))  # For a clear error.
         return f"{override.key}={quoted(override.value)}"
 
-    def _from_files(self, choices: list[Override]) -> tuple[Config, Any]:
-        """The config that the files give, and apart from it their `networks` and `roles`."""
+    def _from_files(self, choices: list[Override]) -> tuple[Config, Config, Config]:
+        """The config that the files give, their `networks` and `roles`, and Hydra's own node."""
         key = tuple(choice.text for choice in choices)
         if key not in self._composed:
             composed = cast(Config, OmegaConf.to_container(self.hydra_config(choices)))
-            picked = composed.pop("hydra")["runtime"]["choices"]
+            hydras = composed.pop("hydra")
+            composed = interpolation.unmarked(composed)  # A stored config can start a new run.
             late = {section: composed.pop(section, None) for section in COPYING}
-            self._composed[key] = self._replay(composed, picked, {c.key for c in choices}), late
+            config = self._replay(composed, hydras["runtime"]["choices"], {c.key for c in choices})
+            self._composed[key] = config, late, hydras
         return self._composed[key]
 
     def _replay(self, composed: Config, picked: Config, typed: set[str]) -> Config:
@@ -192,20 +198,17 @@ def edited(config: Config, overrides: Sequence[Override]) -> Config:
 
 def with_sweep_settings(settings: Config, overrides: Sequence[Override]) -> Config:
     editor = Editor(copy.deepcopy(settings), Catalog())
+    interpolation.reopen(editor.config)
     editor.apply(override for override in overrides if override.path[0] in SWEEP_SECTIONS)
+    interpolation.resolve(editor.config)
     check_types(editor.config)
     return editor.config
 
 
-def checked(config: Config, *, resolve: bool = True) -> Config:
-    if resolve and "${" in repr(config):
-        try:
-            config = cast(Config, OmegaConf.to_container(OmegaConf.create(config), resolve=True))
-        except OmegaConfBaseException as error:
-            reason = str(error).splitlines()[0]
-            raise ConfigError(
-                f"Can't resolve {error.full_key}: {reason}. Write \\${{ for a plain ${{."
-            ) from None
+def checked(config: Config, *, resolve: bool = True, hydra: Config | None = None) -> Config:
+    """The config itself, once it is resolved, in its standard form and free of conflicts."""
+    if resolve:
+        interpolation.resolve(config, hydra)
     check_types(config)
     refuse_impossible(config)
     return config

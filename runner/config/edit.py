@@ -5,10 +5,11 @@ import difflib
 from collections.abc import Iterable
 from typing import Any
 
-from runner.config import COPYING, ROLE_KEYS, Config, flatten, is_unused, is_users, options
+from runner.config import COPYING, DIGESTS, ROLE_KEYS, Config, flatten, is_unused, is_users, options
 from runner.config.catalog import NEW_GROUP, Catalog
 from runner.config.overrides import Override
 from runner.errors import ConfigError, listed
+from runner.redaction import FROM_ENV
 
 Keys = tuple[str, ...]
 
@@ -77,6 +78,8 @@ class Editor:
     def set(self, path: Keys, value: Any, *, add: bool = False) -> None:
         """With `add`, a new key is accepted where a user's own code will receive it."""
         parent, key, local = self._node(path[:-1], path), path[-1], _local(path)
+        for marks in (FROM_ENV, DIGESTS):
+            parent.get(marks, {}).pop(key, None)
         if group := self.group_at(path):
             self._choose(parent, path, group, value, add)
         elif local in LISTS and (key in parent or len(local) == 1):
@@ -85,9 +88,9 @@ class Editor:
             parent[key] = {}
         elif key == "kind" and self.group_at(path[:-1]):
             self.set(path[:-1], value)
-        elif add and is_users(parent):
+        elif add and self._is_in_users(path):
             parent[key] = value
-        elif isinstance(self._child(parent, path, path), dict) and not is_users(parent):
+        elif isinstance(self._child(parent, path, path), dict) and not self._is_in_users(path):
             if not isinstance(value, dict):
                 example = next(iter(parent[key]), "NAME")
                 raise ConfigError(
@@ -107,6 +110,10 @@ class Editor:
         if len(local) == 3 and (local[0], local[2]) == ("groups", "optimizer"):
             return "optimizer"
         return "model" if path[:-1] == ("networks",) else LISTS.get(local[:-1])
+
+    def _is_in_users(self, path: Keys) -> bool:
+        """Whether the key at `path` goes to a user's own code, however deep in its options."""
+        return any(is_users(self._node(path[:depth], path)) for depth in range(1, len(path)))
 
     def _choose(self, parent: Config, path: Keys, group: str, value: Any, add: bool) -> None:
         key, is_entry = path[-1], _local(path)[:-1] in LISTS
@@ -150,6 +157,7 @@ class Editor:
             raise ConfigError(f"{_dotted(path)} can't be removed. Give it another value instead.")
         self._child(parent, path, path)
         del parent[path[-1]]
+        parent.get(FROM_ENV, {}).pop(path[-1], None)
 
     def _node(self, path: Keys, whole: Keys) -> Config:
         node = self.config

@@ -4,15 +4,17 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from runner.config import Config, flatten, key_of
+from runner.config import PROJECT, Config, flatten, key_of
 from runner.config.compose import SWEEP_SECTIONS, RunConfig, edited
+from runner.config.interpolation import check_environment, unmarked
 from runner.config.keys import declarations, declared
 from runner.config.overrides import Override
-from runner.config.stored import with_older_defaults, without_older
+from runner.config.stored import relocated, with_older_defaults, without_older
 from runner.errors import ConfigError, listed
-from runner.redaction import HIDDEN, redact, redact_override
+from runner.redaction import is_hidden, redact, redact_override
 
 LENGTHS = ("train.steps", "train.epochs")
 
@@ -20,7 +22,7 @@ LENGTHS = ("train.steps", "train.epochs")
 def continued(stored: Config, overrides: Sequence[Override]) -> Config:
     """The stored config with overrides applied, unless they would rewrite its past."""
     config = edited(stored, overrides)
-    if fixed := [key for key in differences(stored, config) if not declared(key).resumable]:
+    if fixed := [key for key, pair in differences(stored, config).items() if _is_fixed(key, *pair)]:
         sweeps = tuple(f"{section}." for section in SWEEP_SECTIONS)
         names = [
             n for n, key in declarations().items() if key.resumable and not n.startswith(sweeps)
@@ -31,16 +33,24 @@ def continued(stored: Config, overrides: Sequence[Override]) -> Config:
         )
     for key in hidden_keys(config):
         raise ConfigError(f"{key} holds a secret, so it was not stored. Give it again: {key}=…")
+    check_environment(config)
     return config
 
 
+def _is_fixed(key: str, old: object, new: object) -> bool:
+    """A secret may be given anew from the environment, whose values are checked on their own."""
+    is_given_again = is_hidden(old, key) and "${" in str(new)
+    return not (declared(key).resumable or key.endswith(".digest") or is_given_again)
+
+
 def hidden_keys(config: Config) -> list[str]:
-    """Those that training needs, and whose secrets have been hidden."""
+    """The keys that training needs, and whose secrets have been hidden."""
     flat = flatten(config)
-    return [key for key in flat if HIDDEN in str(flat[key]) and not key.startswith("tracking")]
+    return [key for key in flat if is_hidden(flat[key], key) and not declared(key).incidental]
 
 
 def differences(old: Config, new: Config) -> dict[str, tuple[object, object]]:
+    """Each dotted key whose value differs, with both values. Secrets are no difference."""
     before, after = flatten(redact(old)), flatten(redact(new))
     pairs = {key: (before.get(key), after.get(key)) for key in before | after}
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
@@ -61,13 +71,44 @@ def as_meant(request: RunConfig, stored_format: int) -> RunConfig:
     return replace(request, config=with_older_defaults(request.config, typed))
 
 
+def as_recorded(request: RunConfig, record: Config, project: Path) -> RunConfig:
+    """The request as it was when it made a folder with this record, which is now in `project`."""
+    config = as_meant(request, record["format"]).config
+    config = relocated(config, project, Path(record.get("project_dir", project)))
+    return replace(request, config=config if record["format"] > 1 else unmarked(config))
+
+
+def is_same_run(request: RunConfig, stored: Config, summary: Config) -> bool:
+    """Whether a request is the one that began the run with this config and summary."""
+    recorded = as_recorded(request, summary, Path(stored[PROJECT])).config
+    if summary["identity"] in (identity(request.config), identity(recorded)):
+        return True
+    # Format 1 hid less, so the identity of a config with secrets can't be worked out again.
+    if summary["format"] > 1 or not hidden_keys(redact(stored)):
+        return False
+    return not _changed(stored, unmarked(as_meant(request, 1).config))
+
+
 def what_differs(stored: Config, asked: Config) -> str:
-    """In words. `stored` is planned, so what `asked` leaves open is no difference."""
+    """In words, how a request's config differs from a run's."""
+    changed = _changed(stored, asked) or differences(stored, asked)
+    return listed((f"{key} was {old}" for key, (old, _) in changed.items()), 4)
+
+
+def _changed(stored: Config, asked: Config) -> dict[str, tuple[object, object]]:
+    """`stored` is planned, so what `asked` leaves open is no difference."""
     if asked["loss"]["kind"] == "auto":
         asked = asked | {"loss": stored["loss"]}
-    changed = {k: pair for k, pair in differences(stored, asked).items() if declared(k).identifies}
-    shown = [f"{key} was {old}" for key, (old, new) in changed.items() if new is not None]
-    return listed(shown or changed, 4)
+    left_open = {"log.every", "checkpoint.every"}
+    return {
+        key: (old, new)
+        for key, (old, new) in differences(stored, asked).items()
+        if declared(key).identifies
+        and not (
+            new is None and (declared(key).planned or key in left_open or key not in flatten(asked))
+        )
+        and not (key == "train.steps" and asked["train"]["epochs"] is not None)
+    }
 
 
 def with_changes(overrides: list[str], changes: Sequence[Override], planned: Config) -> list[str]:
@@ -82,8 +123,8 @@ def with_changes(overrides: list[str], changes: Sequence[Override], planned: Con
     return [*kept, *texts.values()]
 
 
-def with_secrets(stored: Any, asked: Any) -> Any:
+def with_secrets(stored: Any, asked: Any, key: str = "") -> Any:
     """`stored`, with the values that were hidden in it taken from `asked`."""
     if isinstance(stored, dict) and isinstance(asked, dict):
-        return {key: with_secrets(value, asked.get(key)) for key, value in stored.items()}
-    return asked if HIDDEN in str(stored) and asked is not None else stored
+        return {k: with_secrets(value, asked.get(k), str(k)) for k, value in stored.items()}
+    return asked if is_hidden(stored, key) and asked is not None else stored

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from runner.config import is_option
 from runner.terminal import expanded
 
 FLOAT32_MAX = 3.4e38
@@ -14,10 +15,14 @@ FLOAT32_MIN = 1.2e-38
 
 @dataclass(frozen=True)
 class Rule:
-    """`convert` raises ValueError or TypeError for a value that isn't `expected`."""
+    """`convert` raises ValueError or TypeError for a value that isn't `expected`.
+
+    `is_open` is false for numbers and choices, which can't be secrets.
+    """
 
     expected: str
     convert: Callable[[Any], Any]
+    is_open: bool = True
 
     def __or__(self, other: "Rule") -> "Rule":
         def either(value: Any) -> Any:
@@ -26,7 +31,7 @@ class Rule:
             except (ValueError, TypeError):
                 return other.convert(value)
 
-        return Rule(f"{self.expected}, or {other.expected}", either)
+        return Rule(f"{self.expected}, or {other.expected}", either, self.is_open or other.is_open)
 
 
 def _require(condition: bool, value: Any) -> Any:
@@ -41,7 +46,7 @@ def number(expected: str, test: Callable[[float], bool] = lambda _: True) -> Rul
         # Smaller numbers become 0 on the device, so they are judged as 0.
         return _require(test(value if abs(value) >= FLOAT32_MIN else 0), float(value))
 
-    return Rule(expected, convert)
+    return Rule(expected, convert, is_open=False)
 
 
 def whole(minimum: int, maximum: int = 2**31 - 1) -> Rule:
@@ -50,28 +55,28 @@ def whole(minimum: int, maximum: int = 2**31 - 1) -> Rule:
         return _require(value == int(value), int(value))  # 1e6 is a fine number of steps.
 
     limit = f" to {maximum:,}" if maximum < 2**31 - 1 else " up"
-    return Rule(f"a whole number from {minimum}{limit}", convert)
+    return Rule(f"a whole number from {minimum}{limit}", convert, is_open=False)
 
 
 def one_of(*words: str) -> Rule:
-    return Rule(" or ".join(words), lambda value: _require(value in words, value))
+    return Rule(" or ".join(words), lambda value: _require(value in words, value), is_open=False)
 
 
-def matching(expected: str, pattern: str) -> Rule:
-    return Rule(expected, lambda value: _require(bool(re.fullmatch(pattern, value)), value))
+def matching(expected: str, pattern: str, *, is_open: bool = True) -> Rule:
+    return Rule(expected, lambda v: _require(bool(re.fullmatch(pattern, v)), v), is_open)
 
 
 def list_of(item: Rule) -> Rule:
     def convert(value: Any) -> list[Any]:
         return [item.convert(entry) for entry in _require(isinstance(value, list), value)]
 
-    return Rule(f"a list in brackets, each {item.expected}", convert)
+    return Rule(f"a list in brackets, each {item.expected}", convert, item.is_open)
 
 
 def mapping_to(item: Rule) -> Rule:
     def convert(value: Any) -> dict[str, Any]:
         entries = _require(isinstance(value, dict), value)
-        return {str(key): item.convert(entry) for key, entry in entries.items()}
+        return {str(k): item.convert(v) if is_option(str(k)) else v for k, v in entries.items()}
 
     return Rule(f"a mapping whose values are {item.expected}", convert)
 
@@ -102,12 +107,13 @@ def _duration(value: Any) -> float:
 
 
 ANY = Rule("any value", lambda value: value)
-NULL = Rule("null", lambda value: _require(value is None, value))
-FLAG = Rule("true or false", lambda value: _require(isinstance(value, bool), value))
+NULL = Rule("null", lambda value: _require(value is None, value), is_open=False)
+FLAG = Rule("true or false", lambda value: _require(isinstance(value, bool), value), is_open=False)
 TEXT = Rule("text", _text)
+NAME = Rule("a name", _text, is_open=False)
 PATH = Rule("a path", _path)
 PATTERN = Rule("a regular expression", _pattern)
-DURATION = Rule("seconds, or a time such as 90s, 1h30m or 01:30:00", _duration)
+DURATION = Rule("seconds, or a time such as 90s, 1h30m or 01:30:00", _duration, is_open=False)
 NUMBER = number("a finite number")
 POSITIVE = number("a finite number above 0", lambda x: x > 0)
 NON_NEGATIVE = number("a finite number, 0 or more", lambda x: x >= 0)

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from runner import own_code
 from runner.config import Config, is_users
 from runner.config.compose import edited
 from runner.config.overrides import Override, parse
@@ -58,8 +56,7 @@ def evaluate(run: Run, checkpoint: str = "best", overrides: Sequence[Override] =
             )
     spec, step = stored_spec(run), run.checkpoint(checkpoint).step
     config = edited(edited(run.config, parse(_HERE)), overrides)
-    own_code.search_in(Path.cwd())
-    own_code.search_in(Path(run.summary["project_dir"]))
+    run.find_own_code()
     splits = _splits(run, config, spec, [override.key for override in overrides])
     device = runtime.start(config).device
     import tensorflow as tf

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from runner.config import Config, is_users, options
+from runner.config.interpolation import for_code
 from runner.errors import ConfigError, suggest
 from runner.own_code import function_in
 
@@ -47,7 +48,7 @@ def bound(
 ) -> Callable[..., Any]:
     """The target, with the options as its keywords. `without` names those that the runner uses."""
     target = locate(node, where)
-    keywords = options(node, without=without) | replaced
+    keywords = options(for_code(node, where), without=without) | replaced
     if node.get("_from_file_"):
         del keywords["path"]
     if is_users(node):

@@ -1,10 +1,8 @@
 """Rebuilds a stored run's task, with the weights of a checkpoint."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner import own_code
 from runner.config import Config
 from runner.data.dataset import Split
 from runner.errors import ConfigError
@@ -27,8 +25,7 @@ def load_task(
 ) -> "Task":
     """Needs no data, except to evaluate. Where a weight average was kept, the task gets that."""
     state = run.checkpoint(checkpoint).state
-    own_code.search_in(Path.cwd())
-    own_code.search_in(Path(run.summary["project_dir"]))
+    run.find_own_code()
     runtime.import_tensorflow()
     from runner.experiment.model import assign
     from runner.experiment.task import build_task

@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runner.config import Config
-from runner.config.stored import upgraded
+from runner.config.interpolation import reopen
+from runner.config.stored import relocated, upgraded
 from runner.data.dataset import Spec
 from runner.errors import ConfigError
+from runner.redaction import redact
 from runner.runs.find import created, find_run, summaries, top_level
 from runner.runs.run import Run
 from runner.store.files import read_json
@@ -51,7 +53,9 @@ def files(config: Config) -> dict[str, str]:
     if not config["model"].get("_pretrained_"):
         return {}
     # Not strict JSON: a layer's settings may be infinite, and must come back so.
-    return {ORIGIN_FILE: json.dumps(find(config).record, indent=1) + "\n"}
+    record = find(config).record
+    record = record | ({"model": redact(record["model"])} if "model" in record else {})
+    return {ORIGIN_FILE: json.dumps(record, indent=1) + "\n"}
 
 
 def pinned(config: Config) -> Config:
@@ -80,14 +84,12 @@ def table_columns(config: Config) -> list[Record] | None:
 def continuing(config: Config, run: Run) -> Config:
     """The config for building `run` again, whose checkpoints will supply the weights."""
     model = dict(config["model"])
-    key = "path" if model.get("_from_file_") else "code"
-    if isinstance(model.get(key), str):
-        model[key] = _followed(model[key], Path(run.summary["project_dir"]))
     starts_from_weights = model.get("_pretrained_") or model.get("weights")
     if starts_from_weights and run.checkpoints.latest():
         model["_run_"] = str(run.dir)
         if model.get("_pretrained_"):
-            model["_origin_"] = _upgraded(read_json(run.dir / ORIGIN_FILE))
+            record = read_json(run.dir / ORIGIN_FILE)
+            model["_origin_"] = _opened(record, Path(run.summary["project_dir"]), run.project_dir)
     return config | {"model": model}
 
 
@@ -116,7 +118,7 @@ def find(config: Config) -> Origin:
         "source": str(run.dir),
         "run_id": run.summary["run_id"],
         "step": checkpoint.step,
-        "project_dir": run.summary["project_dir"],
+        "project_dir": str(run.project_dir),
         "model": continuing(stored, run)["model"],
         "spec": read_json(run.dir / SPEC_FILE),
     }
@@ -134,22 +136,15 @@ def newest_run(output_dir: Path, key: str = "model.path") -> Run:
     return Run(max(started, key=started.__getitem__))
 
 
-def _upgraded(record: Record) -> Record:
-    """A stored record, with the model that it and its own origins describe brought up to date."""
+def _opened(record: Record, then: Path, now: Path) -> Record:
+    """A stored record, as `opened` would give it. Its model may have an origin of its own."""
     if "model" not in record:
         return record
-    model = upgraded(record["model"], "model")
-    if "_origin_" in model:
-        model["_origin_"] = _upgraded(model["_origin_"])
-    return record | {"model": model}
-
-
-def _followed(reference: str, project: Path) -> str:
-    """Where a file of the user's project is now, if the project has moved to this folder."""
-    file = Path(reference.rpartition(":")[0] if ".py:" in reference else reference)
-    if not file.exists() and file.is_relative_to(project) and file.relative_to(project).exists():
-        return str(Path(reference).relative_to(project).absolute())
-    return reference
+    config = {"model": upgraded(record["model"], "model")}
+    reopen(config)
+    if "_origin_" in (model := config["model"]):
+        model["_origin_"] = _opened(model["_origin_"], then, now)
+    return dict(relocated(record | config, then, now, if_exists=True))
 
 
 def _described(path: Path) -> Record:

@@ -10,7 +10,7 @@ from runner import own_code
 from runner.config import Config
 from runner.config.compose import RunConfig
 from runner.config.overrides import Override
-from runner.config.resume import LENGTHS, continued, identity, what_differs, with_secrets
+from runner.config.resume import LENGTHS, continued, is_same_run, what_differs, with_secrets
 from runner.errors import ConfigError
 from runner.experiment import origin
 from runner.experiment.build import Experiment, ProgramCache
@@ -73,7 +73,7 @@ def start(
     folder = folder or Path(config["output_dir"], folder_name(config["name"]))
     if was_built(folder):
         run = Run(folder)
-        opening = _reopened(run, continued(_as_stored(run, config), changes), changes, cache)
+        opening = _reopened(run, continued(_as_stored(run, request), changes), changes, cache)
     else:
         own_code.search_in(Path.cwd())
         opening = _created(request, cache, folder, changes)
@@ -190,10 +190,10 @@ def _changed(config: Config, changes: Sequence[Override], cache: ProgramCache) -
     return config
 
 
-def _as_stored(run: Run, asked: Config) -> Config:
+def _as_stored(run: Run, request: RunConfig) -> Config:
     """The stored config of a named run, if it is the run that was asked for."""
-    stored = run.config
-    if run.summary["identity"] != identity(asked):
+    stored, asked = run.config, request.config
+    if not is_same_run(request, stored, run.summary):
         raise ConfigError(
             f"{run.dir} was started with another config ({what_differs(stored, asked)}). "
             f"Choose another name, or continue it with `runner resume {run.dir.name}`."

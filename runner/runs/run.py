@@ -7,9 +7,11 @@ from typing import Any
 
 import yaml
 
-from runner.config import flatten, key_of
+from runner.config import PROJECT, flatten, key_of
 from runner.errors import ConfigError, listed
+from runner.own_code import search_in
 from runner.redaction import redact
+from runner.store.files import read_json
 from runner.store.folder import Folder
 from runner.store.run_folder import RunFolder
 from runner.terminal import short_path
@@ -20,8 +22,8 @@ class Run(RunFolder):
 
     @property
     def config(self) -> dict[str, Any]:
-        """The run's config, brought up to date if an earlier version stored it."""
-        from runner.config.stored import REQUIRED, upgraded
+        """The run's config, as this version and the project's present place would have it."""
+        from runner.config.stored import REQUIRED, opened
 
         file = self.dir / "config.yaml"
         try:
@@ -29,10 +31,24 @@ class Run(RunFolder):
             config = dict(yaml.load(file.read_bytes(), loader))
             if lost := [section for section in REQUIRED if section not in config]:
                 raise ValueError(f"it has no {listed(lost, 4)}")
-            return upgraded(config)
+            project = config.get(PROJECT) or self._recorded_project()
+            return opened(config, Path(project), self.output_dir)
         except (OSError, yaml.YAMLError, TypeError, ValueError, AttributeError) as error:
             reason = " ".join(str(error).split())
             raise ConfigError(f"Can't read {file}: {reason}. Restore it from a copy.") from None
+
+    @property
+    def project_dir(self) -> Path:
+        """Where the run's project is now. A copy of a project is its own."""
+        return Path(self.config[PROJECT])
+
+    def find_own_code(self) -> None:
+        """Let `_target_`s name the modules of the run's project, or else of this folder."""
+        search_in(self.project_dir, Path(self._recorded_project()), Path.cwd())
+
+    def _recorded_project(self) -> str:
+        """A job that failed before it began has recorded none."""
+        return str(self._record().get("project_dir") or self.output_dir.parent)
 
     @property
     def sweep(self) -> Sweep | None:
@@ -43,9 +59,11 @@ class Run(RunFolder):
 
         For a fork, that is a run which has the fork's settings from its first step.
         """
+        from runner.config.stored import older_overrides
+
         own = self._own_arguments()
         if not (fork := (config := self.config).get("fork")):
-            return own
+            return [*own, *older_overrides(config, own)]
         typed, keys = {key_of(text) for text in own}, flatten(config)
         typed |= {"train.epochs"} if "train.steps" in typed else set()
 
@@ -53,11 +71,13 @@ class Run(RunFolder):
             replaced = any(key.startswith(f"{choice}.") for choice in typed) and key not in keys
             return key not in typed and not replaced
 
-        return [*(text for text in fork["_arguments_"] if still_holds(key_of(text))), *own]
+        both = [*(text for text in fork["_arguments_"] if still_holds(key_of(text))), *own]
+        return [*both, *older_overrides(config, both)]
 
     def command(self) -> list[str]:
         """What follows `runner` to repeat this run."""
-        return [*command_words(self.config.get("fork")), *self._own_arguments()]
+        fork = self.config.get("fork")
+        return [*command_words(fork), *(self._own_arguments() if fork else self.arguments())]
 
     def _own_arguments(self) -> list[str]:
         summary = self.summary
@@ -78,7 +98,23 @@ class Sweep(Folder):
 
     record_file = "sweep.json"
 
+    @property
+    def project_dir(self) -> Path:
+        """Where the sweep's project is now. A copy of a project is its own."""
+        if job := next(self.dir.glob("jobs/[0-9]*.json"), None):
+            return Path(self.open_config(read_json(job)["config"])[PROJECT])
+        recorded = Path(self._record()["project_dir"])
+        return recorded if recorded.is_dir() else Path.cwd()
+
+    def open_config(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """A config that the sweep stored, for a job or as the base of its forks, ready to use."""
+        from runner.config.stored import opened
+
+        project = stored.get(PROJECT) or self._record().get("project_dir", self.dir.parents[1])
+        return opened(stored, Path(project), self.dir.parent)
+
     def runs(self) -> list[Run]:
+        """The jobs that have begun, in order."""
         return [Run(path) for path in sorted(self.dir.glob("[!.]*")) if Run.holds(path)]
 
 

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 from runner.config.compose import RunConfig
 from runner.config.resume import identity
-from runner.config.stored import upgraded
 from runner.errors import ConfigError
 from runner.experiment import origin
 from runner.experiment.sharing import program_key
@@ -36,9 +35,7 @@ class Job:
         saved = read_json(file)
         if not {"config", "overrides", "point"} <= saved.keys():
             raise ConfigError(f"{file} is damaged. Restore it from a copy.")
-        config = upgraded(saved["config"]) | {
-            "output_dir": str(file.parents[2])
-        }  # It may have moved.
+        config = Sweep(file.parents[1]).open_config(saved["config"])
         return cls(file.stem, RunConfig(config, saved["overrides"]), saved["point"])
 
     @functools.cached_property

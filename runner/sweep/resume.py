@@ -10,11 +10,11 @@ from runner.config import Config, rules
 from runner.config.compose import SWEEP_SECTIONS, Composer, with_sweep_settings
 from runner.config.overrides import Override, parse
 from runner.config.resume import LENGTHS, continued, differences
-from runner.config.stored import upgraded
+from runner.config.stored import relocated, upgraded
 from runner.errors import ConfigError
 from runner.experiment.fork.config import ForkComposer
 from runner.experiment.start import was_built
-from runner.redaction import HIDDEN, redact, redact_override
+from runner.redaction import FROM_ENV, HIDDEN, redact, redact_override
 from runner.runs.run import Run, Sweep
 from runner.sweep.axes import Interval, axis
 from runner.sweep.checks import check_data, check_models
@@ -41,9 +41,8 @@ def resume(sweep: Sweep, overrides: Sequence[Override], *, retry_failed: bool = 
         record, jobs = sweep.summary, Jobs(sweep)
         for run in sweep.runs():
             job_summary(run.dir)  # A damaged one is named before anything has changed.
-        project = Path(record["project_dir"])
-        project = project if project.is_dir() else Path.cwd()
-        composer = _composer(record)
+        project = sweep.project_dir
+        composer = _composer(sweep, project)
         typed = _with_launcher(parse(record["overrides"], sweep=True), overrides)
         settings = with_sweep_settings(upgraded(record["settings"]), _settings(overrides))
         changes = _changes(record["changes"], overrides)
@@ -92,10 +91,12 @@ def _goes_on(folder: Path, changes: Sequence[Override], retry_failed: bool) -> b
     return now not in ENDED or (now == "failed" and retry_failed)
 
 
-def _composer(record: dict[str, Any]) -> Composer:
-    folders = [Path(path) for path in record["config_dirs"]]
+def _composer(sweep: Sweep, project: Path) -> Composer:
+    record = sweep.summary
+    paths = relocated(record["config_dirs"], Path(record["project_dir"]), project, if_exists=True)
+    folders = [Path(path) for path in paths]
     if base := record.get("base"):
-        return ForkComposer(upgraded(base), folders)
+        return ForkComposer(sweep.open_config(base), folders)
     return Composer(folders, record["config_name"])
 
 
@@ -135,7 +136,8 @@ def _changes(stored: list[str], overrides: Sequence[Override]) -> list[Override]
             raise ConfigError(
                 f"Only seeds can be added to a sweep. For {item.key}, start a new one."
             )
-        if item.key.endswith("path") and isinstance(item.value, str):  # Workers run elsewhere.
+        if item.key.endswith("path") and isinstance(item.value, str) and "${" not in item.value:
+            # Workers run elsewhere.
             item = parse([f"{item.key}={rules.PATH.convert(item.value)}"])[0]
         changes.pop(item.key, None)
         changes[item.key] = item
@@ -144,7 +146,8 @@ def _changes(stored: list[str], overrides: Sequence[Override]) -> list[Override]
 
 def _changed(config: Config, changes: Sequence[Override]) -> Config:
     """Refuses a change that would rewrite the past, and a secret that was not given again."""
-    return continued(config, changes) if changes or HIDDEN in repr(config) else config
+    has_secrets = HIDDEN in repr(config) or FROM_ENV in repr(config)
+    return continued(config, changes) if changes or has_secrets else config
 
 
 def _seeds(overrides: Sequence[Override], composer: Composer) -> list[Any]:

@@ -9,7 +9,7 @@ from runner.config import Config
 from runner.config.compose import Composer
 from runner.config.keys import declared
 from runner.config.overrides import Override, parse
-from runner.config.resume import as_meant
+from runner.config.resume import as_recorded
 from runner.errors import ConfigError
 from runner.experiment.fork.config import ForkComposer
 from runner.redaction import redact, redact_override
@@ -39,8 +39,9 @@ def start(
     config, identity = requests[0].config, space.identity(requests, search)
     folder = Path(config["output_dir"], folder_name(space.name, "sweep-"))
     if Sweep.holds(folder) and not dry_run:
-        meant = [as_meant(request, Sweep(folder).summary["format"]) for request in requests]
-        return _continue_named(Sweep(folder), space.identity(meant, search), overrides)
+        record, now = Sweep(folder).summary, Sweep(folder).project_dir
+        recorded = [as_recorded(request, record, now) for request in requests]
+        return _continue_named(Sweep(folder), space.identity(recorded, search), overrides)
     folders = origins(requests)
     checked = [Job.numbered(n, pinned(request, folders)) for n, request in enumerate(requests)]
     if dry_run:

@@ -65,7 +65,7 @@ def tags(folder: Run | Sweep, summary: dict[str, Any], tracking: Config) -> dict
         own["mlflow.source.git.commit"] = git["commit"]
     if fork := summary.get("fork"):
         own |= {f"runner.fork.{name}": fork[name] for name in ("origin", "run_id", "step")}
-    return {key(k): _text(v) for k, v in (redact(tracking["tags"]) | own).items()}
+    return {key(k): _text(v) for k, v in (flatten(redact(tracking["tags"])) | own).items()}
 
 
 def origin_link(step: int, experiment: str, run_id: str, had: dict[str, str]) -> dict[str, str]:

@@ -36,7 +36,7 @@ def tracking_uri(config: Config) -> str | None:
         return None
     given, ambient = config["tracking"]["uri"], os.environ.get("MLFLOW_TRACKING_URI")
     source = "tracking.uri"
-    if ambient and given in (None, redact(ambient)):  # A stored URI lacks its password.
+    if ambient and (given is None or (HIDDEN in given and redact(given) == redact(ambient))):
         source, given = "MLFLOW_TRACKING_URI", ambient
     if not given:
         return embedded_uri(Path(config["output_dir"]))
@@ -50,12 +50,13 @@ def tracking_uri(config: Config) -> str | None:
 
 def connectable(uri: str) -> str:
     """The URI for MLflow's client: its password quoted, or left out if it wasn't stored."""
+    uri = uri.replace(f"://{HIDDEN}@", "://", 1)  # It wasn't stored. Let the environment log in.
     if found := PASSWORD_IN_URL.match(uri):
         start, rest = found[1], uri[found.end() :]
         if found[2] != HIDDEN:
             # Typed as it is, a / or # would end the password, and errors would show the pieces.
             uri = start + quote(unquote(found[2]), safe="") + rest
-        elif uri.startswith("http"):  # The password wasn't stored. Let the environment log in.
+        elif uri.startswith("http"):  # Format 1 kept the user's name.
             uri = f"{start.partition('://')[0]}://{rest[1:]}"
         else:
             uri = start[:-1] + rest

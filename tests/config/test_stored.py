@@ -32,10 +32,10 @@ def later_release(monkeypatch):
     monkeypatch.setitem(KEYS["train"], "batch_size", batch_size)
 
     def with_keys(self, choices):
-        config, copying = compose(self, choices)
+        config, *rest = compose(self, choices)
         train = config["train"] | {"shuffle": True, "batch_size": 64}
         search = config["search"] | {"shuffle": False}
-        return config | {"shuffle": True, "train": train, "search": search}, copying
+        return config | {"shuffle": True, "train": train, "search": search}, *rest
 
     def defaults(section, name):
         changed = {"shuffle": {"": True}, "batch_size": {"": 64}}

@@ -87,7 +87,7 @@ def test_a_taken_port_is_refused():
 def test_a_server_is_pointed_to_without_its_password():
     result = cli("ui", "tracking.uri=https://me:secret@mlflow.example")
     assert result.code == 0
-    assert result.out.endswith("its own UI: https://me:***@mlflow.example\n")
+    assert result.out.endswith("its own UI: https://***@mlflow.example\n")
 
 
 def test_a_hosted_store_is_pointed_to_and_not_served(monkeypatch):

@@ -70,5 +70,5 @@ def _config_dirs(origin: Run) -> list[Path]:
     """The folders that the origin's choices came from, so that the fork has the same ones."""
     flag = "--config-dir="
     typed = [word.removeprefix(flag) for word in origin.arguments() if word.startswith(flag)]
-    folders = (Path(origin.summary["project_dir"], folder) for folder in ("conf", *typed))
+    folders = (origin.project_dir / folder for folder in ("conf", *typed))
     return [path for path in folders if path.is_dir() and path != Path("conf").absolute()]

@@ -8,7 +8,7 @@ from runner.config import rules as r
 from runner.config.keys import data, model, rl, run, table, task, update
 from runner.config.keys.key import Key, Keys
 from runner.errors import ConfigError
-from runner.redaction import redact
+from runner.redaction import FROM_ENV, redact
 
 # By section. The top level is "".
 KEYS: dict[str, Keys] = {
@@ -36,9 +36,9 @@ def declared(name: str) -> Key:
     """The declaration behind a dotted key, such as `roles.critic.clip.threshold`."""
     section, found, parts = "", _UNDECLARED, iter(name.split("."))
     for part in parts:
-        if section not in KEYS:  # Inside a mapping, such as tracking.tags.
-            break
         found, section = KEYS[section].get(part, _UNDECLARED), _ENTRIES.get(part, part)
+        if found is _UNDECLARED or found.rule is not r.ANY or section not in KEYS:
+            break  # Any further parts are inside its value, as in tracking.tags.team.
         if part in _ENTRIES:
             next(parts, None)
     return found
@@ -74,7 +74,8 @@ def check_types(config: Config) -> None:
                 raise ConfigError(
                     f"{prefix[:-1]}={node.get('kind')} needs {dotted}. Add {dotted}=…"
                 )
-            if key.always or not is_users(node):
+            is_unset = name in node.get(FROM_ENV, ()) and value == node[FROM_ENV][name]
+            if (key.always or not is_users(node)) and not is_unset:
                 node[name] = convert(key, prefix + name, value)
 
 

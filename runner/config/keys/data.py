@@ -39,12 +39,12 @@ KEYS: Keys = {
         always=True,
     ),
     "size": Key(
-        r.one_of("auto") | _SIDE | r.Rule("[height,width]", _height_and_width),
+        r.one_of("auto") | _SIDE | r.Rule("[height,width]", _height_and_width, is_open=False),
         "Images are stretched to this. `auto` keeps the size if all training images share one of "
         "at most 128 pixels a side, and is 64 otherwise.",
     ),
     "channels": Key(
-        r.one_of("auto") | r.Rule("1 or 3", _channels),
+        r.one_of("auto") | r.Rule("1 or 3", _channels, is_open=False),
         "`auto` is 1 if every training image is stored as grey.",
     ),
     "flip": Key(r.FLAG, "Mirrors half of the training images, left to right."),

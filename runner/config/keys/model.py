@@ -9,7 +9,7 @@ KEYS: Keys = {
     "hidden": Key(_SIZES, "The width of each dense or recurrent layer."),
     "filters": Key(_SIZES, "The channels of each convolution block or residual stage."),
     "kernel_size": Key(r.COUNT, "The side of a convolution's window."),
-    "activation": Key(r.TEXT, "The name of a Keras activation."),
+    "activation": Key(r.NAME, "The name of a Keras activation."),
     "dropout": Key(r.BELOW_ONE, "The share of units dropped in training."),
     "batch_norm": Key(r.FLAG, "Adds batch normalisation."),
     "init_stddev": Key(r.POSITIVE | r.NULL, "Draws initial kernels with this deviation."),
@@ -17,7 +17,7 @@ KEYS: Keys = {
     "blocks": Key(r.COUNT, "Transformer blocks, or residual blocks in a stage."),
     "embedding": Key(r.COUNT, "The width of a token's embedding."),
     "heads": Key(r.COUNT, "Attention heads."),
-    "name": Key(r.TEXT, "A network of `keras.applications`."),
+    "name": Key(r.NAME, "A network of `keras.applications`."),
     "weights": Key(r.NULL | r.one_of("imagenet") | r.PATH, "The weights that it starts from."),
     "alpha": Key(r.POSITIVE | r.NULL, "The width multiplier, for networks that have one."),
     "path": Key(

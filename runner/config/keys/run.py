@@ -11,7 +11,9 @@ _Outer = partial(Key, resumable=True, compiled=False)
 _Record = partial(_Outer, incidental=True)
 _Place = partial(_Record, identifies=False)
 
-_DEVICE = r.matching("auto, cpu, gpu or a numbered GPU such as gpu:1", r"auto|cpu|gpu(:\d+)?")
+_DEVICE = r.matching(
+    "auto, cpu, gpu or a numbered GPU such as gpu:1", r"auto|cpu|gpu(:\d+)?", is_open=False
+)
 
 SECTIONS: dict[str, Keys] = {}
 SECTIONS[""] = {
@@ -62,6 +64,8 @@ SECTIONS[""] = {
     "early_stopping": _Section("Ends a run that has stopped improving."),
     "log": _Section("What is recorded besides the trace."),
     "checkpoint": _Section("What is saved, and when."),
+    "search": _Section("How a sweep picks its jobs."),
+    "sweep": _Place(r.ANY, "What runs a sweep's jobs."),
     "fork": _Section(
         "A fork's origin and step, which `runner fork` sets.", compiled=False, incidental=True
     ),
@@ -121,7 +125,7 @@ SECTIONS["checkpoint"] = {
     "minutes": _Record(r.POSITIVE | r.NULL, "Also saves when this long has passed."),
     "keep": _Record(r.COUNT, "Recent ones to keep, besides the best and five spread over the run."),
     "metric": Key(
-        r.TEXT | r.NULL,
+        r.NAME | r.NULL,
         "The validation metric that picks the best checkpoint. By default the task's main one.",
         compiled=False,
         planned=True,
@@ -153,7 +157,7 @@ SECTIONS["sweep"] = {
 SECTIONS["search"] = {
     "trials": _Outer(r.whole(1, 10_000), "Configs to try."),
     "prune": Key(r.FLAG, "Stops a trial whose best score is below the finished trials' median."),
-    "metric": Key(r.TEXT | r.NULL, "What to optimise. It sets `checkpoint.metric` too."),
+    "metric": Key(r.NAME | r.NULL, "What to optimise. It sets `checkpoint.metric` too."),
     "seed": Key(r.whole(0), "Fixes the draws."),
     "startup": Key(r.COUNT, "Trials drawn at random before the estimator takes over."),
 }

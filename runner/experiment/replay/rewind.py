@@ -4,12 +4,11 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from runner import machine, own_code, terminal
+from runner import machine, terminal
 from runner.config import Config
 from runner.config.catalog import Catalog
 from runner.config.compose import edited
@@ -74,8 +73,7 @@ def config_here(run: Run, overrides: Sequence[Override]) -> Config:
 def enter(run: Run) -> None:
     """Before TensorFlow starts: find the run's own code, and use the kernels that it did."""
     summary = run.summary
-    own_code.search_in(Path.cwd())
-    own_code.search_in(Path(summary["project_dir"]))
+    run.find_own_code()
     if summary["onednn"] is not None:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", summary["onednn"])
 
