@@ -1,5 +1,6 @@
 """`runner.train` and `runner.load`."""
 
+import logging
 import signal
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,6 +33,8 @@ def train(overrides: Sequence[str] = (), *, quiet: bool = False) -> Run:
     if stopped_by:
         signal.raise_signal(stopped_by)
     assert run
+    if error := run.summary.get("model_error"):
+        logging.getLogger(__name__).warning("%s", error)
     return run
 
 

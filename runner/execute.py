@@ -12,6 +12,7 @@ from runner.deploy import artifacts
 from runner.errors import RunnerError
 from runner.experiment.build import ProgramCache
 from runner.experiment.start import EndedRun, OpenRun, ReadyRun, start
+from runner.redaction import redact_text
 from runner.runs.run import Run
 from runner.terminal import say, short_path
 from runner.tracking.uploader import Uploader
@@ -79,9 +80,13 @@ class _Artifacts(Callback):
     def on_start(self, trainer: "Trainer") -> None:
         if self._run:
             artifacts.discard(self._run)
+            self._run.update(model_error=None)
 
     def on_end(self, trainer: "Trainer") -> None:
         if self._run:
             histograms.draw(self._run)
             if trainer.ending and trainer.ending.status == "finished":
-                artifacts.leave(self._experiment, self._run)
+                try:
+                    artifacts.leave(self._experiment, self._run)
+                except artifacts.ModelNotSaved as error:
+                    self._run.update(model_error=redact_text(str(error)))

@@ -24,6 +24,12 @@ def pytest_configure(config):
         runtime.start(request("device=cpu", "strategy=mirrored", "strategy.replicas=2").config)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Before any are deselected. test_collection.py compares them with the files."""
+    config.collected_files = {item.path for item in items}
+
+
 def pytest_sessionfinish(session):
     """With NO_SKIPS set, as CI does, a skipped test fails the run."""
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")

@@ -78,4 +78,5 @@ def conclude(run: Run | None, signal: int | None) -> int:
         terminal.show(summary(run))
     if signal:
         return 128 + signal
-    return 3 if run and run.summary["status"] == "diverged" else 0
+    record = run.summary if run else {}
+    return 3 if record.get("status") == "diverged" else 1 if record.get("model_error") else 0

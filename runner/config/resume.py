@@ -29,7 +29,8 @@ def continued(stored: Config, overrides: Sequence[Override]) -> Config:
         ]
         raise ConfigError(
             f"{fixed[0]} can't change on resume: the steps so far used the old value. "
-            f"Start a new run, or change only: {listed(names, len(names))}."
+            "Use `runner fork RUN --step N` for that. "
+            f"A resume may change only: {listed(names, len(names))}."
         )
     for key in hidden_keys(config):
         raise ConfigError(f"{key} holds a secret, so it was not stored. Give it again: {key}=…")

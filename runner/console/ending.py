@@ -5,7 +5,7 @@ from typing import Any
 
 from runner.analysis.diagnose.examine import examine
 from runner.analysis.diagnose.finding import Finding
-from runner.analysis.diagnose.report import again, commands, paragraph
+from runner.analysis.diagnose.report import commands, paragraph
 from runner.analysis.wording import counted
 from runner.config import role_views
 from runner.config.plan import rate_is_spent
@@ -17,6 +17,7 @@ _EXAMINED_STEPS = 100_000
 
 
 def summary(run: Run) -> str:
+    """Return the text that ends a run: its status, its scores, and the commands that may follow."""
     record = run.summary
     why = f" ({record['reason']})" if record.get("reason") else ""
     lines = [
@@ -24,16 +25,23 @@ def summary(run: Run) -> str:
         f"{duration(record['seconds'])}{why}"
     ]
     metrics, best = record["metrics"], record["best"]
-    rows = [("last", _scores(metrics, "train/loss", "val/"))]
-    if best:
-        rows.append(("best", f"{_scores(best['metrics'], 'val/')}  at step {best['step']:,}"))
-    rows += [
-        ("test", _scores(metrics, "test/")),
+    shared = [
+        f"{share:.1%} of the {split} examples are also in the training data"
+        for split, share in record.get("overlap", {}).items()
+        if share
+    ]
+    rows = [
+        ("last", _scores(metrics, "train/loss", "val/", "test/")),
+        ("best", best and f"{_scores(best['metrics'], 'val/', 'test/')}  at step {best['step']:,}"),
+        ("guessing", _scores(record.get("baseline", {}), "val/", "test/")),
+        ("overlap", "; ".join(shared)),
         ("gradients", _scores(metrics, "grad/norm", "grad/clip_rate", "grad/skipped")),
         ("time", "  ".join(f"{k} {duration(v)}" for k, v in record.get("timing", {}).items())),
         ("folder", short_path(run.dir)),
     ]
     lines.append(table([row for row in rows if row[1]], "  "))
+    if record.get("model_error"):
+        lines.append(record["model_error"])
     diverged = record["status"] == "diverged"
     warnings = examine(run).warnings if diverged or record["step"] <= _EXAMINED_STEPS else []
     # A run may lose all that it had learned without ever leaving the finite numbers.
@@ -62,8 +70,11 @@ def _next(
         rows.append((command("resume", folder), "# go on"))
     elif not record.get("reason"):
         longer = f"train.steps={2 * record['step'] or 2000}"
-        spent = any(rate_is_spent(v["schedule"], record["step"]) for _, v in role_views(config))
-        how = again(run, longer) if spent else command("resume", folder, longer)
+        spent = any(
+            rate_is_spent(v["schedule"], 2 * record["step"] - 1) for _, v in role_views(config)
+        )
+        fork = ("fork", folder, "--step", str(record["step"]))
+        how = command(*(fork if spent else ("resume", folder)), longer)
         rows.append((how, "# train longer"))
     if config["tracking"]["kind"] == "mlflow" and not config["tracking"]["uri"]:
         rows.append((command("ui", *root), "# charts"))

@@ -4,6 +4,7 @@ import math
 
 from runner.config import role_views
 from runner.experiment.build import Experiment
+from runner.experiment.edits import CodeRecord, has_own_code
 from runner.training.callback import Callback
 from runner.training.callbacks.evaluation import (
     BestCheckpoint,
@@ -25,6 +26,7 @@ def for_training(experiment: Experiment) -> list[Callback]:
         *([LayerMetrics(config["log"]["every"])] if config["log"]["layers"] else []),
         Checkpointing(saving["every"], 60 * (saving["minutes"] or math.inf)),
         *([TimeLimit(max_time)] if max_time else []),
+        *([CodeRecord(experiment)] if has_own_code(config) else []),
         FinalTest(),
     ]
 

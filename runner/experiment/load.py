@@ -24,9 +24,11 @@ def load_task(
     splits: Mapping[str, Split] | None = None,
 ) -> "Task":
     """Needs no data, except to evaluate. Where a weight average was kept, the task gets that."""
-    state = run.checkpoint(checkpoint).state
+    saved = run.checkpoint(checkpoint)
+    state = saved.state
     run.find_own_code()
     runtime.import_tensorflow()
+    from runner.experiment.edits import check_models
     from runner.experiment.model import assign
     from runner.experiment.task import build_task
     from runner.tasks.task import other_variables
@@ -37,6 +39,7 @@ def load_task(
         if name in state and state[name].shape == variable.shape:
             variable.assign(state[name])
     assign(task.roles, state)
+    check_models(task, saved, run)
     return task
 
 

@@ -156,6 +156,10 @@ def _reopened(
         experiment = cache.prepare(origin.continuing(pinned, run))
         if experiment.runtime.replicas.is_chief:
             stack.enter_context(run.owned())
+        from runner.experiment.edits import check_training, has_own_code
+
+        if has_own_code(config):
+            check_training(experiment, run)
         ready = _ready(experiment, run)
         if ready.run:
             as_asked = {key: config[key] for key in ("threads", "model")}

@@ -22,10 +22,10 @@ REASONS = {
     "step itself": "`groups`, `constraints`, dropout or batch norm on the actor",
     "needs one fixed policy": "`groups`, `constraints`, dropout or batch norm on the actor",
 }
-ON_PICTURES = ["mlp", "mlp", "cnn", "resnet", "gru", "lstm", "transformer"]
+ON_IMAGES = ["mlp", "mlp", "cnn", "resnet", "gru", "lstm", "transformer"]
 MODELS = {
-    "supervised": ON_PICTURES,
-    "triplet": ON_PICTURES,
+    "supervised": ON_IMAGES,
+    "triplet": ON_IMAGES,
     "vae": ["mlp", "cnn"],
     "gan": ["mlp", "cnn"],
     "sequence": ["gru", "lstm", "transformer"],
@@ -87,10 +87,9 @@ def test_an_operation_that_xla_lacks_is_named(train):
         train(*words, "train.steps=2", "compile=xla")
 
 
-@pytest.mark.parametrize("part", range(2))
 @pytest.mark.slow
-def test_random_combinations(train, size, chance, count, part):
-    endings, faults, tries = Counter(), [], size(2, 250)
+def test_random_combinations(train, size, chance, count):
+    endings, faults, tries = Counter(), [], size(15, 500)
     for _ in range(tries):
         words = combination(chance)
         try:
@@ -102,5 +101,5 @@ def test_random_combinations(train, size, chance, count, part):
         except Exception as error:
             faults.append(f"{' '.join(words)}: {error!r:.500}")
     assert not faults, "\n\n".join(faults)
-    assert endings["finished"] >= int(0.8 * tries), endings
+    assert endings["finished"] >= 0.8 * tries, endings
     count(f"{tries} combinations: {dict(endings)}")

@@ -56,7 +56,7 @@ def test_between_any_two_changes_to_the_folder(train, launcher, monkeypatch, cou
         for name in ("replace", "unlink"):
             patch.setattr(os, name, copying(getattr(os, name)))
         often = ["train.steps=60", "eval.every=8", "log.every=6", "checkpoint.every=10"]
-        whole = train(*STATEFUL, *often, "checkpoint.keep=1", "name=job")
+        whole = train(*STATEFUL, *often, "checkpoint.keep=1", "compile=graph", "name=job")
     assert len(copies) > 20
     for copy in copies:
         assert_same(launcher.resume(Run(copy)), whole)

@@ -15,7 +15,13 @@ import runner
 from runner import Run
 from support import RUNNER, Result, cli, interrupted_at, store
 
-SHORT = ["train.steps=120", "eval.every=20", "checkpoint.every=40"]
+SHORT = [
+    "model.hidden=[32]",
+    "compile=graph",
+    "train.steps=120",
+    "eval.every=20",
+    "checkpoint.every=40",
+]
 READERS = [["runs"], ["compare", "job"], ["diagnose", "job"]]
 
 
@@ -47,7 +53,7 @@ def contents(folder):
 def test_a_disk_that_fills_up(train):
     Path("small").mkdir()
     result, _ = mounted(
-        "mount -t tmpfs -o size=400k none small",
+        "mount -t tmpfs -o size=200k none small",
         command("train", *SHORT, "name=job", "output_dir=small"),
         "cp -r small outputs",
     )
@@ -91,7 +97,7 @@ def damages(file, chance):
 def test_any_damaged_file_is_passed_over_or_named(
     train, launcher, monkeypatch, size, chance, count
 ):
-    monkeypatch.setattr("runner.experiment.start.Workshop", lambda: launcher.cache)
+    monkeypatch.setattr("runner.execute.ProgramCache", lambda **_: launcher.cache)
     monkeypatch.setattr("runner.store.table.SEGMENT_ROWS", 64)  # So that a table has several files.
     whole = train(*SHORT, "output_dir=alone")
     run = interrupted_at(launcher, 100, *SHORT, "name=job")

@@ -14,7 +14,8 @@ from runner import ConfigError, Run
 from runner.config.overrides import parse
 from support import RUNNER, cli, interrupted_at, request, wait_for
 
-SHORT = ["train.steps=120", "eval.every=20", "checkpoint.every=40"]
+TINY = ["model.hidden=[6]", "compile=graph"]
+SHORT = [*TINY, "train.steps=120", "eval.every=20", "checkpoint.every=40"]
 
 
 def started(*words):
@@ -31,7 +32,7 @@ def started(*words):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.slow
 def test_a_signal_saves_first_and_a_live_run_cannot_be_resumed(number):
-    child = started("train", "name=job", "train.steps=1e8", "tracking=none")
+    child = started("train", "name=job", "train.steps=1e8", *TINY, "tracking=none")
     run = Run("outputs/job")
     try:
         second = cli("resume", "job")
@@ -49,7 +50,7 @@ def test_a_signal_saves_first_and_a_live_run_cannot_be_resumed(number):
 
 @pytest.mark.slow
 def test_a_time_limit_stops_with_exit_code_0_and_the_same_command_goes_on():
-    words = ["train", "name=job", "train.steps=1e8", "train.max_time=0.3s", "tracking=none"]
+    words = ["train", "name=job", "train.steps=1e8", *TINY, "train.max_time=0.3s", "tracking=none"]
     steps = []
     for _ in range(2):
         assert cli(*words).code == 0
@@ -87,6 +88,43 @@ def test_a_longer_run_keeps_the_span_of_its_schedule(train, launcher):
     launcher.resume(run, parse(["train.steps=150"]))
     assert (run.config["schedule"]["steps"], run.config["train"]["steps"]) == (120, 150)
     np.testing.assert_allclose(run.trace()["lr"][120:], 5e-4)
+
+
+def test_steps_that_would_be_taken_at_rate_0_are_refused_for_a_fork_that_trains(train):
+    run = train(*SHORT, "schedule=cosine", "name=job")
+    result = cli("resume", "job", "train.steps=150")
+    assert (result.code, run.summary["step"]) == (2, 120)
+    advised = result.err.split("`")[1].split()
+    assert advised[:2] == ["runner", "fork"] and cli(*advised[1:], "name=longer").code == 0
+    assert (Run("outputs/longer").trace()["lr"][120:150] > 0).sum() == 30
+
+
+@pytest.mark.parametrize(
+    ("settings", "change"),
+    [
+        ("", "log.every=7"),
+        ("", "early_stopping.patience=9"),
+        ("", "threads=1"),
+        ("", "optimizer.learning_rate=0.1"),
+        ("early_stopping.patience=1 early_stopping.min_delta=9", "train.steps=200"),
+        ("optimizer.learning_rate=1e30", "train.steps=200"),
+    ],
+)
+def test_a_change_that_would_have_no_effect_on_an_ended_run_is_refused(train, settings, change):
+    run = train(*SHORT, *settings.split())
+    before = run.summary, run.config
+    result = cli("resume", run.dir, change)
+    assert result.code == 2
+    assert change.partition("=")[0] in result.err and "runner fork" in result.err
+    assert (run.summary, run.config) == before
+    assert cli("resume", run.dir).code == (3 if "1e30" in settings else 0)
+
+
+def test_a_run_that_stopped_early_goes_on_with_more_patience(train, launcher):
+    run = train(*SHORT, "early_stopping.patience=1", "early_stopping.min_delta=9")
+    assert run.summary["step"] == 40
+    launcher.resume(run, parse(["early_stopping.patience=3"]))
+    assert run.summary["step"] == 80
 
 
 def test_a_moved_run_resumes_and_loads(train, launcher):
@@ -180,7 +218,7 @@ def test_a_run_without_checkpoints_is_not_started_over(train, launcher):
 @pytest.mark.slow
 def test_a_lengthened_run_or_job_can_be_made_again_from_its_arguments(train, launcher):
     settings, longer = (
-        ["schedule=cosine", "schedule.final=0.1", "train.steps=40"],
+        [*TINY, "schedule=cosine", "schedule.final=0.1", "train.steps=40"],
         parse(["train.steps=80"]),
     )
     resumed = launcher.resume(train(*settings, "name=first"), longer)

@@ -12,7 +12,9 @@ from runner.store import HISTOGRAM_EDGES
 from runner.training import trainer
 from support import interrupted_at, request
 
+GRAPH = "compile=graph"
 NOISY = [
+    GRAPH,
     "model.dropout=0.2",
     "model.batch_norm=true",
     "schedule=cosine",
@@ -21,6 +23,7 @@ NOISY = [
 ]
 # Validation loss is lowest early on, then rises as the network learns the noise by heart.
 OVERFIT = [
+    GRAPH,
     "data=npz",
     "data.path=noise.npz",
     "optimizer.learning_rate=0.01",
@@ -60,16 +63,17 @@ def test_clipping_rescues_the_demo(train):
 
 @pytest.mark.slow
 def test_what_is_logged_and_where_chunks_end_changes_no_bit(train, monkeypatch):
-    plain = train(*NOISY)
+    noisy = [*NOISY, "compile=xla", "model.hidden=[8]"]
+    plain = train(*noisy)
     others = [
-        train(*NOISY, "log.every=7", "eval.every=13", "checkpoint.every=17", "log.histograms=true")
+        train(*noisy, "log.every=7", "eval.every=13", "checkpoint.every=17", "log.histograms=true")
     ]
     monkeypatch.setattr(trainer, "MAX_CHUNK", 1)
-    others.append(train(*NOISY, "log.layers=false"))
+    others.append(train(*noisy, "log.layers=false"))
     for other in others:
         assert other.summary["weights_sha256"] == plain.summary["weights_sha256"]
         pd.testing.assert_frame_equal(other.trace(), plain.trace(), check_exact=True)
-    assert train(*NOISY, "seed=1").summary["weights_sha256"] != plain.summary["weights_sha256"]
+    assert train(*noisy, "seed=1").summary["weights_sha256"] != plain.summary["weights_sha256"]
 
 
 @pytest.mark.slow
@@ -95,10 +99,10 @@ def test_windows_are_means_of_the_trace_and_survive_a_stop(launcher):
 
 
 @pytest.mark.slow
-def test_layer_figures_and_histograms_describe_the_last_step_of_a_window(train):
+def test_layer_metrics_and_histograms_describe_the_last_step_of_a_window(train):
     settings = "optimizer=sgd train.steps=10 log.every=5 log.histograms=true "
     settings += "checkpoint.every=1 checkpoint.keep=20"
-    run = train(*small_data(), *settings.split())
+    run = train(*small_data(), *settings.split(), GRAPH)
     before, after = (
         run.checkpoints.read(step).state["model/weights/head/kernel"] for step in (9, 10)
     )
@@ -134,20 +138,40 @@ def test_early_stopping_and_the_best_checkpoint_survive_a_resume(train, launcher
 
 
 @pytest.mark.slow
-def test_test_data_is_scored_once_on_the_best_checkpoint_and_never_picks_it(train):
+def test_the_last_and_the_best_checkpoint_are_each_tested_and_test_data_picks_neither(train):
     x, y = np.random.default_rng(1).normal(size=(40, 8)), np.arange(40) % 2
-    runs = []
+    picked = []
     for file, labels in (("one.npz", y), ("other.npz", 1 - y)):
         noise_data(file, x_test=x, y_test=labels)
-        runs.append(train(*OVERFIT, "train.steps=100", f"data.path={file}"))
-        loss = keras.losses.sparse_categorical_crossentropy(
-            labels, runner.load(runs[-1].dir)(x), from_logits=True
-        )
-        assert logged(runs[-1], "test/loss").to_dict() == {
-            100: pytest.approx(np.mean(loss), rel=1e-5)
-        }
-    assert runs[0].summary["best"] == runs[1].summary["best"]
-    assert runs[0].summary["best"]["step"] < 100
+        run = train(*OVERFIT, "train.steps=100", f"data.path={file}")
+        best = run.summary["best"]
+        for which, name, scores in (
+            ("last", "test/loss", run.summary["metrics"]),
+            ("best", "best/test/loss", best["metrics"]),
+        ):
+            logits = runner.load(run.dir, which)(x)
+            loss = keras.losses.sparse_categorical_crossentropy(labels, logits, from_logits=True)
+            assert scores["test/loss"] == pytest.approx(np.mean(loss), rel=1e-5)
+            assert logged(run, name).to_dict() == {100: scores["test/loss"]}
+        picked.append((best["step"], best["metrics"]["val/loss"]))
+    assert picked[0] == picked[1] and picked[0][0] < 100
+
+
+def test_of_checkpoints_that_tie_the_one_with_the_lowest_loss_is_best(train):
+    y = np.arange(60) % 2
+    x = np.random.default_rng(0).normal(size=(60, 2)) + 20 * y[:, None]
+    np.savez("easy.npz", x_train=x, y_train=y)
+    run = train("data=npz", "data.path=easy.npz", "train.steps=100", "eval.every=20", GRAPH)
+    assert set(logged(run, "val/accuracy")) == {1}
+    assert run.summary["best"]["step"] == logged(run, "val/loss").idxmin() == 100
+
+
+def test_early_stopping_waits_for_the_warm_up(train):
+    noise_data()
+    settings = [*OVERFIT, "early_stopping.patience=3", "early_stopping.min_delta=100"]
+    # No gain is enough: the first validation that counts sets the mark, and three more end the run.
+    assert train(*settings).summary["step"] == 10 + 30
+    assert train(*settings, "schedule.warmup=200").summary["step"] == 200 + 30
 
 
 @pytest.mark.slow
@@ -162,6 +186,7 @@ def test_the_last_few_the_best_and_a_spread_of_checkpoints_are_kept(train):
 @pytest.mark.slow
 def test_a_checkpoint_is_also_made_when_enough_time_has_passed(train):
     settings = [
+        GRAPH,
         "train.steps=40",
         "log.every=1",
         "checkpoint.keep=99",
@@ -192,7 +217,7 @@ def test_weights_ruined_by_finite_gradients_never_push_out_a_good_checkpoint(tra
     np.savez("huge.npz", x_train=np.full((9, 1), 1e9), y_train=np.linspace(0.5, 1, 9))
     settings = "data.normalize=false model.hidden=[] optimizer=sgd optimizer.learning_rate=1e30 "
     settings += "checkpoint.every=1 checkpoint.keep=1"
-    run = train("data=npz", "data.path=huge.npz", *settings.split())
+    run = train("data=npz", "data.path=huge.npz", *settings.split(), GRAPH)
     assert (run.summary["status"], run.summary["step"]) == ("diverged", 1)
     assert "head/kernel" in run.summary["reason"]
     assert run.checkpoints.steps() == [0]
@@ -213,7 +238,7 @@ def test_gradients_that_overflow_at_every_scale_end_the_run(train):
 @pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
 @pytest.mark.slow
 def test_mixed_precision_tracks_float32_and_leaks_into_nothing(train, precision):
-    settings = ["train.steps=5", "clip=global_norm"]
+    settings = [GRAPH, "train.steps=5", "clip=global_norm"]
     mixed, full = train(*settings, f"precision={precision}"), train(*settings)
     np.testing.assert_allclose(mixed.trace()["grad/norm"], full.trace()["grad/norm"], rtol=0.05)
     assert mixed.summary["weights_sha256"] != full.summary["weights_sha256"]
@@ -221,7 +246,7 @@ def test_mixed_precision_tracks_float32_and_leaks_into_nothing(train, precision)
 
 
 def test_zero_steps_saves_and_scores_the_initial_model(train):
-    run = train("train.steps=0")
+    run = train("train.steps=0", GRAPH)
     assert (run.summary["status"], len(run.trace()), run.summary["best"]["step"]) == (
         "finished",
         0,
@@ -232,7 +257,7 @@ def test_zero_steps_saves_and_scores_the_initial_model(train):
 
 @pytest.mark.slow
 def test_epochs_set_the_steps_and_see_each_example_once(train):
-    run = train("train.epochs=2", "train.accumulate=3")
+    run = train("train.epochs=2", "train.accumulate=3", GRAPH)
     assert run.config["train"]["steps"] == 2 * 15
     assert run.trace()["train/weight"].sum() == 2 * 1438
 
