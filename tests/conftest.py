@@ -5,6 +5,7 @@ import sys
 import pytest
 from hypothesis import settings
 
+from in_process import WorkerInThread, upload_in_process
 from runner.experiment import runtime
 from runner.tracking.store import ENVIRONMENT
 from support import Launcher, program_on_path, request
@@ -68,6 +69,18 @@ def launcher():
 @pytest.fixture
 def train(launcher):
     return lambda *overrides: launcher.train(request("tracking=none", *overrides))
+
+
+@pytest.fixture
+def workers_in_threads(monkeypatch):
+    """A sweep's worker is a thread, which spares importing TensorFlow. Needs `sweep.workers=1`."""
+    monkeypatch.setattr("runner.sweep.executors.local.WorkerProcess", WorkerInThread)
+
+
+@pytest.fixture
+def uploads_in_process(monkeypatch):
+    """Uploads happen in this process when a command ends, which spares importing MLflow."""
+    upload_in_process(monkeypatch)
 
 
 @pytest.fixture

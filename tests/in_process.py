@@ -1,5 +1,9 @@
 """Stand-ins for the product's helper processes, which would each spend seconds on imports."""
 
+import json
+import threading
+
+from runner.sweep.worker import Worker
 from runner.tracking.service import Service
 from runner.tracking.store import NO_RETRIES
 from runner.tracking.uploader import Uploader
@@ -22,3 +26,22 @@ def upload_in_process(monkeypatch):
     monkeypatch.setattr(Uploader, "_finish", finish)
     for name, value in NO_RETRIES.items():
         monkeypatch.setenv(name, value)
+
+
+class WorkerInThread(Worker):
+    """Takes the place of a `WorkerProcess`. Jobs set Keras's global state, so one at a time."""
+
+    def __init__(self, emit, project, environment):
+        super().__init__(emit)
+        self._thread = threading.Thread(target=self.serve, daemon=True)
+        self._thread.start()
+
+    def send(self, order):
+        super().send(json.loads(json.dumps(order)))
+
+    def close(self):
+        self.send({"order": "close"})
+        self._thread.join()
+
+    def _is_stale(self, order):
+        return order["order"] == "close"

@@ -40,6 +40,12 @@ def check_effect(run: Run, config: Config) -> None:
             f"{run.dir.name} has ended ({status}), so {listed(changed)} would have no effect. "
             f"{advice}To try other settings from its last step, use `{fork}`."
         )
+    check_rate(stored, config, fork)
+
+
+def check_rate(stored: Config, config: Config, retry: str) -> None:
+    """Refuse added steps at rate 0. `retry` is a command that can take the new length."""
+    then, now = stored["train"], config["train"]
     steps = now["steps"]
     if now["epochs"] and then["epochs"]:
         steps = math.ceil(then["steps"] * now["epochs"] / then["epochs"])
@@ -48,5 +54,5 @@ def check_effect(run: Run, config: Config) -> None:
             length = f"train.epochs={now['epochs']:g}" if now["epochs"] else f"train.steps={steps}"
             raise ConfigError(
                 f"{prefix}schedule={view['schedule']['kind']} keeps its span on a resume, so the "
-                f"learning rate would be 0 before step {steps:,}. `{fork} {length}` plans it anew."
+                f"learning rate would be 0 before step {steps:,}. `{retry} {length}` plans it anew."
             )

@@ -32,6 +32,8 @@ class Choices:
 
 @dataclass(frozen=True)
 class Interval:
+    """A range that a search draws from: on a `log` scale or not, of `whole` numbers or not."""
+
     override: Override
     low: float
     high: float
@@ -39,19 +41,21 @@ class Interval:
     whole: bool
 
     def at(self, number: float) -> Override:
-        """Rounded, so that the command that repeats a trial is easy to read."""
+        """The override for a number, rounded so that the trial's command is easy to read."""
         narrow = not self.log and self.high - self.low < abs(self.high) / 10
         value = round(number) if self.whole else float(f"{number:.{8 if narrow else 4}g}")
         return self.exactly(value)
 
     def exactly(self, number: float) -> Override:
+        """The override for a number as it is."""
         return _with(self.override, repr(number))
 
     def as_whole(self) -> "Interval":
+        """The whole numbers within it."""
         return replace(self, low=math.ceil(self.low), high=math.floor(self.high), whole=True)
 
     def ends(self) -> list[Override]:
-        """Just inside the ends, so that `interval(0,1)` suits a key that takes neither."""
+        """Overrides just inside the ends, so that `interval(0,1)` suits a key that bars both."""
         margin = 0 if self.whole or self.log else (self.high - self.low) / 1000
         return [self.at(self.low + margin), self.at(self.high - margin)]
 
@@ -60,6 +64,7 @@ Axis = Choices | Interval
 
 
 def axis(override: Override, catalog: Catalog) -> Axis:
+    """The values that an override gives its key."""
     value = override.value
     if not override.is_sweep:
         return Choices([override])

@@ -18,14 +18,17 @@ ENDED = ("finished", "diverged", "pruned", "failed")
 
 
 def job_files(sweep: Sweep) -> list[Path]:
+    """The file of each planned job, in order."""
     return sorted((sweep.dir / JOBS).glob("[0-9]*.json"), key=lambda f: (len(f.name), f.name))
 
 
 def status(folder: Path) -> str:
+    """The status of a job's run, or `waiting` if it hasn't begun."""
     return job_summary(folder)["status"] if Run.holds(folder) else "waiting"
 
 
 def job_summary(folder: Path) -> dict[str, Any]:
+    """The summary of a job's run. The error for a damaged one says how to go on."""
     try:
         return Run(folder).summary
     except ConfigError as error:

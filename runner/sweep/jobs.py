@@ -20,7 +20,7 @@ from runner.sweep.folder import ERROR_FILE, JOBS, job_files
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """`name` is that of its run's folder. `point` is what a search drew for it."""
+    """One run of a sweep. `name` is that of its folder, and `point` what a search drew for it."""
 
     name: str
     request: RunConfig
@@ -28,10 +28,12 @@ class Job:
 
     @classmethod
     def numbered(cls, number: int, request: RunConfig, point: dict[str, Any] | None = None) -> Self:
+        """The job whose name is this number."""
         return cls(f"{number:04d}", request, point)
 
     @classmethod
     def read(cls, file: Path) -> Self:
+        """The job that a file in a sweep's jobs/ holds."""
         saved = read_json(file)
         if not {"config", "overrides", "point"} <= saved.keys():
             raise ConfigError(f"{file} is damaged. Restore it from a copy.")
@@ -45,9 +47,11 @@ class Job:
 
     @property
     def file(self) -> str:
+        """Where it is stored, from the sweep's folder."""
         return f"{JOBS}/{self.name}.json"
 
     def to_text(self) -> str:
+        """What its file holds."""
         config, overrides = redact(self.request.config), self.request.overrides
         return to_json({"overrides": overrides, "point": self.point, "config": config}) + "\n"
 
@@ -61,10 +65,11 @@ class Jobs:
         self._identities = {identity(job.request.config) for job in self.all}
 
     def folder(self, job: Job) -> Path:
+        """The job's run folder, whether or not it exists yet."""
         return self.sweep.dir / job.name
 
     def add(self, request: RunConfig, point: dict[str, Any] | None = None) -> Job | None:
-        """None if the sweep already has that job."""
+        """Store a new job and return it, or None if the sweep already has it."""
         request = pinned(request, self.sweep.summary.get("origins", {}))
         if (key := identity(request.config)) in self._identities:
             return None
@@ -85,7 +90,7 @@ def origins(requests: Iterable[RunConfig]) -> dict[str, str]:
 
 
 def pinned(request: RunConfig, folders: Mapping[str, str]) -> RunConfig:
-    """With the folder from `origins` in its config, and in the overrides that repeat it."""
+    """The request with the folder from `origins` as its `model.path`, in config and overrides."""
     node = request.config["model"]
     if not node.get("_pretrained_") or folders.get(node["path"], node["path"]) == node["path"]:
         return request
@@ -96,7 +101,7 @@ def pinned(request: RunConfig, folders: Mapping[str, str]) -> RunConfig:
 
 
 def record_failure(job: Job, folder: Path, reason: str, details: str = "") -> None:
-    """A job that failed before it had a folder gets one, so that no failure goes unseen."""
+    """Mark a job's run as failed. One that has no folder yet gets one, so that it is seen."""
     if not Run.holds(folder):
         record = {
             "name": None,

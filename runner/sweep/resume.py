@@ -8,10 +8,13 @@ from typing import Any
 
 from runner.config import Config, rules
 from runner.config.compose import SWEEP_SECTIONS, Composer, with_sweep_settings
+from runner.config.keys import declared
 from runner.config.overrides import Override, parse
+from runner.config.plan import planned
 from runner.config.resume import LENGTHS, continued, differences
 from runner.config.stored import relocated, upgraded
-from runner.errors import ConfigError
+from runner.errors import ConfigError, listed
+from runner.experiment.effect import check_rate, goes_on
 from runner.experiment.fork.config import ForkComposer
 from runner.experiment.start import was_built
 from runner.redaction import FROM_ENV, HIDDEN, redact, redact_override
@@ -27,8 +30,6 @@ from runner.tracking.uploader import Uploader
 
 # What may change on resume, beside what a single run allows.
 SETTINGS = ("sweep.", "search.trials", "hydra")
-# A finished job goes on when one of these changes.
-_LENGTHENING = (*LENGTHS, "early_stopping.")
 
 
 def resume(sweep: Sweep, overrides: Sequence[Override], *, retry_failed: bool = False) -> int:
@@ -57,15 +58,20 @@ def resume(sweep: Sweep, overrides: Sequence[Override], *, retry_failed: bool = 
 
         known = jobs.all or [Job.numbered(0, space().checked_requests()[0])]
         sample, *_ = map(changed, known)  # All of them, so that a bad change is refused now.
-        _refuse_shortening(jobs, changes)
+        unfinished = [job for job in jobs.all if _goes_on(jobs.folder(job), changes, retry_failed)]
+        for job in unfinished if any(item.key in LENGTHS for item in overrides) else ():
+            _check_length(job, jobs.folder(job), changes)
         repeats = space().repeats([job.request for job in known], seeds) if seeds else []
         executor = choose_executor(composer, typed, settings, project, record["onednn"])
         if settings["search"]["kind"] == "grid":  # A search repeats only its finished trials.
-            for request in repeats:
-                jobs.add(request)
+            unfinished += [job for request in repeats if (job := jobs.add(request))]
         seeds = list(dict.fromkeys([*record["seeds"], *seeds]))
-        unfinished = [job for job in jobs.all if _goes_on(jobs.folder(job), changes, retry_failed)]
         queue = make_queue(jobs, unfinished, settings["search"], seeds, space)
+        if not queue and (idle := _new_training_keys(record["changes"], changes, known[0])):
+            raise ConfigError(
+                f"Every job has ended, so {listed(idle)} would have no effect. Raise train.steps "
+                "or add seeds to go on, or start a new sweep."
+            )
         with closing(executor):
             if queue:
                 upcoming = [changed(job) for job in unfinished] or [sample]
@@ -83,11 +89,8 @@ def resume(sweep: Sweep, overrides: Sequence[Override], *, retry_failed: bool = 
 
 
 def _goes_on(folder: Path, changes: Sequence[Override], retry_failed: bool) -> bool:
-    now = status(folder)
-    if now == "finished" and any(change.key.startswith(_LENGTHENING) for change in changes):
-        stored = Run(folder).config
-        changed = differences(stored, continued(stored, changes))
-        return any(key.startswith(_LENGTHENING) for key in changed)
+    if (now := status(folder)) == "finished" and changes:
+        return goes_on(Run(folder), continued(Run(folder).config, changes))
     return now not in ENDED or (now == "failed" and retry_failed)
 
 
@@ -100,14 +103,27 @@ def _composer(sweep: Sweep, project: Path) -> Composer:
     return Composer(folders, record["config_name"])
 
 
-def _refuse_shortening(jobs: Jobs, changes: Sequence[Override]) -> None:
-    for steps in (change.value for change in changes if change.key == "train.steps"):
-        for run in jobs.sweep.runs():
-            if (step := run.summary["step"]) > steps:
-                raise ConfigError(
-                    f"Job {run.dir.name} is at step {step:,}, past train.steps={steps}. "
-                    "Give a larger number."
-                )
+def _check_length(job: Job, folder: Path, changes: Sequence[Override]) -> None:
+    """Refuse a length that a job is already past, or whose added steps would be at rate 0."""
+    if was_built(folder):
+        stored, step = Run(folder).config, Run(folder).summary["step"]
+    elif job.request.config["train"]["epochs"] is None:  # Else its length depends on its data.
+        stored, step = planned(job.request.config, None), 0
+    else:
+        return
+    config = continued(stored, changes)
+    if step > (steps := config["train"]["steps"]):
+        raise ConfigError(
+            f"Job {job.name} is at step {step:,}, past train.steps={steps}. Give a larger number."
+        )
+    check_rate(stored, config, "runner train -m …")
+
+
+def _new_training_keys(stored: list[str], changes: Sequence[Override], job: Job) -> list[str]:
+    """The keys that this resume would be the first to change in how a job trains."""
+    changed = differences(job.request.config, _changed(job.request.config, changes))
+    keys = [change.key for change in changes if change.text not in stored]
+    return [key for key in keys if key in changed and declared(key).identifies]
 
 
 def _settings(overrides: Sequence[Override]) -> list[Override]:

@@ -80,15 +80,17 @@ class Space:
         return request
 
     def with_seed(self, request: RunConfig, seed: int) -> RunConfig:
-        """Composed anew, since another key may refer to the seed."""
+        """A job with another seed. It is composed anew, since other keys may refer to the seed."""
         again = self.request(parse([*_seedless(request), f"seed={seed}"]))
         return RunConfig(with_secrets(again.config, request.config), again.overrides)
 
     def repeats(self, requests: Iterable[RunConfig], seeds: Sequence[int]) -> list[RunConfig]:
+        """Each distinct config among these, once for each seed."""
         distinct = {tuple(_seedless(request)): request for request in requests}
         return [self.with_seed(request, seed) for request in distinct.values() for seed in seeds]
 
     def describe(self) -> Iterator[tuple[str, str]]:
+        """Each swept key with its values, in words."""
         for key, item in self.axes.items():
             if isinstance(item, Interval):
                 yield key, f"{item.low:g} to {item.high:g}" + ", on a log scale" * item.log
@@ -179,6 +181,7 @@ class Space:
 
 
 def refuse_swept_settings(overrides: Iterable[Override]) -> None:
+    """Refuse several values for a key that holds for the whole sweep."""
     for item in overrides:
         whole_sweeps = item.path[0] in SWEEP_SECTIONS or item.key == "name"
         whole_sweeps |= not declared(item.key).identifies

@@ -1,10 +1,12 @@
 """A warm worker: a process that keeps TensorFlow, its data and its programs from job to job.
 
-It hears orders on standard input and answers on standard output, one JSON object a line.
+It reads orders from standard input and writes events to standard output, one JSON object a line.
 
     check, train   a job, answered by `done`, or by `stale` if the job needs a new process
     verdict        the reply to a `score`: whether to prune
     stop           save the running job
+
+Its other events are `ready`, `progress` and `warning`.
 
 When its input ends, as it does however its parent dies, the worker ends at once. A run's folder
 is safe against that at any moment.
@@ -19,6 +21,7 @@ import signal
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,9 +42,11 @@ from runner.training.callback import Callback, Rows
 from runner.training.stop import Stop
 
 if TYPE_CHECKING:
+    from runner.training.callbacks.evaluation import Monitor
     from runner.training.trainer import Trainer
 
 Message = dict[str, Any]
+Emit = Callable[[Message], None]
 
 # TensorFlow never frees all of a compiled program, so a worker retires once it has grown by this
 # part of its size after its first job.
@@ -49,65 +54,57 @@ _GROWTH = 0.4
 _SECONDS_BETWEEN_REPORTS = 0.5
 
 
-class Worker(Callback):
-    """Takes orders, and as a callback of the job that it trains, reports its progress."""
+class _Reporter(Callback):
+    """Tells the sweep how far a job is. With `ask`, also asks after each validation to go on."""
 
-    def __init__(self) -> None:
-        # The pipes move aside, so that whatever a user's code prints or reads can't reach them.
-        self._input = open(os.dup(0), encoding="utf-8")  # noqa: PTH123, SIM115
-        self._output = open(os.dup(1), "w", encoding="utf-8")  # noqa: PTH123, SIM115
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(2, 1)
-        self._orders: queue.Queue[Message] = queue.Queue()
-        self._cache, self._stop = ProgramCache(), Stop()
-        self._stopped = self._may_prune = False
-        self._setup: object = None
-        self._memory_limit: float | None = None
-
-    def serve(self) -> None:
-        threading.Thread(target=self._listen, daemon=True).start()
-        runtime.import_tensorflow()
-        own_code.search_in(Path.cwd())
-        self.tell("ready")
-        while True:
-            order = self._orders.get()
-            if self._is_stale(order):
-                self.tell("stale")
-            else:
-                self.tell("done", **self._attempt(order))
-
-    def tell(self, event: str, **fields: Any) -> None:
-        try:
-            print(json.dumps({"event": event, **fields}), file=self._output, flush=True)
-        except BrokenPipeError:
-            os._exit(0)
+    def __init__(self, emit: Emit, monitor: "Monitor", ask: Callable[[], Message] | None) -> None:
+        self._emit, self._monitor, self._ask = emit, monitor, ask
+        self._reported = time.monotonic()
 
     def on_start(self, trainer: "Trainer") -> None:
-        self._reported = time.monotonic()
         self.on_chunk(trainer, {})  # A resumed trial may have been cut off before its verdict.
 
     def on_chunk(self, trainer: "Trainer", rows: Rows) -> None:
         progress, position = trainer.progress, {"step": trainer.step, "steps": trainer.steps}
         scored = progress.validated_at == trainer.step and self._monitor.metric in progress.metrics
-        if self._may_prune and scored:
+        if self._ask and scored:
             # Waiting for the verdict makes the step at which a trial is pruned repeatable.
-            self.tell("score", loss=-self._monitor.score(progress.metrics), **position)
-            if self._orders.get()["prune"]:
+            loss = -self._monitor.score(progress.metrics)
+            self._emit({"event": "score", "loss": loss, **position})
+            if self._ask()["prune"]:
                 trainer.stop.request("pruned", "below the median of earlier trials")
         if time.monotonic() - self._reported > _SECONDS_BETWEEN_REPORTS:
-            self.tell("progress", **position)
+            self._emit({"event": "progress", **position})
             self._reported = time.monotonic()
 
-    def _listen(self) -> None:
-        for line in self._input:
-            if not line.endswith("\n"):
-                break
-            if (order := json.loads(line))["order"] == "stop":
-                self._stopped = True
-                self._stop.request("interrupted", "the sweep was stopped")
-            else:
-                self._orders.put(order)
-        os._exit(0)
+
+class Worker:
+    """Carries out the orders that another thread sends it, and emits events."""
+
+    def __init__(self, emit: Emit) -> None:
+        self._emit = emit
+        self._orders: queue.Queue[Message] = queue.Queue()
+        self._cache, self._stop = ProgramCache(), Stop()
+        self._stopped = False
+        self._setup: object = None
+        self._memory_limit: float | None = None
+
+    def send(self, order: Message) -> None:
+        """Queue an order. `stop` acts at once."""
+        if order["order"] == "stop":
+            self._stopped = True
+            self._stop.request("interrupted", "the sweep was stopped")
+        else:
+            self._orders.put(order)
+
+    def serve(self) -> None:
+        """Take orders until one needs a new process."""
+        runtime.import_tensorflow()
+        own_code.search_in(Path.cwd())
+        self._emit({"event": "ready"})
+        while not self._is_stale(order := self._orders.get()):
+            self._emit({"event": "done", **self._attempt(order)})
+        self._emit({"event": "stale"})
 
     def _is_stale(self, order: Message) -> bool:
         """Threads and devices are set once a process, and a job must get what it would alone."""
@@ -134,21 +131,20 @@ class Worker(Callback):
     def _check(self, order: Message) -> Message:
         cache, config = self._cache, order["config"]
         if "fork" in config:
-            job = Fork(cache, config, Path(order["sweep"])).check()
+            built = Fork(cache, config, Path(order["sweep"])).check()
         else:
-            job = cache.assemble(config)
-        return {"validates": "val" in job.data.splits or not job.data.splits}
+            built = cache.assemble(config)
+        return {"validates": "val" in built.data.splits or not built.data.splits}
 
     def _train(self, order: Message) -> Message:
-        self._stop, self._may_prune = Stop(), order["may_prune"]
+        self._stop, folder = Stop(), Path(order["folder"])
         if not self._stopped:
-            Path(order["folder"], ERROR_FILE).unlink(missing_ok=True)  # That of an earlier try.
+            (folder / ERROR_FILE).unlink(missing_ok=True)  # That of an earlier try.
             request = RunConfig(order["config"], order["overrides"])
-            folder, changes = Path(order["folder"]), parse(order["changes"])
-            with start(request, self._cache, folder, changes) as opened:
+            ask = self._orders.get if order["may_prune"] else None
+            with start(request, self._cache, folder, parse(order["changes"])) as opened:
                 if isinstance(opened, ReadyRun):
-                    self._monitor = opened.experiment.monitor
-                    fit(opened, [self], self._stop)
+                    fit(opened, [_Reporter(self._emit, opened.experiment.monitor, ask)], self._stop)
             self._memory_limit = self._memory_limit or (1 + _GROWTH) * _memory()
         return {}
 
@@ -158,17 +154,36 @@ def _memory() -> int:
 
 
 def main() -> None:
-    worker = Worker()
+    """Serve the process that started this one, through standard input and output."""
+    # The pipes move aside, so that whatever a user's code prints or reads can't reach them.
+    orders = os.fdopen(os.dup(0), encoding="utf-8")
+    events = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+
+    def emit(event: Message) -> None:
+        try:
+            print(json.dumps(event), file=events, flush=True)
+        except BrokenPipeError:
+            os._exit(0)
+
+    def listen() -> None:
+        for line in orders:
+            if line.endswith("\n"):
+                worker.send(json.loads(line))
+        os._exit(0)
 
     class Forward(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            worker.tell("warning", text=record.getMessage())
+            emit({"event": "warning", "text": record.getMessage()})
 
     logger = logging.getLogger("runner")
     logger.handlers, logger.propagate = [Forward(logging.WARNING)], False
     # Slurm signals every process of a job. Our parent hears it too, and says what to do.
     for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
+    worker = Worker(emit)
+    threading.Thread(target=listen, daemon=True).start()
     worker.serve()
 
 

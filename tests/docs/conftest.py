@@ -1,8 +1,5 @@
 """The files that the docs speak of, and what makes their commands cheap to run."""
 
-import json
-import queue
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +8,6 @@ import pytest
 from PIL import Image
 
 from runner.config.compose import Composer
-from runner.experiment.build import ProgramCache
-from runner.sweep.executors import local
-from runner.sweep.worker import Worker
-from runner.training.stop import Stop
 from support import write
 
 NUMBERS = np.random.default_rng(0).normal(size=(30, 3))
@@ -123,39 +116,6 @@ def provide():
                 SAMPLES[name](name)
 
     return make
-
-
-class WorkerInThread(Worker):
-    """Takes the orders of a worker process, which would spend seconds importing TensorFlow."""
-
-    def __init__(self, hear, project, environment):
-        self._hear, self._orders = hear, queue.Queue()
-        self._cache, self._stop = ProgramCache(), Stop()
-        self._stopped = self._may_prune = False
-        self._memory_limit = None
-        self._thread = threading.Thread(target=self.serve, daemon=True)
-        self._thread.start()
-
-    def serve(self):
-        self.tell("ready")
-        while order := self._orders.get():
-            self.tell("done", **self._attempt(order))
-
-    def tell(self, event, **fields):
-        self._hear({"event": event, **fields})
-
-    def send(self, order):
-        self._orders.put(json.loads(json.dumps(order)))
-
-    def close(self):
-        self._orders.put(None)
-        self._thread.join()
-
-
-@pytest.fixture
-def workers_in_threads(monkeypatch):
-    """Only for `sweep.workers=1`, as jobs set Keras's global state."""
-    monkeypatch.setattr(local, "WorkerProcess", WorkerInThread)
 
 
 @pytest.fixture(scope="module")

@@ -113,7 +113,13 @@ def test_a_joblib_sweep_dies_with_its_parent_and_resumes_through_joblib(backgrou
 def test_a_launcher_writes_no_secret_of_a_preset_to_disk():
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher", reason="needs the slurm extra")
     write("conf/experiment/team.yaml", "# @package _global_\ntracking: {tags: {password: hunter2}}")
-    words = ["experiment=team", "train.steps=2", "compile=eager", "hydra/launcher=submitit_local"]
+    words = [
+        "experiment=team",
+        "train.steps=2",
+        "compile=eager",
+        "model.hidden=[]",
+        "hydra/launcher=submitit_local",
+    ]
     result = process("train", "-m", *words)
     assert result.code == 0, result.err
     files = [file for file in Path("outputs").rglob("*") if file.is_file()]

@@ -136,7 +136,9 @@ def test_pruning_compares_equal_shares_of_runs_of_any_length(steps, offset, prun
 
 
 @pytest.mark.slow
-def test_a_pruning_search_killed_and_resumed_ends_as_an_unbroken_one(background):
+def test_a_pruning_search_killed_and_resumed_ends_as_an_unbroken_one(
+    background, workers_in_threads, uploads_in_process
+):
     words = ["-m", "search=tpe", RATES, "search.prune=true", "search.trials=12", "search.startup=4"]
     words += ["search.metric=val/loss", "model.hidden=[8]", "train.steps=300", "sweep.workers=1"]
     process = background("train", *words, "name=killed")

@@ -49,8 +49,9 @@ def assert_once_each_under_one_parent(sweep):
 
 
 @pytest.mark.slow
-def test_two_workers_give_four_runs_equal_to_solo_under_one_parent(alone):
+def test_two_workers_give_four_runs_equal_to_solo_under_one_parent(alone, uploads_in_process):
     words = ["optimizer=adam,sgd", "clip=none,global_norm", "train.steps=100", "name=four"]
+    words += ["compile=graph", "model.hidden=[8]"]
     result = cli("train", "-m", *words, "sweep.workers=2")
     assert result.code == 0, result.err
     sweep = Sweep("outputs/four")
@@ -73,6 +74,7 @@ def test_two_workers_give_four_runs_equal_to_solo_under_one_parent(alone):
         ("clip=norm,value", "Only seeds"),
         ("train.steps=50", "is at step 100"),
         ("search=tpe", "can't change"),
+        ("log.every=7", "would have no effect"),
     ]:
         refused = cli("resume", "four", word)
         assert (refused.code, sweep.summary["status"]) == (2, "finished")
@@ -80,11 +82,12 @@ def test_two_workers_give_four_runs_equal_to_solo_under_one_parent(alone):
 
 
 @pytest.mark.slow
-def test_nothing_leaks_from_one_job_to_the_next_in_a_worker(alone):
+def test_nothing_leaks_from_one_job_to_the_next_in_a_worker(alone, workers_in_threads):
     """Adagrad's slots don't start at zero, and dropout has a random state of its own."""
     fixed = ["optimizer=adagrad", "clip=global_norm", "model.dropout=0.2", "model.hidden=[16]"]
     swept = ["precision=mixed_float16,float32", "clip.threshold=0.1,0.3", "seed=0,1"]
     words = [*fixed, *swept, "train.steps=40", "tracking=none", "sweep.workers=1", "name=mixed"]
+    words += ["compile=graph"]
     assert cli("train", "-m", *words).code == 0
     runs = Sweep("outputs/mixed").runs()
     assert len({run.summary["weights_sha256"] for run in runs}) == 8
@@ -102,21 +105,32 @@ def test_a_job_that_needs_other_threads_gets_a_new_process():
 
 
 @pytest.mark.slow
-def test_a_fault_that_only_tensorflow_can_see_stops_the_sweep_before_its_first_job():
-    result = cli("train", "-m", "clip=norm", "clip.match=kernel,kernal", "sweep.workers=1")
+def test_a_fault_that_only_tensorflow_can_see_stops_the_sweep_before_its_first_job(
+    workers_in_threads,
+):
+    result = cli(
+        "train", "-m", "clip=norm", "clip.match=kernel,kernal", "sweep.workers=1", "tracking=none"
+    )
     assert result.code == 2
     assert "kernal" in result.err
     assert not Path("outputs").exists()
 
 
 @pytest.mark.slow
-def test_jobs_that_diverge_raise_or_are_killed_are_recorded_and_can_be_retried():
+def test_jobs_that_diverge_raise_or_are_killed_are_recorded_and_can_be_retried(
+    uploads_in_process, request
+):
     write("fragile.py", FRAGILE)
     write("conf/model/fragile.yaml", "_target_: fragile.build\nfault: none\ntoken: ???\n")
     for fault in ("raise", "kill"):
         Path(fault).touch()
     words = ["model=fragile", "model.token=s3cret", "model.fault=raise,none,kill", "optimizer=sgd"]
-    words += ["optimizer.learning_rate=3e38", "nonfinite.policy=stop", "train.steps=20"]
+    words += [
+        "optimizer.learning_rate=3e38",
+        "nonfinite.policy=stop",
+        "train.steps=20",
+        "compile=eager",
+    ]
     result = cli("train", "-m", *words, "sweep.workers=1", "name=s")
     sweep = Sweep("outputs/s")
     assert len(sweep.runs()) == 3, result.err
@@ -130,6 +144,7 @@ def test_jobs_that_diverge_raise_or_are_killed_are_recorded_and_can_be_retried()
 
     for fault in ("raise", "kill"):
         Path(fault).unlink()
+    request.getfixturevalue("workers_in_threads")
     assert "Give it again" in cli("resume", "s", "--retry-failed").err
     retried = cli("resume", "s", "--retry-failed", "model.token=s3cret")
     assert (retried.code, statuses(sweep)) == (0, ["diverged"] * 3)  # A result, not a failure.
@@ -141,7 +156,9 @@ def test_jobs_that_diverge_raise_or_are_killed_are_recorded_and_can_be_retried()
 
 
 @pytest.mark.slow
-def test_a_sweep_stopped_by_ctrl_c_and_by_kill_9_ends_with_every_job_once(background, train):
+def test_a_sweep_stopped_by_ctrl_c_and_by_kill_9_ends_with_every_job_once(
+    background, train, request
+):
     fixed = ["model.hidden=[8]", "train.steps=30000", "log.every=5000", "eval.every=5000"]
     sweep = Sweep("outputs/s")
     first = background("train", "-m", *fixed, "seed=range(3)", "sweep.workers=1", "name=s")
@@ -163,6 +180,8 @@ def test_a_sweep_stopped_by_ctrl_c_and_by_kill_9_ends_with_every_job_once(backgr
     second.kill_and_see_every_child_end()
     assert statuses(sweep) == ["finished", "interrupted"]
 
+    request.getfixturevalue("workers_in_threads")
+    request.getfixturevalue("uploads_in_process")
     assert cli("resume", "s").code == 0
     assert statuses(sweep) == ["finished"] * 3
     assert_once_each_under_one_parent(sweep)
@@ -175,9 +194,21 @@ def test_a_sweep_stopped_by_ctrl_c_and_by_kill_9_ends_with_every_job_once(backgr
         assert run.summary["weights_sha256"] == unbroken.summary["weights_sha256"]
 
 
-@pytest.mark.exhaustive
-def test_a_moved_sweep_takes_more_seeds_and_more_steps(train):
-    words = ["optimizer.learning_rate=0.01,0.1", "data.split_seed=${seed}", "train.steps=20"]
+@pytest.mark.parametrize("begun", [True, False])
+def test_a_sweep_is_not_lengthened_by_steps_at_rate_0(workers_in_threads, begun):
+    words = ["schedule=constant,cosine", "train.steps=2", "compile=eager", "tracking=none"]
+    assert cli("train", "-m", *words, "model.hidden=[]", "sweep.workers=1", "name=s").code == 0
+    if not begun:
+        shutil.rmtree("outputs/s/0001")
+    refused = cli("resume", "s", "train.steps=4")
+    assert (refused.code, "learning rate would be 0" in refused.err) == (2, True)
+    assert {run.summary["step"] for run in Sweep("outputs/s").runs()} == {2}
+
+
+@pytest.mark.slow
+def test_a_moved_sweep_takes_more_seeds_and_more_steps(train, workers_in_threads):
+    words = ["compile=graph", "model.hidden=[]"]
+    words += ["optimizer.learning_rate=0.01,0.1", "data.split_seed=${seed}", "train.steps=20"]
     assert cli("train", "-m", *words, "tracking=none", "sweep.workers=1", "name=s").code == 0
     shutil.move("outputs", "moved")
     assert cli("resume", "moved/s", "seed=range(2)", "train.steps=30").code == 0

@@ -1,12 +1,5 @@
 import pytest
 
-from in_process import upload_in_process
-
-
-@pytest.fixture
-def uploads_in_process(monkeypatch):
-    upload_in_process(monkeypatch)
-
 
 @pytest.fixture(autouse=True, scope="module")
 def private_cache(tmp_path_factory):

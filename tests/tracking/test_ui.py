@@ -28,7 +28,7 @@ def ui():
             process.terminate()
 
 
-def take_picture(page, file):
+def take_screenshot(page, file):
     page.get_by_role("button", name="Close", exact=True).click()
     page.get_by_role("button", name="Toggle sidebar").click()
     page.get_by_placeholder("Search metric charts").fill("grad/(norm|clip_rate|norm_clipped)$")
@@ -38,10 +38,20 @@ def take_picture(page, file):
 
 
 @pytest.mark.slow
-def test_the_ui_opens_on_a_sweeps_four_runs_and_their_gradient_norms(page):
-    """With PICTURE set to a file, this also takes the picture for the docs."""
-    assert cli("train", "-m", "optimizer=adam,sgd", "clip=none,global_norm").code == 0
+def test_the_ui_opens_on_a_sweeps_gradient_norms_and_shows_no_dead_run_as_running(
+    page, workers_in_threads, uploads_in_process
+):
+    """With PICTURE set to a file, this also takes the screenshot for the docs."""
+    dead = make_run("tracking.experiment=earlier", status="running")  # Its machine went down.
+    with dead.owned():
+        cli("sync")
+    [stored] = store()[1]
+    assert stored.info.status == "RUNNING"
+    words = ["optimizer=adam,sgd", "clip=none,global_norm", "sweep.workers=1"]
+    assert cli("train", "-m", *words).code == 0
     with ui() as (address, process):
+        assert address.startswith("http://127.0.0.1:")
+        assert store()[0].get_run(stored.info.run_id).info.status == "KILLED"
         page.set_default_timeout(180_000)
         page.route("**/mlflow/assistant/**", lambda route: route.abort())  # It looks for AI tools.
         page.goto(address)
@@ -56,24 +66,13 @@ def test_the_ui_opens_on_a_sweeps_four_runs_and_their_gradient_norms(page):
         expect(lines).to_have_count(4, timeout=180_000)
         assert all(line.bounding_box()["height"] > 10 for line in lines.all())
         if file := os.environ.get("PICTURE"):
-            take_picture(page, file)
+            take_screenshot(page, file)
         servers = process.children(recursive=True)
         sockets = [c for p in servers for c in p.net_connections() if c.status == "LISTEN"]
         assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
     alive = psutil.wait_procs(servers, timeout=30)[1]
     assert not [p for p in alive if p.status() != psutil.STATUS_ZOMBIE]
     assert [path.name for path in Path.cwd().iterdir()] == ["outputs"]
-
-
-@pytest.mark.slow
-def test_a_run_whose_whole_machine_went_down_is_not_shown_as_running():
-    run = make_run(status="running")
-    with run.owned():
-        cli("sync")
-    assert store()[1][0].info.status == "RUNNING"
-    with ui() as (address, _):
-        assert address.startswith("http://127.0.0.1:")
-        assert store()[1][0].info.status == "KILLED"
 
 
 def test_a_taken_port_is_refused():
