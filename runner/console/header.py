@@ -55,10 +55,11 @@ def header(ready: ReadyRun) -> str:
         own = uri == embedded_uri(Path(config["output_dir"]))
         rows.append(("mlflow", short_path(Path(config["output_dir"], "mlflow.db")) if own else uri))
     fork = run.summary.get("fork")
-    return (f"{table(_fork(fork))}\n\n" if fork and fork["step"] == step else "") + table(rows)
+    return (f"{table(fork_rows(fork))}\n\n" if fork and fork["step"] == step else "") + table(rows)
 
 
-def _fork(fork: dict[str, Any]) -> list[tuple[str, str]]:
+def fork_rows(fork: dict[str, Any]) -> list[tuple[str, str]]:
+    """Return the rows that say where a fork began, and what it changed, kept and reset."""
     changes = (
         f"{key} {as_shown(old)} → {as_shown(new)}"
         for key, (old, new) in fork["changed"].items()

@@ -15,7 +15,7 @@ from rich.text import Text
 
 from runner.config import key_of
 from runner.config.overrides import parse
-from runner.console.fork import described
+from runner.console.header import fork_rows
 from runner.sweep.folder import ENDED, status
 from runner.sweep.job_queue import JobQueue
 from runner.sweep.jobs import Job, Jobs
@@ -82,7 +82,7 @@ class SweepProgress:
 
     def _describe_fork(self, job: Job, fork: dict[str, Any]) -> None:
         """Once for all the jobs that start alike."""
-        rows = tuple(row for row in described(fork) if row[0] != "changed")
+        rows = tuple(row for row in fork_rows(fork) if row[0] != "changed")
         if rows not in self._forks_shown:
             new = [row for row in rows if not self._forks_shown or row[0] in ("kept", "reset")]
             self._forks_shown.add(rows)

@@ -89,14 +89,19 @@ def ray(*overrides):
 def local_ray(*overrides):
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as short:
         os.environ["RAY_TMPDIR"] = short
+        del os.environ["RAY_AUTH_TOKEN"]  # The sweep must make its own.
         sweep = start(*TRAIN, "sweep.engine=ray", *overrides, log="sweep.log")
         wait_for(lambda: training_in(sweep), sweep)
         children = psutil.Process(sweep.pid).children(recursive=True)
+        sockets = [each for each in psutil.net_connections() if each.status == "LISTEN"]
+        [server] = [child.environ() for child in children if child.name() == "gcs_server"]
         sweep.send_signal(signal.SIGINT)
         code = sweep.wait(400)
         _, alive = psutil.wait_procs(children, timeout=60)
         return {
             "code": code,
+            "hosts": sorted({each.laddr.ip.removeprefix("::ffff:") for each in sockets}),
+            "has_token": "RAY_AUTH_TOKEN" in server and server.get("RAY_AUTH_MODE") != "disabled",
             "left": [p.name() for p in alive if p.status() != psutil.STATUS_ZOMBIE],
         }
 

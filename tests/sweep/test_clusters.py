@@ -54,10 +54,11 @@ def test_a_two_node_ray_sweep_checks_what_is_shared_and_outlives_a_node(train):
 
 
 @pytest.mark.exhaustive
-def test_ctrl_c_saves_a_job_on_a_local_ray_instance_and_leaves_no_process():
+def test_a_local_ray_is_private_and_ctrl_c_saves_its_job_and_leaves_no_process():
     pytest.importorskip("ray", reason="needs the ray extra")
     words = "seed=0,1", "train.steps=1000000", "sweep.workers=1", "tracking=none", *SPARSE
-    assert scenario(loopback_only(), "local_ray", *words, code=130)["left"] == []
+    seen = scenario(loopback_only(), "local_ray", *words, code=130)
+    assert (seen["left"], seen["hosts"], seen["has_token"]) == ([], ["127.0.0.1"], True)
     (run,) = Sweep("outputs/s").runs()
     assert run.summary["reason"] == "the sweep was stopped"
     assert run.summary["step"] == run.checkpoints.steps()[-1]
