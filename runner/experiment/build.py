@@ -1,4 +1,4 @@
-"""Gets a config ready to run, reusing the data and the compiled program of earlier jobs."""
+"""Builds live objects from a config, reusing the data and compiled loops of earlier runs."""
 
 import json
 import math
@@ -6,8 +6,6 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
-
-import numpy as np
 
 from runner.config import Config, flatten, for_role, is_users, role_views
 from runner.config.plan import planned
@@ -24,9 +22,9 @@ if TYPE_CHECKING:
     from runner.tasks.task import Task
     from runner.training.callbacks.evaluation import Monitor
     from runner.training.loop import CompiledLoop
+    from runner.training.state import Arrays
 
 T = TypeVar("T")
-State = dict[str, np.ndarray]
 
 # Building a small model takes as long as a thousand of its steps, so its first state is kept.
 _SMALL_BYTES, _STARTS = 2**21, 16
@@ -34,7 +32,7 @@ _SMALL_BYTES, _STARTS = 2**21, 16
 
 @dataclass(frozen=True)
 class Experiment:
-    """Everything a run needs. `config` is planned: no default is left open."""
+    """The live objects of a run. `config` is planned: no default is left open."""
 
     config: Config
     data: Dataset
@@ -62,10 +60,10 @@ class ProgramCache:
         self._capacity = programs
         self._data: OrderedDict[str, Dataset] = OrderedDict()
         self._programs: OrderedDict[str, CompiledLoop] = OrderedDict()
-        self._starts: OrderedDict[str, tuple[str, State]] = OrderedDict()
+        self._starts: OrderedDict[str, tuple[str, Arrays]] = OrderedDict()
 
     def data(self, config: Config) -> Dataset:
-        """Needs no TensorFlow, so bad data is refused quickly."""
+        """Return the config's data. This needs no TensorFlow, so bad data is refused quickly."""
         columns = data_builder.inherited_columns(config)
         read = [config["data"], environment.settings(config)]
         key = json.dumps([*read, data_builder.predicts(config), columns])
@@ -76,6 +74,7 @@ class ProgramCache:
         return _assembled(*self._materials(config))
 
     def prepare(self, config: Config) -> Experiment:
+        """Return the experiment, compiled and at its first state."""
         config, data, runtime = self._materials(config)
         # A program holds its data, which a file may no longer match.
         content = json.dumps(data.fingerprint)
@@ -130,8 +129,8 @@ def _compiled(experiment: Experiment) -> "CompiledLoop":
     return experiment.program
 
 
-def _restarted(experiment: Experiment, state: State) -> Experiment:
-    """Load a start, and the job's settings, into the program that an earlier job left."""
+def _restarted(experiment: Experiment, state: "Arrays") -> Experiment:
+    """Load a first state and the config's settings into the loop that an earlier run left."""
     import tensorflow as tf
 
     values = {"seed": experiment.config["seed"]}

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def build_program(config: Config, task: Task, runtime: Runtime) -> CompiledLoop:
-    """`config` must be planned. Nothing is traced yet."""
+    """Return the loop for a planned config. Nothing is traced yet."""
     for name in config["roles"].keys() - task.roles.keys():
         raise ConfigError(
             f"task={config['task']['kind']} has no role {name}. {suggest(name, task.roles)}"
@@ -34,7 +34,7 @@ def build_program(config: Config, task: Task, runtime: Runtime) -> CompiledLoop:
 
 
 def warm_up(program: CompiledLoop, config: Config) -> None:
-    """Compile the program, and say what that shows."""
+    """Compile the loop, as a graph if XLA can't, and warn of variables that get no gradient."""
     try:
         program.warm_up()
     except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:

@@ -17,6 +17,7 @@ from runner.experiment.setup import setup
 def first_summary(
     request: RunConfig, experiment: Experiment, changes: Sequence[Override]
 ) -> dict[str, Any]:
+    """Return the summary that a new run begins with."""
     asked = {"overrides": request.overrides, "planned": _planned(request.config, experiment.config)}
     return {
         "name": experiment.config["name"],
@@ -32,6 +33,7 @@ def first_summary(
         "weights_sha256": None,
         "seconds": 0.0,
         "data": experiment.data.fingerprint,
+        "examples": {name: len(split) for name, split in experiment.data.splits.items()},
         "project_dir": str(Path.cwd()),
         "git": _git_state(str(Path.cwd())),
         **setup(experiment),
@@ -41,7 +43,7 @@ def first_summary(
 def as_changed(
     summary: dict[str, Any], changes: Sequence[Override], planned: Config
 ) -> dict[str, list[str]]:
-    """What a resume's changes make of the summary's `overrides` and `planned`."""
+    """Return the summary's `overrides` and `planned` after a resume's changes."""
     typed = {change.key for change in changes}
     return {
         "overrides": with_changes(summary["overrides"], changes, planned),

@@ -1,4 +1,4 @@
-"""What a job runs on. The last bits of its results depend on these."""
+"""What a run is computed with. The last bits of its results depend on these."""
 
 import functools
 import os
@@ -10,6 +10,7 @@ from runner.experiment.build import Experiment
 
 
 def setup(experiment: Experiment) -> dict[str, Any]:
+    """Return the compile mode, threads, device and versions, as the summary records them."""
     runtime = experiment.runtime
     return {
         "compile": experiment.program.mode,

@@ -66,7 +66,7 @@ class Batches(Feed):
         return (examples, indices, real, tf.constant(seed, tf.int64)), until
 
     def at(self, inputs: Any, step: tf.Tensor, index: tf.Tensor | int = 0) -> Batch:
-        """Compiled: the step's batch, or one of its batches. Its `data` is (x, y)."""
+        """Compiled: return the step's batch, or one of its batches. Its `data` is (x, y)."""
         examples, indices, real, seed = inputs
         nth = step * self._per_step + index
         rows, is_real = tf.gather(indices, nth % self._block), tf.gather(real, nth % self._block)
@@ -80,7 +80,7 @@ class Batches(Feed):
 
 
 def over_split(function: Callable[[Any], Any], split: Split, batch_size: int) -> Any:
-    """What `function` returns for the split's inputs, run a few batches' worth at a time."""
+    """Return `function` of the split's inputs, which it is given a few batches at a time."""
     values = sum(math.prod(x.shape[1:]) for x in labelled(split.x, "x").values())
     size = min(max(4 * batch_size, 2**20 // values), len(split))
     # The last part is filled up, so that one graph serves them all.

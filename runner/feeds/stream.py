@@ -11,7 +11,7 @@ from runner.errors import ConfigError, RunnerError
 
 
 class Stream:
-    """`read(seed, index)` returns a block: a nest of arrays, whose shapes never change.
+    """Prefetches the blocks that `read(seed, index)` returns: nests of arrays of fixed shapes.
 
     A block depends on nothing else, so the stream holds no state that a checkpoint would need.
     """
@@ -25,6 +25,7 @@ class Stream:
         weakref.finalize(self, self._ahead.clear)
 
     def block(self, seed: int, index: int) -> Any:
+        """Return a block as tensors, and start reading the one after it."""
         if self._latest == (seed, index):
             return self._block
         if self._latest != (seed, index - 1):

@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from runner.data.dataset import Spec, Split
 from runner.feeds.feed import Feed
-from runner.gradients.random import Key
+from runner.gradients.keyed import keyed
+from runner.gradients.random import Key, key_for
 from runner.gradients.role import Role, by_path
 from runner.gradients.updater import Updater
 from runner.nn.graph import as_graph
@@ -41,14 +42,24 @@ class Context:
     eager: bool = False
 
     def function(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Make a graph of code outside the step, such as evaluation, unless `compile=eager`."""
+        """Make a graph of code outside the step, such as evaluation, unless `compile=eager`.
+
+        Its random operations draw the same at every call, so a resumed run scores alike.
+        """
+
+        def with_fixed_draws(*arguments: Any) -> Any:
+            with keyed(key_for(0, 0)):
+                return function(*arguments)
+
         if not self.eager:
-            return as_graph(function)
+            return as_graph(with_fixed_draws)
 
         def as_a_graph_would(value: Any) -> Any:
             return tf.constant(value) if isinstance(value, np.ndarray) else value
 
-        return lambda *arguments: function(*tf.nest.map_structure(as_a_graph_would, arguments))
+        return lambda *arguments: with_fixed_draws(
+            *tf.nest.map_structure(as_a_graph_would, arguments)
+        )
 
 
 class Task(Feed):

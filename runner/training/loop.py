@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from runner.blas import one_blas_thread
-from runner.gradients.random import key_for
+from runner.gradients.keyed import keyed
+from runner.gradients.random import fold, key_for
 from runner.gradients.replicas import Replicas
 from runner.gradients.updater import Updater
 from runner.nn.graph import as_graph
@@ -110,7 +111,8 @@ class CompiledLoop:
 
     def _step(self, inputs: Any, step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         key = key_for(self.seed, step)
-        metrics = dict(self.task.step(inputs, step, key, self.updaters) or {})
+        with keyed(fold(key, "step")):
+            metrics = dict(self.task.step(inputs, step, key, self.updaters) or {})
         for role, updater in self.updaters.items():
             metrics |= {
                 name + self.suffix(role): v for name, v in updater.step_metrics.drain().items()

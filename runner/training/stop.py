@@ -11,16 +11,21 @@ OUT_OF_TIME = "train.max_time was reached"
 
 @dataclass(frozen=True)
 class Ending:
+    """How a run ended: its status in the summary, and why."""
+
     status: str
     reason: str | None = None
 
 
 class Stop:
+    """A request to end a run, from a callback, a signal or another thread."""
+
     def __init__(self) -> None:
         self.ending: Ending | None = None
         self.signal: int | None = None
 
     def request(self, status: str, reason: str) -> None:
+        """Ask for the run to end after this chunk. The first request stands."""
         self.ending = self.ending or Ending(status, reason)
 
     @contextlib.contextmanager

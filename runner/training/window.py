@@ -21,6 +21,7 @@ class Window:
     seconds: float = 0.0
 
     def add(self, rows: Mapping[str, np.ndarray], seconds: float) -> None:
+        """Add the rows of a chunk, which took `seconds`."""
         self.steps += len(rows["step"])
         self.seconds += seconds
         roles = [
@@ -49,6 +50,7 @@ class Window:
                 self.peaks[peak] = max(self.peaks.get(peak, 0.0), float(good.max()))
 
     def means(self) -> dict[str, float]:
+        """Return the metrics of the steps that were added."""
         means = {name: total / n if n else math.nan for name, (total, n) in self.sums.items()}
         return means | self.peaks | {"speed/steps_per_second": self.steps / max(self.seconds, 1e-9)}
 

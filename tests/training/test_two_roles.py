@@ -55,6 +55,7 @@ SETTINGS = [
     "roles.follower.optimizer.learning_rate=0.1",
     "train.steps=12",
     "log.every=4",
+    "compile=graph",
 ]
 
 
@@ -65,7 +66,7 @@ def chase():
 
 
 @pytest.mark.parametrize("mode", ["xla", "graph", "eager"])
-def test_each_role_has_its_own_updates_and_figures(train, mode, caplog):
+def test_each_role_has_its_own_updates_and_metrics(train, mode, caplog):
     run = train(*SETTINGS, f"compile={mode}")
     leader, follower, velocity, rows = 4.0, 0.0, 0.0, []
     for step in range(12):
@@ -92,7 +93,6 @@ def test_each_role_has_its_own_updates_and_figures(train, mode, caplog):
     assert caplog.text.count("get no gradient, and are left alone: idle") == 1
 
 
-@pytest.mark.slow
 def test_two_roles_resume_exactly(train, launcher):
     cut, whole = interrupted_at(launcher, 5, *SETTINGS), train(*SETTINGS)
     launcher.resume(cut)
