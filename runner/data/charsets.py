@@ -22,9 +22,10 @@ def decode(data: bytes, file: str, encoding: str | None = None, usual: str | Non
     try:
         if encoding:
             return data.decode(encoding).removeprefix("\ufeff")
-        matches = from_bytes(data, cp_isolation=[*_UNICODE, usual or "cp1252"], threshold=math.inf)
+        known = [*_UNICODE, usual or "cp1252"]
+        found = from_bytes(data, threshold=math.inf, cp_isolation=known, preemptive_behaviour=False)
         # The library's own ranking now and then puts Windows-1252 above valid UTF-8.
-        for match in sorted(matches, key=lambda match: match.encoding not in _UNICODE):
+        for match in sorted(found, key=lambda match: match.encoding not in _UNICODE):
             if match.encoding in _UNICODE or usual:
                 return str(match).removeprefix("\ufeff")
             if match.chaos <= _MOST_CHAOS:
