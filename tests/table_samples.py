@@ -3,10 +3,12 @@
 import csv
 import functools
 import io
+import json
 from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 
 from runner.config.compose import edited
 from runner.config.overrides import parse
@@ -57,6 +59,33 @@ def save(content, name="t.csv"):
 
 def keys(name="t.csv", target="kind"):
     return ["data=csv", f"data.path={name}", f"data.target={target}"]
+
+
+def workbook(rows, header=HEADER, *, above=(), sheets_before=()):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in (*above, header, *rows):
+        book.active.append(row)
+    for name in sheets_before:
+        book.create_sheet(name, 0).append(["Read me first"])
+    book.save(file)
+    return file.getvalue()
+
+
+def json_lines(rows, header=HEADER):
+    """A gap is a missing key in odd rows, and null in even ones."""
+    records = (
+        {
+            name: cell
+            for name, cell in zip(header, row, strict=True)
+            if cell is not None or i % 2 == 0
+        }
+        for i, row in enumerate(rows)
+    )
+    return "".join(json.dumps(record, default=str) + "\n" for record in records)
+
+
+def columns_csv(**columns):
+    return as_csv(zip(*columns.values(), strict=True), list(columns))
 
 
 def load(content, *overrides, target="kind"):

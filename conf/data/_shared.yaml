@@ -2,3 +2,4 @@
 val_fraction: 0.2
 split_seed: 0
 normalize: true
+group_duplicates: true

@@ -1,4 +1,4 @@
-# Your table: CSV or TSV, gzipped or not, or Parquet. data.target names the column to predict.
+# Your table: CSV, TSV, JSON lines, Parquet or a workbook. data.target names the column to predict.
 _target_: runner.data.table.source.read
 path: ???
 target: null
@@ -9,15 +9,15 @@ test_path: null
 features: null
 exclude: null
 weight: null
-group: null
-time: null
+group: auto
+time: auto
 
 # Their types, where the inferred ones are wrong.
 numbers: null
 categories: null
 dates: null
 top_categories: null
-match_case: false
+match_case: auto
 
 # How the file is written. Null means that it is worked out from the file.
 header: true

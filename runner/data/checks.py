@@ -13,7 +13,7 @@ _EXACT_IN_FLOAT32 = 2**24
 
 
 def checked(split: Split, name: str, train: Split | None = None) -> Split:
-    """`train` is the checked training split, whose shapes the others must share."""
+    """The split in standard form. It must share the shapes of `train`, which is checked."""
     if not len(split):
         raise ConfigError(f"x_{name} is empty. Give it examples, or leave it out.")
     arrays = named_arrays(split, name)
@@ -38,6 +38,7 @@ def checked(split: Split, name: str, train: Split | None = None) -> Split:
 
 
 def named_arrays(split: Split, name: str) -> dict[str, Any]:
+    """Every array of a split, under a name such as `x_train`."""
     inputs, targets = labelled(split.x, f"x_{name}"), labelled(split.y, f"y_{name}")
     return inputs | targets | {f"w_{name}": split.weight}
 

@@ -19,6 +19,7 @@ Arrays: TypeAlias = Any
 
 
 def each(function: Callable[[Any], Any], arrays: Arrays) -> Arrays:
+    """The function of an array, or of each in a dictionary."""
     if isinstance(arrays, dict):
         return {name: function(array) for name, array in arrays.items()}
     return function(arrays)
@@ -32,12 +33,13 @@ def labelled(arrays: Arrays, label: str) -> dict[str, Any]:
 
 
 def count(arrays: Arrays) -> int:
+    """The number of examples."""
     return len(next(iter(arrays.values())) if isinstance(arrays, dict) else arrays)
 
 
 @dataclass(frozen=True)
 class Augmentation:
-    """Random changes to each training picture. `crop` is in pixels, `noise_snr` in decibels."""
+    """Random changes to each training image. `crop` is in pixels, `noise_snr` in decibels."""
 
     flip: bool = False
     crop: int = 0
@@ -48,7 +50,8 @@ class Augmentation:
 class Split:
     """Examples. `row` says where each stands in the source, counting from 0.
 
-    Without targets, `y` is an empty dictionary.
+    Without targets, `y` is an empty dictionary. `hashes` are integers that are equal for copies of
+    an input, from a source that has read its files already.
     """
 
     x: Arrays
@@ -56,9 +59,11 @@ class Split:
     weight: np.ndarray
     row: np.ndarray
     augmentation: Augmentation | None = None
+    hashes: np.ndarray | None = None
 
     @classmethod
     def of(cls, x: Arrays, y: Arrays, weight: np.ndarray | None = None) -> Self:
+        """A split whose rows count from 0, and weigh 1 unless `weight` is given."""
         weight = np.ones(count(x), np.float32) if weight is None else weight
         return cls(x, y, weight, np.arange(count(x)))
 
@@ -67,14 +72,17 @@ class Split:
 
     @property
     def streamed(self) -> bool:
+        """Whether some input stays on disk."""
         return any(isinstance(array, Stored) for array in labelled(self.x, "x").values())
 
     def take(self, indices: np.ndarray) -> Self:
+        """The examples at these positions, or in this mask."""
+
         def taken(array: np.ndarray | Stored) -> np.ndarray | Stored:
             return array.select(indices) if isinstance(array, Stored) else array[indices]
 
-        x, y = each(taken, self.x), each(taken, self.y)
-        return replace(self, x=x, y=y, weight=self.weight[indices], row=self.row[indices])
+        parts = {name: getattr(self, name) for name in ("x", "y", "weight", "row", "hashes")}
+        return replace(self, **{k: each(taken, v) for k, v in parts.items() if v is not None})
 
 
 @dataclass(frozen=True)
@@ -133,13 +141,13 @@ class Spec:
 
     @property
     def drawable(self) -> bool:
-        """Whether an example has a picture's shape."""
+        """Whether an example has an image's shape."""
         shape = self.input_shape
         return len(shape) == 2 or (len(shape) == 3 and shape[-1] in (1, 3, 4))
 
     @property
     def black_and_white(self) -> list[float] | None:
-        """The raw values that become 0 and 1, if the examples are scaled as pictures."""
+        """The raw values that become 0 and 1, if the examples are scaled as images."""
         scaling = self.input_scaling
         # Standardised rows of a matrix have a mean for each column.
         if self.drawable and scaling and (len(self.input_shape) == 3 or scaling.mean == [0.0]):
@@ -148,6 +156,8 @@ class Spec:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Spec":
+        """The description that a run stored."""
+
         def scaling(numbers: dict[str, list[float]] | None) -> Scaling | None:
             return Scaling(**numbers) if numbers else None
 
@@ -165,8 +175,13 @@ class Spec:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Inputs are raw. Targets are class indices, or float32 of shape (examples, outputs)."""
+    """The splits that a task trains and is scored on, and their description.
+
+    Inputs are raw. Targets are class indices, or float32 of shape (examples, outputs). `overlap`
+    gives, for each held-out split that has any, the share of its examples that training has too.
+    """
 
     splits: dict[str, Split]
     spec: Spec
     fingerprint: dict[str, str]
+    overlap: dict[str, float] = field(default_factory=dict)

@@ -37,6 +37,7 @@ class _Folder:
     names: list[str]
     headers: set[Header] = field(default_factory=set)
     digests: dict[str, str] = field(default_factory=dict)
+    hashes: np.ndarray | None = None
     threads: int = 1
 
 
@@ -233,6 +234,7 @@ def _examine_folder(folder: _Folder) -> list[tuple[Path, ConfigError]]:
             faults.append((file, error))
 
     _for_each(look_at, len(digests), folder.threads)
+    folder.hashes = digests.view(np.int64)[:, 0]
     classes, labels = np.unique([_class_of(name) for name in folder.names], return_inverse=True)
     for label, name in enumerate(classes.tolist()):
         own = digests[labels == label]
@@ -275,7 +277,8 @@ def _split(folder: _Folder, encoding: dict[str, Any], cache: bool) -> Split:
             f"The images of {folder.path} need {needed / 2**30:.1f} GiB, more memory than is "
             "free. Use data.cache=false."
         )
-    return Split.of(x[:] if cache else x, np.array([_class_of(name) for name in folder.names]))
+    classes = np.array([_class_of(name) for name in folder.names])
+    return replace(Split.of(x[:] if cache else x, classes), hashes=folder.hashes)
 
 
 def _for_each(function: Callable[[int], None], count: int, threads: int) -> None:

@@ -12,7 +12,7 @@ _LEAST_SPREAD = 1e-30
 
 
 def input_scaling(x: np.ndarray | Stored, white: float | None, black: float = 0.0) -> Scaling:
-    """Pictures go into [0, 1], and anything else is standardised."""
+    """The scaling that puts images into [0, 1], and standardises anything else."""
     has_channels = x.ndim == 4 and x.shape[-1] in (1, 3, 4)
     if white is None and x.dtype == np.uint8 and (has_channels or x.ndim == 3):
         white = 255 if any(piece.max() > 1 for piece in pieces(x)) else 1
@@ -37,11 +37,14 @@ def standardizing(values: np.ndarray | Stored) -> Scaling:
         squares += np.square(offsets).sum(axis=0)
         rows += len(offsets)
     spread = np.sqrt(np.maximum(squares / rows - np.square(total / rows), 0))
-    scale = np.where(spread > _LEAST_SPREAD, spread, 1.0)
+    # Rounding alone, as between 0.3 and 0.1 + 0.2, leaves a feature constant.
+    rounding = np.abs(first) * (np.finfo(values.dtype).eps if values.dtype.kind == "f" else 0)
+    scale = np.where(spread > np.maximum(rounding, _LEAST_SPREAD), spread, np.maximum(spread, 1))
     return Scaling((first + total / rows).tolist(), scale.tolist())
 
 
 def fingerprint(array: np.ndarray | Stored) -> str:
+    """An array's size and hash, in words."""
     digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
     if isinstance(array, Stored) and array.digest:
         digest.update(array.digest.encode())

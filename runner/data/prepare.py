@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from runner.data import ids, targets
+from runner.data import copies, ids, targets
 from runner.data.checks import checked, named_arrays
 from runner.data.dataset import (
     Dataset,
@@ -30,7 +30,9 @@ def prepare(
     val_fraction: float = 0.2,
     split_seed: int = 0,
     normalize: bool = True,
+    group_duplicates: bool = True,
 ) -> Dataset:
+    """The data set that a source gives. The keywords are the config's keys."""
     splits, prints = own_splits(source)
     vocabulary = ids.vocabulary(source, required=predicts == "tokens")
     if predicts == "tokens":
@@ -47,7 +49,8 @@ def prepare(
     if "val" not in splits and val_fraction:
         whole = splits["train"]
         labels = (_head(whole, name).y for name, kind in kinds.items() if kind[1] is not None)
-        held = hold_out(next(labels, np.zeros(len(whole), int)), val_fraction, split_seed)
+        groups = copies.groups(whole) if group_duplicates else None
+        held = hold_out(next(labels, np.zeros(len(whole), int)), val_fraction, split_seed, groups)
         val = replace(whole.take(held), augmentation=None)
         splits |= {"train": whole.take(~held), "val": val}
         if not (splits["train"].weight.any() and val.weight.any()):
@@ -75,7 +78,8 @@ def prepare(
     else:
         only = measured(train.x)
         spec = replace(spec, input_shape=only.shape, input_scaling=only.scaling)
-    return Dataset(splits, replace(spec, encoding=source.encoding, vocabulary=vocabulary), prints)
+    spec = replace(spec, encoding=source.encoding, vocabulary=vocabulary)
+    return Dataset(splits, spec, prints, copies.overlap(splits))
 
 
 def own_splits(source: Source) -> tuple[dict[str, Split], dict[str, str]]:
@@ -88,8 +92,18 @@ def own_splits(source: Source) -> tuple[dict[str, Split], dict[str, str]]:
     return splits, source.fingerprint | {label: fingerprint(array) for label, array in arrays}
 
 
-def hold_out(strata: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    """A mask of about `fraction` of each stratum, which leaves every stratum an example."""
+def hold_out(
+    strata: np.ndarray, fraction: float, seed: int, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """A mask of about `fraction` of each stratum, which leaves every stratum an example.
+
+    Examples with the same value in `groups` stay together.
+    """
+    if groups is not None:
+        _, first, inverse, sizes = np.unique(groups, True, True, True)
+        # Groups of like size are a stratum of their own, which keeps the share of examples right.
+        own = 64 * np.unique(strata[first], return_inverse=True)[1] + np.log2(sizes).astype(int)
+        return hold_out(own, fraction, seed)[inverse]
     shuffled = np.random.RandomState(seed).permutation(len(strata))
     ordered = shuffled[np.argsort(strata[shuffled], kind="stable")]
     # Taking evenly spaced examples carries each stratum's rounding over to the next.
@@ -107,6 +121,7 @@ def hold_out(strata: np.ndarray, fraction: float, seed: int) -> np.ndarray:
 
 
 def for_one_target(wanted: Wanted) -> Predicts | None:
+    """The one kind of target that suits every term of the loss."""
     if not isinstance(wanted, Mapping):
         return wanted
     kinds = {kind for kind in wanted.values() if kind}

@@ -12,7 +12,8 @@ from runner.config.overrides import Override, parse
 from runner.data import ids, targets, text
 from runner.data.dataset import WITHOUT_TARGETS, Arrays, Source, Spec, Split, each, labelled
 from runner.data.prepare import own_splits
-from runner.data.table import dialect, labels, later
+from runner.data.table import dialect, later
+from runner.data.table import targets as table_targets
 from runner.data.table.files import data_rows
 from runner.deploy.confusion import ClassReport, class_reports
 from runner.deploy.inputs import refusing_bad_values
@@ -20,7 +21,7 @@ from runner.errors import ConfigError, listed
 from runner.experiment import data as data_builder
 from runner.experiment import runtime
 from runner.experiment.load import load_task
-from runner.experiment.origin import stored_spec
+from runner.experiment.origin import stored_spec, with_stored_data
 from runner.experiment.quiet import without_notices
 from runner.runs.run import Run
 
@@ -106,7 +107,7 @@ def _splits(run: Run, config: Config, spec: Spec, given: list[str]) -> dict[str,
             held_out = {name: split for name, split in splits.items() if name != "train"}
             chosen = held_out or {"test": splits["train"]}
             return {name: _as_trained(split, spec) for name, split in chosen.items()}
-    data = data_builder.load(config)
+    data = data_builder.load(with_stored_data(config, run))
     advice = (
         "Its validation examples may have been trained on. "
         "Name the old data with data.path=…, or new data to score."
@@ -133,7 +134,7 @@ def _table(path: str, spec: Spec, written: Config) -> tuple[Split, dict[str, str
         rows, known = data_rows(table), encoding["targets"]
         found, match_case = later.columns(rows, known), known[0].get("match_case", False)
         if len(present := np.flatnonzero(found[0].present)):
-            encoding = encoding | {"targets": labels.fit(found, present, match_case)}
+            encoding = encoding | {"targets": table_targets.fit(found, present, match_case)}
     return later.labelled(table, encoding)
 
 

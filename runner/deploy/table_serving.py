@@ -10,12 +10,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from mlflow import MlflowException
 
 from runner.data.table import later
-from runner.data.table.cells import Table
-from runner.data.table.dialect import Dialect
 from runner.deploy.serving import Predictor
 from runner.errors import ConfigError, listed
 
@@ -39,10 +36,7 @@ class TablePredictor(Predictor):
                 # Parsed numbers are spelled with a point, whatever the training file had.
                 parsed = not any(isinstance(value, str) and value for value in values)
                 dialect = {"decimal": "point"} if parsed else {}
-                usual = Dialect(**encoding["dialect"])
-                given = Dialect(missing=usual.missing, **dialect)
-                cells, rows = [pa.chunked_array([cells], pa.string())], np.arange(len(cells))
-                table = Table("the input", [name], cells, rows, None, given, usual)
+                table = later.from_columns({name: cells}, encoding, **dialect)
                 inputs |= later.model_inputs(table, encoding)
         except ConfigError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None

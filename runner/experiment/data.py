@@ -1,6 +1,7 @@
 """Loads the configured data. A built-in source needs no TensorFlow for that."""
 
 import inspect
+from dataclasses import replace
 from typing import Any
 
 from runner.config import Config, is_unused, is_users, loss_terms
@@ -10,20 +11,36 @@ from runner.data.own import source_of
 from runner.data.prepare import Wanted, for_one_target, prepare
 from runner.errors import ConfigError, listed
 from runner.experiment import components, environment, origin, runtime
+from runner.runs.run import Run
 
-_PREPARATION = ("val_fraction", "split_seed", "normalize")
+_PREPARATION = ("val_fraction", "split_seed", "normalize", "group_duplicates")
 
 
 def load(config: Config) -> Dataset:
+    """The data set. A run that is continued keeps the encoding and scaling that it stored."""
     if environment.is_needed(config):
         return environment.load(config)
     if config["data"]["kind"] == "none":
         return Dataset({}, Spec((), 0, "nothing"), {"data": "none"})
     preparation = {key: config["data"][key] for key in _PREPARATION}
-    return prepare(read_source(config), predicts(config), **preparation)
+    data, stored = prepare(read_source(config), predicts(config), **preparation), _stored(config)
+    return replace(data, spec=_scaled_as(stored, data.spec)) if stored else data
+
+
+def _stored(config: Config) -> Spec | None:
+    folder = config["data"].get("_run_")
+    return origin.stored_spec(Run(folder)) if folder else None
+
+
+def _scaled_as(stored: Spec, spec: Spec) -> Spec:
+    if (stored.predicts, stored.outputs) != (spec.predicts, spec.outputs):  # A fork's other loss.
+        return spec
+    scalings = "input_scaling", "target_scaling", "inputs", "heads"
+    return replace(spec, **{name: getattr(stored, name) for name in scalings})
 
 
 def read_source(config: Config) -> Source:
+    """Calls the configured source."""
     node = config["data"]
     if is_users(node):
         # It may use TensorFlow, whose threads and devices can't be set after the first operation.
@@ -40,14 +57,19 @@ def read_source(config: Config) -> Source:
         offered["predicts"] = for_one_target(predicts(config))
     if columns := inherited_columns(config):
         offered["inherited"] = columns
+    if _is_table(node) and (stored := _stored(config)):
+        offered["stored"] = stored.encoding
     components.check_call(read, node, "data", **offered)
     return source_of(read(**offered), node["_target_"])
 
 
 def inherited_columns(config: Config) -> list[origin.Record] | None:
-    """A table that a run is fine-tuned on is encoded as the origin's was."""
-    node = config["data"]
-    return origin.table_columns(config) if node["kind"] == "csv" and not is_users(node) else None
+    """The fitted columns of the run that is fine-tuned, by which a table is then encoded."""
+    return origin.table_columns(config) if _is_table(config["data"]) else None
+
+
+def _is_table(node: Config) -> bool:
+    return str(node.get("_target_")).startswith("runner.data.table.")
 
 
 def predicts(config: Config) -> Wanted:
@@ -60,6 +82,8 @@ def predicts(config: Config) -> Wanted:
 
 
 def with_loss_chosen(config: Config, spec: Spec) -> Config:
+    """The config with `loss=auto` replaced by the loss that suits the targets."""
+
     def suited(head: Spec) -> Config:
         return Catalog().option("loss", "cross_entropy" if head.classes else "mse")
 
@@ -75,7 +99,7 @@ def with_loss_chosen(config: Config, spec: Spec) -> Config:
 
 
 def terms_for(config: Config, head: str | None) -> dict[str, Config]:
-    """A term that is named after an output serves that one. Otherwise all terms serve each."""
+    """The loss terms of an output: the one named after it, or else all of them."""
     terms = loss_terms(config)
     return {terms[head]["kind"]: terms[head]} if head in terms else terms
 
@@ -92,7 +116,7 @@ def _check_terms(config: Config, spec: Spec) -> None:
 
 
 def check_unchanged(then: dict[str, str], data: Dataset, advice: str) -> None:
-    """`then` is the fingerprint that a run recorded when it began."""
+    """Refuses data that differs from `then`, the fingerprint that a run recorded."""
     for part in then | data.fingerprint:
         old, new = then.get(part, "absent"), data.fingerprint.get(part, "absent")
         if old != new:

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runner.config import Config
+from runner.config import Config, options
 from runner.config.interpolation import reopen
+from runner.config.keys import declared
 from runner.config.stored import relocated, upgraded
 from runner.data.dataset import Spec
 from runner.errors import ConfigError
@@ -90,7 +91,16 @@ def continuing(config: Config, run: Run) -> Config:
         if model.get("_pretrained_"):
             record = read_json(run.dir / ORIGIN_FILE)
             model["_origin_"] = _opened(record, Path(run.summary["project_dir"]), run.project_dir)
-    return config | {"model": model}
+    return with_stored_data(config, run) | {"model": model}
+
+
+def with_stored_data(config: Config, run: Run) -> Config:
+    """The config for reading data as `run` did, unless it changes what is made of the data."""
+    then, now = options(run.config["data"]), options(config["data"])
+    changed = (f"data.{key}" for key in then | now if then.get(key) != now.get(key))
+    if not (run.dir / SPEC_FILE).exists() or not all(declared(key).resumable for key in changed):
+        return config
+    return config | {"data": config["data"] | {"_run_": str(run.dir)}}
 
 
 def find(config: Config) -> Origin:

@@ -152,8 +152,9 @@ def _reopened(
         if not has_workers(config):  # Otherwise it takes TensorFlow to say which is the chief.
             stack.enter_context(run.owned())
         advice = "Point data.path at the old data, or start a new run."
-        check_unchanged(summary["data"], cache.data(config), advice)
-        experiment = cache.prepare(origin.continuing(pinned, run))
+        pinned = origin.continuing(pinned, run)
+        check_unchanged(summary["data"], cache.data(pinned), advice)
+        experiment = cache.prepare(pinned)
         if experiment.runtime.replicas.is_chief:
             stack.enter_context(run.owned())
         from runner.experiment.edits import check_training, has_own_code
@@ -162,7 +163,7 @@ def _reopened(
             check_training(experiment, run)
         ready = _ready(experiment, run)
         if ready.run:
-            as_asked = {key: config[key] for key in ("threads", "model")}
+            as_asked = {key: config[key] for key in ("threads", "model", "data")}
             write_text(run.dir / "config.yaml", to_yaml(experiment.config | as_asked))
             record = setup(experiment) | as_changed(summary, changes, experiment.config)
             run.update(status="running", reason=None, **record)

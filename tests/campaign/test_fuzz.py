@@ -14,6 +14,7 @@ import pandas as pd
 import psutil
 import pytest
 from PIL import Image
+from table_samples import workbook
 
 from runner import ConfigError
 from runner.config import flatten
@@ -104,6 +105,8 @@ def table(form):
         "txt": text.encode("utf-16"),
         "csv.gz": gzip.compress(text.encode(), mtime=0),
         "parquet": rows.to_parquet(),
+        "jsonl": rows.to_json(orient="records", lines=True).encode(),
+        "xlsx": workbook(rows.to_numpy().tolist(), list(rows)),
     }[form]
     return {f"t.{form}": content}, ["data=csv", f"data.path=t.{form}", "data.target=kind"]
 
@@ -135,7 +138,10 @@ def text():
 
 
 SOURCES = {
-    **{form: lambda form=form: table(form) for form in ("csv", "txt", "csv.gz", "parquet")},
+    **{
+        form: lambda form=form: table(form)
+        for form in ("csv", "txt", "csv.gz", "parquet", "jsonl", "xlsx")
+    },
     "npz": lambda: arrays(np.savez),
     "packed npz": lambda: arrays(np.savez_compressed),
     "idx": idx,

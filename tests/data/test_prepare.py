@@ -45,6 +45,44 @@ def test_the_split_follows_its_own_seed():
     assert rows[0] == rows[1] != rows[2]
 
 
+@pytest.mark.parametrize("form", [lambda x: x, lambda x: {"a": x[:, 0], "b": x[:, 1:]}])
+def test_copies_stay_on_one_side(form):
+    x, y = form(X.repeat(3, 0)), (np.arange(60) % 2).repeat(3)
+    data = prepared(x, y)
+    train, val = data.splits.values()
+    assert not {*train.row // 3} & {*val.row // 3} and data.overlap == {}
+    assert np.bincount(val.y).tolist() == [18, 18]
+    data = prepared(x, y, group_duplicates=False)
+    train, val = data.splits.values()
+    assert val.row.tolist() == np.flatnonzero(hold_out(y, 0.2, 0)).tolist()
+    assert data.overlap == {"val": np.isin(val.row // 3, train.row // 3).mean()}
+
+
+@pytest.mark.parametrize(
+    "x", [RANDOM.integers(0, 10, (900, 2)), np.eye(4)[RANDOM.integers(0, 4, 900)]]
+)
+def test_copies_that_chance_explains_are_split_at_random(x):
+    y = np.arange(900) % 2
+    assert prepared(x, y).splits["val"].row.tolist() == np.flatnonzero(hold_out(y, 0.2, 0)).tolist()
+
+
+def test_one_much_copied_example_does_not_swamp_validation():
+    x = np.concatenate([X, np.zeros((60, 3))])
+    for seed in range(5):
+        assert 11 <= len(prepared(x, x[:, 0], split_seed=seed).splits["val"]) <= 13
+
+
+def test_the_share_of_given_splits_that_training_has_too_is_measured():
+    y = np.arange(60) % 3
+    train, val, test = (Split.of(X[rows], y[rows]) for rows in np.s_[:40, 35:55, 40:])
+    assert prepare(Source(train, val, test)).overlap == {"val": 5 / 20}
+
+
+def test_a_feature_that_varies_only_by_rounding_is_constant():
+    values = np.where(np.arange(60) % 7, np.float32(0.3), np.nextafter(np.float32(0.3), 1))
+    assert standardizing(values[:, None]).scale == [1]
+
+
 def test_a_split_that_leaves_nothing_to_validate_on_is_refused():
     with pytest.raises(ConfigError, match=r"data\.val_fraction=0 to train without"):
         prepared(val_fraction=0.001)
@@ -75,24 +113,26 @@ def test_standardising_in_pieces_is_exact_far_from_zero_and_leaves_a_constant_al
 
 
 @pytest.mark.parametrize(
-    "pictures",
+    "images",
     [
         np.linspace(0, 255, 60 * 12).astype(np.uint8).reshape(60, 3, 4),
         np.linspace(0, 255, 60 * 12).reshape(60, 2, 2, 3) % 15 // 1,
         np.arange(60 * 12).reshape(60, 3, 4, 1).astype(np.uint8) % 2,
     ],
 )
-def test_pictures_are_scaled_to_the_unit_range(pictures):
-    scaling = prepared(pictures).spec.input_scaling
-    scaled = (pictures - scaling.mean) / scaling.scale
+def test_images_are_scaled_to_the_unit_range(images):
+    scaling = prepared(images).spec.input_scaling
+    scaled = (images - scaling.mean) / scaling.scale
     assert (scaled.min(), scaled.max()) == (0, 1)
 
 
-def test_digits_are_ten_classes_of_pictures_whose_white_is_16():
+def test_digits_are_ten_classes_of_images_whose_white_is_16():
     data = prepare(digits.read())
     assert (data.spec.input_shape, data.spec.classes) == ((8, 8, 1), list(range(10)))
     assert data.spec.input_scaling.scale == [data.splits["train"].x.max()]
     assert sum(map(len, data.splits.values())) == 1797
+    at_random = prepare(digits.read(), group_duplicates=False)
+    assert data.splits["val"].row.tolist() == at_random.splits["val"].row.tolist()
 
 
 @pytest.mark.parametrize(
@@ -133,7 +173,7 @@ def test_each_of_several_targets_is_described_alone_and_the_description_survives
     assert Spec.from_json(json.loads(json.dumps(asdict(data.spec)))) == data.spec
 
 
-def test_validation_pictures_are_never_augmented():
+def test_validation_images_are_never_augmented():
     split = replace(Split.of(X, X[:, 0]), augmentation=Augmentation(flip=True))
     train, val = prepare(Source(split)).splits.values()
     assert (train.augmentation, val.augmentation) == (split.augmentation, None)

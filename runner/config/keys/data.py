@@ -38,6 +38,14 @@ KEYS: Keys = {
         "training split.",
         always=True,
     ),
+    "group_duplicates": Key(
+        r.FLAG,
+        "Copies of an example stay on one side of that split, unless the features take so few "
+        "values that chance explains them. Copies of a line of text always do.",
+        forkable=False,
+        always=True,
+        older=False,
+    ),
     "size": Key(
         r.one_of("auto") | _SIDE | r.Rule("[height,width]", _height_and_width, is_open=False),
         "Images are stretched to this. `auto` keeps the size if all training images share one of "

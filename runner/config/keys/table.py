@@ -40,6 +40,9 @@ def _encoding(value: Any) -> str:
 
 _COLUMN = r.Rule("a column's name or position", _word) | r.NULL
 _COLUMNS = r.Rule("a column's name or position, or a list of them in brackets", _words) | r.NULL
+_SPLITTER = r.Rule(
+    f"auto, none, or {_COLUMN.expected}", lambda v: _COLUMN.convert(None if v == "none" else v)
+)
 _DECIMAL = r.one_of("point", "comma")
 
 KEYS: Keys = {
@@ -47,13 +50,31 @@ KEYS: Keys = {
     "features": Key(_COLUMNS, "The columns to learn from. By default all others."),
     "exclude": Key(_COLUMNS, "Columns to ignore. They aren't parsed, so they may hold anything."),
     "weight": Key(_COLUMN, "A weight of 0 or more for each row, in training and in scores."),
-    "group": Key(_COLUMN, "Rows that share its value stay on one side. It is not a feature."),
-    "time": Key(_COLUMN, "Holds out the latest rows. Rows of one moment stay together."),
+    "group": Key(
+        _SPLITTER,
+        "Rows that share its value stay on one side, and it is not a feature. `auto` finds a "
+        "column with many values, each on a few rows that share their target. `none` keeps no "
+        "rows together, not even copies.",
+        older_default=None,
+    ),
+    "time": Key(
+        _SPLITTER,
+        "Holds out the latest rows. Rows of one moment stay together. `auto` finds a date by "
+        "which the rows are in order, and `none` doesn't look for one.",
+        older_default=None,
+    ),
     "numbers": Key(_COLUMNS, "Columns to read as numbers, whatever is inferred."),
     "categories": Key(_COLUMNS, "Columns to read as categories."),
     "dates": Key(_COLUMNS, "Columns to read as dates."),
-    "top_categories": Key(r.whole(1, 1000) | r.NULL, "Keeps this many of a column's commonest."),
-    "match_case": Key(r.FLAG, "Whether `Yes`, `yes` and `yes.` are different categories."),
+    "top_categories": Key(
+        r.COUNT | r.NULL, "Keeps this many of a column's commonest. By default all, as far as 1 GB."
+    ),
+    "match_case": Key(
+        r.FLAG | r.one_of("auto"),
+        "Whether `Yes`, `yes` and `yes.` are different categories. `auto` merges them, but keeps "
+        "codes such as `AA` and `Aa` apart, and asks if a target often has both spellings.",
+        older_default=False,
+    ),
     "header": Key(
         r.FLAG | r.Rule("the header's line number", r.COUNT.convert),
         "`true` finds it within the first 100 rows, and `false` reads a file without one.",
@@ -66,10 +87,13 @@ KEYS: Keys = {
         r.Rule(_DECIMAL.expected, lambda v: _DECIMAL.convert(_DECIMALS.get(v, v))) | r.NULL,
         "The decimal mark. By default from the column's values, then from the other columns.",
     ),
-    "date_order": Key(r.one_of("dmy", "mdy") | r.NULL, "By default from any day above 12."),
+    "date_order": Key(
+        r.one_of("dmy", "mdy", "ymd") | r.NULL, "By default the order that the dates show."
+    ),
     "encoding": Key(
         r.Rule("a text encoding such as cp1252 or shift_jis", _encoding) | r.NULL,
-        "How the file's bytes become text.",
+        "By default UTF-8, UTF-16 or UTF-32, and else Windows-1252 with a notice.",
+        resumable=True,
     ),
     "missing": Key(r.Rule("a list of words in brackets", _words) | r.NULL, "What means no value."),
     "max_megabytes": Key(r.COUNT, "The largest table that is read.", resumable=True),

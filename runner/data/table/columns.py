@@ -9,20 +9,22 @@ import numpy as np
 import pyarrow.compute as pc
 
 from runner.data.table import dates, numbers
-from runner.data.table.cells import Cells, mask
+from runner.data.table.cells import Cells, matches
 from runner.data.table.names import caseless
 from runner.errors import ConfigError
 
 Type = Literal["number", "date", "category"]
 
-# More different words than this, in a tenth of the cells, are codes rather than slips.
-_MOST_STRAYS = 20
+# Up to this many distinct values are few.
+FEW = 20
 _DATE_NAME = re.compile(r"(?<![a-z])(date|datum|timestamp)|(?<!candi)date$|(ed|[ _])(at|on)$")
+# As in a column that mixes decimal marks, or has units or a < on some of its values.
+_NEARLY_A_NUMBER = r"^[<>~≈]? ?[-+]?[\d.,]+( ?\pL{1,3})?$"
 
 
 @dataclass(frozen=True)
 class Column:
-    """`values` are float64 with NaN for missing. A category's index `cells.values`, or are −1."""
+    """`values` are float64 with NaN for a gap. A category's index `cells.values`, or are −1."""
 
     cells: Cells
     type: Type
@@ -30,14 +32,16 @@ class Column:
 
     @property
     def name(self) -> str:
+        """As in the file."""
         return self.cells.name
 
     @property
     def present(self) -> np.ndarray:
+        """Whether each row has a value."""
         return self.values >= 0 if self.type == "category" else ~np.isnan(self.values)
 
     def describe(self) -> str:
-        """Enough to see that the column has changed, and roughly how."""
+        """A fingerprint that shows that the column has changed, and roughly how."""
         present = self.present
         digest = hashlib.sha256(np.packbits(present).tobytes())
         values = self.values[present]
@@ -55,44 +59,53 @@ class Column:
         return f"{what}, {len(present) - len(values):,} missing, sha256 {digest.hexdigest()[:12]}"
 
 
-def typed(cells: Cells, kind: Type, *, advice: bool = True) -> Column:
-    """With `advice`, an error offers the keys that apply before a model has been trained."""
+def typed(cells: Cells, kind: Type, *, trained: bool = False) -> Column:
+    """The cells as one type. For a `trained` model, an error doesn't offer to change that type."""
     if kind == "category":
         gone = cells.missing(among_text=True)
         return Column(cells, kind, np.where(gone[cells.codes], -1, cells.codes))
     values, strays = _parsed(cells, kind)
     if strays.any():
-        raise _stray(cells, kind, strays, advice)
+        raise _stray(cells, kind, strays, trained)
     return Column(cells, kind, values[cells.codes])
 
 
 def inferred(cells: Cells) -> Column:
-    """Numbers or dates if most cells are. Any other word among them is then an error."""
-    kind: Type
-    if numbers.share(cells) > 0.5 and not _are_codes(cells):
-        kind = "number"
-    elif dates.share(cells) > 0.5:
-        kind = "date"
-    else:
-        return typed(cells, "category")
-    values, strays = _parsed(cells, kind)
-    many = strays.sum() > _MOST_STRAYS and cells.counts[strays].sum() > len(cells.codes) / 10
-    if many and kind == "number" and not _look_numeric(cells, strays):
+    """Numbers or dates if most cells are, and otherwise categories."""
+    sample = cells.sample()
+    if not numbers.are_most(sample):
+        return typed(cells, "date" if dates.are_most(sample) else "category")
+    values, strays = _parsed(cells, "number")
+    if _are_codes(cells, values, strays):
         return typed(cells, "category")
     if strays.any():
-        raise _stray(cells, kind, strays, advice=True)
-    if kind == "number" and _are_dates(cells, values):
+        raise _stray(cells, "number", strays, trained=False)
+    if _are_dates(cells, values):
         return typed(cells, "date")
-    return Column(cells, kind, values[cells.codes])
+    return Column(cells, "number", values[cells.codes])
 
 
 def _parsed(cells: Cells, kind: Type) -> tuple[np.ndarray, np.ndarray]:
     """Each distinct value as a number, and whether it is neither that nor missing."""
     values = numbers.parse(cells) if kind == "number" else dates.parse(cells)
-    strays = np.isnan(values) & ~cells.missing(among_text=False) & (cells.counts > 0)
+    strays = np.isnan(values) & ~cells.missing() & (cells.counts > 0)
     if kind == "number":
         values[np.isin(values, cells.table.dialect.markers)] = np.nan
     return values, strays
+
+
+def _are_codes(cells: Cells, values: np.ndarray, strays: np.ndarray) -> bool:
+    """Whether a column that mostly holds numbers names things, and doesn't measure them."""
+    filled = cells.plain.filter(~cells.missing())
+    if not strays.any():  # Postcodes, or 007 beside 7.
+        if not pc.all(pc.utf8_is_digit(filled)).as_py() or not matches(filled, "^0.").any():
+            return False
+        lengths, known = np.array(pc.binary_length(filled)), values[~np.isnan(values)]
+        return bool(lengths.min() == lengths.max() > 4 or len(np.unique(known)) < len(known))
+    if len(filled) <= FEW:  # A scale such as 0, 1, 2, 3+. A word that comes once is a slip.
+        return bool(cells.counts[strays].min() > 1)
+    many = strays.sum() > FEW and cells.counts[strays].sum() > len(cells.codes) / 10
+    return bool(many and not matches(cells.plain.filter(strays), _NEARLY_A_NUMBER).all())
 
 
 def _are_dates(cells: Cells, values: np.ndarray) -> bool:
@@ -106,32 +119,17 @@ def _are_dates(cells: Cells, values: np.ndarray) -> bool:
     return bool(serial or compact) and not np.isnan(dates.parse(cells)[known]).any()
 
 
-def _are_codes(cells: Cells) -> bool:
-    """Postcodes and the like: digits of one length, some with a leading zero."""
-    filled = cells.plain.filter(~cells.missing(among_text=False))
-    if not pc.all(pc.utf8_is_digit(filled)).as_py():
-        return False
-    lengths = pc.min_max(pc.binary_length(filled)).as_py()
-    return lengths["min"] == lengths["max"] > 4 and pc.any(pc.starts_with(filled, "0")).as_py()
-
-
-def _look_numeric(cells: Cells, strays: np.ndarray) -> bool:
-    """As in a column that mixes decimal marks, or has units or a < on some of its values."""
-    text = cells.plain.filter(strays)
-    return bool(mask(pc.match_substring_regex(text, r"^[<>~≈]? ?[-+]?[\d.,]+( ?\pL{1,3})?$")).all())
-
-
-def _stray(cells: Cells, kind: Type, strays: np.ndarray, advice: bool) -> ConfigError:
+def _stray(cells: Cells, kind: Type, strays: np.ndarray, trained: bool) -> ConfigError:
     count = int(cells.counts[strays].sum())
     more = f", and {count - 1:,} more such cells" if count > 1 else ""
-    row = int(strays[cells.codes].argmax())
-    fixes = ["Correct the cell" + (", delete the row if it holds units" if row == 0 else "")]
-    if _look_numeric(cells, strays) and kind == "number":
-        fixes.append("check data.decimal")
+    units = ", delete the row if it holds units" if strays[cells.codes[0]] else ""
+    fixes = [f"Correct the cell{units}"]
     if kind == "date":
         fixes.append("check data.date_order")
+    elif matches(cells.plain.filter(strays), _NEARLY_A_NUMBER).all():
+        fixes.append("check data.decimal")
     fixes.append("name the word in data.missing")
-    if advice:
+    if not trained:
         fixes.append("name the column in data.categories or data.exclude")
     return ConfigError(
         f"Column {cells.name!r} holds {kind}s, but has {cells.first(strays)}{more}. "

@@ -5,12 +5,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from runner.data.table import numbers
-from runner.data.table.cells import Cells, Table, mask
+from runner.data.table.cells import Cells, Table, mask, matches
 from runner.errors import ConfigError
 
 DAY = 86_400
 # A spreadsheet counts days from 30 December 1899.
 _SERIAL_OF_1970 = 25_569
+YEAR = 365.2425 * DAY
 
 # By their first letters, in English, German, French, Spanish, Italian, Portuguese and Dutch.
 _MONTHS = (
@@ -31,100 +32,114 @@ _MONTH_NUMBERS = {name: i for i, names in enumerate(_MONTHS, 1) for name in name
 _NAMED = rf"(?P<month>{'|'.join(_MONTH_NUMBERS)})\pL*\.?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _TIME = (
-    r"(?:(?:t|,? +| at )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
+    r"(?:(?:t|,? +| at )(?P<hour>\d\d?)[:.]?(?P<minute>\d\d)(?:[:.]?(?P<second>\d\d(?:\.\d+)?))?"
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zh>\d\d):?(?P<zm>\d\d)?)?)?"
 )
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
-# In `slashes` and `dots` the day may really be the month. Dots alone mean that it is not.
-_SPELLINGS = {
-    name: f"^{_WEEKDAY}{date}{_TIME}$"
-    for name, date in {
-        "iso": r"(?P<year>\d{4})[-/.年년] ?(?P<month>\d\d?)[-/.月월] ?(?P<day>\d\d?)[日일.]?",
-        "slashes": rf"(?P<day>\d\d?)[-/](?P<month>\d\d?)[-/]{_YEAR}",
-        "dots": r"(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?(?P<year>\d{4})",
-        "short dots": r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
-        "day, name": rf"{_DAY}[-/ ]?(?:de |of )?{_NAMED}[-/ ,]*(?:de )?{_YEAR}",
-        "name, day": rf"{_NAMED}[- ]{_DAY}[-, ]+{_YEAR}",
-        "month": r"(?P<year>(?:19|20)\d\d)-(?P<month>0[1-9]|1[0-2])",
-        "name": rf"{_NAMED}[- ](?P<year>\d{{4}})",
-    }.items()
-}
-_COMPACT = rf"^(?P<year>\d{{4}})(?P<month>\d\d)(?P<day>\d\d){_TIME}$"
-_ORDERED = ("slashes", "dots", "short dots")
+_SPELLINGS = [
+    f"^{_WEEKDAY}{date}{_TIME}$"
+    for date in (
+        r"(?P<year>\d{4})[-/.年년] ?(?P<month>\d\d?)[-/.月월] ?(?P<day>\d\d?)[日일.]?",
+        rf"(?P<a>\d\d?)[-/](?P<b>\d\d?)[-/]{_YEAR}",
+        r"(?P<a>\d\d?)\. ?(?P<b>\d\d?)\. ?(?P<year>\d{4})",
+        r"(?P<a>\d\d)\.(?P<b>\d\d)\.(?P<year>\d\d)",
+        rf"{_DAY}[-/ ]?(?:de |of )?{_NAMED}[-/ ,]*(?:de )?{_YEAR}",
+        rf"{_NAMED}[- ]{_DAY}[-, ]+{_YEAR}",
+        r"(?P<year>(?:19|20)\d\d)-(?P<month>0[1-9]|1[0-2])",
+        rf"{_NAMED}[- ](?P<year>\d{{4}})",
+        r"(?P<year>[12]\d{3})(?P<month>\d\d)(?P<day>\d\d)",
+    )
+]
+# Which fields hold the year, month and day, in the spellings that leave that open.
+_ORDERS = {"dmy": ("year", "b", "a"), "mdy": ("year", "a", "b"), "ymd": ("a", "b", "year")}
+_OPEN = rf"^{_WEEKDAY}\d\d?(?:[-/]\d\d?[-/]|\.\d\d\.\d\d(?:\D|$))"
+_DOTTED = rf"^{_WEEKDAY}\d\d?\."
 
 
 def parse(cells: Cells) -> np.ndarray:
-    """The time for each distinct value, or NaN where it isn't one."""
-    text = cells.plain
-    seconds = np.full(len(text), np.nan)
-    left = np.flatnonzero(~cells.missing(among_text=False))
-    for name, pattern in (_SPELLINGS | {"compact": _COMPACT}).items():
-        found = pc.extract_regex(text.take(left), pattern)
-        matched = mask(found.is_valid())
-        rows, left, fields = left[matched], left[~matched], found.filter(matched)
-        if len(rows):
-            day, month = _field(fields, "day", 1), _field(fields, "month")
-            if name in _ORDERED and _order(cells, name, rows, day, month) == "mdy":
-                day, month = month, day
-            seconds[rows] = _midnight(_field(fields, "year"), month, day) + _time_of_day(fields)
-    if len(left) and numbers.share(cells) > 0.5:
-        serials = numbers.parse(cells)[left]
+    """The time for each distinct value, or NaN where it isn't one.
+
+    The order of day, month and year is the user's, or else the one that the column shows, the rest
+    of the file, or the training file.
+    """
+    table, readings = cells.table, _readings(cells.plain)
+    orders = _possible_orders(cells, readings)
+    order, some = table.dialect.date_order, readings[orders[0]]
+    if order == "ymd" and order not in orders:  # It can't apply to 31/01/2024.
+        order = None
+    differ = ~np.isnan(some) & np.any([readings[other] != some for other in orders], axis=0)
+    if not order and differ.any():
+        order = next(
+            (o for o in (order_shown_by(table), table.usual.date_order) if o in orders), ""
+        )
+        if not order:
+            raise ConfigError(
+                f"Column {cells.name!r} has {cells.first(differ)}, and no date shows the order of "
+                f"day, month and year. Set {' or '.join(f'data.date_order={o}' for o in orders)}."
+            )
+    seconds = readings[order or orders[0]]
+    if numbers.are_most(cells.sample()):
+        serials = numbers.parse(cells)
         days = np.where((serials >= 1) & (serials < 100_000), serials - _SERIAL_OF_1970, np.nan)
-        seconds[left] = np.round(days * DAY)
-    return seconds
+        seconds = np.where(np.isnan(seconds), np.round(days * DAY), seconds)
+    return np.where(cells.missing(), np.nan, seconds)
 
 
-def share(cells: Cells) -> float:
-    """About what share of the filled cells are spelled as dates."""
-    return numbers.sampled_share(
-        cells,
-        lambda text: np.any(
-            [mask(pc.match_substring_regex(text, p)) for p in _SPELLINGS.values()], 0
-        ),
-    )
+def are_most(text: pa.Array) -> bool:
+    """Whether most of the texts are dates that exist."""
+    return any((~np.isnan(seconds)).sum() > len(text) / 2 for seconds in _readings(text).values())
 
 
 def order_shown_by(table: Table) -> str | None:
-    """The order of day and month that the file's dates prove, if they prove just one."""
-    if "date_order" in table.shown:
-        return table.shown["date_order"]
-    proven = set()
-    for index, column in enumerate(table.columns):
-        start = pc.utf8_trim_whitespace(column[:1000].cast(pa.string()))
-        if pc.any(pc.match_substring_regex(start, _SPELLINGS["slashes"], ignore_case=True)).as_py():
-            fields = pc.extract_regex(table.cells(index).plain, _SPELLINGS["slashes"]).drop_null()
-            votes = _votes(_field(fields, "day"), _field(fields, "month"))
-            proven |= {order for order, count in votes.items() if count}
-    return table.shown.setdefault("date_order", proven.pop() if len(proven) == 1 else None)
+    """The order of day, month and year that the file's dates prove, if they prove just one."""
+    if "date_order" not in table.shown:
+        proven = set()
+        for index, column in enumerate(table.columns):
+            start = pc.utf8_trim_whitespace(column[:1000].cast(pa.string()))
+            if matches(pc.utf8_lower(start), _OPEN).any():
+                cells = table.cells(index)
+                orders = _possible_orders(cells, _readings(cells.plain))
+                proven |= set(orders if len(orders) == 1 else ())
+        table.shown["date_order"] = proven.pop() if len(proven) == 1 else None
+    return table.shown["date_order"]
 
 
-def _votes(first: np.ndarray, second: np.ndarray) -> dict[str, int]:
-    return {
-        "dmy": int(((first > 12) & (second <= 12)).sum()),
-        "mdy": int(((second > 12) & (first <= 12)).sum()),
-    }
+def _readings(text: pa.Array) -> dict[str, np.ndarray]:
+    """The times that the texts stand for under each order."""
+    readings = {order: np.full(len(text), np.nan) for order in _ORDERS}
+    left = np.arange(len(text))
+    for pattern in _SPELLINGS:
+        found = pc.extract_regex(text.take(left), pattern)
+        matched = mask(found.is_valid())
+        if matched.any():
+            rows, left, fields = left[matched], left[~matched], found.filter(matched)
+            time = _time_of_day(fields)
+            for order, names in _ORDERS.items():
+                names = names if "<a>" in pattern else ("year", "month", "day")
+                readings[order][rows] = _midnight(*(_field(fields, n, 1) for n in names)) + time
+    return readings
 
 
-def _order(
-    cells: Cells, spelling: str, rows: np.ndarray, first: np.ndarray, second: np.ndarray
-) -> str:
-    """By the column's own values, then by the rest of the file, then by the training file."""
-    table, votes = cells.table, _votes(first, second)
-    if table.dialect.date_order:
-        return table.dialect.date_order
-    if any(votes.values()):
-        return max(votes, key=votes.__getitem__)
-    if spelling != "slashes" or (first == second).all():
-        return "dmy"
-    if order := order_shown_by(table) or table.usual.date_order:
-        return order
-    open_question = np.zeros(len(cells.values), bool)
-    open_question[rows[first != second]] = True
-    raise ConfigError(
-        f"Column {cells.name!r} has {cells.first(open_question)}, and no date shows whether the "
-        "day or the month comes first. Set data.date_order=dmy or data.date_order=mdy."
-    )
+def _possible_orders(cells: Cells, readings: dict[str, np.ndarray]) -> list[str]:
+    """The orders under which the most dates exist. Dots never suggest the month first."""
+    orders = list(_ORDERS) if cells.table.year_first else ["dmy", "mdy"]
+    valid = {order: cells.counts[~np.isnan(readings[order])].sum() for order in orders}
+    orders = [order for order in orders if valid[order] == max(valid.values())]
+    if "dmy" in orders and matches(cells.plain, _DOTTED).any():
+        orders = [order for order in orders if order != "mdy"]
+    if (
+        orders[0] != "ymd" == orders[-1]
+        and valid["ymd"]
+        and cells.table.dialect.date_order != "ymd"
+    ):
+        # Days that are mistaken for years spread the dates over decades.
+        usual, reverse = (
+            np.nanmax(readings[o]) - np.nanmin(readings[o]) for o in (orders[0], "ymd")
+        )
+        if reverse > max(usual, 20 * YEAR):
+            orders.pop()
+    return orders
 
 
 def _field(fields: pa.StructArray, name: str, default: float = 0) -> np.ndarray:

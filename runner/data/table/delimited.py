@@ -1,132 +1,125 @@
 """Cuts CSV and its relatives into cells."""
 
+import itertools
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from runner.data.table import content, layout
+from runner.data.table import layout
 from runner.data.table.cells import Table, short
 from runner.data.table.dialect import Dialect, check_size
-from runner.data.table.layout import Layout, Record
+from runner.data.table.layout import Layout, Row
 from runner.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
+_MAX_LINE_BYTES = 2**20
 _CELLS_PER_BATCH = 2**18
 
 Body = tuple[list[pa.ChunkedArray], np.ndarray]
 
 
-def read(path: Path, dialect: Dialect, usual: Dialect, expected: Sequence[str]) -> Table:
-    data = content.utf8(path, dialect, usual)
-    shape = layout.find(data, path.name, dialect, expected)
-    check_size(path.name, data.count(b"\n") - shape.skip, shape.width)
-    columns, lines = _regular(data, shape) or _irregular(data, shape, path.name)
-    names = [name or str(i) for i, name in enumerate(shape.header or [""] * shape.width)]
-    return Table(path.name, names, columns, lines, shape.separator, dialect, usual)
+def read(data: bytes, file: str, dialect: Dialect, expected: Sequence[str]) -> Table:
+    """The table in UTF-8 text with plain line ends. `expected` names help to find the header."""
+    _check_lines(data, file)
+    shape = layout.find(data, file, dialect, expected)
+    check_size(file, data.count(b"\n") - shape.skip, len(shape.names))
+    columns, lines = _regular(data, shape) or _irregular(data, shape, file)
+    return Table(file, shape.names, columns, lines, shape.separator, dialect)
+
+
+def _check_lines(data: bytes, file: str) -> None:
+    start = 0
+    while len(data) - start > _MAX_LINE_BYTES:
+        if (end := data.rfind(b"\n", start, start + _MAX_LINE_BYTES + 1)) < 0:
+            line = data.count(b"\n", 0, start) + 1
+            raise ConfigError(
+                f"Line {line:,} of {file} is longer than the limit of 1 MB. "
+                "Save wider data as arrays, for data=npz."
+            )
+        start = end + 1
 
 
 def _regular(data: bytes, shape: Layout) -> Body | None:
     """By Arrow, which is several times faster, if each line is one row of the right width."""
-    padded_quotes = (
-        re.search(rb'[%b\n] +"' % re.escape(shape.separator.encode()), data)
-        if b' "' in data
-        else None
-    )
-    if padded_quotes or shape.separator == " " or shape.width == 1:
+    padded_quote = rb'[%b\n] +"' % re.escape(shape.separator.encode())
+    names = [str(index) for index in range(len(shape.names))]
+    if (b' "' in data and re.search(padded_quote, data)) or shape.separator == " " or not names[1:]:
         return None
-    start, end = 0, len(data)
-    for _ in range(shape.skip):
-        start = data.find(b"\n", start) + 1 or end
-    while end > start and data[end - 1] == ord("\n"):
-        end -= 1
-    names = [str(index) for index in range(shape.width)]
+    body = b"".join(data.split(b"\n", shape.skip)[shape.skip :]).rstrip(b"\n")
     try:
         table = pyarrow.csv.read_csv(
-            pa.py_buffer(data)[start:end],
+            pa.py_buffer(body),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**22),
             pyarrow.csv.ParseOptions(delimiter=shape.separator, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
     except pa.ArrowInvalid:
         return None
-    if len(table) != data.count(b"\n", start, end) + 1:
-        return None
-    return table.columns, np.arange(len(table)) + shape.skip + 1
+    lines = np.arange(body.count(b"\n") + 1) + shape.skip + 1
+    return (table.columns, lines) if len(table) == len(lines) else None
 
 
 def _irregular(data: bytes, shape: Layout, file: str) -> Body:
-    chunks: list[list[pa.Array]] = [[] for _ in range(shape.width)]
-    lines = [np.zeros(0, int)]
-    for batch in _batches(_rows(data, shape, file), max(_CELLS_PER_BATCH // shape.width, 1)):
-        lines.append(np.array([record.line for record in batch]))
-        columns = zip(*(record.cells for record in batch), strict=True)
+    chunks: list[list[pa.Array]] = [[] for _ in shape.names]
+    rows, lines = _full_rows(data, shape, file), []
+    while batch := list(itertools.islice(rows, _CELLS_PER_BATCH // len(chunks))):
+        lines += [row.line for row in batch]
+        columns = zip(*(row.cells for row in batch), strict=True)
         for chunk, cells in zip(chunks, columns, strict=True):
             chunk.append(pa.array(cells, pa.string()))
-    return [pa.chunked_array(chunk, pa.string()) for chunk in chunks], np.concatenate(lines)
+    return [pa.chunked_array(chunk, pa.string()) for chunk in chunks], np.array(lines, int)
 
 
-def _batches(rows: Iterator[Record], size: int) -> Iterator[list[Record]]:
-    while batch := [row for _, row in zip(range(size), rows, strict=False)]:
-        yield batch
-
-
-def _rows(data: bytes, shape: Layout, file: str) -> Iterator[Record]:
+def _full_rows(data: bytes, shape: Layout, file: str) -> Iterator[Row]:
     """Rows of the table's width. Blank lines are not rows, except in a table of one column."""
-    width = shape.width
-    short_rows, first_short = 0, 0
-    notes: list[Record] = []  # Lines of one cell, which are a footer if no row follows them.
-    for record in layout.records(data.rstrip(b"\n"), shape.separator, file, shape.skip):
-        if record.last_line > record.line:
-            _check_quotes(record, shape, file)
-        if len(record.cells) <= 1 < width:
-            if record.filled:
-                notes.append(record)
+    width, short_lines = len(shape.names), []
+    notes: list[Row] = []  # Lines of one cell, which are a footer if no row follows them.
+    for found in layout.rows(data.rstrip(b"\n"), shape.separator, file, shape.skip):
+        if found.last_line > found.line:
+            _check_quotes(found, shape, file)
+        if len(found.cells) <= 1 < width:
+            notes += [found] * found.filled
             continue
-        for row in (*notes, record) if notes else (record,):
-            if len(row.cells) != width:
-                if len(row.cells) < width and row.filled:
-                    short_rows, first_short = short_rows + 1, first_short or row.line
-                row = _fitted(row, shape, file)
-            yield row
+        for row in (*notes, found):
+            if len(row.cells) < width and row.filled:
+                short_lines.append(row.line)
+            yield row if len(row.cells) == width else _resized(row, shape, file)
         notes.clear()
-    if short_rows:
+    if short_lines:
         log.warning(
-            "%s has %s with too few cells, first on line %s. The last cells count as missing.",
-            file,
-            "a row" if short_rows == 1 else f"{short_rows:,} rows",
-            f"{first_short:,}",
+            f"{file} has {len(short_lines):,} row(s) with too few cells, first on line "
+            f"{short_lines[0]:,}. The last cells count as missing."
         )
     if notes:
         log.warning(
-            "The end of %s, from %s on line %s, is taken for a footer and passed over.",
-            file,
-            short(notes[0].cells[0]),
-            f"{notes[0].line:,}",
+            f"The end of {file}, from {short(notes[0].cells[0])} on line {notes[0].line:,}, "
+            "is taken for a footer and passed over."
         )
 
 
-def _fitted(record: Record, shape: Layout, file: str) -> Record:
-    if any(cell.strip() for cell in record.cells[shape.width :]):
+def _resized(row: Row, shape: Layout, file: str) -> Row:
+    width = len(shape.names)
+    if any(cell.strip() for cell in row.cells[width:]):
         raise ConfigError(
-            f"Line {record.line:,} of {file} has {len(record.cells)} cells, and the table has "
-            f"{shape.width} columns. Put quotes around any cell that holds {shape.separator!r}, "
+            f"Line {row.line:,} of {file} has {len(row.cells)} cells, and the table has "
+            f"{width} columns. Put quotes around any cell that holds {shape.separator!r}, "
             "or set data.separator, or data.header to the header's line number."
         )
-    return record._replace(cells=(record.cells + [""] * shape.width)[: shape.width])
+    return row._replace(cells=(row.cells + [""] * width)[:width])
 
 
-def _check_quotes(record: Record, shape: Layout, file: str) -> None:
+def _check_quotes(row: Row, shape: Layout, file: str) -> None:
     """A stray quote swallows the lines after it, which would silently lose their rows."""
-    swallowed = (line for cell in record.cells for line in cell.split("\n")[1:])
-    whole_rows = any(line.count(shape.separator) == shape.width - 1 > 2 for line in swallowed)
-    if whole_rows or len(record.cells) != shape.width:
+    width = len(shape.names)
+    swallowed = (line for cell in row.cells for line in cell.split("\n")[1:])
+    whole_rows = any(line.count(shape.separator) == width - 1 > 2 for line in swallowed)
+    if whole_rows or len(row.cells) != width:
         raise ConfigError(
-            f"A quote on line {record.line:,} of {file} is not closed until line "
-            f'{record.last_line:,}, if at all. Close it, or write a quote inside a cell as "".'
+            f"A quote on line {row.line:,} of {file} is not closed until line "
+            f'{row.last_line:,}, if at all. Close it, or write a quote inside a cell as "".'
         )

@@ -8,9 +8,6 @@ from runner.errors import ConfigError
 
 MAX_COLUMNS = 5_000
 MAX_CELLS = 250_000_000
-MAX_LINE_BYTES = 2**20
-MAX_CATEGORIES = 1_000
-MAX_FEATURE_VALUES = 1_000_000_000
 
 
 @dataclass(frozen=True)
@@ -42,6 +39,7 @@ def from_config(keys: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_size(name: str, rows: int, columns: int) -> None:
+    """Refuses a table with too many columns or cells."""
     if columns > MAX_COLUMNS:
         raise ConfigError(
             f"{name} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "

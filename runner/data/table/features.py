@@ -1,11 +1,12 @@
-"""Turns typed columns into a model's inputs, by figures taken from the training rows alone.
+"""Turns typed columns into a model's inputs, by statistics of the training rows alone.
 
-A column's figures are plain JSON, and travel with the model. runner/deploy/table_layers.py does
-what `encode` does in Keras layers, so the two lay their features out alike: every number and
-date, their flags for missing, the dates' cycles, then each category.
+A fitted column is plain JSON, and travels with the model. runner/deploy/table_layers.py does what
+`encode` does in Keras layers, so the two lay their features out alike: every number and date,
+their flags for missing, the dates' cycles, then each category.
 """
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -13,29 +14,38 @@ from typing import Any
 import numpy as np
 
 from runner.data.table.cells import short
-from runner.data.table.columns import Column
-from runner.data.table.dates import DAY
-from runner.data.table.dialect import MAX_CATEGORIES, MAX_FEATURE_VALUES
-from runner.data.table.names import category_key
+from runner.data.table.columns import FEW, Column
+from runner.data.table.dates import DAY, YEAR
+from runner.data.table.names import caseless, category_key
 from runner.errors import ConfigError, listed
 
 log = logging.getLogger(__name__)
 
 Fitted = dict[str, Any]
+Levels = dict[str, Counter[str]]
 
 # Stands for any category that training never saw. No table holds this control character.
 UNSEEN = "\x1a"
-_YEAR = 365.2425 * DAY
+_MAX_VALUES = 1_000_000_000
+# pandas reads these as it does an empty cell, so a served model can't tell them from one.
+_GAPS_TO_PANDAS = {"None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan"}
+
+
+def is_constant(values: np.ndarray) -> bool:
+    """Whether numbers are equal but for rounding, as 0.3 and 0.1 + 0.2 are."""
+    low, high = values.min(), values.max()
+    close = high - low < 1 and np.isclose(low, high, rtol=1e-6, atol=1e-14)
+    return bool(close and len(np.unique(values)) <= FEW)
 
 
 def fit_quantity(column: Column, rows: np.ndarray, normalize: bool) -> Fitted:
-    """A gap is filled with the median. `periods` are the cycles of a date, in seconds."""
+    """Fits a number or a date. A gap gets the median. `periods` are a date's cycles in seconds."""
     values = column.values[rows]
     known = values[~np.isnan(values)]
     fill = float(np.median(known)) if len(known) else 0.0
     filled = np.where(np.isnan(values), fill, values)
     scaled = normalize or column.type == "date"  # No model could use raw seconds since 1970.
-    varies = filled.min() < filled.max()
+    varies = not is_constant(filled)
     return {
         "name": column.name,
         "type": column.type,
@@ -56,31 +66,32 @@ def _periods(seconds: np.ndarray) -> list[float]:
     shown = {
         DAY: np.ptp(times % DAY) > 0,
         7 * DAY: span > DAY and step < 7 * DAY,
-        _YEAR: span > 7 * DAY and step < 360 * DAY,
+        YEAR: span > 7 * DAY and step < 360 * DAY,
     }
     return [float(period) for period, varies in shown.items() if varies]
 
 
 def fit_category(
-    column: Column, rows: np.ndarray, normalize: bool, match_case: bool, top: int | None
+    column: Column, rows: np.ndarray, normalize: bool, match_case: bool | str, top: int | None
 ) -> Fitted:
-    """Each level lists its spellings. Where training rows have gaps, they are the last level."""
+    """Fits a category. Each level lists its spellings, and training's gaps are the last level."""
+    match_case = case_matters(column, rows, match_case)
     levels = spellings(column, rows, match_case)
-    if top:
-        commonest = sorted(levels, key=lambda key: -levels[key].total())[:top]
-        levels = {key: levels[key] for key in sorted(commonest)}
-    if len(levels) > MAX_CATEGORIES:
-        raise ConfigError(
-            f"Column {column.name!r} has {len(levels):,} categories, and the limit is "
-            f"{MAX_CATEGORIES:,}. Keep the commonest with data.top_categories=100, or name the "
-            "column in data.exclude."
+    if not top and len(levels) > max(1_000, room := _MAX_VALUES // 4 // len(column.values)):
+        top = max(room, 1)
+        log.warning(
+            f"Column {column.name!r} has {len(levels):,} categories, and keeps the {top:,} "
+            "commonest, which take 1 GB. data.top_categories sets another number."
         )
-    names = [[name for name, _ in level.most_common()] for level in levels.values()]
-    counts = [level.total() for level in levels.values()]
+    commonest = sorted(levels, key=lambda key: -levels[key].total())[:top]
+    names = [[name for name, _ in levels[key].most_common()] for key in sorted(commonest)]
+    counts = [levels[key].total() for key in sorted(commonest)]
     gaps = column.cells.codes[rows][~column.present[rows]]
     if len(gaps):
         names.append(sorted({"", *column.cells.values.take(np.unique(gaps)).to_pylist()}))
         counts.append(len(gaps))
+    elif len(like_gaps := [level for level in names if _GAPS_TO_PANDAS & {*level}]) == 1:
+        like_gaps[0].append("")
     return {
         "name": column.name,
         "type": "category",
@@ -91,20 +102,41 @@ def fit_category(
     }
 
 
-def spellings(column: Column, rows: np.ndarray, match_case: bool) -> dict[str, Counter[str]]:
-    """How often each level is spelled in each way. Says so where it is in more than one."""
+def _levels(column: Column, rows: np.ndarray, match_case: bool) -> Levels:
     codes = column.values[rows]
     used, counts = np.unique(codes[codes >= 0], return_counts=True)
-    levels: dict[str, Counter[str]] = {}
+    levels: Levels = {}
     for text, count in sorted(zip(column.cells.values.take(used).to_pylist(), counts, strict=True)):
         levels.setdefault(category_key(text, match_case), Counter())[text] = int(count)
+    return dict(sorted(levels.items()))
+
+
+def spellings(column: Column, rows: np.ndarray, match_case: bool) -> Levels:
+    """How often each level is spelled in each way. Says so where it is in more than one."""
+    levels = _levels(column, rows, match_case)
     if merged := [" = ".join(map(short, level)) for level in levels.values() if len(level) > 1]:
         log.warning(
-            "In column %r, these count as the same: %s. data.match_case=true keeps them apart.",
-            column.name,
-            listed(merged, 3),
+            f"In column {column.name!r}, these count as the same: {listed(merged, 3)}. "
+            "data.match_case=true keeps them apart."
         )
-    return dict(sorted(levels.items()))
+    return levels
+
+
+def rival_spellings(column: Column, rows: np.ndarray) -> list[list[str]]:
+    """Spellings that differ in case, where each is too common to be a slip for another."""
+    found = [
+        [text for text, count in level.items() if count > max(2, level.total() / 10)]
+        for level in _levels(column, rows, match_case=False).values()
+    ]
+    return [texts for texts in found if len({re.sub("[^A-Z]", "", text) for text in texts}) > 1]
+
+
+def case_matters(column: Column, rows: np.ndarray, match_case: bool | str) -> bool:
+    """`data.match_case` for a feature. By default case tells codes apart, but not words."""
+    if isinstance(match_case, bool):
+        return match_case
+    rivals = (caseless(texts[0]) for texts in rival_spellings(column, rows))
+    return any(len(text) <= 2 and text != "no" for text in rivals)
 
 
 def level_indices(column: Column, fitted: Fitted) -> np.ndarray:
@@ -113,21 +145,22 @@ def level_indices(column: Column, fitted: Fitted) -> np.ndarray:
     named = levels[:-1] if fitted["flag"] else levels
     index = {category_key(level[0], match_case): i for i, level in enumerate(named)}
     keys = (category_key(text, match_case) for text in column.cells.values.to_pylist())
-    # A missing value's code is −1, which picks the entry added at the end.
-    lookup = [*(index.get(key, -1) for key in keys), len(named) if fitted["flag"] else -1]
-    return np.array(lookup, np.int32)[column.values]
+    gap = next((i for i, level in enumerate(levels) if "" in level), -1)
+    # A gap's code is −1, which picks the entry added at the end.
+    return np.array([*(index.get(key, -1) for key in keys), gap], np.int32)[column.values]
 
 
 def width(fitted: Fitted) -> int:
+    """How many features a column makes."""
     if fitted["type"] == "category":
         return len(fitted["levels"])
     return int(1 + fitted["flag"] + 2 * len(fitted["periods"]))
 
 
-def encode(columns: Sequence[Column], figures: Sequence[Fitted], rows: np.ndarray) -> np.ndarray:
-    """One-hot levels are centred on their shares, so an unseen one is the average of them all."""
-    x = np.zeros((len(rows), sum(map(width, figures))), np.float32)
-    pairs = list(zip(columns, figures, strict=True))
+def encode(columns: Sequence[Column], fits: Sequence[Fitted], rows: np.ndarray) -> np.ndarray:
+    """The features of `rows`. One-hot levels are centred, so an unseen one is their average."""
+    x = np.zeros((len(rows), sum(map(width, fits))), np.float32)
+    pairs = list(zip(columns, fits, strict=True))
     quantities = [(column.values, f) for column, f in pairs if f["type"] != "category"]
     slots = iter(x.T)
 
@@ -154,11 +187,12 @@ def encode(columns: Sequence[Column], figures: Sequence[Fitted], rows: np.ndarra
     return x
 
 
-def check_size(figures: Sequence[Fitted], rows: int) -> None:
-    if rows * (features := sum(map(width, figures))) > MAX_FEATURE_VALUES:
-        widest = max(figures, key=width)
+def check_size(fits: Sequence[Fitted], rows: int) -> None:
+    """Refuses features that would take more than 4 GB."""
+    if rows * (features := sum(map(width, fits))) > _MAX_VALUES:
+        widest = max(fits, key=width)
         raise ConfigError(
             f"{rows:,} rows of {features:,} features are past the limit of "
-            f"{MAX_FEATURE_VALUES:,} values. Column {widest['name']!r} makes the most, "
+            f"{_MAX_VALUES:,} values. Column {widest['name']!r} makes the most, "
             f"{width(widest):,}. Set data.top_categories or data.exclude, or use fewer rows."
         )

@@ -3,7 +3,7 @@
 import keyword
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?", ".")
 # Among numbers or dates these can mean nothing else, but each could name a category.
@@ -11,12 +11,18 @@ ALSO_MISSING = ("none", "nil", "missing", "n.a.", "-nan", "-", "--", "–", "—
 
 
 def caseless(text: str) -> str:
+    """The text in small letters, with single spaces."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def loose(name: str) -> str:
     """The same for `Body Mass (g)` and `body_mass_g`, but not for `t-1` and `t1`."""
     return re.sub(r"[\s_()\[\]:]|[-.](?!\d)", "", caseless(name)) or name
+
+
+def is_id(name: str) -> bool:
+    """Whether a column is named like `id`, `patient_id` or `CustomerId`."""
+    return bool(re.search(r"(?i:(?<![a-z])id(?![a-z]))|[a-z]I[dD]$", name))
 
 
 def category_key(text: str, match_case: bool) -> str:
@@ -39,21 +45,3 @@ def identifiers(names: Iterable[str]) -> list[str]:
             word += "_2"
         taken[word] = None
     return list(taken)
-
-
-class Names:
-    """Finds a column by its exact name, or else by the only name that is spelled much like it."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self._by_spelling: dict[tuple[int, str], list[int]] = {}
-        for index, name in enumerate(names):
-            for spelling in _spellings(name):
-                self._by_spelling.setdefault(spelling, []).append(index)
-
-    def matches(self, name: str) -> Sequence[int]:
-        found = (self._by_spelling.get(spelling) for spelling in _spellings(name))
-        return next(filter(None, found), [])
-
-
-def _spellings(name: str) -> Iterable[tuple[int, str]]:
-    return enumerate((name.strip(), caseless(name), loose(name)))

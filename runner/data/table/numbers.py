@@ -1,12 +1,10 @@
 """Reads numbers as people write them: 1234.5, 1.234,5, 1 234,5, $1,234.50, (12) and 12%."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from runner.data.table.cells import Cells, Table, mask
+from runner.data.table.cells import Cells, Table, matches
 from runner.errors import ConfigError
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -36,7 +34,7 @@ _REWRITES = (
 
 def parse(cells: Cells) -> np.ndarray:
     """The number for each distinct value, or NaN where it isn't one."""
-    present = ~cells.missing(among_text=False)
+    present = ~cells.missing()
     text = pc.if_else(present, cells.plain, None)
     if (numbers := _as_written(text, cells.table)) is None:
         text = _bare(text)
@@ -48,15 +46,9 @@ def parse(cells: Cells) -> np.ndarray:
     return np.where(np.abs(numbers) <= _LARGEST, numbers + 0.0, np.nan)  # −0 becomes 0.
 
 
-def share(cells: Cells) -> float:
-    """About what share of the filled cells are numbers, with either decimal mark."""
-    return sampled_share(cells, lambda text: np.logical_or(*_fits(_bare(text)).values()))
-
-
-def sampled_share(cells: Cells, test: Callable[[pa.Array], np.ndarray]) -> float:
-    codes = cells.codes[~cells.missing(among_text=False)[cells.codes]]
-    sample = codes[:: len(codes) // _SAMPLE + 1]
-    return float(test(cells.plain.take(sample)).mean()) if len(sample) else 0.0
+def are_most(text: pa.Array) -> bool:
+    """Whether most of the texts are numbers, with either decimal mark."""
+    return bool(np.logical_or(*_fits(_bare(text)).values()).sum() > len(text) / 2)
 
 
 def mark_shown_by(table: Table) -> str | None:
@@ -65,9 +57,8 @@ def mark_shown_by(table: Table) -> str | None:
         rows, proven = _SAMPLE * 50 // len(table.columns) + 1, set()
         for column in table.columns:
             text = pc.utf8_trim_whitespace(column[:rows].cast(pa.string()).combine_chunks())
-            fits = _fits(_bare(text))
-            if (fits["point"] | fits["comma"]).sum() > len(text) / 2:
-                proven |= {mark for mark, count in _votes(fits).items() if count}
+            if are_most(text):
+                proven |= {mark for mark, count in _votes(_fits(_bare(text))).items() if count}
         table.shown["decimal"] = proven.pop() if len(proven) == 1 else None
     return table.shown["decimal"]
 
@@ -90,14 +81,14 @@ def _floats(text: pa.Array) -> np.ndarray:
 
 
 def _bare(text: pa.Array) -> pa.Array:
-    if pc.any(pc.match_substring_regex(text, r"[^\d.,e+-]|-$")).as_py():
+    if matches(text, r"[^\d.,e+-]|-$").any():
         for pattern, replacement in _REWRITES:
             text = pc.replace_substring_regex(text, pattern, replacement)
     return text
 
 
 def _fits(text: pa.Array) -> dict[str, np.ndarray]:
-    return {mark: mask(pc.match_substring_regex(text, rule)) for mark, rule in _GRAMMARS.items()}
+    return {mark: matches(text, rule) for mark, rule in _GRAMMARS.items()}
 
 
 def _votes(fits: dict[str, np.ndarray], counts: np.ndarray | int = 1) -> dict[str, int]:
@@ -110,12 +101,12 @@ def _decimal_mark(cells: Cells, text: pa.Array, fits: dict[str, np.ndarray]) -> 
     table, votes = cells.table, _votes(fits, cells.counts)
     if any(votes.values()):
         return max(votes, key=votes.__getitem__)
-    open_question = fits["point"] & mask(pc.match_substring_regex(text, "[.,]"))
+    open_question = fits["point"] & matches(text, "[.,]")
     if not open_question.any():
         return "point"
     if mark := mark_shown_by(table):
         return mark
-    has_commas = (open_question & mask(pc.match_substring(text, ","))).any()
+    has_commas = (open_question & matches(text, ",")).any()
     if not has_commas and table.separator == ",":  # Decimal commas go with semicolons.
         return "point"
     if table.usual.decimal:

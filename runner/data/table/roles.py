@@ -1,62 +1,88 @@
 """Which column is for what, by the config's keys."""
 
+import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import Any
 
-from runner.data.table.cells import Reference, Table
-from runner.data.table.columns import Type
-from runner.errors import ConfigError, listed
-
-References = Reference | list[Reference] | None
+from runner.data.table.cells import Table
+from runner.data.table.columns import Column, Type, inferred, typed
+from runner.data.table.names import caseless, loose
+from runner.errors import ConfigError
 
 _TYPES: dict[str, Type] = {"numbers": "number", "categories": "category", "dates": "date"}
 KEYS = ("target", "features", "exclude", "weight", "group", "time", *_TYPES)
+_AUTOMATIC = ("group", "time")
+_CONFLICTS = (
+    *(("target", key) for key in ("features", "exclude", "weight", "dates")),
+    *(("exclude", key) for key in ("features", *_TYPES)),
+    *(("numbers", "categories"), ("numbers", "dates"), ("categories", "dates")),
+)
 
 
-@dataclass(frozen=True)
+def names_in(keys: Mapping[str, Any]) -> list[str]:
+    """The column names that the keys give."""
+    given = (name for key, value in keys.items() for name in _references(key, value))
+    return [name for name in given if isinstance(name, str)]
+
+
+def by_name(column: Column) -> tuple[str, str]:
+    """Sorted by this, the order of the file's columns doesn't change the model."""
+    return loose(column.name), caseless(column.name)
+
+
+def _references(key: str, value: Any) -> list[Any]:
+    if key in _AUTOMATIC and value == "auto":
+        return []
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
 class Roles:
-    """Positions in the training table. `chosen` are the candidates that the user asked for."""
+    """The training table's columns by their use.
 
-    targets: list[int]
-    candidates: list[int]
-    chosen: set[int]
-    types: dict[int, Type]
-    weight: int | None
-    group: int | None
-    time: int | None
+    Attributes:
+        named: The positions that each key gives.
+        automatic: Those of `group` and `time` that are to be found.
+        types: The types that the keys give, by position.
+        candidates: The positions of the columns that may be features.
+    """
 
+    def __init__(self, table: Table, keys: Mapping[str, Any]) -> None:
+        self.table = table
+        self.named = named = {
+            key: [*{table.position(v, f"data.{key}"): 0 for v in _references(key, keys.get(key))}]
+            for key in KEYS
+        }
+        self.automatic = [key for key in _AUTOMATIC if keys.get(key, "auto") == "auto"]
+        for first, second in _CONFLICTS:
+            for index in set(named[first]) & set(named[second]):
+                raise ConfigError(
+                    f"Column {table.names[index]!r} is in both data.{first} and data.{second}. "
+                    "Take it out of one."
+                )
+        self.types = {index: kind for key, kind in _TYPES.items() for index in named[key]}
+        taken = {index for key in ("target", "exclude", "weight", "group") for index in named[key]}
+        rest = [index for index in range(len(table.names)) if index not in taken]
+        self.candidates = rest if keys.get("features") is None else named["features"]
+        self._parsed: dict[int, Column] = {}
 
-def as_list(references: References) -> list[Reference]:
-    return (
-        [] if references is None else references if isinstance(references, list) else [references]
-    )
+    def column(self, index: int) -> Column:
+        """A column, as the type that it was given or else seems to have."""
+        if index not in self._parsed:
+            cells, kind = self.table.cells(index), self.types.get(index)
+            self._parsed[index] = typed(cells, kind) if kind else inferred(cells)
+        return self._parsed[index]
 
+    def only(self, key: str, kind: Type | None = None) -> Column | None:
+        """The one column that a key names, if it names any."""
+        for index in self.named[key]:
+            return typed(self.table.cells(index), kind) if kind else self.column(index)
+        return None
 
-def assign(table: Table, keys: Mapping[str, References], *, predicts: bool = True) -> Roles:
-    """For a task that `predicts` nothing, a target is only left out of the inputs."""
-    named = {
-        key: list(dict.fromkeys(table.position(name, f"data.{key}") for name in as_list(keys[key])))
-        for key in KEYS
-    }
-    if predicts and not named["target"]:
-        raise ConfigError(
-            "data=csv needs the column to predict. Add data.target=… with one of: "
-            f"{listed(table.names, 30)}."
-        )
-    for first, second in (
-        *(("target", key) for key in ("features", "exclude", "weight", "dates")),
-        *(("exclude", key) for key in ("features", *_TYPES)),
-        *(("numbers", "categories"), ("numbers", "dates"), ("categories", "dates")),
-    ):
-        for index in set(named[first]) & set(named[second]):
-            raise ConfigError(
-                f"Column {table.names[index]!r} is in both data.{first} and data.{second}. "
-                "Take it out of one."
-            )
-    types = {index: kind for key, kind in _TYPES.items() for index in named[key]}
-    taken = {index for key in ("target", "exclude", "weight", "group") for index in named[key]}
-    rest = [index for index in range(len(table.names)) if index not in taken]
-    weight, group, time = (next(iter(named[key]), None) for key in ("weight", "group", "time"))
-    candidates = rest if keys["features"] is None else named["features"]
-    targets = named["target"] if predicts else []
-    return Roles(targets, candidates, {*named["features"], *types}, types, weight, group, time)
+    def readable(self) -> list[Column]:
+        """Every column but the targets and weights that can be parsed, and found by its name."""
+        found = []
+        for index, name in enumerate(self.table.names):
+            with contextlib.suppress(ConfigError):
+                if self.table.find(name) not in (*self.named["target"], *self.named["weight"]):
+                    found.append(self.column(index))
+        return sorted(found, key=by_name)

@@ -7,20 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from runner.data import targets as target_kinds
-from runner.data.dataset import Predicts, Source, Split
-from runner.data.prepare import hold_out
-from runner.data.table import dates, features, holdout, labels, later, numbers, roles, screening
+from runner.data.dataset import Predicts, Source
+from runner.data.table import dates, features, later, numbers, roles, screening, splitting, targets
 from runner.data.table.cells import Table
-from runner.data.table.columns import Column, inferred, typed
+from runner.data.table.columns import Column
 from runner.data.table.dialect import Dialect, from_config
 from runner.data.table.features import Fitted
 from runner.data.table.files import data_rows, open_table
-from runner.data.table.names import caseless, loose
-from runner.data.table.roles import References, Roles, as_list
+from runner.data.table.later import Encoding
+from runner.data.table.roles import Roles
 from runner.errors import ConfigError, listed
 
 log = logging.getLogger(__name__)
+
+_TEXT_ADVICE = (
+    "To classify texts, write each class's to a file such as texts/CLASS.txt, one on a line, and "
+    "use data=text data.path=texts model=gru."
+)
 
 
 def read(
@@ -29,84 +32,79 @@ def read(
     val_path: str | None = None,
     test_path: str | None = None,
     top_categories: int | None = None,
-    match_case: bool = False,
+    match_case: bool | str = "auto",
     val_fraction: float = 0.2,
     split_seed: int = 0,
+    group_duplicates: bool = True,
     normalize: bool = True,
     predicts: Predicts | None = None,
     inherited: list[Fitted] | None = None,
+    stored: Encoding | None = None,
     **keys: Any,
 ) -> Source:
-    """`keys` are those that name columns, and those of a Dialect.
+    """Reads a table. `keys` are those that name columns, and those of a Dialect.
 
-    `inherited` are the figures of a trained model's columns, which are then used and not fitted.
+    `inherited` are the fitted columns of a model to fine-tune. `stored` is the encoding of the run
+    that is being continued, by which the table is read and split with nothing inferred again.
     """
     if predicts == "tokens":
         raise ConfigError("This task takes sequences of tokens, not a table. Use data=text.")
-    named = {key: keys.pop(key, None) for key in roles.KEYS}
-    _check_split(named, val_path, val_fraction)
+    given = {key: keys.pop(key) for key in roles.KEYS if key in keys}
     written = from_config(keys)
-    expected = [name for key in named for name in as_list(named[key]) if isinstance(name, str)]
-    table = data_rows(open_table(path, Dialect(**written), expected))
-    role = roles.assign(table, named, predicts=predicts != "nothing")
+    expected = roles.names_in(given) + (later.names_in(stored) if stored else [])
+    table = open_table(path, Dialect(**written), expected)
+    role = Roles(table := data_rows(later.like(table, stored) if stored else table), given)
+    splitting.check_keys(role, val_path, val_fraction)
+    fits = stored["columns"] if stored else inherited
+    inputs = _required_inputs(role, fits) if fits else [*map(role.column, role.candidates)]
 
-    targets = [_column(table, role, index) for index in role.targets]
-    rows = labels.labelled_rows(table, targets)
-    target_figures = labels.fit(targets, rows, match_case)
-    y = labels.values(targets, target_figures, rows)
-    predicts = predicts or target_kinds.guess(y)
-    classifies = predicts in ("classes", "flags") and y.ndim == 1
+    outputs = (
+        later.columns(table, stored["targets"]) if stored else _targets(role, predicts, inputs)
+    )
+    rows = targets.labelled_rows(table, outputs)
+    target_fits = stored["targets"] if stored else targets.fit(outputs, rows, match_case)
+    y = targets.comparable(outputs, target_fits, rows, predicts)
 
-    held, splitter = np.zeros(len(rows), bool), None
-    if role.group is not None:
-        splitter = typed(table.cells(role.group), "category")
-        held = holdout.by_group(splitter, rows, val_fraction, split_seed, match_case)
-    elif role.time is not None:
-        splitter = _column(table, role, role.time)
-        held = holdout.by_time(splitter, rows, val_fraction)
-    elif val_fraction and not val_path:
-        strata = np.unique(y, return_inverse=True)[1] if classifies else np.zeros(len(rows), int)
-        held = hold_out(strata, val_fraction, split_seed)
-    if splitter and classifies and not (known := np.isin(y, y[~held])).all():
-        raise labels.unseen_class(targets[0], rows[known.argmin()])
-    train = rows[~held]
+    held, plan = np.zeros(len(rows), bool), stored.get("split", {}) if stored else {}
+    if val_fraction and not val_path:
+        plan = plan if stored else splitting.plan(role, inputs, y, rows, group_duplicates)
+        held = splitting.held_out(role, plan, y, rows, val_fraction, split_seed, match_case is True)
+    if y.dtype.kind == "i" and not (known := np.isin(y, y[~held])).all():
+        raise targets.unseen_class(outputs[0], rows[known.argmin()])
+    train, weight = rows[~held], role.only("weight", "number")
 
-    if inherited:
-        inputs, left_out = _inherited_inputs(table, role, inherited)
-    else:
-        inputs, left_out = _inputs(table, role, train, match_case)
-    figures = inherited or [
-        features.fit_category(column, train, normalize, match_case, top_categories)
-        if column.type == "category"
-        else features.fit_quantity(column, train, normalize)
-        for column in inputs
-    ]
-    features.check_size(figures, len(rows))
-    screening.warn_of_outliers(inputs if classifies else [*targets, *inputs])
-    if targets:
-        screening.warn_of_leaks(inputs, y[~held], classifies, train)
+    if not (encoding := stored):
+        if fits:
+            left_out = _not_inherited(role, inputs, fits)
+        else:
+            inputs, left_out = _useful_inputs(role, train, match_case, plan.get("group"))
+            fits = [
+                features.fit_category(column, train, normalize, match_case, top_categories)
+                if column.type == "category"
+                else features.fit_quantity(column, train, normalize)
+                for column in inputs
+            ]
+        features.check_size(fits, len(rows))
+        screening.warn_of_outliers(inputs if y.dtype.kind == "i" else [*outputs, *inputs])
+        screening.warn_of_leaks(inputs, y[~held], train)
+        encoding = {
+            "kind": "table",
+            "columns": fits,
+            "targets": target_fits,
+            "weight": weight and weight.name,
+            "left_out": left_out,
+            "names": table.names,
+            "dialect": asdict(_as_found(table, inputs)),
+            "split": plan,
+        }
 
-    weight = None if role.weight is None else typed(table.cells(role.weight), "number")
-    encoding = {
-        "kind": "table",
-        "columns": figures,
-        "targets": target_figures,
-        "weight": weight and weight.name,
-        "left_out": left_out,
-        "names": table.names,
-        "dialect": asdict(_as_found(table, inputs)),
-    }
     splits = {
-        name: Split(
-            features.encode(inputs, figures, rows[part]),
-            y[part] if targets else {},
-            labels.weights(weight, rows[part]),
-            rows[part],
-        )
-        for name, part in (("train", ~held), ("val", held))
-        if part.any()
+        name: later.encoded(inputs, outputs, weight, encoding, part)
+        for name, part in (("train", train), ("val", rows[held]))
+        if len(part)
     }
-    fingerprint = later.fingerprint(table, [*targets, *inputs, *filter(None, [weight, splitter])])
+    splitter = role.only("group", "category") or role.only("time")
+    fingerprint = later.fingerprint(table, [*outputs, *inputs, weight, splitter])
     for name, file in (("val", val_path), ("test", test_path)):
         if file:
             given = {key: value for key, value in written.items() if key != "header"}
@@ -115,80 +113,94 @@ def read(
     return Source(**splits, encoding=encoding, fingerprint=fingerprint)  # type: ignore[arg-type]
 
 
-def _check_split(named: dict[str, References], val_path: str | None, fraction: float) -> None:
-    ways = [key for key in ("group", "time") if named[key] is not None]
-    if len(chosen := [*ways, *(["val_path"] if val_path else [])]) > 1:
+def _targets(role: Roles, predicts: Predicts | None, inputs: Sequence[Column]) -> list[Column]:
+    """For a task that predicts nothing, a target is only left out of the inputs."""
+    if predicts == "nothing":
+        return []
+    if not (places := role.named["target"]):
         raise ConfigError(
-            f"data.{chosen[0]} and data.{chosen[1]} each decide the validation rows. Remove one."
+            "data=csv needs the column to predict. Add data.target=… with one of: "
+            f"{listed(role.table.names, 30)}."
         )
-    if ways and not fraction:
-        raise ConfigError(
-            f"data.{ways[0]} picks validation rows, and data.val_fraction=0 asks for none. "
-            "Remove one."
-        )
+    outputs = [role.column(index) for index in places]
+    if len(places) == 1 and places[0] not in role.types:
+        outputs = [targets.as_written(outputs[0], predicts)]
+    for index, column in zip(places, outputs, strict=True):
+        targets.refuse_doubtful_gaps(column, inputs)
+        if index not in role.types:
+            screening.refuse_marker(column)
+    return outputs
 
 
-def _column(table: Table, role: Roles, index: int) -> Column:
-    cells = table.cells(index)
-    return typed(cells, role.types[index]) if index in role.types else inferred(cells)
-
-
-def _inputs(
-    table: Table, role: Roles, train: np.ndarray, match_case: bool
+def _useful_inputs(
+    role: Roles, train: np.ndarray, match_case: bool | str, group: str | None
 ) -> tuple[list[Column], dict[str, str]]:
     """The columns to learn from, and why each other one is left out."""
     kept, left_out = [], {}
     for index in role.candidates:
-        column = _column(table, role, index)
+        column = role.column(index)
         reason = screening.reason_to_leave_out(column, train, match_case)
-        if reason is None or (index in role.chosen and reason != "empty"):
-            table.find(column.name)  # A model finds its columns by name, so it must be unique.
+        if column.name == group and splitting.names_groups(column):
+            reason = "group"
+        # Text that doesn't repeat would be unseen in every new row, so only a type insists on it.
+        unique_text = column.type == "category" and reason in ("free text", "identifier")
+        insisted = index in role.types or (index in role.named["features"] and not unique_text)
+        if reason is None or (insisted and reason != "empty"):
+            role.table.find(column.name)  # A model finds its columns by name, so it must be unique.
             kept.append(column)
+            if index not in role.types:
+                screening.refuse_marker(column)
+        elif unique_text and index in role.named["features"]:
+            raise ConfigError(
+                f"data.features names {column.name!r}, whose texts seldom repeat, so as categories "
+                f"they would say nothing of a new row. {_TEXT_ADVICE}"
+            )
         elif reason != "empty" or column.name != str(index):  # Not for a trailing separator.
             left_out[column.name] = reason
     reasons = listed((f"{name!r} ({reason})" for name, reason in left_out.items()), 20)
     if not kept:
+        has_text = {"free text", "identifier"} & {*left_out.values()}
         raise ConfigError(
-            f"{table.file} has no column to learn from. "
-            f"Left out: {reasons or 'all but the target'}. "
-            "Name the columns to use in data.features."
+            f"{role.table.file} has no column to learn from. Left out: "
+            f"{reasons or 'all but the target'}. "
+            + (_TEXT_ADVICE if has_text else "Name the columns to use in data.features.")
         )
     if left_out:
-        log.warning(
-            "Left out: %s. To use one, name it in data.numbers or data.categories.", reasons
-        )
-    # By name, so that the order of the file's columns doesn't change the model.
-    return sorted(kept, key=lambda column: (loose(column.name), caseless(column.name))), left_out
+        log.warning(f"Left out: {reasons}. To use one, name it in data.numbers or data.categories.")
+    return sorted(kept, key=roles.by_name), left_out
 
 
-def _inherited_inputs(
-    table: Table, role: Roles, figures: Sequence[Fitted]
-) -> tuple[list[Column], dict[str, str]]:
-    """The columns that a trained model takes, and why each other one is left out."""
-    inputs = later.columns(table, figures)
-    places = [table.position(fitted["name"], "data.path") for fitted in figures]
-    for place, column, fitted in zip(places, inputs, figures, strict=True):
-        if place not in role.candidates or role.types.get(place, column.type) != column.type:
+def _required_inputs(role: Roles, fits: Sequence[Fitted]) -> list[Column]:
+    """The columns that a trained model takes, which `role` then knows as that model's types."""
+    inputs = later.columns(role.table, fits)
+    for column in inputs:
+        place = role.table.position(column.name, "data.path")
+        if place not in role.candidates or role.types.setdefault(place, column.type) != column.type:
             raise ConfigError(
                 f"The origin takes column {column.name!r} as an input of type {column.type}, and "
                 "the data keys leave it out or give it another use. Use it as the origin did, or "
                 "train a new model."
             )
+    return inputs
+
+
+def _not_inherited(role: Roles, inputs: Sequence[Column], fits: Sequence[Fitted]) -> dict[str, str]:
+    """Says what the origin doesn't know: categories, and the columns that are returned."""
+    for column, fitted in zip(inputs, fits, strict=True):
         if column.type == "category":
-            later.warn_of_unseen(column, features.level_indices(column, fitted))
-    others = [table.names[index] for index in role.candidates if index not in places]
-    if others:
+            later.known_levels(column, fitted)
+    taken = {column.name for column in inputs}
+    if others := [name for i in role.candidates if (name := role.table.names[i]) not in taken]:
         log.warning("Left out, as the origin doesn't take them: %s.", listed(map(repr, others), 20))
-    return inputs, dict.fromkeys(others, "not in the origin")
+    return dict.fromkeys(others, "not in the origin")
 
 
 def _as_found(table: Table, inputs: Sequence[Column]) -> Dialect:
-    dialect = replace(table.dialect, separator=table.separator)
-    if not table.separator:
-        return replace(dialect, decimal=None)
-    has_dates = any(column.type == "date" for column in inputs)
+    """How the file turned out to be written."""
+    dialect, has_dates = table.dialect, any(column.type == "date" for column in inputs)
     return replace(
         dialect,
-        decimal=dialect.decimal or numbers.mark_shown_by(table),
+        separator=table.separator,
+        decimal=table.separator and (dialect.decimal or numbers.mark_shown_by(table)),
         date_order=dialect.date_order or (dates.order_shown_by(table) if has_dates else None),
     )

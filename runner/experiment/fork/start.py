@@ -104,7 +104,7 @@ class Fork:
 
     def as_asked(self) -> Config:
         """What was pinned for this sitting, as the fork's config.yaml keeps it."""
-        return {key: self._asked[key] for key in ("threads", "model")}
+        return {key: self._asked[key] for key in ("threads", "model", "data")}
 
     def _moment(self) -> rewind.Moment:
         source, step = self._source, self._step

@@ -9,7 +9,7 @@ def warnings():
     messages = []
     handler = logging.Handler()
     handler.emit = lambda record: messages.append(record.getMessage())
-    logger = logging.getLogger("runner.data.table")
+    logger = logging.getLogger("runner.data")
     logger.addHandler(handler)
     yield lambda: "\n".join(messages)
     logger.removeHandler(handler)

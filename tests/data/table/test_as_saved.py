@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from table_samples import HEADER, as_csv, houses, keys, load, save
+from table_samples import HEADER, as_csv, houses, json_lines, keys, load, save, workbook
 
+from runner.data.charsets import decode
 from runner.data.table.columns import typed
 from runner.data.table.dialect import Dialect
 from runner.data.table.files import open_table
@@ -57,7 +58,7 @@ VARIANTS = {
     "sep line": "sep=;\n" + as_csv(ROWS, separator=";"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": as_csv(ROWS, separator="\t").replace("\n", "\r\n").encode("utf-16"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
     "windows-1252": CLEAN.encode("cp1252"),
     "decomposed accents": CLEAN.replace("ü", "u\u0308", 3),
     "crlf": CLEAN.replace("\n", "\r\n"),
@@ -80,10 +81,21 @@ VARIANTS = {
         for pattern in (
             *("%d/%m/%Y", "%m/%d/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y/%m/%d", "%Y%m%d", "%d-%b-%y"),
             *("%d %b %Y", "%B %d, %Y", "%a, %d %b %Y", "%Y-%m-%dT00:00:00Z", "%m/%d/%Y 12:00 AM"),
+            *("%d/%m/%y", "%d.%m.%y", "%Y%m%dT000000", "%Y%m%dT0000Z", "%d/%m/%Y 00.00.00"),
         )
     },
     "dates as serial numbers": as_csv(ROWS, day=lambda day: (day - date(1899, 12, 30)).days),
     "gzip": gzip.compress(CLEAN.encode()),
+    "workbook": workbook(ROWS),
+    "workbook with a title, totals, a footer and other sheets": workbook(
+        [*ROWS, ["Total", None, None, 400], [], ["Source: the land registry"]],
+        above=[["House sales"], []],
+        sheets_before=["Notes"],
+    ),
+    "json lines": json_lines(ROWS),
+    "json lines with gzip and blank lines": gzip.compress(
+        json_lines(ROWS).replace("\n", "\r\n\r\n").encode("utf-8-sig")
+    ),
     "parquet": parquet(),
     "parquet of other types": parquet(
         **{"Sold On": pa.timestamp("ns"), "kind": pa.dictionary(pa.int8(), pa.string())},
@@ -173,6 +185,8 @@ def test_any_quoted_text_comes_back(cells, blank_line):
         (["1.234", "12"], "number", ";", "data.decimal", {"decimal": "comma"}, [1234, 12]),
         (["1,234", "12"], "number", ",", "data.decimal", {"decimal": "comma"}, [1.234, 12]),
         (["02/01/1970"], "date", ",", "data.date_order", {"date_order": "mdy"}, [31 * 86400]),
+        (["19-11-02"], "date", ",", "data.date_order", {"date_order": "ymd"}, [1572652800]),
+        (["19.11.02"], "date", ",", "data.date_order", {"date_order": "ymd"}, [1572652800]),
     ],
 )
 def test_an_ambiguous_value_names_its_line_and_the_key(
@@ -210,11 +224,13 @@ def changed(line, column, cell):
         ("".join([*LINES[:7], '2023-01-01,"Bern,1,2,3,flat\n', *LINES[7:]]), "quote on line 8 "),
         ("".join([*LINES, '2023-01-01,Bern,1,2,3,"flat\n', *LINES[1:2]]), "quote on line 122 "),
         (as_csv(ROWS, None), r"Line 1 .* looks like data.*data.header=false"),
-        (
-            CLEAN.replace("Genève", "Женева").replace("ü", "u").replace("²", "").encode("cp1251"),
-            "data.encoding",
-        ),
-        (CLEAN.encode() + LINES[1].encode() + "é".encode("cp1252"), "partly UTF-8, but line 123"),
+        (("город,kind\n" + "Женева,дом\nМосква,дача\n" * 30).encode("cp1251"), "data.encoding"),
+        (CLEAN.encode("utf-16-be"), "data.encoding.*utf-16"),
+        (json_lines(ROWS) + '{"rooms": 3\n', "Line 121 .* not a whole JSON object"),
+        (json_lines(ROWS) + "[1]\n", "Line 121 .* not a whole JSON object"),
+        (json_lines(ROWS) + '{"price": "ask"}\n', "'ask' on row 121 "),
+        (workbook([*ROWS[:9], [*ROWS[9][:4], "#DIV/0!", "flat"]]), "'#DIV/0!' on line 11 "),
+        (workbook(ROWS)[:-30], "no whole workbook"),
         (CLEAN.replace("rooms", "price"), "2 columns named 'price'"),
         (CLEAN.replace("kind", "kinds"), "Did you mean kinds"),
         (LINES[0], "no rows"),
@@ -238,6 +254,35 @@ def test_the_keys_settle_what_cannot_be_worked_out():
     content = text.replace("Genève", "Женева").replace("ü", "u").encode("cp1251")
     dataset = load(content, "data.encoding=cp1251", "data.separator=space", "data.header=3")
     assert ["Женева"] in dataset.spec.encoding["columns"][2]["levels"]
+
+
+def test_a_year_that_comes_first_is_never_taken_for_a_day():
+    with pytest.raises(ConfigError, match=r"date_order=dmy or data.date_order=ymd"):
+        load(dated("%y-%m-%d"))
+    x = load(dated("%y-%m-%d"), "data.date_order=ymd").splits["val"].x
+    np.testing.assert_array_equal(x, load(CLEAN).splits["val"].x)
+    assert values(["70-01-02", "70-01-03"], "date") == [86400, 2 * 86400]  # No day is 70.
+
+
+@pytest.mark.parametrize("text", ["a,b\n€µg,0.79\n", "ñZürich", "coding: cp1252, Zürich"])
+def test_valid_utf8_is_never_read_as_anything_else(text):
+    assert decode(text.encode(), "t.csv") == text
+
+
+def test_text_that_is_not_utf8_gets_a_notice_that_names_the_key(warnings):
+    load(CLEAN.encode() + "é".encode("cp1252"))
+    assert "read as Windows-1252. If it isn't, set data.encoding" in warnings()
+
+
+def test_a_table_of_words_without_a_header_loses_no_row():
+    random = np.random.RandomState(0)
+    text = as_csv(
+        [[random.choice(pair) for pair in (["lo", "hi"], [*"xz"], [*"pq"])] for _ in range(40)],
+        None,
+    )
+    with pytest.raises(ConfigError, match=r"looks like data.*data.header=false"):
+        load(text, target=-1)
+    assert sum(map(len, load(text, "data.header=false", target=-1).splits.values())) == 40
 
 
 def test_a_stray_word_can_be_declared_missing_or_a_category():

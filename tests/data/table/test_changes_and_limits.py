@@ -29,7 +29,7 @@ def test_resume_says_what_changed_and_accepts_the_same_values_saved_another_way(
         (edited("Town", "Basel"), "t.csv", "column 'town' was 3 different values"),
         (edited("kind", None), "t.csv", "column 'kind' was 3 different values, 0 missing"),
         (as_csv(ROWS[:-1]), "t.csv", "the number of rows was 120 and is now 119"),
-        (as_csv([r[1:] for r in ROWS], HEADER[1:]), "t.csv", "column 'sold on' was dates"),
+        (as_csv([r[1:] for r in ROWS], HEADER[1:]), "t.csv", "lacks the column 'Sold On'"),
         (as_csv(ROWS[1:21]), "val.csv", "of data.val_path was"),
     ):
         save(as_csv(ROWS)), save(content, name)
@@ -80,7 +80,6 @@ sys.exit(main(sys.argv[1:]))
             lambda: save("kind" + ",c" * 4000 + "\n" + "a,b\n" * 70_000),
             "limit is 250,000,000 cells",
         ),
-        (lambda: categories(1001, 20), "1,001 categories, and the limit is 1,000"),
         (lambda: categories(1000, 1001), "past the limit of 1,000,000,000 values"),
     ],
 )

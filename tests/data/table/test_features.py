@@ -1,7 +1,5 @@
 """What columns become, which are left out, and how the rows are split."""
 
-import re
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,8 +8,9 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from table_samples import HEADER, as_csv, fitted, houses, keys, load, save
+from table_samples import HEADER, as_csv, columns_csv, fitted, houses, keys, load, save
 
+from runner.errors import ConfigError
 from support import cli
 
 ROWS = houses()
@@ -70,6 +69,9 @@ def test_a_date_gives_its_trend_weekday_and_season():
     ("name", "cell", "reason"),
     [
         ("country", lambda i: "CH", "constant"),
+        ("rate", lambda i: 0.3 if i % 7 else 0.1 + 0.2, "constant"),
+        ("rate", lambda i: 0.3 if i % 7 else float(np.float32(0.3)), "constant"),
+        ("rate", lambda i: 0.0 if i % 7 else 0.1 + 0.2 - 0.3, "constant"),
         ("notes", lambda i: None, "empty"),
         ("code", lambda i: f"H-{i * 7919 % 1000}", "identifier"),
         ("n", lambda i: i + 1, "identifier"),
@@ -91,6 +93,12 @@ def test_a_useless_column_is_left_out_with_a_notice(name, cell, reason, warnings
     [
         ("amount paid", lambda i: i * 7919 % 1000, "number"),
         ("postcode", lambda i: f"{i % 3 * 5000 + 1067:05}", "category"),
+        ("agent", lambda i: ["007", "7", "12"][i % 3], "category"),
+        ("children", lambda i: ["0", "1", "2", "3+"][i % 4], "category"),
+        ("floor", lambda i: ["ground", "1", "2", "3"][i % 4], "category"),
+        ("time", lambda i: f"{i % 24:02}.00.00", "category"),
+        ("shipped", lambda i: 45_000 + i * 7919 % 600, "number"),
+        ("charge", lambda i: i * 7919 % 100 * 1e-19, "number"),
         ("garden", lambda i: "yes" if i % 3 else None, "category"),
         (
             "view",
@@ -124,15 +132,97 @@ def test_top_categories_keeps_the_commonest():
 
 
 def test_spellings_merge_unless_case_matters(warnings):
-    content = with_column("c", ["aB", "aB", "Ab", "x", "X"] * 24)
-    assert fitted(load(content))["c"]["levels"] == [["X"], ["aB", "Ab"], ["x"]]
-    assert "'Ab' = 'aB'" in warnings()
+    content = with_column("c", ["old", "old", "Old", "x", "X"] * 24)
+    assert fitted(load(content))["c"]["levels"] == [["X"], ["old", "Old"], ["x"]]
+    assert "'Old' = 'old'" in warnings()
     assert len(fitted(load(content, "data.match_case=true"))["c"]["levels"]) == 4
+
+
+def test_codes_that_differ_in_case_are_not_merged_unasked():
+    content = with_column("c", ["AA", "Aa", "aa"] * 40)
+    assert fitted(load(content))["c"]["levels"] == [["AA"], ["Aa"], ["aa"]]
+    assert (
+        len(fitted(load(content, "data.match_case=false", "data.categories=c"))["c"]["levels"]) == 1
+    )
+    with pytest.raises(ConfigError, match=r"'AA', 'Aa', 'aa'. Set data.match_case=true"):
+        load(content, target="c")
+    assert load(content, "data.match_case=true", target="c").spec.classes == ["AA", "Aa", "aa"]
+
+
+@pytest.mark.parametrize(
+    "labels", [["007", "01", "02", "7"], ["+1", "-1"], [f"{code:02}" for code in range(30)]]
+)
+def test_a_targets_labels_are_never_rewritten(labels):
+    cells = [labels[i % len(labels)] for i in range(len(ROWS))]
+    dataset = load(with_column("label", cells), target="label")
+    split = dataset.splits["val"]
+    assert dataset.spec.classes == labels
+    assert [labels[i] for i in split.y] == [cells[row] for row in split.row]
+
+
+def test_na_in_a_target_is_asked_about_unless_the_numbers_show_that_it_is_a_gap():
+    rows = [[*row[:5], ["EU", "NA", "APAC"][i % 3]] for i, row in enumerate(ROWS)]
+    with pytest.raises(ConfigError, match=r"'NA' on line 3 .*data.missing=\[\]"):
+        load(as_csv(rows))
+    assert load(as_csv(rows), "data.missing=[]").spec.classes == ["APAC", "EU", "NA"]
+    assert load(as_csv(rows), "data.missing=['NA']").spec.classes == ["APAC", "EU"]
+    assert load(as_csv(rows, gap="NA")).spec.classes == ["APAC", "EU"]
+
+
+@pytest.mark.parametrize(
+    ("marker", "top", "target"), [(-200, 9, "level"), (9999, 9, "kind"), (-200, 1500, "kind")]
+)
+def test_a_number_that_may_mark_gaps_is_asked_about(marker, top, target):
+    real = np.random.RandomState(0).uniform(1, top, len(ROWS)).round(2)
+    content = with_column("level", [marker if i % 6 == 0 else v for i, v in enumerate(real)])
+    with pytest.raises(ConfigError, match=rf"{marker} in 20 rows.*data.missing=.*data.numbers"):
+        load(content, target=target)
+    gaps = load(content, f"data.missing=[{marker}]", target=target).fingerprint["column 'level'"]
+    assert f"mean {np.delete(real, np.s_[::6]).mean():.6g}, 20 missing" in gaps
+    assert (
+        "0 missing"
+        in load(content, "data.numbers=level", target=target).fingerprint["column 'level'"]
+    )
+
+
+def test_a_named_column_that_varies_only_by_rounding_is_not_blown_up():
+    content = with_column("rate", [0.3 if i % 7 else 0.1 + 0.2 for i in range(len(ROWS))])
+    assert fitted(load(content, "data.numbers=rate"))["rate"]["scale"] == 1
+
+
+def test_more_than_a_thousand_categories_are_all_kept_as_far_as_there_is_room(monkeypatch):
+    town = np.arange(12_000) % 1200
+    content = columns_csv(town=[f"t{i}" for i in town], kind=town % 2)
+    dataset = load(content)
+    train, val = dataset.splits.values()
+    learned = np.zeros(1200, int)
+    learned[train.x.argmax(1)] = train.y
+    assert dataset.spec.input_shape == (1200,) and (learned[val.x.argmax(1)] == val.y).all()
+    monkeypatch.setattr("runner.data.table.features._MAX_VALUES", 4 * 12_000 * 50)
+    assert load(content).spec.input_shape == (50,)
+
+
+def test_free_text_is_refused_with_advice_that_works(train, project):
+    random = np.random.RandomState(0)
+    words = {"junk": ["win", "prize", "cash", "free"], "real": ["lunch", "home", "late", "call"]}
+    texts = {
+        kind: [" ".join(random.choice(own, 6)) for _ in range(30)] for kind, own in words.items()
+    }
+    content = as_csv([[kind, text] for kind in texts for text in texts[kind]], ["kind", "text"])
+    advice = "data=text data.path=texts model=gru"
+    for overrides in ([], ["data.features=text"]):
+        with pytest.raises(ConfigError, match=f"texts/CLASS.txt.*{advice}"):
+            load(content, *overrides)
+    (project / "texts").mkdir()
+    for kind, lines in texts.items():
+        save("\n".join(lines), f"texts/{kind}.txt")
+    run = train(*advice.split(), "train.steps=40", "compile=graph")
+    assert run.summary["best"]["metrics"]["val/accuracy"] == 1
 
 
 def test_rows_without_a_target_are_left_out_and_the_rest_keep_their_numbers(warnings):
     rows = [[*row[:5], "NA" if i in (3, 50) else row[5]] for i, row in enumerate(ROWS)]
-    used = np.concatenate([split.row for split in load(as_csv(rows)).splits.values()])
+    used = np.concatenate([split.row for split in load(as_csv(rows, gap="NA")).splits.values()])
     assert set(range(len(ROWS))) - set(used) == {3, 50}
     assert "Left out 2 rows with no 'kind', first on line 5 " in warnings()
     assert "NA" in load(as_csv(rows), "data.missing=[]").spec.classes
@@ -229,10 +319,15 @@ def test_several_targets_are_several_outputs():
         (["loss=mse"], "targets are text"),
     ],
 )
-def test_a_bad_key_is_refused_and_leaves_no_run(overrides, message, project):
+def test_a_bad_key_is_refused(overrides, message):
     save("Town,kind\nBern,flat\n", "other.csv")
-    result = cli("train", *keys(save(CLEAN)), *overrides)
-    assert result.code == 2 and re.search(message, result.err), result.err
+    with pytest.raises(ConfigError, match=message):
+        load(CLEAN, *overrides)
+
+
+def test_a_refused_table_leaves_no_run(project):
+    result = cli("train", *keys(save(CLEAN)), "data.target=9")
+    assert result.code == 2 and "no such column" in result.err
     assert not (project / "outputs").exists()
 
 
@@ -241,6 +336,7 @@ def test_a_real_table_is_classified_well_and_its_types_are_printed():
     wine["colour"] = np.where(wine["hue"] > 1, "pale", "deep")
     wine.to_csv("t.csv")
     result = cli("train", *keys(target="target"), "tracking=none", "train.steps=400", "name=a")
+    assert "proline" in result.err.split("  numbers")[1].split("\n")[0]
     assert "categories  colour (2)" in result.err and "'0' (identifier)" in result.err
     assert float(result.out.split("best")[1].split()[1]) >= 0.97
 

@@ -1,0 +1,131 @@
+"""By default, no validation row has its target given away by a training row."""
+
+from datetime import date, timedelta
+
+import numpy as np
+import pytest
+from table_samples import as_csv, columns_csv, fitted, houses, load, save
+
+from runner.data.prepare import hold_out
+from runner.data.table import later, source
+
+RANDOM = np.random.RandomState(0)
+DAYS = [date(2020, 1, 1) + timedelta(day) for day in range(300)]
+WALK = RANDOM.normal(size=300).cumsum().round(3)
+
+
+def noise(count, repeats=1):
+    return RANDOM.normal(size=count).round(4).repeat(repeats)
+
+
+def coins(count, repeats=1):
+    return RANDOM.randint(2, size=count).repeat(repeats)
+
+
+def rows(dataset):
+    return dataset.splits["train"].row, dataset.splits["val"].row
+
+
+def apart(dataset, size):
+    train, val = rows(dataset)
+    return not {*train // size} & {*val // size}
+
+
+def at_random(dataset, classes):
+    return rows(dataset)[1].tolist() == np.flatnonzero(hold_out(classes, 0.2, 0)).tolist()
+
+
+@pytest.mark.parametrize("numbered", [False, True])
+def test_copies_stay_on_one_side_even_with_row_numbers_of_their_own(numbered):
+    kind, extra = coins(40, 12), {"id": range(480)} if numbered else {}
+    content = columns_csv(**extra, a=noise(40, 12), b=noise(40, 12), kind=kind)
+    content += "".join(f"{f'{480 + i},' * numbered}{i},{-i},{i % 2}\n" for i in range(60))
+    train, val = rows(load(content))
+    assert not {*train[train < 480] // 12} & {*val[val < 480] // 12} and len(val) > 90
+    assert not apart(load(content, "data.group=none"), 12)
+
+
+def test_repeats_that_a_few_values_explain_are_split_at_random():
+    kind = np.arange(4).repeat(10)
+    assert at_random(load(columns_csv(key=[f"k{i}" for i in kind], kind=kind)), kind)
+
+
+@pytest.mark.parametrize(
+    ("name", "spell", "visits", "target"),
+    [
+        ("patient_id", int, 5, coins),
+        ("patient", "P{}".format, 4, coins),
+        ("PatientID", int, 20, noise),
+    ],
+)
+def test_rows_that_share_an_id_and_their_target_stay_on_one_side(name, spell, visits, target):
+    ids = [spell(i // visits) for i in range(60 * visits)]
+    content = columns_csv(**{name: ids}, a=noise(60 * visits), kind=target(60, visits))
+    dataset = load(content)
+    assert apart(dataset, visits) and len(dataset.splits["val"]) == 12 * visits
+    assert dataset.spec.encoding["left_out"] == {name: "group"}
+    assert apart(load(content, f"data.exclude={name}"), visits)
+    assert not apart(load(content, "data.group=none"), visits)
+
+
+def test_a_column_whose_rows_differ_in_their_target_or_that_measures_it_is_no_group():
+    age = RANDOM.randint(20, 80, 300)
+    kind = (age > 50).astype(int)
+    dataset = load(
+        columns_csv(shop_id=RANDOM.randint(60, size=300), age=age, a=noise(300), kind=kind)
+    )
+    assert at_random(dataset, kind) and list(fitted(dataset)) == ["a", "age", "shop_id"]
+
+
+@pytest.mark.parametrize(
+    ("days", "keys"),
+    [
+        (DAYS, []),
+        (DAYS[::-1], []),
+        (DAYS[:100] * 3, []),
+        ([None, *DAYS[1:]], []),
+        (DAYS, ["data.exclude=day"]),
+    ],
+    ids=["rising", "falling", "one series after another", "with a gap", "not a feature"],
+)
+def test_rows_in_date_order_are_split_by_time(days, keys):
+    content = columns_csv(day=days, a=noise(300), kind=WALK)
+    train, val = ([days[row] or date.min for row in part] for part in rows(load(content, *keys)))
+    assert max(train) < min(val) and len(val) == 60
+    assert at_random(load(content, "data.time=none", *keys), np.zeros(300))
+
+
+def test_groups_stay_whole_in_a_split_by_time():
+    content = columns_csv(
+        day=DAYS, case_id=np.arange(7, 307) // 5, a=noise(300), kind=coins(62, 5)[2:302]
+    )
+    train, val = rows(load(content))
+    assert train.max() < val.min() and (val.min() + 7) % 5 == 0
+
+
+def test_the_share_of_a_given_file_that_training_has_too_is_measured():
+    save(as_csv(houses()[110:] + houses(30, seed=1)), "val.csv")
+    assert load(as_csv(houses()), "data.val_path=val.csv").overlap == {"val": 10 / 40}
+
+
+def test_a_stored_encoding_is_used_in_place_of_todays_rules():
+    """As format 1 read it: the day first, and -200 as a number."""
+    level = np.where(np.arange(300) % 6, WALK, -200)
+    path = save(columns_csv(day=[f"{day:%y-%m-%d}" for day in DAYS], a=level, kind=WALK))
+    keys = {"target": "kind", "group": None, "time": None}
+    then = source.read(path, date_order="dmy", numbers="a", **keys)
+    stored = {key: value for key, value in then.encoding.items() if key != "split"}
+    stored["dialect"] |= {"date_order": None}
+    now = source.read(path, stored=stored, **keys)
+    assert now.fingerprint == then.fingerprint
+    np.testing.assert_array_equal(now.val.x, then.val.x)
+    new = later.from_columns({"day": ["19-01-70"], "a": [1]}, stored)
+    assert later.model_inputs(new, stored)["day"] == [18 * 86400]
+
+
+def test_a_run_keeps_the_split_that_it_found():
+    path = save(columns_csv(day=DAYS, a=noise(300), kind=WALK))
+    first = source.read(path, target="kind")
+    assert source.read(path, target="kind", stored=first.encoding).val.row.tolist() == [
+        *range(240, 300)
+    ]
