@@ -125,62 +125,60 @@ def list_images(path: Path | str) -> list[Path]:
 
 def _find(root: Path, predicts: Predicts | None, class_folders: str) -> dict[str, _Folder]:
     """A task that predicts nothing also takes images that are in no class's folder."""
-    loose = predicts == "nothing"
+    classless = predicts == "nothing"
     if not root.is_dir():
         fix = "Unpack it, and give the folder." if root.exists() else "Check data.path."
         raise ConfigError(f"There is no folder {root}. {fix}")
-    places = _split_folders(root, loose, class_folders == "auto")
+    places = _split_folders(root, classless, class_folders == "auto")
     stray = [name for name, _ in entries(root) if places and root / name not in places.values()]
     places = places or {"train": root}
     folders = {}
     for split, place in places.items():
         names = []
         for name in walk(place):
-            if (loose or "/" in name) and is_image(name):
+            if (classless or "/" in name) and is_image(name):
                 names.append(name)
             else:
                 stray.append(str((place / name).relative_to(root)))
         if names:
             folders[split] = _Folder(place, names)
-    if "train" not in folders and loose:
+    if "train" not in folders and classless:
         raise ConfigError(f"There are no images in {places['train']}. {_FORMATS_READ}")
     if "train" not in folders:
         raise ConfigError(f"{places['train']} has no folders of images. {_LAYOUT}")
     if stray:
-        whose = "a split's" if loose else "a class's"
-        where = "" if loose and places["train"] == root else f" in {whose} folder"
+        whose = "a split's" if classless else "a class's"
+        where = "" if classless and places["train"] == root else f" in {whose} folder"
         log.warning("Left out, as they aren't images%s: %s.", where, listed(stray, 5))
     return folders
 
 
-def _split_folders(root: Path, loose: bool, by_contents: bool) -> dict[str, Path]:
+def _split_folders(root: Path, classless: bool, by_contents: bool) -> dict[str, Path]:
     """Each split's folder, or nothing if the folders under `root` are classes."""
     inside = {
         name: {child for child, is_folder in entries(root / name) if is_folder}
         for name, is_folder in entries(root)
         if is_folder
     }
-    exact = {name.lower(): name for name in inside}
-    names = {s: exact[n] for s, known in SPLIT_NAMES.items() for n in known if n in exact}
+    lowered = {name.lower(): name for name in inside}
+    exact = {s: lowered[n] for s, names in SPLIT_NAMES.items() for n in names if n in lowered}
+    hints = [(split, name) for name in inside if by_contents and (split := split_in(name))]
+    places = {split: root / name for split, name in (dict(hints) | exact).items()}
     # A class may be called train too, but then it holds images rather than folders.
-    if "train" in names and (inside[names["train"]] or (loose and len(names) == len(inside))):
-        others = {split: name for name in inside if by_contents and (split := split_in(name))}
-        return {split: root / name for split, name in (others | names).items()}
+    if "train" in exact and (inside[exact["train"]] or (classless and len(exact) == len(inside))):
+        return places
     if not by_contents:
         return {}
     # Folders that repeat each other's subfolders could be splits of those classes, or classes.
-    nested = [name for name in inside if len(inside[name]) > 1]
-    pairs = itertools.combinations(nested, 2)
-    twins = next(((a, b) for a, b in pairs if len(inside[a] & inside[b]) > 1), None)
-    splits = [(split, name) for name in inside if (split := split_in(name))]
-    names = dict(splits)
-    are_splits = len(names) == len(inside) or (twins and len(names) > 1)
-    if "train" in names and len(names) == len(splits) and are_splits:
-        return {split: root / name for split, name in names.items()}
-    if twins and not loose:
+    pairs = itertools.combinations([name for name in inside if len(inside[name]) > 1], 2)
+    alike = next(((a, b) for a, b in pairs if len(inside[a] & inside[b]) > 1), None)
+    are_splits = len(places) == len(inside) or (alike and len(places) > 1)
+    if "train" in places and len(places) == len(hints) and are_splits:
+        return places
+    if alike and not classless:
         raise ConfigError(
-            f"{root} has the folders {listed(inside, 5)}, and {twins[0]} and {twins[1]} both hold "
-            f"{listed(sorted(inside[twins[0]] & inside[twins[1]]), 5)}. If the first are splits, "
+            f"{root} has the folders {listed(inside, 5)}, and {alike[0]} and {alike[1]} both hold "
+            f"{listed(sorted(inside[alike[0]] & inside[alike[1]]), 5)}. If the first are splits, "
             "name them train, val and test. If they are the classes, set data.class_folders=top."
         )
     return {}
@@ -201,22 +199,22 @@ def _check_classes(folders: dict[str, _Folder]) -> None:
 
 def _examine(folders: Iterable[_Folder]) -> None:
     """Decode every image once, so that a bad one is named now and not hours into a run."""
-    faults: list[tuple[Path, ConfigError]] = []
+    errors: list[tuple[Path, ConfigError]] = []
     for folder in folders:
         sample = [folder.path / name for name in folder.names[:: len(folder.names) // 16 + 1]]
         size = sum(file.stat().st_size for file in sample if file.is_file()) / len(sample)
         folder.threads = machine.cores() if size > _BYTES_WORTH_THREADS else 1
         if len(folder.names) * max(size, _BYTES_WORTH_THREADS) > _BYTES_WORTH_A_NOTICE:
             terminal.say(f"Checking the {len(folder.names):,} images of {folder.path}…")
-        faults += _examine_folder(folder)
-    if faults:
-        first, *others = sorted(faults, key=lambda fault: fault[0])
+        errors += _examine_folder(folder)
+    if errors:
+        first, *others = sorted(errors, key=lambda error: error[0])
         more = f" So too: {listed((file for file, _ in others), 5)}." if others else ""
         raise ConfigError(f"{first[1]}{more}")
 
 
 def _examine_folder(folder: _Folder) -> list[tuple[Path, ConfigError]]:
-    faults = []
+    errors = []
     digests = np.zeros((len(folder.names), 32), np.uint8)
 
     def look_at(index: int) -> None:
@@ -229,17 +227,18 @@ def _examine_folder(folder: _Folder) -> list[tuple[Path, ConfigError]]:
                 content.seek(0)
                 folder.headers.add(examine(content, file))
         except OSError as error:
-            faults.append((file, ConfigError(f"Can't read {file}: {error.strerror}. Remove it.")))
+            errors.append((file, ConfigError(f"Can't read {file}: {error.strerror}. Remove it.")))
         except ConfigError as error:
-            faults.append((file, error))
+            errors.append((file, error))
 
     _for_each(look_at, len(digests), folder.threads)
     folder.hashes = digests.view(np.int64)[:, 0]
     classes, labels = np.unique([_class_of(name) for name in folder.names], return_inverse=True)
     for label, name in enumerate(classes.tolist()):
         own = digests[labels == label]
+        # Runs store these words, and compare them to resume.
         folder.digests[name] = f"{len(own)} pictures, sha256 {_sha256(own.tobytes())}"
-    return faults
+    return errors
 
 
 def _shape(
@@ -250,11 +249,9 @@ def _shape(
         kept = len(sizes) == 1 and max(min(sizes)) <= _LARGEST_KEPT_SIDE
         size = min(sizes) if kept else _DEFAULT_SIDE
     height, width = (size, size) if isinstance(size, int) else size
-    return (
-        height,
-        width,
-        channels if isinstance(channels, int) else max(h.channels for h in headers),
-    )
+    if isinstance(channels, str):
+        channels = max(header.channels for header in headers)
+    return height, width, channels
 
 
 def _split(folder: _Folder, encoding: dict[str, Any], cache: bool) -> Split:

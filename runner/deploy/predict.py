@@ -32,29 +32,29 @@ def predict(
     For a generator, `file` may be named for a number of examples to make.
     """
     read = functools.partial(inputs.read, file, dialect=dialect or {}, keep=keep)
+    examples = None
     if isinstance(source, Run):
         spec = stored_spec(source)
         if spec.predicts != "nothing":  # It takes its data, so most bad input can be refused now.
-            early = read(spec.encoding)
+            examples = read(spec.encoding)
         trained = inference.of_run(source, checkpoint, packed=True)
-        call, manifest = predictor.for_inference(trained.model), trained.manifest
-        reusable = spec.predicts != "nothing" and manifest["encoding"] == spec.encoding
+        manifest = trained.manifest
+        examples = examples if manifest["encoding"] == spec.encoding else None
     else:
-        (manifest, model), reusable = formats.read(source), False
-    if counts := manifest.get("generates") and not (dialect or keep or file.is_file()):
-        new = inputs.noise(file, seed or 0)
-    else:
-        new = early if reusable else read(manifest["encoding"])
+        manifest, model = formats.read(source)
+    if is_count := manifest.get("generates") and not (dialect or keep or file.is_file()):
+        examples = inputs.noise(file, seed or 0)
+    examples = examples or read(manifest["encoding"])
     if temperature is not None and "window" not in manifest:
         raise ConfigError("--temperature is for a model that continues sequences. Remove it.")
-    if seed is not None and not (temperature or counts):
+    if seed is not None and not (temperature or is_count):
         raise ConfigError("--seed has no effect, as nothing is drawn at random here. Remove it.")
-    call = call if isinstance(source, Run) else _open(model)
+    call = predictor.for_inference(trained.model) if isinstance(source, Run) else _open(model)
     with without_notices(), inputs.refusing_bad_values(str(file)):
         answers = predictor.predict(
-            call, manifest, new.batches(manifest), temperature or 0, seed or 0, keep_shapes
+            call, manifest, examples.batches(manifest), temperature or 0, seed or 0, keep_shapes
         )
-    labels = {f"input_{k}" if k in answers else k: v for k, v in new.labels.items()}
+    labels = {f"input_{k}" if k in answers else k: v for k, v in examples.labels.items()}
     return labels | answers, manifest
 
 
