@@ -1,4 +1,4 @@
-# Every key is explained in docs/configuration.md.
+# Every key is explained in docs/reference/keys.md.
 defaults:
   - _self_
   - model: mlp
@@ -65,7 +65,7 @@ checkpoint:
   keep: 3
   metric: null
 
-# With `search`, only for `runner train -m`. See docs/sweeps.md.
+# With `search`, only for `runner train -m`.
 sweep:
   workers: auto
   engine: local

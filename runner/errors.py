@@ -25,6 +25,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def listed(names: Iterable[object], limit: int = 12) -> str:
+    """Names joined by commas, with those past `limit` only counted."""
     items = [str(name) for name in names]
     rest = f" and {len(items) - limit} more" if len(items) > limit else ""
     return ", ".join(items[:limit]) + rest

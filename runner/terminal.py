@@ -12,15 +12,17 @@ from runner.redaction import redact_text, redact_urls
 
 
 def say(text: str = "") -> None:
+    """Print a message on standard error."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
 def show(text: str = "") -> None:
+    """Print a result on standard output."""
     print(printable(text), flush=True)
 
 
 def printable(text: str) -> str:
-    """Without passwords, and without control characters that a terminal would obey."""
+    """Text without the secrets of URLs, or control characters that a terminal would obey."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in redact_urls(text))
 
 
@@ -36,10 +38,12 @@ def show_warnings() -> None:
 
 
 def number(value: float | None) -> str:
+    """A number to four significant digits."""
     return "nan" if value is None or math.isnan(value) else f"{value:.4g}"
 
 
 def duration(seconds: float) -> str:
+    """A time such as 1.5s, 2m05s or 1h30m."""
     if seconds < 60:
         return f"{seconds:.1f}s"
     minutes, seconds = divmod(round(seconds), 60)
@@ -47,11 +51,12 @@ def duration(seconds: float) -> str:
 
 
 def expanded(path: Path | str) -> Path:
-    """With `~` as a shell has it: `~draft.npz` names no user's home, and so stays as it is."""
+    """A path with `~` expanded as by a shell: `~draft.npz` names no user's home, so it stays."""
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises.)
 
 
 def short_path(path: Path) -> str:
+    """A path relative to the working directory, if it is inside it."""
     return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
 
 

@@ -1,12 +1,10 @@
 """What users' scripts rely on. A line may be added to public.txt, and none changed or removed."""
 
-import argparse
-import importlib
 import inspect
 from pathlib import Path
 
 import runner
-from runner.cli import COMMANDS
+from runner.cli import COMMANDS, parser_of
 from runner.config import flatten
 from runner.config.catalog import BUILT_IN, Catalog, read_yaml
 from runner.data.dataset import Spec, Split
@@ -16,11 +14,10 @@ from support import choices
 
 def commands():
     for name in COMMANDS:
-        parser = argparse.ArgumentParser(add_help=False)
-        importlib.import_module(f"runner.cli.commands.{name}").add_arguments(parser)
+        actions = [action for action in parser_of(name)._actions if action.dest != "help"]
         yield f"runner {name}"
-        positional = [action for action in parser._actions if not action.option_strings]
-        for action in parser._actions:
+        positional = [action for action in actions if not action.option_strings]
+        for action in actions:
             for flag in action.option_strings or [f"argument {positional.index(action)}"]:
                 yield f"runner {name} {flag}"
                 yield from (f"runner {name} {flag} {choice}" for choice in action.choices or ())
@@ -48,12 +45,16 @@ def described(path, member):
             yield f"{path} {place}: {parameter.replace(annotation=parameter.empty)}"
 
 
+def annotated(owner):
+    return [name for base in owner.__mro__ for name in inspect.get_annotations(base)]
+
+
 def python():
     for name in runner.__all__:
         made_for_users = name in ("Context", "ConfigError", "RunnerError")
         yield from described(f"runner.{name}", None if made_for_users else getattr(runner, name))
     members = {
-        runner.Task: [*vars(runner.Task), *runner.Task.__annotations__],
+        runner.Task: [*dir(runner.Task), *annotated(runner.Task)],
         runner.Batch: ["data", "weight", "row"],
         runner.Batches: ["collect", "at"],
         runner.Context: [*runner.Context.__annotations__, "function"],
@@ -65,7 +66,7 @@ def python():
     }
     for owner, names in members.items():
         for name in dict.fromkeys(name for name in names if not name.startswith("_")):
-            if hasattr(owner, name) or name in owner.__annotations__:
+            if hasattr(owner, name) or name in annotated(owner):
                 yield from described(f"{owner.__name__}.{name}", getattr(owner, name, None))
     yield from (f"Run.{name}" for name in vars(runner.Run("anywhere")) if name == "dir")
 

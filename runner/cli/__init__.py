@@ -9,6 +9,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 from typing import NoReturn
 
 from runner import __version__, machine, terminal
@@ -39,6 +40,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit code."""
     terminal.show_warnings()
     try:
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
@@ -73,15 +75,23 @@ def _dispatch(words: list[str]) -> int:
             else suggest(name, COMMANDS)
         )
         raise ConfigError(f"There is no command {name!r}. {advice}")
-    command = importlib.import_module(f"runner.cli.commands.{name}")
+    return int(_module(name).run(parser_of(name).parse_intermixed_args(words[1:])))
+
+
+def parser_of(name: str) -> argparse.ArgumentParser:
+    """The parser of one command's arguments."""
     parser = _Parser(
         prog=f"runner {name}",
         description=COMMANDS[name] + ".",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    command.add_arguments(parser)
-    return int(command.run(parser.parse_intermixed_args(words[1:])))
+    _module(name).add_arguments(parser)
+    return parser
+
+
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"runner.cli.commands.{name}")
 
 
 def _help() -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runner import terminal
 from runner.errors import ConfigError, listed
-from runner.runs.find import keeper
+from runner.runs.find import folder_keeping
 from runner.runs.run import Run
 from runner.store.files import write_text
 from runner.tracking.store import STORE_FILE
@@ -16,6 +16,7 @@ RUN_HELP = "a folder, a name, an id or its start, or `last`"
 
 
 def add_output_dir(parser: argparse.ArgumentParser) -> None:
+    """Add the flag `--output-dir`."""
     parser.add_argument(
         "--output-dir",
         metavar="DIR",
@@ -43,7 +44,7 @@ def split_words(
 def output_path(typed: str) -> Path:
     """Where the user wants a result, unless that would damage a run, a sweep or their store."""
     path = terminal.expanded(typed)
-    if folder := keeper(path):
+    if folder := folder_keeping(path):
         raise ConfigError(
             f"{path} is a part of {terminal.short_path(folder.dir)}, which writing there would "
             "damage. Choose another place, such as its artifacts/ folder."
@@ -54,7 +55,7 @@ def output_path(typed: str) -> Path:
 
 
 def check_output(file: Path, suffixes: Sequence[str], source: Path | None) -> None:
-    """For an `--output` whose ending picks its format, and that is made from `source`."""
+    """Refuse an `--output` that has none of these endings, or that is the input `source`."""
     if file.suffix.lower() not in suffixes or file.is_dir():
         raise ConfigError(f"--output must be a file that ends in one of: {listed(suffixes)}.")
     if source and source.exists() and file.exists() and file.samefile(source):
@@ -62,6 +63,7 @@ def check_output(file: Path, suffixes: Sequence[str], source: Path | None) -> No
 
 
 def write_output(file: Path, text: str) -> None:
+    """Write a result that the user asked for, and say so."""
     try:
         write_text(file, text)
     except (OSError, ValueError) as error:

@@ -18,6 +18,7 @@ from runner.runs.run import to_yaml
 
 
 def report(composer: Composer, overrides: Sequence[Override], arguments: argparse.Namespace) -> int:
+    """Print the report that the flags ask for, and return the exit code."""
     if arguments.cfg:
         composed = composer.hydra_config(overrides)
         own = OmegaConf.to_container(composed.hydra, resolve=arguments.resolve)
@@ -34,6 +35,7 @@ def report(composer: Composer, overrides: Sequence[Override], arguments: argpars
 
 
 def section(config: Config, dotted: str | None) -> Config:
+    """The section that `--package` names, or the whole config."""
     node: Any = config
     for key in dotted.split(".") if dotted else []:
         if not isinstance(node.get(key), dict):

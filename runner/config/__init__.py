@@ -27,6 +27,8 @@ ROLE_KEYS = (
     "no_decay",
     "average",
 )
+# Sections that belong to a sweep as a whole, and so stand in no run's config.
+SWEEP_SECTIONS = ("search", "sweep")
 # Sections whose entries start as copies of top-level settings, and so are settled after them.
 COPYING = ("networks", "roles")
 
@@ -37,6 +39,7 @@ def key_of(override: str) -> str:
 
 
 def is_option(key: str) -> bool:
+    """Whether a key is one that users set, rather than `kind` or a private `_fact_`."""
     return key != "kind" and not (str(key).startswith("_") and key.endswith("_"))
 
 
@@ -57,6 +60,7 @@ def is_unused(config: Config, key: str) -> bool:
 
 
 def for_role(config: Config, role: str) -> Config:
+    """The config as one role sees it: with that role's own sections."""
     return {**config, **config["roles"].get(role, {})}
 
 
@@ -68,6 +72,7 @@ def role_views(config: Config) -> Iterator[tuple[str, Config]]:
 
 
 def loss_terms(config: Config) -> dict[str, Config]:
+    """The losses of a sum by their names, or the one loss by its kind."""
     loss = config["loss"]
     return dict(loss["terms"]) if loss["kind"] == "sum" else {loss["kind"]: loss}
 

@@ -37,13 +37,21 @@ _MOVED = {
 
 
 class Catalog:
+    """Finds and reads choices in the package, in `./conf` and in any further folders."""
+
     def __init__(self, extra_folders: Iterable[Path] = ()) -> None:
         own = [folder.resolve() for folder in (Path("conf"), *extra_folders) if folder.is_dir()]
         self.user_folders = [folder for folder in own if folder != BUILT_IN.resolve()]
         self._options: dict[tuple[str, str], Config] = {}
 
     def groups(self) -> list[str]:
+        """The names of the config groups."""
         return sorted({file.parent.name for file in BUILT_IN.glob("*/*.yaml")})
+
+    def defaults(self) -> dict[str, str]:
+        """The default choice of each group that has one."""
+        listed = read_yaml(BUILT_IN / "config.yaml")["defaults"][1:]
+        return {group: kind for item in listed for group, kind in item.items() if kind}
 
     def files(self, group: str) -> dict[str, Path]:
         """Each choice's file. As in Hydra's search path, a built-in choice comes first."""
@@ -54,6 +62,7 @@ class Catalog:
         return found
 
     def file(self, group: str, choice: object) -> Path:
+        """The file of one choice. An unknown choice is an error that suggests others."""
         files = self.files(group)
         if not isinstance(choice, str) or choice not in files:
             shown = "null" if choice is None else choice
@@ -118,6 +127,7 @@ def built_in() -> Catalog:
     return catalog
 
 
+@functools.cache
 def built_in_defaults(section: str, name: str) -> dict[str, Any]:
     """A key's default in each built-in choice that has it. Outside a group, the choice is ""."""
     top = read_yaml(BUILT_IN / "config.yaml")

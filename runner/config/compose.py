@@ -16,7 +16,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config import COPYING, PROJECT, Config, interpolation, is_unused
+from runner.config import COPYING, PROJECT, SWEEP_SECTIONS, Config, interpolation, is_unused
 from runner.config.catalog import BUILT_IN, Catalog, read_yaml
 from runner.config.edit import Editor, UnknownKey
 from runner.config.keys import check_types
@@ -25,8 +25,6 @@ from runner.config.refusals import refuse_impossible
 from runner.errors import ConfigError
 from runner.redaction import redact_override
 
-# Sections that belong to a sweep as a whole, and so stand in no run's config.
-SWEEP_SECTIONS = ("search", "sweep")
 # By the choices typed. The package's own files don't change while a process runs.
 _COMPOSED_BUILT_INS: dict[tuple[str, ...], tuple[Config, Config, Config]] = {}
 
@@ -41,7 +39,7 @@ class RunConfig:
 
 
 class Composer:
-    """Composing files is slow, so it is done once for each set of group choices."""
+    """Makes configs from overrides. Files are composed once for each set of group choices."""
 
     def __init__(self, config_dirs: Sequence[Path] = (), config_name: str | None = None) -> None:
         """`config_name` names a file in the user's folders to start from, in place of ours."""
@@ -54,7 +52,7 @@ class Composer:
         self._composed = {} if self.catalog.user_folders else _COMPOSED_BUILT_INS
 
     def request(self, overrides: Sequence[Override], *, drop: bool = False) -> RunConfig:
-        """With `drop`, as in a sweep, keys that the chosen options lack are left out."""
+        """The checked config. With `drop`, overrides of keys that its choices lack are dropped."""
         overrides = [override for override in overrides if not override.is_hydras]
         for override in overrides:
             if override.path[0] in SWEEP_SECTIONS:
@@ -163,8 +161,8 @@ class Composer:
 
     def _replay(self, composed: Config, picked: Config, typed: set[str]) -> Config:
         """Set each composed key on the defaults, so that a typo in a file fails like any other."""
-        defaults = read_yaml(BUILT_IN / "config.yaml")
-        groups = {k: v for item in defaults.pop("defaults")[1:] for k, v in item.items() if v}
+        defaults, groups = read_yaml(BUILT_IN / "config.yaml"), self.catalog.defaults()
+        del defaults["defaults"]
         editor = Editor(dict.fromkeys(["task", *groups]) | defaults, self.catalog)
         for key in ("transforms", "penalties", "constraints", "groups", *COPYING):
             editor.config[key] = {}
@@ -197,6 +195,7 @@ def edited(config: Config, overrides: Sequence[Override]) -> Config:
 
 
 def with_sweep_settings(settings: Config, overrides: Sequence[Override]) -> Config:
+    """A checked copy of the `search` and `sweep` sections, with their overrides applied."""
     editor = Editor(copy.deepcopy(settings), Catalog())
     interpolation.reopen(editor.config)
     editor.apply(override for override in overrides if override.path[0] in SWEEP_SECTIONS)
@@ -215,4 +214,5 @@ def checked(config: Config, *, resolve: bool = True, hydra: Config | None = None
 
 
 def quoted(text: str) -> str:
+    """Text as a quoted value in Hydra's grammar."""
     return QuotedString(text, Quote.single).with_quotes()

@@ -36,7 +36,7 @@ _ELSEWHERE = {
 
 
 class UnknownKey(ConfigError):
-    """`fits_another_choice` is true where the key is real, but not for the option chosen."""
+    """A key that the config lacks. `fits_another_choice` if another choice of its group has it."""
 
     def __init__(self, message: str, fits_another_choice: bool = False) -> None:
         super().__init__(message)
@@ -44,6 +44,8 @@ class UnknownKey(ConfigError):
 
 
 class Editor:
+    """Applies overrides to `config` in place."""
+
     def __init__(self, config: Config, catalog: Catalog) -> None:
         self.config = config
         self._catalog = catalog
@@ -71,12 +73,13 @@ class Editor:
         return dropped
 
     def check_used(self, override: Override) -> None:
+        """Refuse an override of a key that the task has no use for."""
         if is_unused(self.config, override.key):
             kind = self.config["task"]["kind"]
             raise UnknownKey(f"task={kind} has no use for {override.key}. Remove it.", True)
 
     def set(self, path: Keys, value: Any, *, add: bool = False) -> None:
-        """With `add`, a new key is accepted where a user's own code will receive it."""
+        """Set one key. With `add`, a new one is accepted where a user's own code receives it."""
         parent, key, local = self._node(path[:-1], path), path[-1], _local(path)
         for marks in (FROM_ENV, DIGESTS):
             parent.get(marks, {}).pop(key, None)

@@ -44,21 +44,24 @@ class Override:
 
     @property
     def path(self) -> tuple[str, ...]:
+        """The parts of the dotted key."""
         if self.key.startswith("tracking.tags."):  # A tag's own name may hold dots.
             return tuple(self.key.split(".", 2))
         return tuple(self.key.split("."))
 
     @property
     def is_hydras(self) -> bool:
+        """Whether it sets Hydra's own config, and not ours."""
         return self.key.startswith(("hydra.", "hydra/"))
 
     @property
     def is_sweep(self) -> bool:
+        """Whether it gives several values."""
         return isinstance(self.value, types.Sweep | types.Glob)
 
 
 def parse(arguments: Iterable[str], *, sweep: bool = False) -> list[Override]:
-    """With `sweep`, a value may be one of Hydra's sweep objects."""
+    """Read typed arguments. With `sweep`, a value may be one of Hydra's sweep objects."""
     if isinstance(arguments, str):
         raise ConfigError(f"Give overrides as a list, such as {arguments.split()}.")
     return [_parse(text, sweep) for text in arguments]
@@ -103,6 +106,7 @@ def is_text(key: str) -> bool:
 
 @functools.cache
 def parser() -> OverridesParser:
+    """Hydra's parser of overrides, with `logspace` added."""
     hydras = OverridesParser.create()
     hydras.functions.register("logspace", _logspace)
     return hydras

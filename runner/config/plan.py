@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def planned(config: Config, steps_per_epoch: int | None) -> Config:
-    """A value that is already a number stays, so a resumed run keeps its first plan."""
+    """A copy with its open defaults filled in. A value stays, so a resumed run keeps its plan."""
     config = copy.deepcopy(config)
     train = config["train"]
     if train["epochs"] is None:

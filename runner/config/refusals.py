@@ -1,4 +1,4 @@
-"""Combinations of valid values that can't work. docs/configuration.md lists them all."""
+"""Combinations of valid values that can't work."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,7 @@ from runner.errors import ConfigError
 
 
 def refuse_impossible(config: Config) -> None:
+    """Raise ConfigError for the first combination of values that can't work."""
     for reason in (*_task(config), *_run(config)):
         raise ConfigError(reason)
     for prefix, view in role_views(config):

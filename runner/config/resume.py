@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from runner.config import PROJECT, Config, flatten, key_of
-from runner.config.compose import SWEEP_SECTIONS, RunConfig, edited
+from runner.config import PROJECT, SWEEP_SECTIONS, Config, flatten, key_of
+from runner.config.compose import RunConfig, edited
 from runner.config.interpolation import check_environment, unmarked
 from runner.config.keys import declarations, declared
+from runner.config.older import with_older_defaults, without_older
 from runner.config.overrides import Override
-from runner.config.stored import relocated, with_older_defaults, without_older
+from runner.config.stored import relocated
 from runner.errors import ConfigError, listed
 from runner.redaction import is_hidden, redact, redact_override
 
@@ -23,10 +24,8 @@ def continued(stored: Config, overrides: Sequence[Override]) -> Config:
     """The stored config with overrides applied, unless they would rewrite its past."""
     config = edited(stored, overrides)
     if fixed := [key for key, pair in differences(stored, config).items() if _is_fixed(key, *pair)]:
-        sweeps = tuple(f"{section}." for section in SWEEP_SECTIONS)
-        names = [
-            n for n, key in declarations().items() if key.resumable and not n.startswith(sweeps)
-        ]
+        names = [name for name, key in declarations().items() if key.resumable]
+        names = [name for name in names if not name.startswith((*SWEEP_SECTIONS, "tracking."))]
         raise ConfigError(
             f"{fixed[0]} can't change on resume: the steps so far used the old value. "
             "Use `runner fork RUN --step N` for that. "
@@ -68,8 +67,7 @@ def as_meant(request: RunConfig, stored_format: int) -> RunConfig:
     """What the same command asked for when a folder of that format was made."""
     if stored_format > 1:
         return request
-    typed = {key_of(text) for text in request.overrides}
-    return replace(request, config=with_older_defaults(request.config, typed))
+    return replace(request, config=with_older_defaults(request.config, request.overrides))
 
 
 def as_recorded(request: RunConfig, record: Config, project: Path) -> RunConfig:
@@ -100,15 +98,13 @@ def _changed(stored: Config, asked: Config) -> dict[str, tuple[object, object]]:
     """`stored` is planned, so what `asked` leaves open is no difference."""
     if asked["loss"]["kind"] == "auto":
         asked = asked | {"loss": stored["loss"]}
-    left_open = {"log.every", "checkpoint.every"}
+    if asked["train"]["epochs"] is not None:
+        asked = asked | {"train": asked["train"] | {"steps": stored["train"]["steps"]}}
     return {
-        key: (old, new)
-        for key, (old, new) in differences(stored, asked).items()
-        if declared(key).identifies
-        and not (
-            new is None and (declared(key).planned or key in left_open or key not in flatten(asked))
-        )
-        and not (key == "train.steps" and asked["train"]["epochs"] is not None)
+        name: (old, new)
+        for name, (old, new) in differences(stored, asked).items()
+        if (key := declared(name)).identifies
+        and not (new is None and (key.planned or key.incidental))
     }
 
 
@@ -120,7 +116,7 @@ def with_changes(overrides: list[str], changes: Sequence[Override], planned: Con
         fixed = [key for key in flat if declared(key).planned and key != "checkpoint.metric"]
         texts = {key: f"{key}={flat[key]}".replace(" ", "") for key in fixed} | texts
     changed = {*texts, *(["train.epochs"] if "train.steps" in texts else [])}
-    kept = [text for text in overrides if text.partition("=")[0].lstrip("+") not in changed]
+    kept = [text for text in overrides if key_of(text) not in changed]
     return [*kept, *texts.values()]
 
 

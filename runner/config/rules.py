@@ -15,9 +15,10 @@ FLOAT32_MIN = 1.2e-38
 
 @dataclass(frozen=True)
 class Rule:
-    """`convert` raises ValueError or TypeError for a value that isn't `expected`.
+    """The values that a key takes.
 
-    `is_open` is false for numbers and choices, which can't be secrets.
+    `convert` returns a value in its standard form, and raises ValueError or TypeError for one that
+    isn't `expected`. `is_open` is false for numbers and choices, which can't be secrets.
     """
 
     expected: str
@@ -41,6 +42,8 @@ def _require(condition: bool, value: Any) -> Any:
 
 
 def number(expected: str, test: Callable[[float], bool] = lambda _: True) -> Rule:
+    """A rule for numbers that float32 can hold and that pass `test`."""
+
     def convert(value: Any) -> float:
         _require(type(value) in (int, float) and abs(value) <= FLOAT32_MAX, value)
         # Smaller numbers become 0 on the device, so they are judged as 0.
@@ -50,6 +53,8 @@ def number(expected: str, test: Callable[[float], bool] = lambda _: True) -> Rul
 
 
 def whole(minimum: int, maximum: int = 2**31 - 1) -> Rule:
+    """A rule for whole numbers in a range, both ends included."""
+
     def convert(value: Any) -> int:
         _require(type(value) in (int, float) and minimum <= value <= maximum, value)
         return _require(value == int(value), int(value))  # 1e6 is a fine number of steps.
@@ -59,14 +64,18 @@ def whole(minimum: int, maximum: int = 2**31 - 1) -> Rule:
 
 
 def one_of(*words: str) -> Rule:
+    """A rule for one of these words."""
     return Rule(" or ".join(words), lambda value: _require(value in words, value), is_open=False)
 
 
 def matching(expected: str, pattern: str, *, is_open: bool = True) -> Rule:
+    """A rule for text that a regular expression matches in full."""
     return Rule(expected, lambda v: _require(bool(re.fullmatch(pattern, v)), v), is_open)
 
 
 def list_of(item: Rule) -> Rule:
+    """A rule for a list whose entries each obey `item`."""
+
     def convert(value: Any) -> list[Any]:
         return [item.convert(entry) for entry in _require(isinstance(value, list), value)]
 
@@ -74,6 +83,8 @@ def list_of(item: Rule) -> Rule:
 
 
 def mapping_to(item: Rule) -> Rule:
+    """A rule for a dictionary whose values each obey `item`."""
+
     def convert(value: Any) -> dict[str, Any]:
         entries = _require(isinstance(value, dict), value)
         return {str(k): item.convert(v) if is_option(str(k)) else v for k, v in entries.items()}

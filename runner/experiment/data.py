@@ -63,7 +63,7 @@ def read_source(config: Config) -> Source:
     return source_of(read(**offered), node["_target_"])
 
 
-def inherited_columns(config: Config) -> list[origin.Record] | None:
+def inherited_columns(config: Config) -> list[Config] | None:
     """The fitted columns of the run that is fine-tuned, by which a table is then encoded."""
     return origin.table_columns(config) if _is_table(config["data"]) else None
 

@@ -23,7 +23,7 @@ def load_task(
     config: Config | None = None,
     splits: Mapping[str, Split] | None = None,
 ) -> "Task":
-    """Needs no data, except to evaluate. Where a weight average was kept, the task gets that."""
+    """A run's task with a checkpoint's weights, averaged if it kept an average. Needs no data."""
     saved = run.checkpoint(checkpoint)
     state = saved.state
     run.find_own_code()
@@ -44,6 +44,7 @@ def load_task(
 
 
 def model_of(task: "Task", run: Run) -> "keras.Model":
+    """The task's model. A task that has none is an error."""
     if task.model is None:
         kind = run.config["task"]["kind"]
         raise ConfigError(f"task={kind} has no model to load. {task.why_no_model}")

@@ -8,12 +8,13 @@ import json
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from runner.config import Config, options
 from runner.config.interpolation import reopen
 from runner.config.keys import declared
-from runner.config.stored import relocated, upgraded
+from runner.config.older import upgraded
+from runner.config.stored import relocated
 from runner.data.dataset import Spec
 from runner.errors import ConfigError
 from runner.redaction import redact
@@ -28,19 +29,18 @@ ORIGIN_FILE = "origin.json"
 SPEC_FILE = "data.json"
 _CARD = "runner.json"  # What `runner export` adds to a .keras file.
 
-Record = dict[str, Any]
-
 
 @dataclass(frozen=True)
 class Origin:
-    """`record` has a file's `architecture`, or a run's `model` and `spec`."""
+    """What a run starts from. `record` has a file's `architecture`, or a run's `model`, `spec`."""
 
-    record: Record
+    record: Config
     file: Path | None = None
     checkpoint: "Checkpoint | None" = None
 
 
 def stored_spec(run: Run) -> Spec:
+    """The description of the data that a run was trained on."""
     if not (file := run.dir / SPEC_FILE).exists() and not run.summary["data"]:
         raise ConfigError(f"{run.dir} failed before it had a model. Choose another run.")
     try:
@@ -67,7 +67,7 @@ def pinned(config: Config) -> Config:
     return config | {"model": node | {"path": find(config).record["source"]}}
 
 
-def table_columns(config: Config) -> list[Record] | None:
+def table_columns(config: Config) -> list[Config] | None:
     """How the origin encoded a table's columns, which its weights depend on."""
     node = config["model"]
     if not node.get("_pretrained_") or Path(node["path"]).suffix == ".keras":
@@ -78,7 +78,7 @@ def table_columns(config: Config) -> list[Record] | None:
         kept = (json.loads(f.read_text()) for f in Path(config["output_dir"]).rglob(ORIGIN_FILE))
         if not (record := next((r for r in kept if r["source"] == node["path"]), {})):
             raise
-    columns: list[Record] | None = (record.get("spec", {}).get("encoding") or {}).get("columns")
+    columns: list[Config] | None = (record.get("spec", {}).get("encoding") or {}).get("columns")
     return columns
 
 
@@ -104,6 +104,7 @@ def with_stored_data(config: Config, run: Run) -> Config:
 
 
 def find(config: Config) -> Origin:
+    """The origin that a `model=pretrained` config names."""
     node = config["model"]
     if "_origin_" in node:
         return Origin(node["_origin_"])
@@ -136,7 +137,7 @@ def find(config: Config) -> Origin:
 
 
 def newest_run(output_dir: Path, key: str = "model.path") -> Run:
-    """Sweeps are passed over: to a sweep's job, the newest folder is that sweep itself."""
+    """The newest run outside a sweep. To a sweep's job, the newest folder is its own sweep."""
     runs = summaries(folder for folder in top_level(output_dir) if isinstance(folder, Run))
     if not (started := {run.dir: created(summary) for run, summary in runs}):
         raise ConfigError(
@@ -146,7 +147,7 @@ def newest_run(output_dir: Path, key: str = "model.path") -> Run:
     return Run(max(started, key=started.__getitem__))
 
 
-def _opened(record: Record, then: Path, now: Path) -> Record:
+def _opened(record: Config, then: Path, now: Path) -> Config:
     """A stored record, as `opened` would give it. Its model may have an origin of its own."""
     if "model" not in record:
         return record
@@ -157,7 +158,7 @@ def _opened(record: Record, then: Path, now: Path) -> Record:
     return dict(relocated(record | config, then, now, if_exists=True))
 
 
-def _described(path: Path) -> Record:
+def _described(path: Path) -> Config:
     """A `.keras` file's architecture and, if it is an export, what its outputs mean."""
     if not path.is_file():
         raise ConfigError(f"There is no file {path}. Set model.path to a run or a .keras file.")

@@ -7,7 +7,7 @@ from runner.config.keys import declared
 
 
 def program_key(config: Config) -> str:
-    """Equal for configs that can share one compiled program."""
+    """Text that is equal for configs that can share one compiled program."""
     flat = flatten(config)
     # A user's own code may work out constants from the seed or from its own settings, and those
     # would be compiled in.
@@ -22,7 +22,7 @@ def program_key(config: Config) -> str:
 
 
 def start_key(config: Config) -> str:
-    """Equal for configs that also have one seed, and one length for their schedules to follow."""
+    """Text that is equal for configs that share a program, a seed and a length."""
     train = config["train"]
     return f"{config['seed']} {train['steps']} {train['epochs']} {program_key(config)}"
 

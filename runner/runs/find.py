@@ -26,10 +26,11 @@ _KEPT = re.compile(
 
 
 def open_folder(path: Path) -> Run | Sweep | None:
+    """The run or sweep in this folder, or None if it is neither."""
     return Run(path) if Run.holds(path) else Sweep(path) if Sweep.holds(path) else None
 
 
-def keeper(path: Path) -> Run | Sweep | None:
+def folder_keeping(path: Path) -> Run | Sweep | None:
     """The run or sweep that `path` is a part of, whether or not there is such a file yet."""
     real = Path(os.path.realpath(path))
     for part in (real, *real.parents):
@@ -55,7 +56,7 @@ def summaries(folders: Iterable[Run | Sweep]) -> Iterator[tuple[Run | Sweep, dic
 
 
 def find(reference: str | Path, output_dir: Path) -> Run | Sweep:
-    """By folder, name, id, MLflow id, a unique start of one of those, or `last`."""
+    """The run or sweep with this folder, name, id, MLflow id or start of one, or the `last`."""
     text = str(reference)
     paths = [expanded(text), output_dir / text, output_dir / folder_name(text)]
     for path in paths if text != "last" else []:
@@ -85,6 +86,7 @@ def find(reference: str | Path, output_dir: Path) -> Run | Sweep:
 
 
 def find_run(reference: str | Path, output_dir: Path) -> Run:
+    """Like `find`, but a sweep is an error."""
     folder = find(reference, output_dir)
     if isinstance(folder, Sweep):
         raise ConfigError(
@@ -94,6 +96,7 @@ def find_run(reference: str | Path, output_dir: Path) -> Run:
 
 
 def created(summary: dict[str, Any]) -> float:
+    """When a run or sweep was made, in seconds since the epoch."""
     return datetime.fromisoformat(summary["created"]).timestamp()
 
 

@@ -22,7 +22,7 @@ class Run(RunFolder):
 
     @property
     def config(self) -> dict[str, Any]:
-        """The run's config, as this version and the project's present place would have it."""
+        """The run's config, upgraded to this version and with paths where its project is now."""
         from runner.config.stored import REQUIRED, opened
 
         file = self.dir / "config.yaml"
@@ -52,6 +52,7 @@ class Run(RunFolder):
 
     @property
     def sweep(self) -> Sweep | None:
+        """The sweep that this run is a job of, if any."""
         return Sweep(self.dir.parent) if Sweep.holds(self.dir.parent) else None
 
     def arguments(self) -> list[str]:
@@ -59,7 +60,7 @@ class Run(RunFolder):
 
         For a fork, that is a run which has the fork's settings from its first step.
         """
-        from runner.config.stored import older_overrides
+        from runner.config.older import older_overrides
 
         own = self._own_arguments()
         if not (fork := (config := self.config).get("fork")):
@@ -89,7 +90,7 @@ class Run(RunFolder):
 
     @property
     def output_dir(self) -> Path:
-        """Where the folder is now, which after a move is not where its config says."""
+        """The folder that now holds the run, or its sweep."""
         return (self.sweep or self).dir.parent
 
 

@@ -1,4 +1,4 @@
-"""The run folder, which is the source of truth. docs/runs.md describes its format."""
+"""The run folder, which is the source of truth."""
 
 FORMAT = 2
 

@@ -17,20 +17,23 @@ from runner.store.files import replacing
 log = logging.getLogger(__name__)
 
 _PROGRESS = "progress.json"
-_STRETCHES = 5
+_SPREAD = 5
 
 
-class Damaged(ConfigError):
-    pass
+class DamagedCheckpoint(ConfigError):
+    """A checkpoint's file is missing or can't be decoded."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A run's state after some step: named arrays, and its progress as JSON."""
+
     state: Mapping[str, np.ndarray]
     progress: dict[str, Any]
 
     @property
     def step(self) -> int:
+        """The number of steps taken."""
         return int(self.progress["step"])
 
     @property
@@ -40,13 +43,17 @@ class Checkpoint:
 
 
 class Checkpoints:
+    """The checkpoint files of one run."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def file(self, step: int) -> Path:
+        """Where the checkpoint of a step is, or would be."""
         return self._folder / f"step-{step:09d}.npz"
 
     def steps(self) -> list[int]:
+        """The steps that have a file, in order."""
         return sorted(
             int(file.stem[5:])
             for file in self._folder.glob(f"step-{'[0-9]' * 9}*.npz")
@@ -54,6 +61,7 @@ class Checkpoints:
         )
 
     def save(self, checkpoint: Checkpoint) -> None:
+        """Write a checkpoint, whole or not at all."""
         arrays: dict[str, Any] = {
             **checkpoint.state,
             _PROGRESS: np.array(json.dumps(checkpoint.progress).encode()),
@@ -62,6 +70,7 @@ class Checkpoints:
             np.savez(file, **arrays)
 
     def read(self, step: int) -> Checkpoint:
+        """The checkpoint of one step."""
         path = self.file(step)
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
@@ -73,7 +82,7 @@ class Checkpoints:
             if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT, errno.EINVAL):
                 # This may pass, so it is no reason to go back to an older one.
                 raise ConfigError(f"Can't read {path}: {error.strerror}.") from None
-            raise Damaged(f"The checkpoint {path} is missing or damaged.") from None
+            raise DamagedCheckpoint(f"The checkpoint {path} is missing or damaged.") from None
 
     def latest(self) -> Checkpoint | None:
         """The newest whole checkpoint."""
@@ -88,7 +97,7 @@ class Checkpoints:
         if (newest := self.latest()) and newest.best_step != newest.step:
             try:
                 self.read(newest.best_step)
-            except Damaged as error:
+            except DamagedCheckpoint as error:
                 log.warning("%s It was the best, so the best is chosen again.", error)
                 earlier = (one for one in self._whole() if one.best_step == one.step)
                 newest.progress["best"] = next((one.progress["best"] for one in earlier), None)
@@ -98,11 +107,11 @@ class Checkpoints:
         for step in (step for step in reversed(self.steps()) if step <= until):
             try:
                 yield self.read(step)
-            except Damaged as error:
+            except DamagedCheckpoint as error:
                 log.warning("%s Passing over it.", error)
 
     def select(self, which: str | int) -> Checkpoint:
-        """`best`, `last` or a step."""
+        """The checkpoint that `best`, `last` or a step names."""
         if which in ("best", "last") and (last := self.latest()):
             return (
                 last
@@ -121,12 +130,12 @@ class Checkpoints:
     def prune(self, newest: Checkpoint, keep: int, total_steps: int) -> None:
         """Keep the last few, the best, and the earliest in each fifth of the run."""
         steps = [step for step in self.steps() if step <= newest.step]
-        spread = {step * _STRETCHES // max(total_steps, 1): step for step in reversed(steps)}
+        spread = {step * _SPREAD // max(total_steps, 1): step for step in reversed(steps)}
         for step in set(steps) - {*steps[-keep:], newest.best_step, *spread.values()}:
             self.file(step).unlink()
 
     def set_aside_after(self, step: int) -> None:
-        """A run resumes from its newest whole checkpoint, so any later ones are damaged."""
+        """Rename the files after the step that a run resumes from, as they are damaged."""
         for later in self.steps():
             if later > step:
                 self.file(later).replace(self.file(later).with_suffix(".damaged"))

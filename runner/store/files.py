@@ -15,7 +15,7 @@ PARTIAL = ".partial"
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write under a hidden name, then rename."""
+    """A file to write, which takes the place of `path` only once it is complete."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
@@ -29,11 +29,13 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text, whole or not at all."""
     with replacing(path) as file:
         file.write(text.encode("utf-8", "backslashreplace"))
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Write strict JSON, whole or not at all."""
     write_text(path, to_json(value) + "\n")
 
 
@@ -42,22 +44,23 @@ def to_json(value: Any) -> str:
     return json.dumps(_finite(value), indent=2, ensure_ascii=False, allow_nan=False)
 
 
-class Incomplete(ConfigError, KeyError):
+class _MissingKey(ConfigError, KeyError):
     __str__ = ConfigError.__str__  # A KeyError would put its message in quotes.
 
 
-class Record(dict[str, Any]):
+class _StoredObject(dict[str, Any]):
     """A stored object, which names its file when it is asked for a key that it lacks."""
 
     path: Path
 
     def __missing__(self, key: str) -> NoReturn:
-        raise Incomplete(f"{self.path} has no {key!r}. If it is damaged, restore it from a copy.")
+        raise _MissingKey(f"{self.path} has no {key!r}. If it is damaged, restore it from a copy.")
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Read a JSON object. Damage, or asking it for a key that it lacks, raises ConfigError."""
     try:
-        record = Record(json.loads(path.read_bytes()))
+        record = _StoredObject(json.loads(path.read_bytes()))
         record.path = path
         return record
     except (OSError, ValueError, TypeError) as error:

@@ -20,6 +20,8 @@ from runner.terminal import expanded
 
 
 class Folder:
+    """A run's or a sweep's folder, described by the JSON record in `record_file`."""
+
     record_file: ClassVar[str]
 
     def __init__(self, path: Path | str) -> None:
@@ -31,6 +33,7 @@ class Folder:
 
     @classmethod
     def holds(cls, path: Path) -> bool:
+        """Whether `path` is a folder of this kind."""
         return os.path.isfile(path / cls.record_file)  # noqa: PTH113 - False for an impossible name too.
 
     @classmethod
@@ -78,11 +81,12 @@ class Folder:
         return record
 
     def update(self, **changes: Any) -> None:
+        """Set keys of the record."""
         write_json(self.dir / self.record_file, self._record() | changes)
 
     @contextlib.contextmanager
     def owned(self) -> Iterator[Self]:
-        """Be the folder's only writer. The system drops the lock however the process ends."""
+        """Lock the folder for writing. The system drops the lock however the process ends."""
         if self._is_owned:
             yield self
             return

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from runner.store.checkpoints import Checkpoint, Checkpoints
-    from runner.store.table import Table
+    from runner.store.table import ParquetLog
 
 
 class RunFolder(Folder):
@@ -49,11 +49,11 @@ class RunFolder(Folder):
             table.check(summary["step"])
         return table.read()
 
-    def table(self, name: str) -> Table:
+    def table(self, name: str) -> ParquetLog:
         """Return the table `trace`, `metrics` or `histograms`."""
-        from runner.store.table import Table
+        from runner.store.table import ParquetLog
 
-        return Table(self.dir / name)
+        return ParquetLog(self.dir / name)
 
     @property
     def checkpoints(self) -> Checkpoints:

@@ -13,7 +13,7 @@ from runner.store.files import replacing
 SEGMENT_ROWS = 32_768
 
 
-class Table:
+class ParquetLog:
     """A folder of Parquet files. Each holds SEGMENT_ROWS rows but the last, which is rewritten."""
 
     def __init__(self, folder: Path) -> None:
@@ -34,11 +34,12 @@ class Table:
         return _joined(segments).slice(offset) if segments else None
 
     def saved_rows(self) -> int:
-        """Without reading more than the last file."""
+        """The number of rows on disk. Only the last file is read."""
         segments = self._segments()
         return (segments - 1) * SEGMENT_ROWS + len(self._read(segments - 1)) if segments else 0
 
     def append(self, columns: Mapping[str, Any]) -> None:
+        """Add rows, given as columns. They are saved by `flush`, or once a file is full."""
         self._tail.append(pa.table(columns))
         self._tail_rows += len(self._tail[-1])
         self._unsaved = True
@@ -46,6 +47,7 @@ class Table:
             self.flush()
 
     def flush(self) -> None:
+        """Save the rows that were appended."""
         if not self._unsaved:
             return
         tail = _joined(self._tail).combine_chunks()
@@ -95,5 +97,5 @@ class Table:
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:
-    """A fork may record other figures than its origin did. Where one is lacking, it is null."""
+    """A fork may record other metrics than its origin did. Where one is lacking, it is null."""
     return pa.concat_tables(tables, promote_options="default")

@@ -9,10 +9,11 @@ from typing import Any
 from runner.config import Config, rules
 from runner.config.compose import SWEEP_SECTIONS, Composer, with_sweep_settings
 from runner.config.keys import declared
+from runner.config.older import upgraded
 from runner.config.overrides import Override, parse
 from runner.config.plan import planned
 from runner.config.resume import LENGTHS, continued, differences
-from runner.config.stored import relocated, upgraded
+from runner.config.stored import relocated
 from runner.errors import ConfigError, listed
 from runner.experiment.effect import check_rate, goes_on
 from runner.experiment.fork.config import ForkComposer

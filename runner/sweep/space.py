@@ -12,9 +12,9 @@ from pathlib import Path
 from runner.config import Config
 from runner.config.compose import SWEEP_SECTIONS, Composer, RunConfig
 from runner.config.keys import declared
+from runner.config.older import without_older
 from runner.config.overrides import Override, parse
 from runner.config.resume import as_meant, identity, with_secrets
-from runner.config.stored import without_older
 from runner.errors import ConfigError, listed
 from runner.redaction import redact_override
 from runner.runs.run import key_of

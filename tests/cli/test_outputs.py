@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.runs.find import keeper
+from runner.runs.find import folder_keeping
 from support import ROOT, cli, write
 
 
@@ -41,7 +41,7 @@ def test_no_output_goes_over_what_a_run_or_a_sweep_keeps(line):
 def test_every_stored_file_is_kept_but_the_artifacts():
     loose = {"lines.txt", "plants.csv", "predictions.csv"}  # These are in no run.
     artifacts = {"sweep/artifacts/compare.html", "text/artifacts/text/step-000000010.txt"}
-    free = {str(file.relative_to("outputs")) for file in contents() if not keeper(file)}
+    free = {str(file.relative_to("outputs")) for file in contents() if not folder_keeping(file)}
     assert free == loose | artifacts
 
 

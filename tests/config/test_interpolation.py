@@ -7,6 +7,7 @@ import pytest
 import yaml
 from fabricate import make_run
 
+from runner import machine
 from runner.config.interpolation import for_code
 from runner.config.overrides import parse
 from runner.config.resume import continued, identity
@@ -151,11 +152,11 @@ def test_a_secret_from_the_environment_is_nowhere_in_the_outputs():
     write("mine.py", CODE)
     write("conf/model/mine.yaml", "_target_: mine.build\nfails: false")
     line = ["data=mine", "model=mine", "+model.license=${oc.env:MADE_UP}", "train.steps=2"]
-    line += ["tracking.tags.note=${oc.env:MADE_UP}", "compile=graph", "threads=1"]
+    line += ["tracking.tags.note=${oc.env:MADE_UP}", "compile=graph", f"threads={machine.cores()}"]
     results = [
         process("train", "-m", "name=sweep", "model.fails=false,true", "sweep.workers=1", *line),
-        cli("resume", "sweep/0000", "train.steps=3", "threads=auto"),
-        cli("fork", "sweep/0000", "--step", 1, "name=fork", "threads=auto"),
+        cli("resume", "sweep/0000", "train.steps=3"),
+        cli("fork", "sweep/0000", "--step", 1, "name=fork"),
     ]
     tuned = ["model=pretrained", "model.path=fork", "data=mine", "train.steps=1", "compile=graph"]
     results += [cli("train", *tuned), cli("compare", "--html", "outputs/compare.html")]

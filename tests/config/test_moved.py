@@ -8,7 +8,7 @@ import pytest
 from fabricate import make_run
 
 from runner.runs.run import Run, Sweep, to_yaml
-from support import cli, process, request, write
+from support import cli, request, write
 
 TABLE = "a,y\n" + "".join(f"{n * 7 % 41 / 8},{n % 7 / 2}\n" for n in range(40))
 NET = """\
@@ -73,15 +73,15 @@ def test_the_same_command_continues_a_copied_run_with_the_copys_code(first, proj
     assert Path("net.py.used").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.usefixtures("workers_in_threads")
 def test_a_copied_sweep_goes_on_with_the_copys_files(first, project, monkeypatch):
     line = ["train", "-m", *LINE, "name=a", "seed=0", "train.steps=1", "tracking=none"]
     line += ["compile=graph", "sweep.workers=1"]
-    assert process(*line).code == 0
+    assert cli(*line).code == 0
     shutil.copytree(first, project / "copy")
     for name in ("t.csv", "net.py"):
         (first / name).write_text("changed")
     monkeypatch.chdir(project / "copy")
     for words in (line, ["resume", "a", "seed=0,1"]):
-        assert (result := process(*words)).code == 0, result.err
+        assert (result := cli(*words)).code == 0, result.err
     assert [run.summary["status"] for run in Sweep("outputs/a").runs()] == ["finished"] * 2

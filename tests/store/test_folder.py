@@ -6,7 +6,7 @@ import pytest
 
 from runner import ConfigError, Run
 from runner.runs.find import find
-from runner.store.checkpoints import Checkpoint, Checkpoints, Damaged
+from runner.store.checkpoints import Checkpoint, Checkpoints, DamagedCheckpoint
 from runner.store.files import replacing, write_text
 from runner.store.folder import folder_name
 from support import cli
@@ -69,7 +69,7 @@ def test_a_checkpoint_with_any_one_byte_changed_is_whole_or_damaged():
         checkpoints.file(7).write_bytes(changed)
         try:
             found = checkpoints.read(7)
-        except Damaged:
+        except DamagedCheckpoint:
             damaged += 1
         else:
             assert (found.state["kernel"].tolist(), found.step) == ([0, 1, 2], 7)

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.store import table
-from runner.store.table import Table
+from runner.store.table import ParquetLog
 
 
 def numbers(folder, start=0):
-    rows = Table(folder).read(start)
+    rows = ParquetLog(folder).read(start)
     return [] if rows is None else rows["n"].to_pylist()
 
 
@@ -21,7 +21,7 @@ def test_appending_and_truncating_behave_like_a_list(sittings):
         folder, expected = Path(name), []
         for sitting, (count, kept) in enumerate(sittings):
             del expected[round(kept * len(expected)) :]
-            writer = Table(folder)
+            writer = ParquetLog(folder)
             writer.truncate(len(expected))
             assert numbers(folder) == expected
             new = 100 * sitting + np.arange(count)

@@ -12,12 +12,14 @@ _TEMPLATES = Path(__file__).with_name("project")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     parser.add_argument(
         "dir", nargs="?", default=".", metavar="DIR", help="made if needed (default: this folder)"
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Write the starter project, unless that would overwrite a file."""
     folder = terminal.expanded(arguments.dir)
     files = {
         folder / template.relative_to(_TEMPLATES).with_suffix(""): template.read_text("utf-8")

@@ -8,10 +8,12 @@ from runner.errors import ConfigError, suggest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     parser.add_argument("group", nargs="?", metavar="GROUP", help="such as optimizer or clip")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Print each choice with its description."""
     catalog = Catalog()
     groups = catalog.groups()
     if arguments.group and arguments.group not in groups:

@@ -41,7 +41,11 @@ SECTIONS[""] = {
         incidental=True,
     ),
     "output_dir": _Place(r.PATH, "Where run folders and the MLflow store go."),
-    "device": _Outer(_DEVICE, "One that isn't there is an error, never a fallback.", compiled=True),
+    "device": _Outer(
+        _DEVICE,
+        "Where to train. One that isn't there is an error, never a fallback.",
+        compiled=True,
+    ),
     "compile": _Outer(
         r.one_of("auto", "xla", "graph", "eager"),
         "`auto` is XLA, except for replicas, convolutions on a CPU and steps that XLA refuses.",
@@ -71,7 +75,7 @@ SECTIONS[""] = {
     ),
 }
 SECTIONS["train"] = {
-    "steps": _Outer(r.whole(0), "Updates in the run. 0 saves the initial model."),
+    "steps": _Outer(r.whole(0), "Steps in the run. 0 saves the initial model."),
     "epochs": _Outer(
         r.NON_NEGATIVE | r.NULL,
         "If set, replaces `train.steps`. Typing `train.steps` unsets a preset's epochs.",

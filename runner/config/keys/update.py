@@ -11,7 +11,7 @@ _SELECTION: Keys = {
 }
 _THRESHOLD = Key(
     r.POSITIVE,
-    "The limit.",
+    "The limit, as each choice says.",
     always=True,
     variable=True,
     hint="To turn clipping off, use clip=none.",
@@ -33,7 +33,9 @@ SECTIONS["loss"] = {
     "upper": Key(r.FRACTION, "Errors above this quantile of the batch are left out."),
 }
 SECTIONS["optimizer"] = {
-    "learning_rate": Key(r.NON_NEGATIVE, "Before the schedule.", always=True, variable=True),
+    "learning_rate": Key(
+        r.NON_NEGATIVE, "The rate, which the schedule multiplies.", always=True, variable=True
+    ),
     "weight_decay": Key(r.NON_NEGATIVE | r.NULL, "Decoupled, and scaled by the learning rate."),
     "momentum": Key(r.BELOW_ONE, "The share of the last update that is kept."),
     "nesterov": Key(r.FLAG, "Uses Nesterov's momentum."),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.config import flatten, stored
+from runner.config import flatten, older
 from runner.config.catalog import BUILT_IN, built_in, built_in_defaults, read_yaml
 from runner.config.compose import Composer
 from runner.config.keys import KEYS
@@ -42,8 +42,7 @@ def later_release(monkeypatch):
         return changed.get(name) or built_in_defaults(section, name)
 
     monkeypatch.setattr(Composer, "_from_files", with_keys)
-    monkeypatch.setattr(stored, "built_in_defaults", defaults)
-    monkeypatch.setattr(stored, "_changed_defaults", stored._changed_defaults.__wrapped__)
+    monkeypatch.setattr(older, "built_in_defaults", defaults)
 
 
 def test_released_choices_keep_their_identity():
@@ -52,10 +51,10 @@ def test_released_choices_keep_their_identity():
     del top["defaults"], top["sweep"]
     lines = Path(__file__).with_name("identities.txt").read_text().splitlines()
     released = dict(map(str.split, lines))
-    now = {"config.yaml": identity(stored.with_older_defaults(top, ()))}
+    now = {"config.yaml": identity(older.with_older_defaults(top, ()))}
     for group, kind in (name.split("=") for name in released if "=" in name):
-        node = stored.with_older_defaults(built_in().option(group, kind), (), group)
-        flat = flatten({group: stored.without_older(node, group)})
+        node = older.with_older_defaults(built_in().option(group, kind), (), group)
+        flat = flatten({group: older.without_older(node, group)})
         now[f"{group}={kind}"] = identity(flat)
     assert now == released, "give a new key `older=`, and a changed default `older_default=`"
 
@@ -87,7 +86,7 @@ def test_a_stored_config_gets_the_older_value_of_each_key_that_it_lacks(later_re
     config = Run(STORED / "run").config
     config["groups"] = {"head": {"match": "x"}}
     config["roles"] = {"model": {"no_decay": "bias"}}
-    flat = flatten(stored.upgraded(config))
+    flat = flatten(older.upgraded(config))
     added = {key: value for key, value in flat.items() if key.endswith("shuffle")}
     assert added == {"shuffle": False, "train.shuffle": False, "groups.head.shuffle": False}
 
@@ -101,7 +100,7 @@ def test_a_stored_config_gets_the_older_value_of_each_key_that_it_lacks(later_re
     ],
 )
 def test_a_component_that_has_moved_is_found(kind, target, now):
-    assert stored.upgraded({"kind": kind, "_target_": target}, "loss")["_target_"] == now
+    assert older.upgraded({"kind": kind, "_target_": target}, "loss")["_target_"] == now
 
 
 def test_older_values_obey_their_rules():
