@@ -30,6 +30,7 @@ train:
   accumulate: 1
   weighting: data
   keras_semantics: true
+  scale_inputs: auto
 
 # Null rather than empty, so that a preset can give either a list or named entries.
 transforms: null

@@ -2,3 +2,4 @@
 _target_: runner.nn.losses.binary_cross_entropy
 _predicts_: flags
 label_smoothing: 0.0
+class_weights: null

@@ -62,6 +62,8 @@ def _changed_keys(config: Config, section: str = "") -> Iterator[tuple[str, Conf
     """The section, node, name, dotted key and older value of each key that has such a value."""
     for inner, prefix, node in nodes(config, section):
         for name, key in KEYS[inner].items():
+            if key.added_to not in (None, node.get("kind")):
+                continue
             older = key.older_default if key.older is UNSET else key.older
             if older is not UNSET and name in node and (key.always or not is_users(node)):
                 yield inner, node, name, prefix + name, older

@@ -19,7 +19,7 @@ def _task(config: Config) -> Iterator[str]:
     task = config["task"]
     for group, idle in (("data", "none"), ("model", "none"), ("loss", "auto")):
         kind = config[group]["kind"]
-        if is_unused(config, group) and kind != idle:
+        if is_unused(config, group) and kind != idle and not is_users(task):
             yield f"task={task['kind']} has no use for {group}={kind}. Choose {group}={idle}."
         if kind == "none" and not (is_unused(config, group) or is_users(task)):
             yield f"task={task['kind']} needs {group}. `runner list {group}` shows the choices."

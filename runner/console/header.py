@@ -30,6 +30,7 @@ def header(ready: ReadyRun) -> str:
     rows = [
         ("run", short_path(run.dir) + (f", from step {step:,}" if step else "")),
         *_data(experiment),
+        *experiment.program.task.notes.items(),
         *((label, _choice(node)) for label, node in networks.items() if node["kind"] != "none"),
         ("task", f"{_choice(config['task'])}{loss}: {params:,} trainable parameters"),
     ]

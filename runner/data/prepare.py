@@ -31,8 +31,9 @@ def prepare(
     split_seed: int = 0,
     normalize: bool = True,
     group_duplicates: bool = True,
+    soft_labels: bool = False,
 ) -> Dataset:
-    """The data set that a source gives. The keywords are the config's keys."""
+    """The data set that a source gives. All keywords but `soft_labels` are the config's keys."""
     splits, prints = own_splits(source)
     vocabulary = ids.vocabulary(source, required=predicts == "tokens")
     if predicts == "tokens":
@@ -40,7 +41,7 @@ def prepare(
     elif predicts == "nothing":
         kinds = _strata(splits)
     elif labelled(splits["train"].y, "y"):
-        splits, kinds = _encoded(splits, predicts)
+        splits, kinds = _encoded(splits, predicts, soft_labels)
     else:
         raise ConfigError(
             "The data lacks y_train. Give both x_train and y_train, or choose a task that needs "
@@ -50,7 +51,8 @@ def prepare(
         whole = splits["train"]
         labels = (_head(whole, name).y for name, kind in kinds.items() if kind[1] is not None)
         groups = copies.groups(whole) if group_duplicates else None
-        held = hold_out(next(labels, np.zeros(len(whole), int)), val_fraction, split_seed, groups)
+        strata = targets.class_of(next(labels, np.zeros(len(whole), int)))
+        held = hold_out(strata, val_fraction, split_seed, groups)
         val = replace(whole.take(held), augmentation=None)
         splits |= {"train": whole.take(~held), "val": val}
         if not (splits["train"].weight.any() and val.weight.any()):
@@ -133,23 +135,23 @@ def for_one_target(wanted: Wanted) -> Predicts | None:
 
 
 def _encoded(
-    splits: dict[str, Split], wanted: Wanted
+    splits: dict[str, Split], wanted: Wanted, soft_labels: bool
 ) -> tuple[dict[str, Split], dict[str, tuple[Predicts, np.ndarray | None]]]:
     """The splits with encoded targets, and each target's kind and classes. A lone one is ''."""
     y = splits["train"].y
     if not isinstance(y, dict):
-        predicts = for_one_target(wanted) or targets.guess(y)
-        splits, classes = targets.encode(splits, predicts)
+        predicts = for_one_target(wanted) or targets.guess(y, soft_labels)
+        splits, classes = targets.encode(splits, predicts, soft_labels)
         return splits, {"": (predicts, classes)}
     encoded, kinds = {}, {}
     for head in y:
         own = wanted[head] if isinstance(wanted, Mapping) and head in wanted else wanted
         if isinstance(own, Mapping) and own.keys() & y.keys():
             own = None  # The loss lacks a term for it, which is refused with the loss.
-        predicts = for_one_target(own) or targets.guess(y[head])
+        predicts = for_one_target(own) or targets.guess(y[head], soft_labels)
         try:
             alone = {name: _head(split, head) for name, split in splits.items()}
-            encoded[head], classes = targets.encode(alone, predicts)
+            encoded[head], classes = targets.encode(alone, predicts, soft_labels)
         except ConfigError as error:
             raise ConfigError(f"For the output {head}: {error}") from None
         kinds[head] = predicts, classes
@@ -186,5 +188,5 @@ def _described(
     if classes is None:
         scaling = standardizing(y) if normalize and predicts == "numbers" else None
         return Spec((), y.shape[1], predicts, target_scaling=scaling)
-    counts = np.bincount(y, minlength=len(classes)).tolist()
+    counts = np.bincount(targets.class_of(y), minlength=len(classes)).tolist()
     return Spec((), 1 if predicts == "flags" else len(classes), predicts, classes.tolist(), counts)

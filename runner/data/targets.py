@@ -1,6 +1,6 @@
 """Decides what the targets are, and encodes them for a loss."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,37 +11,49 @@ from runner.errors import ConfigError, listed
 MAX_GUESSED_CLASSES = 20
 
 
-def guess(y: np.ndarray) -> Predicts:
-    """Classes for text, one-hot rows or a few distinct whole numbers, else numbers."""
-    if y.dtype.kind == "U" or (y.ndim == 2 and _one_hot(y)):
+def guess(y: np.ndarray, soft_labels: bool = False) -> Predicts:
+    """Classes for text, one-hot rows or a few distinct whole numbers, else numbers.
+
+    With `soft_labels`, rows of probabilities are classes too.
+    """
+    if y.dtype.kind == "U" or _one_hot(y) or (soft_labels and _probabilities(y)):
         return "classes"
     few = y.ndim == 1 and _whole(y) and len(np.unique(y)) <= MAX_GUESSED_CLASSES
     return "classes" if few else "numbers"
 
 
+def class_of(y: np.ndarray) -> np.ndarray:
+    """The number of each example's class, which for soft labels is the likeliest."""
+    return y if y.ndim == 1 else y.argmax(1)
+
+
 def encode(
-    splits: dict[str, Split], predicts: Predicts
+    splits: dict[str, Split], predicts: Predicts, soft_labels: bool = False
 ) -> tuple[dict[str, Split], np.ndarray | None]:
     """The splits with encoded targets, and the sorted class names if there are classes."""
-    y = splits["train"].y
-    if predicts == "classes" and y.ndim == 2 and all(_one_hot(s.y) for s in splits.values()):
-        indexed = {name: replace(s, y=s.y.argmax(1)) for name, s in splits.items()}
-        return indexed, np.arange(y.shape[1])
-    if predicts == "classes" or (predicts == "flags" and y.ndim == 1):
+
+    def encoded(function: Callable[[np.ndarray], np.ndarray]) -> dict[str, Split]:
+        return {name: replace(split, y=function(split.y)) for name, split in splits.items()}
+
+    y, all_targets = splits["train"].y, [split.y for split in splits.values()]
+    if predicts == "classes" and all(map(_one_hot, all_targets)):
+        return encoded(class_of), np.arange(y.shape[1])
+    if predicts == "classes" and soft_labels and all(map(_probabilities, all_targets)):
+        return encoded(_rows), np.arange(y.shape[1])
+    if predicts == "classes" or (predicts == "flags" and _is_label(y)):
         classes = _classes(y, predicts)
         return {name: _indexed(s, name, classes) for name, s in splits.items()}, classes
     if any(split.y.dtype.kind == "U" for split in splits.values()):
         raise ConfigError(
             "The targets are text, and this loss needs numbers. Use loss=cross_entropy."
         )
-    if predicts == "flags" and any(s.y.min() < 0 or s.y.max() > 1 for s in splits.values()):
-        raise ConfigError("loss=binary_cross_entropy needs targets from 0 to 1. Use loss=mse.")
+    if predicts == "flags":
+        return encoded(_multi_label), None
     if predicts == "directions" and y.ndim == 1:
         raise ConfigError(
             "loss=cosine compares vectors, and each target is one number. Use loss=mse."
         )
-    flat = {name: s.y.reshape(len(s), -1).astype(np.float32) for name, s in splits.items()}
-    return {name: replace(s, y=flat[name]) for name, s in splits.items()}, None
+    return encoded(_rows), None
 
 
 def as_trained(y: np.ndarray, head: Spec) -> np.ndarray:
@@ -50,10 +62,10 @@ def as_trained(y: np.ndarray, head: Spec) -> np.ndarray:
     if head.classes:
         if y.ndim == 1:
             return _numbered(y, head.classes)
-        if y.shape[1:] == (len(head.classes),) and _one_hot(y):
-            return y.argmax(1)
+        if y.shape[1:] == (len(head.classes),) and _probabilities(y):
+            return class_of(y) if _one_hot(y) else _rows(y)
     elif y.dtype.kind != "U" and rows.shape[1] == head.outputs:
-        return rows.astype(np.float32)
+        return _multi_label(y) if head.predicts == "flags" else _rows(y)
     trained = f"{len(head.classes)} classes" if head.classes else f"{head.outputs} {head.predicts}"
     found = "text" if y.dtype.kind == "U" else f"{rows.shape[1]} numbers"
     raise ConfigError(
@@ -74,10 +86,10 @@ def _numbered(labels: np.ndarray, classes: Sequence[object]) -> np.ndarray:
 
 
 def _classes(y: np.ndarray, predicts: Predicts) -> np.ndarray:
-    if y.ndim != 1 or not (y.dtype.kind == "U" or _whole(y)):
+    if not _is_label(y):
         raise ConfigError(
             "This loss needs one class for each example: text, a whole number or a one-hot row. "
-            "For quantities, use loss=mse."
+            "For soft labels use loss=cross_entropy, and for quantities loss=mse."
         )
     classes = np.unique(y)
     if len(classes) < 2:
@@ -86,8 +98,7 @@ def _classes(y: np.ndarray, predicts: Predicts) -> np.ndarray:
         )
     if predicts == "flags" and len(classes) > 2:
         raise ConfigError(
-            f"loss=binary_cross_entropy is for two classes, and there are {len(classes)}. "
-            "Use loss=cross_entropy."
+            f"This loss is for two classes, and there are {len(classes)}. Use loss=cross_entropy."
         )
     return classes.astype(np.int64) if y.dtype.kind == "f" else classes
 
@@ -107,5 +118,28 @@ def _whole(y: np.ndarray) -> bool:
     return y.dtype.kind in "bui" or bool((y == np.round(y)).all())
 
 
+def _is_label(y: np.ndarray) -> bool:
+    return y.ndim == 1 and (y.dtype.kind == "U" or _whole(y))
+
+
+def _rows(y: np.ndarray) -> np.ndarray:
+    return y.reshape(len(y), -1).astype(np.float32)
+
+
+def _multi_label(y: np.ndarray) -> np.ndarray:
+    """Rows of numbers from 0 to 1. Labels of −1 and 1, as for a hinge loss, become 0 and 1."""
+    if np.isin(y, (-1, 1)).all():
+        return _rows(y > 0)
+    if y.min() < 0 or y.max() > 1:
+        raise ConfigError("This loss needs targets from 0 to 1, or of −1 and 1. Use loss=mse.")
+    return _rows(y)
+
+
+def _probabilities(y: np.ndarray) -> bool:
+    """Whether each row is a distribution, to within the rounding of numbers written as text."""
+    is_matrix = y.ndim == 2 and y.dtype.kind != "U"
+    return is_matrix and y.min() >= 0 and np.allclose(y.sum(1), 1, rtol=0, atol=0.011)
+
+
 def _one_hot(y: np.ndarray) -> bool:
-    return y.dtype.kind != "U" and bool(np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all())
+    return _probabilities(y) and bool(np.isin(y, (0, 1)).all())

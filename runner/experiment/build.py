@@ -61,17 +61,20 @@ class ProgramCache:
         self._data: OrderedDict[str, Dataset] = OrderedDict()
         self._programs: OrderedDict[str, CompiledLoop] = OrderedDict()
         self._starts: OrderedDict[str, tuple[str, Arrays]] = OrderedDict()
+        self._first_weights: dict[int, Any] = {}
 
     def data(self, config: Config) -> Dataset:
         """Return the config's data. This needs no TensorFlow, so bad data is refused quickly."""
         columns = data_builder.inherited_columns(config)
         read = [config["data"], environment.settings(config)]
-        key = json.dumps([*read, data_builder.predicts(config), columns])
+        key = json.dumps(
+            [*read, data_builder.predicts(config), data_builder.takes_soft_labels(config), columns]
+        )
         return _cached(self._data, key, 1, lambda: data_builder.load(config))
 
     def assemble(self, config: Config) -> Experiment:
         """Build everything, and compile nothing. That is enough to check a config."""
-        return _assembled(*self._materials(config))
+        return _assembled(*self._materials(config), self._first_weights)
 
     def prepare(self, config: Config) -> Experiment:
         """Return the experiment, compiled and at its first state."""
@@ -87,7 +90,7 @@ class ProgramCache:
             experiment = Experiment(config, data, runtime, program, _monitor(config, program.task))
             return _restarted(experiment, state)
 
-        fresh = _assembled(config, data, runtime)
+        fresh = _assembled(config, data, runtime, self._first_weights)
         key, state = program_key(fresh.config) + content, fresh.program.state.snapshot()
         program = _cached(self._programs, key, self._capacity, lambda: _compiled(fresh))
         if builds_alike(config) and sum(array.nbytes for array in state.values()) < _SMALL_BYTES:
@@ -106,14 +109,24 @@ class ProgramCache:
         return config, data, runtime_builder.start(config)
 
 
-def _assembled(config: Config, data: Dataset, runtime: Runtime) -> Experiment:
+def _assembled(
+    config: Config, data: Dataset, runtime: Runtime, first: dict[int, Any]
+) -> Experiment:
     import tensorflow as tf
 
     from runner.experiment.loop import build_program
+    from runner.experiment.model import restore_first_weights
     from runner.experiment.task import build_task
 
     with tf.device(runtime.device):
         task = build_task(config, data.spec, data.splits)
+        is_table = (data.spec.encoding or {}).get("kind") == "table"
+        if "inputs" in task.notes and is_table and config["data"]["normalize"]:
+            # The model expects raw values, and a table is scaled as it is read.
+            config = config | {"data": config["data"] | {"normalize": False}}
+            return _assembled(config, data_builder.load(config), runtime, first)
+        if not builds_alike(config):
+            restore_first_weights(task.roles, first)
         config = planned(config, _steps_per_epoch(config, task, data))
         monitor = _monitor(config, task)
         return Experiment(config, data, runtime, build_program(config, task, runtime), monitor)

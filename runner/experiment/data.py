@@ -11,6 +11,7 @@ from runner.data.own import source_of
 from runner.data.prepare import Wanted, for_one_target, prepare
 from runner.errors import ConfigError, listed
 from runner.experiment import components, environment, origin, runtime
+from runner.nn import keras_losses
 from runner.runs.run import Run
 
 _PREPARATION = ("val_fraction", "split_seed", "normalize", "group_duplicates")
@@ -23,6 +24,7 @@ def load(config: Config) -> Dataset:
     if config["data"]["kind"] == "none":
         return Dataset({}, Spec((), 0, "nothing"), {"data": "none"})
     preparation = {key: config["data"][key] for key in _PREPARATION}
+    preparation["soft_labels"] = takes_soft_labels(config)
     data, stored = prepare(read_source(config), predicts(config), **preparation), _stored(config)
     return replace(data, spec=_scaled_as(stored, data.spec)) if stored else data
 
@@ -76,9 +78,24 @@ def predicts(config: Config) -> Wanted:
     """The kind of target that the task or the loss needs, if it says. A sum's terms each say."""
     if wanted := config["task"].get("_predicts_"):
         return wanted
-    if config["loss"]["kind"] != "sum":
-        return config["loss"].get("_predicts_")
-    return {name: term.get("_predicts_") for name, term in loss_terms(config).items()}
+    kinds = {
+        name: term.get("_predicts_") or _expects(config, term).predicts
+        for name, term in loss_terms(config).items()
+    }
+    return kinds if config["loss"]["kind"] == "sum" else kinds[config["loss"]["kind"]]
+
+
+def takes_soft_labels(config: Config) -> bool:
+    """Whether the loss can learn from a row of probabilities for each example."""
+    return not (is_unused(config, "loss") or config["task"].get("_predicts_")) and any(
+        term["kind"] in ("auto", "cross_entropy") or _expects(config, term).one_hot
+        for term in loss_terms(config).values()
+    )
+
+
+def _expects(config: Config, term: Config) -> keras_losses.Expects:
+    known = config["train"]["keras_semantics"] and keras_losses.expects(term.get("_target_") or "")
+    return known or keras_losses.UNKNOWN
 
 
 def with_loss_chosen(config: Config, spec: Spec) -> Config:

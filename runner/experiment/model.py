@@ -1,7 +1,8 @@
 """Makes the configured model's builder, which may start from an origin's network and weights."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+import weakref
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +10,28 @@ import keras
 import numpy as np
 
 from runner import own_code
-from runner.config import Config, is_users
+from runner.config import Config, for_role, is_users
 from runner.data.dataset import Spec
-from runner.errors import ConfigError
+from runner.errors import ConfigError, listed
 from runner.experiment import components, origin, pretrained
 from runner.gradients.role import Role, layers_of
+from runner.nn import frozen
 from runner.nn.lookups import check_looks_back
-from runner.nn.network import Network
+from runner.nn.network import Builder, Network
 
-Builder = Callable[[Any, Any], keras.Model]
+# What `Model.fit` calls, and a task doesn't.
+_FIT_METHODS = ("train_step", "test_step", "compute_loss", "compute_metrics")
 
 
-def builder(config: Config, spec: Spec) -> tuple[Builder, Spec]:
-    """The builder, and the data's description with the scaling that the weights are used to."""
-    node = config["model"]
+def builder(config: Config, spec: Spec) -> tuple[Builder, Spec, bool]:
+    """The builder, the data's description, and whether its scaling holds whatever the layers.
+
+    A built-in model expects scaled inputs, and a run's network what it was trained on.
+    """
+    node, always_scale = config["model"], config["train"]["scale_inputs"] == "always"
     if not node.get("_pretrained_"):
-        return lambda shape, outputs: _for_data(node, spec, shape, outputs), spec
+        always_scale |= not is_users(node)
+        return lambda shape, outputs: _for_data(config, spec, shape, outputs), spec, always_scale
     if spec.predicts == "tokens":
         raise ConfigError(
             "model=pretrained fine-tunes classifiers and regressors. To go on training a model of "
@@ -32,10 +39,19 @@ def builder(config: Config, spec: Spec) -> tuple[Builder, Spec]:
         )
     found = origin.find(config)
     if "architecture" in found.record:
-        network, known = pretrained.from_file(found, node["code"], spec)
+        fed = spec if always_scale else pretrained.unstandardized(spec)
+        network, known = pretrained.from_file(found, node["code"], fed)
+        check_runs_as_written(network, config)
     else:
-        network, known = _from_run(found, config)
-    return pretrained.adapted(network, known, spec, node["head"], tell="_run_" not in node)
+        (network, known), always_scale = _from_run(found, config), True
+    build, spec = pretrained.adapted(network, known, spec, node["head"], tell="_run_" not in node)
+    if not config["train"]["keras_semantics"]:
+        frozen.unfreeze_all(network)
+    elif found.file:
+        frozen.restart_adapters(network)
+    groups = [g for g in for_role(config, "model")["groups"].values() if not g["frozen"]]
+    patterns = [(group["match"], group["exclude"]) for group in groups]
+    return lambda *shapes: frozen.unfrozen(build(*shapes), patterns), spec, always_scale
 
 
 def assign(roles: Mapping[str, Role], state: Mapping[str, np.ndarray]) -> None:
@@ -49,28 +65,37 @@ def assign(roles: Mapping[str, Role], state: Mapping[str, np.ndarray]) -> None:
                     "Go back to the model code that made the run."
                 )
             weight.assign(value)
-        _refresh(role.layers)
+        for layer in role.layers:
+            if isinstance(layer, keras.layers.Normalization):
+                layer.finalize_state()  # It computes with copies of its weights.
+
+
+def restore_first_weights(roles: Mapping[str, Role], first: dict[int, np.ndarray]) -> None:
+    """Note new variables' values in `first`, and put back those of variables seen before.
+
+    A builder may return layers that it keeps, and a sweep's job must not start from the last one's.
+    """
+    for weight in (weight for role in roles.values() for weight in role.weights.values()):
+        if id(weight) in first:
+            weight.assign(first[id(weight)])
+        else:
+            first[id(weight)] = weight.numpy()
+            weakref.finalize(weight, first.pop, id(weight))
 
 
 def built(node: Config, shape: Any, outputs: Any, where: str = "model", **more: Any) -> keras.Model:
+    """What a choice's builder returns for these shapes. `where` is the choice's config key."""
     if not is_users(node) and (isinstance(shape, dict) or isinstance(outputs, dict)):
         raise ConfigError(
             f"{where}={node['kind']} has one input and one output, and the data has a dictionary "
             "of them. Use a model of your own: model=file model.path=net.py:build"
         )
-    # A run's checkpoint replaces a weights file, which may be gone by now.
-    spared = "_run_" in node and not is_users(node) and node.get("weights") != "imagenet"
-    shape = shape if isinstance(shape, dict) else tuple(shape)
-    node = node | {"weights": None} if spared else node
+    if "_run_" in node and not is_users(node) and node.get("weights") != "imagenet":
+        node = node | {"weights": None}  # The checkpoint replaces a file that may be gone by now.
     model = components.call(node, where, shape, outputs, **more)
     if not isinstance(model, keras.Model):
         raise ConfigError(
             f"{components.name_of(node)} returned {type(model).__name__}. Return a keras.Model."
-        )
-    for layer in (layer for layer in layers_of(model) if getattr(layer, "stateful", False)):
-        raise ConfigError(
-            f"The layer {layer.name} is stateful, so each batch must continue the one before, and "
-            "batches are shuffled. Remove stateful=True, and make each example a whole sequence."
         )
     return model
 
@@ -82,8 +107,38 @@ def asked(node: Config, where: str, **offered: Any) -> dict[str, Any]:
     return {name: value for name, value in offered.items() if name in wanted and value is not None}
 
 
-def _for_data(node: Config, spec: Spec, shape: Any, outputs: Any) -> keras.Model:
-    continues = spec.predicts == "tokens"
+def check_runs_as_written(model: keras.Model, config: Config) -> None:
+    """Refuse a model of which training would ignore a part, or that would ignore `precision`."""
+    for layer in (layer for layer in layers_of(model) if getattr(layer, "stateful", False)):
+        raise ConfigError(
+            f"The layer {layer.name} is stateful, so each batch must continue the one before, and "
+            "batches are shuffled. Remove stateful=True, and make each example a whole sequence."
+        )
+    if not config["train"]["keras_semantics"]:
+        return
+    if own := [m for m in _FIT_METHODS if getattr(type(model), m) is not getattr(keras.Model, m)]:
+        raise ConfigError(
+            f"{type(model).__name__} overrides {listed(own)}, which would never be called. Move "
+            "that into a loss, add_loss or a task of your own, and return a plain keras.Model."
+        )
+    if model.compiled:
+        raise ConfigError(
+            "The model is compiled, and that optimizer, loss and metrics would not be used. Remove "
+            "compile(), or load it with compile=False, and choose them with optimizer= and loss=."
+        )
+    wanted = config["precision"]["_policy_"]
+    layers = (layer for layer in layers_of(model) if not isinstance(layer, keras.Model))
+    found = {layer.dtype_policy.name for layer in layers if layer.weights}
+    if found and wanted not in found and any("mixed" in name for name in (wanted, *found)):
+        raise ConfigError(
+            f"precision={config['precision']['kind']} would not apply, as the model's layers were "
+            f"made for {listed(sorted(found))}. Make them inside the builder without a dtype, or "
+            "choose their precision."
+        )
+
+
+def _for_data(config: Config, spec: Spec, shape: Any, outputs: Any) -> keras.Model:
+    node, continues = config["model"], spec.predicts == "tokens"
     each_step = (*shape, outputs) if continues else None
     more = asked(node, "model", vocabulary=spec.vocabulary, output_shape=each_step)
     is_text = (spec.encoding or {}).get("kind") == "text"
@@ -92,22 +147,23 @@ def _for_data(node: Config, spec: Spec, shape: Any, outputs: Any) -> keras.Model
             f"model={node['kind']} doesn't take sequences of tokens. "
             "Choose model=gru, model=lstm or model=transformer."
         )
-    model = built(node, shape, outputs, **more)
-    if continues and is_users(node):
-        check_looks_back(model, shape, outputs)
+    model = built(node, shape if isinstance(shape, dict) else tuple(shape), outputs, **more)
+    if is_users(node):
+        check_runs_as_written(model, config)
+        if continues:
+            check_looks_back(model, shape, outputs)
     return model
 
 
 def _from_run(found: origin.Origin, config: Config) -> tuple[keras.Model, Spec]:
     record = found.record
     own_code.search_in(Path(record["project_dir"]))
-    network = Network(*builder(config | {"model": record["model"]}, Spec.from_json(record["spec"])))
+    train = record.get("train") or {"keras_semantics": False, "scale_inputs": "always"}
+    then = config | {"model": record["model"], "train": train, "groups": {}, "roles": {}}
+    build, spec, always_scale = builder(then, Spec.from_json(record["spec"]))
+    network = Network(
+        build, spec, always_scale=always_scale, keras_semantics=train["keras_semantics"]
+    )
     if found.checkpoint:
         assign({"model": Role(network.core)}, found.checkpoint.state)
     return network.core, network.spec
-
-
-def _refresh(layers: Iterable[keras.Layer]) -> None:
-    for layer in layers:
-        if isinstance(layer, keras.layers.Normalization):
-            layer.finalize_state()  # It computes with copies of its weights.

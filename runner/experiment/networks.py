@@ -5,18 +5,20 @@ from typing import Any
 
 import keras
 
-from runner.config import Config
+from runner.config import Config, is_users
+from runner.data.dataset import Spec
 from runner.errors import ConfigError, suggest
 from runner.experiment import model
-from runner.nn.activations import ending, logits, spoils_logits
+from runner.nn import scaling
+from runner.nn.activations import bounds_logits, final_activation, logits
 
 
 class Networks:
-    """Each is built as `networks.<name>` says, or else as `model` does."""
+    """Builds a task's networks by name: as `networks.<name>` says, or else as `model` does."""
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
-        self._built: list[str] = []
+    def __init__(self, config: Config, spec: Spec) -> None:
+        self._config, self._spec, self._task = config, spec, config["task"]["kind"]
+        self.built: list[str] = []
 
     def __call__(
         self, name: str, input_shape: tuple[int, ...], output_shape: tuple[int, ...]
@@ -28,12 +30,12 @@ class Networks:
                 f"{where}={node['kind']} can't be the {name} of task={self._task}. "
                 "Choose a model that is built from shapes, such as mlp or file."
             )
-        self._built.append(name)
+        self.built.append(name)
         size = math.prod(output_shape)
         shaped = model.asked(node, where, output_shape=output_shape)
         with keras.name_scope(name):  # So its variables' paths start with its name.
             try:
-                core = model.built(node, input_shape, size, where, **shaped)
+                core = model.built(node, tuple(input_shape), size, where, **shaped)
             except ConfigError as error:
                 if own:
                     raise
@@ -48,6 +50,10 @@ class Networks:
                     f"{node['kind']} can't take. Build it from input_shape, or choose another with "
                     f"networks.{name}=… Keras says: {' '.join(str(error).split())[:200]}"
                 ) from None
+            if is_users(node):
+                model.check_runs_as_written(core, self._config)
+                if self._scaled_twice(name, core, input_shape):
+                    output = core(scaling.restored(inputs, self._spec.input_scaling))
         shape: Any = getattr(output, "shape", (None, None))[1:]
         if None in shape or math.prod(shape) != size:
             raise ConfigError(
@@ -55,9 +61,9 @@ class Networks:
                 f"{where}={node['kind']} in Dense(outputs), or choose another with "
                 f"networks.{name}=…"
             )
-        if (activation := ending(output, [inputs])) in ("sigmoid", "softmax"):
-            output = logits(output, activation)
-        elif spoils_logits(activation):
+        if (activation := final_activation(output, [inputs])) in ("sigmoid", "softmax"):
+            output = logits(core, output, activation)
+        elif bounds_logits(activation):
             raise ConfigError(
                 f"The {name} ends in {activation}, and task={self._task} adds the activation that "
                 "it needs. End it without one."
@@ -66,10 +72,24 @@ class Networks:
         return keras.Model(inputs, output, name=name)
 
     def check_all_built(self) -> None:
-        for name in self._config["networks"].keys() - self._built:
-            advice = suggest(name, self._built) if self._built else "Remove it."
+        """Refuse settings for a network that the task never asked for."""
+        for name in self._config["networks"].keys() - self.built:
+            advice = suggest(name, self.built) if self.built else "Remove it."
             raise ConfigError(f"task={self._task} has no network {name}. {advice}")
 
-    @property
-    def _task(self) -> str:
-        return str(self._config["task"]["kind"])
+    def _scaled_twice(self, name: str, core: keras.Model, shape: tuple[int, ...]) -> bool:
+        """Whether a built-in task gives scaled examples to a network that expects raw ones."""
+        config, spec = self._config, self._spec
+        scaled = spec.input_scaling and shape == spec.input_shape and not is_users(config["task"])
+        if (
+            not scaled
+            or name in ("decoder", "generator")
+            or config["train"]["scale_inputs"] == "always"
+        ):
+            return False
+        if isinstance(layer := scaling.raw_input_layer(core), scaling.EXACT):
+            raise ConfigError(
+                f"The {name} has {type(layer).__name__}, which needs the data's exact values, and "
+                f"task={self._task} scales them. Set data.normalize=false."
+            )
+        return layer is not None

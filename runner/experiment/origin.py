@@ -132,6 +132,7 @@ def find(config: Config) -> Origin:
         "project_dir": str(run.project_dir),
         "model": continuing(stored, run)["model"],
         "spec": read_json(run.dir / SPEC_FILE),
+        "train": {key: stored["train"][key] for key in ("keras_semantics", "scale_inputs")},
     }
     return Origin(record, checkpoint=checkpoint)
 

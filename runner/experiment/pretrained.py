@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +14,8 @@ from runner.data.table.names import caseless
 from runner.errors import ConfigError
 from runner.experiment.origin import Origin
 from runner.gradients.role import layers_of
-from runner.nn.activations import given_to, has_graph
-from runner.nn.network import input_shapes, output_sizes
+from runner.nn.activations import first_input, functional, has_graph
+from runner.nn.network import Builder, input_shapes, output_sizes
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +55,7 @@ def from_file(origin: Origin, code: str | None, data: Spec) -> tuple[keras.Model
         inputs = data.inputs and {k: replace(v, scaling=None) for k, v in data.inputs.items()}
         known = replace(known, input_scaling=None, inputs=inputs)
     cards = {card["name"]: card for card in origin.record["outputs"]}
-    result = getattr(network, "_functional", network).output
+    result = functional(network).output
     if isinstance(result, dict) and (data.heads or len(result) > 1):
         outputs, heads = {}, {}
         for name, output in result.items():
@@ -74,8 +73,20 @@ def from_file(origin: Origin, code: str | None, data: Spec) -> tuple[keras.Model
     return network, known
 
 
+def unstandardized(data: Spec) -> Spec:
+    """The data with only 8-bit pixels scaled, as a file's weights can't expect its statistics."""
+
+    def kept(scaling: Scaling | None) -> Scaling | None:
+        return scaling if scaling == Scaling([0.0], [255.0]) else None
+
+    inputs = data.inputs and {
+        k: replace(v, scaling=kept(v.scaling)) for k, v in data.inputs.items()
+    }
+    return replace(data, input_scaling=kept(data.input_scaling), inputs=inputs)
+
+
 def why_not_loaded(error: Exception) -> str:
-    """Keras puts the cause after a dump of the model's config, and another dump after that."""
+    """The cause in Keras's error, without the dumps of the model's config around it."""
     cause = str(error).rpartition("Exception encountered: ")[2].partition("Full object")[0]
     return " ".join(cause.split())[:200]
 
@@ -90,7 +101,7 @@ def _learned(
     if ours and isinstance(units := output._keras_history[0], keras.layers.Rescaling):
         scaling = Scaling(np.ravel(units.offset).tolist(), np.ravel(units.scale).tolist())
         head = replace(head, predicts="numbers", classes=None, target_scaling=scaling)
-        return given_to(output), head
+        return first_input(output), head
     return output, head
 
 
@@ -100,12 +111,15 @@ def _size(output: keras.KerasTensor) -> int:
 
 def adapted(
     network: keras.Model, known: Spec, data: Spec, head: str, *, tell: bool
-) -> tuple[Callable[[Any, Any], keras.Model], Spec]:
-    """`known` describes the data that the network was trained on, and `data` the new."""
+) -> tuple[Builder, Spec]:
+    """A builder of the network with a head for `data`, and `data` scaled as the network expects.
+
+    `known` describes the data that the network was trained on. With `tell`, guesses are logged.
+    """
     if input_shapes(known) != input_shapes(data):
         advice = "Give data of that shape, or choose another origin."
         if len(data.input_shape) == 3:
-            advice = "For pictures, set data.size and data.channels to match."
+            advice = "For images, set data.size and data.channels to match."
         raise ConfigError(
             f"The origin takes inputs of shape {input_shapes(known)}, and this data has "
             f"{input_shapes(data)}. {advice}"
@@ -117,8 +131,6 @@ def adapted(
         )
     if tell and _target_names(data) and not _target_names(known):
         log.warning("The origin doesn't say how it encoded columns, so this table decides that.")
-    for layer in layers_of(network):
-        layer.trainable = True  # Only `groups` freezes.
     fits = output_sizes(known) == output_sizes(data)
     if head == "keep" and not fits:
         raise ConfigError(
@@ -205,13 +217,13 @@ def _without_head(network: keras.Model) -> tuple[Any, keras.KerasTensor]:
             f"Can't tell which layer of {network.name} is its head, as it is subclassed or has "
             "several outputs. Use model.head=keep, or load it in a builder of your own."
         )
-    inputs, tensor = getattr(network, "_functional", network).input, network.outputs[0]
-    while not getattr(last := tensor._keras_history[0], "trainable_weights", None):
+    inputs, tensor = functional(network).input, network.outputs[0]
+    while not _has_parameters(last := tensor._keras_history[0]):
         if isinstance(last, keras.layers.InputLayer):
             raise ConfigError(
                 f"{network.name} has no weights to start from. Choose another origin."
             )
-        tensor = given_to(tensor)
+        tensor = first_input(tensor)
     if isinstance(last, keras.Model):
         body = keras.Model(*_without_head(last), name=last.name)
         given = last._inbound_nodes[tensor._keras_history[1]].arguments.args[0]
@@ -219,7 +231,13 @@ def _without_head(network: keras.Model) -> tuple[Any, keras.KerasTensor]:
     is_head = isinstance(last, keras.layers.Dense) or (
         isinstance(last, keras.layers.Conv2D) and tensor.shape[1:3] == last.kernel_size == (1, 1)
     )
-    return inputs, given_to(tensor) if is_head else network.outputs[0]
+    return inputs, first_input(tensor) if is_head else network.outputs[0]
+
+
+def _has_parameters(operation: keras.Operation) -> bool:
+    """Whether it has weights besides statistics, frozen or not."""
+    layers = layers_of(operation) if isinstance(operation, keras.Layer) else []
+    return any(layer._trainable_variables for layer in layers)
 
 
 def _in_this_precision(saved: Any) -> Any:

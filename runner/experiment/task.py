@@ -3,63 +3,103 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from runner.config import Config
+from runner.config import Config, flatten, is_users
+from runner.config.catalog import Catalog
 from runner.data.dataset import Spec, Split
+from runner.errors import ConfigError
 from runner.experiment import components, model
-from runner.experiment.data import terms_for
+from runner.experiment.data import terms_for, with_loss_chosen
 from runner.experiment.networks import Networks
-from runner.nn.objective import Objective
+from runner.nn.objective import KerasLoss, Objective
 from runner.runs.run import Run
 from runner.tasks.task import Context, Task
 
 
 def build_task(config: Config, spec: Spec, splits: Mapping[str, Split]) -> Task:
+    """The task, as a fresh process would build it.
+
+    If a user's task has no use for `model` or `loss`, that is recorded in the config.
+    """
+    used: set[str] = set()
+
     def objective(head: str | None = None) -> Objective:
+        used.add("loss")
         terms = {
-            name: (node["weight"], _loss(node)) for name, node in terms_for(config, head).items()
+            name: (node["weight"], _loss(node, config["train"]["keras_semantics"]))
+            for name, node in terms_for(config, head).items()
         }
         return Objective(terms, spec.heads[head] if spec.heads and head else spec)
+
+    def build_model(shape: Any, outputs: Any) -> keras.Model:
+        used.add("model")
+        return build(shape, outputs)
 
     # Only the first job imports a user's module, so that must not draw from the job's seed.
     named = {f"networks.{name}": node for name, node in config["networks"].items()}
     for where, node in {"task": config["task"], "model": config["model"], **named}.items():
         if where == "task" or node.get("_target_"):
             components.locate(node, where)
-    networks = Networks(config)
     with _fresh_keras(config):
-        build, spec = model.builder(config, spec)
+        build, spec, always_scale = model.builder(config, spec)
+        networks = Networks(config, spec)
         context = Context(
             spec,
             splits,
             batch_size=config["train"]["batch_size"] * config["train"]["accumulate"],
-            model=build,
+            model=build_model,
             network=networks,
             objective=objective,
             eager=config["compile"] == "eager",
+            always_scale=always_scale,
+            keras_semantics=config["train"]["keras_semantics"],
         )
         task: Task = components.bound(config["task"], "task")(context)
     networks.check_all_built()
+    used |= {"model"} if networks.built else set()
+    if any(value is context or value is objective for value in vars(task).values()):
+        used.add("loss")  # It may yet ask for one.
+    if is_users(config["task"]):
+        _mark_unused(config, spec, [key for key in ("model", "loss") if key not in used])
     if "_run_" in config["model"]:  # Its origin was not read, and tracing copies some weights.
         model.assign(task.roles, Run(config["model"]["_run_"]).checkpoints.select("last").state)
     return task
 
 
-def _loss(node: Config) -> Callable[..., tf.Tensor]:
-    """Keras's losses expect probabilities unless they are told, and here a loss is given logits."""
+def _mark_unused(config: Config, spec: Spec, unused: list[str]) -> None:
+    """Refuse a choice that would do nothing. The defaults are recorded as unused."""
+    task, catalog = config["task"], Catalog()
+    defaults = {"model": catalog.option("model", "mlp"), "loss": catalog.option("loss", "auto")}
+    chosen = with_loss_chosen(config | defaults | {"task": {}}, spec)
+    for key in unused if config["train"]["keras_semantics"] else []:
+        node = config[key]
+        if node["kind"] not in ("none", "auto") and flatten(node, ".") != flatten(chosen[key], "."):
+            asks = "context.model or context.network" if key == "model" else "context.objective"
+            raise ConfigError(
+                f"task={task['kind']} never calls {asks}, so {key}={node['kind']} and its keys "
+                "would do nothing. Remove them."
+            )
+    config["task"] = task | {"_unused_": list(dict.fromkeys([*task.get("_unused_", ()), *unused]))}
+
+
+def _loss(node: Config, keras_semantics: bool) -> Callable[..., tf.Tensor]:
+    """A term of the loss. One that has `from_logits` is told that it gets them."""
     target = components.locate(node, "loss")
     asked = inspect.signature(target).parameters
     told = {"from_logits": True} if "from_logits" in asked else {}
     loss = components.bound(node, "loss", without=("weight",), **told)
     if inspect.isclass(target):
         components.check_call(loss, node, "loss")
-        return loss()
-    offered = dict.fromkeys(asked.keys() & {"sample_weight", "spec"})
-    components.check_call(loss, node, "loss", "y", "prediction", **offered)
-    return loss
+        loss = loss()
+    else:
+        offered = dict.fromkeys(asked.keys() & {"sample_weight", "spec"})
+        components.check_call(loss, node, "loss", "y", "prediction", **offered)
+    is_keras = isinstance(loss, keras.losses.Loss) or node["_target_"].startswith("keras.")
+    return KerasLoss(loss) if is_keras and keras_semantics else loss
 
 
 @contextlib.contextmanager

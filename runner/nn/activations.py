@@ -1,43 +1,48 @@
-"""Finds the activation that a model ends in, and takes off a softmax or a sigmoid."""
+"""Finds a model's final activation, and gets the logits of a softmax or a sigmoid."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+# The activation that turns logits into probabilities, for each kind of target that has them.
+PROBABILITIES = {"classes": "softmax", "flags": "sigmoid"}
+NEVER_NEGATIVE = ("relu", "softplus", "exp", "exponential")
+
 # TensorFlow's operations that can't return every number, and those that only pass values on.
 _BOUNDED = ("Softmax", "Sigmoid", "Relu", "Relu6", "Softplus", "Tanh", "Exp", "Abs")
 _PASSIVE = ("Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "EnsureShape")
-_NEVER_NEGATIVE = ("relu", "softplus", "exp", "exponential")
 
 
 def has_graph(layer: object) -> bool:
-    """Whether it is a model whose layers can be followed, which a subclassed one isn't."""
+    """Whether it is a functional or built sequential model, and so not a subclassed one."""
     return isinstance(layer, keras.Model) and bool(getattr(layer, "outputs", None))
 
 
-def ending(output: keras.KerasTensor, inputs: list[keras.KerasTensor]) -> str:
-    """The name of the last activation, such as `linear` or `softmax`."""
-    *_, last = _makers(output)
+def functional(model: keras.Model) -> keras.Model:
+    """The functional model that does a sequential one's work, or else the model itself."""
+    return getattr(model, "_functional", model)
+
+
+def final_activation(output: keras.KerasTensor, inputs: list[keras.KerasTensor]) -> str:
+    """The name of the last activation, such as `linear` or `softmax`, or else `unknown`."""
+    *_, last = _producers(output)
     if isinstance(last, keras.layers.Dense | keras.layers.Activation):
         return str(getattr(last.activation, "__name__", "custom"))
     # Anything may happen inside other layers, so look at the operations that they run.
     operation = traced(inputs, output).outputs[0].op
     while operation.type in _PASSIVE:
         operation = operation.inputs[0].op
-    return operation.type.lower() if operation.type in _BOUNDED else "linear"
+    if operation.type in _BOUNDED:
+        return operation.type.lower()
+    return "linear" if operation.type in ("MatMul", "BiasAdd") else "unknown"
 
 
-def spoils_logits(activation: str) -> bool:
+def bounds_logits(activation: str) -> bool:
     """Whether it is known to bound or flatten them. Nothing is known of a user's own function."""
     known = hasattr(keras.activations, activation) or activation.title() in _BOUNDED
     return known and activation not in ("linear", "leaky_relu")
-
-
-def only_clips_at_zero(activation: str) -> bool:
-    """Whether it reaches every positive number, so that targets may be divided but not centred."""
-    return activation in _NEVER_NEGATIVE
 
 
 def traced(inputs: list[keras.KerasTensor], outputs: Any) -> tf.Graph:
@@ -48,52 +53,79 @@ def traced(inputs: list[keras.KerasTensor], outputs: Any) -> tf.Graph:
     return function.get_concrete_function(*signature).graph
 
 
-def logits(output: keras.KerasTensor, activation: str) -> keras.KerasTensor:
-    """What a softmax or sigmoid was given. Its logarithm would lose the gradient of bad errors."""
-    *_, last = makers = list(_makers(output))
-    models = [maker for maker in makers if has_graph(maker)]
-    calls = (call for maker in makers[1:] for call in maker._outbound_nodes)
-    feeds_others = any(call.operation not in makers for call in calls)
-    if isinstance(last, keras.layers.Dense | keras.layers.Activation) and not feeds_others:
-        last.activation = keras.activations.linear
-        return output
-    alone = models == makers[:1] and len(models[0].outputs) == 1
-    if alone and type(last).__name__.lower() == activation:
-        graph = getattr(models[0], "_functional", models[0])
-        end = graph.outputs[0]
-        while _passes_on(end._keras_history[0]):
-            end = given_to(end)
-        cut = keras.Model(graph.input, given_to(end), name=models[0].name)
-        return cut(*_node(output).arguments.args)
-    chance = keras.ops.cast(output, "float32")
+def without_activations(model: keras.Model, outputs: Sequence[keras.KerasTensor]) -> keras.Model:
+    """A model with the same variables, less the final activation of each of these outputs.
+
+    Only the outputs that `is_removable` accepts are changed, and the model itself never is.
+    """
+    paths = [list(_producers(output)) for output in outputs if is_removable(output)]
+
+    def call(operation: keras.Operation, *arguments: Any, **keywords: Any) -> Any:
+        if any(operation is path[-1] for path in paths):
+            if not isinstance(operation, keras.layers.Dense):
+                return arguments[0]
+            operation = _linear_twin(operation)
+        elif has_graph(operation) and any(operation in path for path in paths):
+            operation = rebuilt(operation)
+        return operation(*arguments, **keywords)
+
+    def rebuilt(old: keras.Model) -> keras.Model:
+        new = keras.models.clone_model(
+            functional(old), clone_function=lambda same: same, call_function=call
+        )
+        new.name, new.dtype_policy = old.name, old.dtype_policy
+        return new
+
+    return rebuilt(model) if paths else model
+
+
+def is_removable(output: keras.KerasTensor) -> bool:
+    """Whether its final activation is a layer's, or a layer, that nothing else depends on."""
+    *_, last = path = list(_producers(output))
+    plain = isinstance(last, keras.layers.Dense | keras.layers.Activation)
+    users = (call.operation for producer in path[1:] for call in producer._outbound_nodes)
+    is_activation = plain or type(last).__name__ in ("Softmax", "Sigmoid")
+    return is_activation and all(user in path for user in users)
+
+
+def inverted(output: keras.KerasTensor, activation: str) -> keras.KerasTensor:
+    """Logits from probabilities. Where those have rounded to 0, the gradient is lost."""
+    probability = keras.ops.cast(output, "float32")
     if activation == "softmax":
-        return keras.ops.log(keras.ops.maximum(chance, 1e-37))
-    chance = keras.ops.clip(chance, 1e-37, 1 - 1e-7)
-    return keras.ops.log(chance / (1 - chance))
+        return keras.ops.log(keras.ops.maximum(probability, 1e-37))
+    probability = keras.ops.clip(probability, 1e-37, 1 - 1e-7)
+    return keras.ops.log(probability / (1 - probability))
 
 
-def given_to(output: keras.KerasTensor) -> keras.KerasTensor:
-    """The first input of the operation that made a tensor."""
-    return _node(output).input_tensors[0]
+def logits(model: keras.Model, output: keras.KerasTensor, activation: str) -> keras.KerasTensor:
+    """The logits of a model's only output, which ends in this softmax or sigmoid."""
+    if not is_removable(output):
+        return inverted(output, activation)
+    return without_activations(model, [output])(first_input(output))
 
 
-def _node(tensor: keras.KerasTensor) -> "keras.src.ops.node.Node":
-    """The call that made a tensor. Keras has no public way back through a graph."""
-    operation, call, _ = tensor._keras_history
-    return operation._inbound_nodes[call]
+def first_input(output: keras.KerasTensor) -> keras.KerasTensor:
+    """The first input of the operation that made a tensor. Keras has no public way back."""
+    operation, call, _ = output._keras_history
+    return operation._inbound_nodes[call].input_tensors[0]
 
 
-def _passes_on(operation: keras.Operation) -> bool:
-    if isinstance(operation, keras.layers.Activation):
-        return operation.activation is keras.activations.linear
-    return isinstance(operation, keras.layers.Identity | keras.layers.Dropout)
+def _linear_twin(dense: keras.layers.Dense) -> keras.layers.Dense:
+    twin = type(dense).from_config(dense.get_config() | {"activation": "linear"})
+    variables = {weight.name: weight for weight in dense.weights}
+    twin.add_weight = lambda *_, name, **__: variables[name]
+    return twin
 
 
-def _makers(tensor: keras.KerasTensor) -> Iterator[keras.Operation]:
-    """The nested models and idle layers that a tensor comes out of, and lastly its own layer."""
+def _producers(tensor: keras.KerasTensor) -> Iterator[keras.Operation]:
+    """The nested models and pass-through layers that a tensor comes out of, then its own layer."""
     operation, _, index = tensor._keras_history
     yield operation
-    if has_graph(operation):
-        yield from _makers(operation.outputs[index])
-    elif _passes_on(operation):
-        yield from _makers(given_to(tensor))
+    linear = (
+        isinstance(operation, keras.layers.Activation)
+        and operation.activation is keras.activations.linear
+    )
+    if has_graph(operation) and type(operation).call.__module__.startswith("keras."):
+        yield from _producers(operation.outputs[index])
+    elif linear or isinstance(operation, keras.layers.Identity | keras.layers.Dropout):
+        yield from _producers(first_input(tensor))

@@ -21,7 +21,7 @@ _DERIVED = ("Shape", "Size", "ArgMax", "ArgMin", "TopKV2", "Bucketize", "MatMul"
 
 
 def check_ids(core: keras.Model, inputs: list[keras.KerasTensor], outputs: Any) -> None:
-    """Under mixed precision any layer or model may cast a float, so only a trace can tell."""
+    """Refuse a model that would round ids to 16 bits. Any layer may cast, so this traces it."""
     layers = layers_of(core)
     sizes = [layer.input_dim for layer in layers if isinstance(layer, keras.layers.Embedding)]
     lossy = {name for name, exact in _EXACT.items() if max(sizes, default=0) - 1 > exact}
@@ -40,7 +40,7 @@ def check_ids(core: keras.Model, inputs: list[keras.KerasTensor], outputs: Any) 
 
 
 def check_looks_back(model: keras.Model, shape: tuple[int, ...], vocabulary: int) -> None:
-    """A model that sees the token that it predicts would score perfectly, and learn nothing."""
+    """Refuse a language model that sees the token it predicts, or returns the wrong shape."""
     ids = np.ones((2, *shape), np.int32)
     ids[1, (half := -(-shape[0] // 2)) :] = 0 if vocabulary == 2 else vocabulary - 1
     try:

@@ -18,49 +18,70 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     class_weights: str | Sequence[float] | None = None,
 ) -> tf.Tensor:
-    """A class's weight multiplies the loss of its examples, as in Keras."""
-    classes = logits.shape[-1]
-    target = tf.one_hot(y, classes) * (1 - label_smoothing) + label_smoothing / classes
+    """Softmax cross-entropy. `y` is class numbers, or a row of probabilities for each example.
+
+    A class's weight multiplies the loss of its examples, as in Keras.
+    """
+    classes, is_soft = logits.shape[-1], len(y.shape) == 2
+    target = (y if is_soft else tf.one_hot(y, classes)) * (1 - label_smoothing)
+    target += label_smoothing / classes
     loss = -tf.reduce_sum(target * tf.nn.log_softmax(logits), axis=-1)
-    return (
-        loss if class_weights is None else loss * tf.gather(_class_weights(class_weights, spec), y)
-    )
+    return _weighted(loss, tf.argmax(y, -1) if is_soft else y, class_weights, spec)
 
 
-def _class_weights(given: str | Sequence[float], spec: Spec) -> np.ndarray:
+def binary_cross_entropy(
+    y: tf.Tensor,
+    logits: tf.Tensor,
+    spec: Spec,
+    label_smoothing: float = 0.0,
+    class_weights: str | Sequence[float] | None = None,
+) -> tf.Tensor:
+    """Sigmoid cross-entropy, averaged over the outputs."""
+    y = tf.reshape(tf.cast(y, tf.float32), tf.shape(logits))
+    target = y * (1 - label_smoothing) + label_smoothing / 2
+    loss = tf.reduce_mean(tf.math.softplus(logits) - target * logits, axis=-1)
+    return _weighted(loss, tf.cast(y[:, 0], tf.int32), class_weights, spec)
+
+
+def _weighted(
+    loss: tf.Tensor, y: tf.Tensor, given: str | Sequence[float] | None, spec: Spec
+) -> tf.Tensor:
+    if given is None:
+        return loss
+    if not spec.classes:
+        raise ConfigError(
+            "loss.class_weights needs one class for each example. Remove it, and give the examples "
+            "weights instead."
+        )
     counts = np.maximum(np.array(spec.class_counts), 1)
     weights = counts.mean() / counts if given == "balanced" else np.array(given)
     if len(weights) != len(counts):
         raise ConfigError(
             f"loss.class_weights has {len(weights)} weights. Give one for each of the "
-            f"{len(counts)} classes, in this order: {listed(spec.classes or [])}."
+            f"{len(counts)} classes, in this order: {listed(spec.classes)}."
         )
-    return weights.astype(np.float32)
-
-
-def binary_cross_entropy(
-    y: tf.Tensor, logits: tf.Tensor, label_smoothing: float = 0.0
-) -> tf.Tensor:
-    y = tf.reshape(tf.cast(y, tf.float32), tf.shape(logits))
-    target = y * (1 - label_smoothing) + label_smoothing / 2
-    return tf.reduce_mean(tf.math.softplus(logits) - target * logits, axis=-1)
+    return loss * tf.gather(weights.astype(np.float32), y)
 
 
 def mse(y: tf.Tensor, prediction: tf.Tensor) -> tf.Tensor:
+    """The mean squared error."""
     return tf.reduce_mean(tf.square(y - prediction), axis=-1)
 
 
 def mae(y: tf.Tensor, prediction: tf.Tensor) -> tf.Tensor:
+    """The mean absolute error."""
     return tf.reduce_mean(tf.abs(y - prediction), axis=-1)
 
 
 def huber(y: tf.Tensor, prediction: tf.Tensor, delta: float = 1.0) -> tf.Tensor:
+    """Half the squared error up to `delta`, and linear beyond it (Huber 1964)."""
     error = tf.abs(y - prediction)
     near = tf.minimum(error, delta)
     return tf.reduce_mean(near * (error - near / 2), axis=-1)
 
 
 def cosine(y: tf.Tensor, prediction: tf.Tensor) -> tf.Tensor:
+    """One minus the cosine of the angle between the two vectors."""
     return 1 - tf.reduce_sum(tf.math.l2_normalize(y, -1) * tf.math.l2_normalize(prediction, -1), -1)
 
 

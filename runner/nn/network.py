@@ -1,58 +1,115 @@
-"""Fits a configured model between the raw data and the loss."""
+"""Fits a model between the raw data and the loss."""
 
-import logging
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
+import numpy as np
+import tensorflow as tf
 
 from runner.data.dataset import Input, Scaling, Spec
 from runner.errors import ConfigError, listed
-from runner.gradients.role import layers_of
-from runner.nn.activations import ending, has_graph, logits, only_clips_at_zero, spoils_logits
+from runner.nn import activations
+from runner.nn.activations import PROBABILITIES, final_activation, functional, has_graph
 from runner.nn.lookups import check_ids, is_looked_up
-from runner.nn.scaling import normalized, restored
+from runner.nn.scaling import normalized, raw_input_layer, restored
 
-log = logging.getLogger(__name__)
+Builder = Callable[[Any, Any], keras.Model]
+# Arrays by the name of their input or output. A lone one is named "".
+Named = dict[str, Any]
 
-_ACTIVATIONS = {"classes": "softmax", "flags": "sigmoid"}
+
+@dataclass(frozen=True)
+class Output:
+    """One output of a model: its targets, its shape for an example, and its final activation."""
+
+    spec: Spec
+    shape: tuple[int, ...]
+    activation: str
+    label: str = "The model"
+
+    @property
+    def activation_removed(self) -> bool:
+        """Whether the model ends in probabilities, and the network returns their logits."""
+        return self.activation == PROBABILITIES.get(self.spec.predicts)
 
 
 class Network:
-    """Three views of one set of weights.
+    """A builder's model, fitted to the data. The builder's own object is left as it is.
 
-    `core` is the model as its builder made it. `forward` takes raw inputs, and returns float32
-    logits or standardised numbers. `model` is `forward` with numbers back in the user's units.
-    `spec` is the data's, less any scaling of targets that this model can't work with.
+    Inputs are scaled unless the model has a layer that expects raw values. With `always_scale`,
+    all inputs but ids are. Without `keras_semantics`, a mask on an output is ignored.
+
+    Attributes:
+        core: The builder's model or, with the same variables, that less a final softmax or sigmoid.
+        model: From raw inputs to float32 logits, or to numbers in the user's units.
+        outputs: What each output is, by name.
+        spec: The data's description, with the scaling that this model really gets.
+        raw_input_layer: The layer because of which the inputs are not scaled, if any.
     """
 
-    def __init__(self, build: Callable[[Any, Any], keras.Model], spec: Spec) -> None:
-        self.core = build(input_shapes(spec), output_sizes(spec))
+    def __init__(
+        self,
+        build: Builder,
+        spec: Spec,
+        *,
+        always_scale: bool = False,
+        keras_semantics: bool = True,
+    ) -> None:
+        core, self._uses_masks = build(input_shapes(spec), output_sizes(spec)), keras_semantics
+        _check_names(core, spec)
         inputs = spec.inputs or {"": Input(spec.input_shape, spec.input_scaling)}
-        _check_names(self.core, spec)
-        raw, fed = {}, {}
-        for name, described in inputs.items():
-            raw[name], fed[name] = _input(self.core, name, described)
-        outputs = _by_name(self.core, self.core(_plain(fed)), spec)
-        check_ids(self.core, list(raw.values()), list(outputs.values()))
-
-        heads, scaled, in_units = dict(spec.heads or {"": spec}), {}, {}
-        for name, head in heads.items():
-            output, heads[name] = _output(outputs[name], name, head, list(raw.values()))
-            scaled[name] = keras.layers.Identity(dtype="float32", name=f"{_prefix(name)}output")(
-                output
+        declared = {name: _declared(core, name, data.shape) for name, data in inputs.items()}
+        raw = {name: _raw_input(name, inputs[name].shape, own) for name, own in declared.items()}
+        if not (always_scale or core.built):  # It may make its layers when it is first called.
+            core(lone(raw))
+        self.raw_input_layer = None if always_scale else raw_input_layer(core)
+        fed = {}
+        for name, own in declared.items():
+            if self.raw_input_layer or _takes_ids(core, own):
+                inputs = inputs | {name: replace(inputs[name], scaling=None)}
+            fed[name] = _as_declared(
+                normalized(raw[name], inputs[name].scaling, _prefix(name)), own
             )
-            in_units[name] = restored(scaled[name], heads[name].target_scaling, _prefix(name))
-        self.spec = replace(spec, heads=heads) if spec.heads else heads[""]
-        self.forward = keras.Model(_plain(raw), _plain(scaled))
-        self.model = keras.Model(_plain(raw), _plain(in_units), name="model")
+
+        results = _by_name(core, core(lone(fed)), spec)
+        check_ids(core, list(raw.values()), list(results.values()))
+        self.outputs = {
+            name: _described(name, head, results[name], list(raw.values()), keras_semantics)
+            for name, head in (spec.heads or {"": spec}).items()
+        }
+        ended = {name: results[name] for name, o in self.outputs.items() if o.activation_removed}
+        self.core = activations.without_activations(core, list(ended.values()))
+        if self.core is not core:
+            results = _by_name(core, self.core(lone(fed)), spec)
+
+        scaled, in_units = {}, {}
+        for name, output in self.outputs.items():
+            inverts = name in ended and not activations.is_removable(ended[name])
+            scaled[name] = _flat(name, results[name], output, inverts)
+            in_units[name] = restored(scaled[name], output.spec.target_scaling, _prefix(name))
+        self._forward = keras.Model(lone(raw), [*scaled.values(), *map(results.get, scaled)])
+        self.model = keras.Model(lone(raw), lone(in_units), name="model")
+        heads = {name: output.spec for name, output in self.outputs.items()}
+        spec = replace(spec, heads=heads) if spec.heads else heads[""]
+        self.spec = replace(spec, inputs=inputs)
+        if "" in inputs:
+            self.spec = replace(spec, input_scaling=inputs[""].scaling)
+
+    def forward(self, x: Any, training: bool) -> tuple[Named, Named]:
+        """Each output as rows of float32 logits or standardised numbers, and the masks of any."""
+        results, count = self._forward(x, training=training), len(self.outputs)
+        masks = {
+            name: tf.reshape(mask, (-1, math.prod(result.shape[1 : mask.shape.rank])))
+            for name, result in zip(self.outputs, results[count:], strict=True)
+            if self._uses_masks and (mask := getattr(result, "_keras_mask", None)) is not None
+        }
+        return dict(zip(self.outputs, results[:count], strict=True)), masks
 
 
-def language_model(
-    build: Callable[[Any, Any], keras.Model], spec: Spec
-) -> tuple[keras.Model, keras.Model]:
+def language_model(build: Builder, spec: Spec) -> tuple[keras.Model, keras.Model]:
     """The builder's model, and that from int32 ids to the float32 logits of each next one."""
     shape = (spec.input_shape[0] - 1,)
     core = build(shape, spec.outputs)
@@ -60,9 +117,9 @@ def language_model(
     ids = keras.Input(shape if own is None else own.shape[1:2], dtype="int32", name="input")
     output = core(ids)
     check_ids(core, [ids], output)
-    if (activation := ending(output, [ids])) == "softmax":
-        output = logits(output, activation)
-    elif spoils_logits(activation) and activation != "log_softmax":
+    if (activation := final_activation(output, [ids])) == "softmax":
+        output = activations.logits(core, output, activation)
+    elif activations.bounds_logits(activation) and activation != "log_softmax":
         raise ConfigError(
             f"The model ends in {activation}, and the loss needs logits. End it without an "
             "activation, or in softmax."
@@ -72,40 +129,43 @@ def language_model(
 
 
 def input_shapes(spec: Spec) -> Any:
-    """A builder's first argument."""
+    """A builder's first argument: an example's shape, or a dictionary of them."""
     return {k: v.shape for k, v in spec.inputs.items()} if spec.inputs else spec.input_shape
 
 
 def output_sizes(spec: Spec) -> Any:
-    """A builder's second argument."""
+    """A builder's second argument: the number of outputs, or a dictionary of them."""
     return {k: v.outputs for k, v in spec.heads.items()} if spec.heads else spec.outputs
 
 
-def _input(core: keras.Model, name: str, data: Input) -> tuple[keras.KerasTensor, ...]:
-    """The raw input, and what the model is given. Ids are given as they are."""
-    own = _declared(core, name, data.shape)
-    whole = own is not None and "int" in own.dtype
-    raw = keras.Input(data.shape, dtype=own.dtype if whole else "float32", name=name or "input")
-    first = core.layers[0] if isinstance(core, keras.Sequential) else None
-    if (
-        whole
-        or isinstance(first, keras.layers.Embedding)
-        or (own is not None and is_looked_up(own))
-    ):
-        return raw, raw
-    embeds = any(isinstance(layer, keras.layers.Embedding) for layer in layers_of(core))
-    if own is None and embeds and data.scaling:
-        log.warning(
-            "The model has an Embedding. If %s holds ids, set data.normalize=false.", raw.name
-        )
-    return raw, normalized(raw, data.scaling, _prefix(name))
+def lone(named: Mapping[str, Any]) -> Any:
+    """A lone input or output, which has no name, out of its dictionary. Several stay in theirs."""
+    return named.get("", named)
+
+
+def _raw_input(name: str, shape: tuple[int, ...], own: Any) -> keras.KerasTensor:
+    dtype = own.dtype if own is not None and "int" in own.dtype else "float32"
+    return keras.Input(shape, dtype=dtype, name=name or "input")
+
+
+def _takes_ids(core: keras.Model, own: Any) -> bool:
+    if isinstance(core, keras.Sequential) and isinstance(core.layers[0], keras.layers.Embedding):
+        return True
+    return own is not None and ("int" in own.dtype or is_looked_up(own))
+
+
+def _as_declared(x: keras.KerasTensor, own: Any) -> keras.KerasTensor:
+    """With or without a last axis of 1, as the model's own `keras.Input` has it."""
+    if own is None or x.ndim == own.ndim:
+        return x
+    return keras.ops.squeeze(x, -1) if x.ndim > own.ndim else keras.ops.expand_dims(x, -1)
 
 
 def _own_inputs(core: keras.Model) -> dict[str, keras.KerasTensor]:
     """The model's `keras.Input`s by name. A subclassed model has none."""
     if not has_graph(core):
         return {}
-    given = getattr(core, "_functional", core).input
+    given = functional(core).input
     return given if isinstance(given, dict) else {tensor.name: tensor for tensor in core.inputs}
 
 
@@ -135,7 +195,7 @@ def _declared(core: keras.Model, name: str, shape: tuple[int, ...]) -> Any:
     ):
         raise ConfigError(
             f"The model takes {name or 'inputs'} of shape {tensor.shape[1:]}, and each example has "
-            f"{shape}. Build it from input_shape, or for pictures set data.size and data.channels."
+            f"{shape}. Build it from input_shape, or for images set data.size and data.channels."
         )
     return tensor
 
@@ -160,42 +220,54 @@ def _by_name(core: keras.Model, result: Any, spec: Spec) -> dict[str, keras.Kera
     return result
 
 
-def _output(
-    output: keras.KerasTensor, name: str, head: Spec, inputs: list[keras.KerasTensor]
-) -> tuple[keras.KerasTensor, Spec]:
-    """Logits or numbers of shape (examples, outputs), and the description that suits them."""
-    activation, shape = ending(output, inputs), output.shape[1:]
-    which = f"The output {name}" if name else "The model"
-    if activation == "softmax" and (head.outputs == 1 or head.predicts == "flags"):
+def _described(
+    name: str, head: Spec, tensor: keras.KerasTensor, inputs: list[Any], keras_semantics: bool
+) -> Output:
+    """An output that fits its targets, which are scaled so that its activation can reach them."""
+    activation, shape = final_activation(tensor, inputs), tensor.shape[1:]
+    label = f"The output {name}" if name else "The model"
+    if activation == "softmax" and (shape == (1,) or head.predicts == "flags" or head.outputs == 1):
         raise ConfigError(
-            f"{which} ends in softmax, and the targets are taken as {head.predicts}. "
-            "For classes use loss=cross_entropy; otherwise end it without the softmax."
+            f"{label} ends in softmax, which suits two or more classes with an output for each. "
+            "Use loss=cross_entropy and Dense(outputs), or end it without the softmax."
         )
+    if (head.predicts, head.outputs, shape) == ("classes", 2, (1,)):
+        # One unit's sigmoid is the softmax of the logits (0, that unit).
+        return Output(head, (2,), "softmax" if activation == "sigmoid" else activation, label)
     if None in shape or math.prod(shape) != head.outputs:
-        binary = head.predicts == "classes" and (head.outputs, shape) == (2, (1,))
         raise ConfigError(
-            f"{which} returns shape {shape} for each example, and the data needs "
-            f"({head.outputs},). End it in Dense(outputs)"
-            + (", or use loss=binary_cross_entropy." if binary else ".")
+            f"{label} returns shape {shape} for each example, and the data needs "
+            f"({head.outputs},). End it in Dense(outputs)."
         )
-    if activation == _ACTIVATIONS.get(head.predicts):
-        output = logits(output, activation)
-    elif head.predicts in _ACTIVATIONS:
-        if spoils_logits(activation) and (activation, head.predicts) != ("log_softmax", "classes"):
-            raise ConfigError(
-                f"{which} ends in {activation}, and the loss needs logits for {head.predicts}. "
-                f"End it without an activation, or in {_ACTIVATIONS[head.predicts]}."
-            )
-    elif only_clips_at_zero(activation) and (scaling := head.target_scaling):
-        head = replace(head, target_scaling=Scaling([0.0] * len(scaling.mean), scaling.scale))
-    elif activation != "linear":  # A sigmoid, say, could never reach a standardised target.
-        head = replace(head, target_scaling=None)
-    return output if len(shape) == 1 else keras.layers.Reshape((head.outputs,))(output), head
+    scaling = head.target_scaling
+    if scaling and len(shape) > 1 and keras_semantics:
+        scaling = _pooled(scaling, shape[-1])
+    if scaling and activation in activations.NEVER_NEGATIVE:
+        scaling = Scaling([0.0] * len(scaling.mean), scaling.scale)
+    elif activation not in ("linear", "unknown"):  # A sigmoid can't reach standardised targets.
+        scaling = None
+    return Output(replace(head, target_scaling=scaling), shape or (1,), activation, label)
 
 
-def _plain(named: dict[str, Any]) -> Any:
-    """A lone input or output, which has no name, comes out of its dictionary."""
-    return named.get("", named)
+def _pooled(scaling: Scaling, channels: int) -> Scaling:
+    """One scaling for each channel, as a layer shared by steps or pixels can't tell those apart."""
+    if len(scaling.mean) % channels:
+        return scaling
+    mean, scale = (np.reshape(each, (-1, channels)) for each in (scaling.mean, scaling.scale))
+    pooled = mean.mean(0), np.sqrt(np.square(scale).mean(0) + mean.var(0))
+    return Scaling(*(np.tile(each, len(mean)).tolist() for each in pooled))
+
+
+def _flat(name: str, tensor: keras.KerasTensor, output: Output, inverts: bool) -> keras.KerasTensor:
+    """Float32 of shape (examples, outputs). With `inverts`, from probabilities to logits."""
+    one_unit = tensor.shape[1:] == (1,) and output.shape == (2,)
+    if inverts:
+        tensor = activations.inverted(tensor, "sigmoid" if one_unit else output.activation)
+    if one_unit:
+        tensor = keras.ops.pad(tensor, [[0, 0], [1, 0]])
+    if tensor.ndim != 2:
+        tensor = keras.ops.reshape(tensor, (-1, output.spec.outputs))
+    return keras.layers.Identity(dtype="float32", name=f"{_prefix(name)}output")(tensor)
 
 
 def _prefix(name: str) -> str:

@@ -1,6 +1,8 @@
-"""The configured loss: a sum of named, weighted terms."""
+"""The configured loss: a sum of named, weighted terms, which may be Keras's losses."""
 
+import functools
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -8,33 +10,112 @@ import tensorflow as tf
 from runner.data.dataset import Spec
 from runner.errors import ConfigError
 from runner.gradients.chain import with_known_arguments
+from runner.nn import keras_losses
+from runner.nn.activations import PROBABILITIES, bounds_logits
+from runner.nn.network import Output
+
+
+class KerasLoss:
+    """A Keras loss, which is given targets and predictions in the form that `Model.fit` would."""
+
+    def __init__(self, loss: Callable[..., tf.Tensor]) -> None:
+        is_object = isinstance(loss, keras.losses.Loss)
+        function = loss.func if isinstance(loss, functools.partial) else loss
+        kinds: Any = type(loss).__mro__ if is_object else [function]
+        names = [f"{kind.__module__}.{kind.__name__}" for kind in kinds]
+        self._name = kinds[0].__name__
+        reduction = getattr(loss, "reduction", "mean")
+        if reduction not in ("mean", "sum_over_batch_size"):
+            raise ConfigError(
+                f"The loss {self._name} has reduction={reduction}, and an update takes the mean "
+                "over its examples. Remove that. For a sum, set loss.weight to the batch size."
+            )
+        options = getattr(loss, "_fn_kwargs", None) or getattr(loss, "keywords", {})
+        if options.get("ignore_class") is not None:
+            raise ConfigError(
+                f"The loss {self._name} has ignore_class, and classes are numbered anew here. "
+                "Remove it, and leave those examples out or give them a weight of 0."
+            )
+        known = filter(None, map(keras_losses.expects, names))
+        self.expects = next(known, keras_losses.UNKNOWN)
+        self._takes_logits = options.get("from_logits") or self.expects.predicts is None
+        self._call = getattr(loss, "call", loss)  # An object's `__call__` averages the batch.
+
+    def __call__(self, y: tf.Tensor, prediction: tf.Tensor, output: Output) -> tf.Tensor:
+        spec, form = output.spec, self.expects.prediction
+        if spec.predicts == "classes" and self.expects.one_hot and y.shape.rank == 1:
+            y = tf.one_hot(y, spec.outputs)
+        if form != "standardized" and (scaling := spec.target_scaling):
+            y, prediction = (
+                tf.cast(values, tf.float32) * scaling.scale + scaling.mean
+                for values in (y, prediction)
+            )
+        if (output.activation_removed or form == "logits") and not self._takes_logits:
+            prediction = keras.activations.get(PROBABILITIES[spec.predicts])(prediction)
+        y = tf.cast(y, tf.float32)
+        if y.shape.rank > 1 and prediction.shape[1] == spec.outputs:
+            y, prediction = (tf.reshape(each, (-1, *output.shape)) for each in (y, prediction))
+        values = self._call(y, prediction)
+        if not values.shape.rank:
+            raise ConfigError(
+                f"The loss {self._name} returns one number for a whole batch, which can't be "
+                "weighted or split. Have it return one for each example, as with loss.axis=-1."
+            )
+        return tf.reduce_mean(values, list(range(1, values.shape.rank)))
+
+    def check(self, output: Output) -> None:
+        """Refuse a model whose output this loss can't learn from."""
+        form, predicts = self.expects.prediction, output.spec.predicts
+        if self.expects.predicts in PROBABILITIES and self.expects.predicts != predicts:
+            raise ConfigError(
+                f"The loss {self._name} is for {self.expects.predicts}, and the targets are taken "
+                f"as {predicts}. Write _predicts_: {self.expects.predicts} in its file."
+            )
+        if form == "probabilities" and not output.activation_removed:
+            raise ConfigError(
+                f"The loss {self._name} needs probabilities. Use a model of your own that ends in "
+                f"{PROBABILITIES[predicts]}."
+            )
+        if form == "rates" and output.activation == "linear":
+            raise ConfigError(
+                f"The loss {self._name} takes the logarithm of the prediction, which a linear last "
+                "layer can make negative. Use a model of your own that ends in softplus."
+            )
+        if form == "logits" or self._takes_logits:
+            _check_logits(output)
 
 
 class Objective:
-    """Each term is a function of (y, prediction) with one value per example.
+    """The weighted terms of a loss: functions of (y, prediction), with a value per example.
 
-    It is also given `sample_weight` or the data's `spec` if it has a parameter of that name. A term
-    that is a Keras layer may have variables, which are trained with the model.
+    A term is also given `sample_weight` or the data's `spec` if it has a parameter of that name. A
+    term that is a Keras layer may have variables, which are trained with the model.
     """
 
     def __init__(
         self, terms: Mapping[str, tuple[float, Callable[..., tf.Tensor]]], spec: Spec
     ) -> None:
         self.layers = [term for _, term in terms.values() if isinstance(term, keras.Layer)]
-        self._spec = spec
-        self._terms = {
-            name: (weight, with_known_arguments(_per_example(term)))
-            for name, (weight, term) in terms.items()
-        }
+        self._terms, self._output = terms, Output(spec, (spec.outputs,), "unknown")
+
+    def bind(self, output: Output) -> None:
+        """Apply to this output of a model from now on, or refuse it if a term can't."""
+        self._output = output
+        for _, term in self._terms.values():
+            (term.check if isinstance(term, KerasLoss) else _check_logits)(output)
 
     def __call__(
         self, y: tf.Tensor, prediction: tf.Tensor, weight: tf.Tensor
     ) -> dict[str, tf.Tensor]:
+        """Each term's value for each example. Quantities are given standardised."""
         terms = {}
         for name, (factor, term) in self._terms.items():
-            values = tf.convert_to_tensor(
-                term(y, prediction, sample_weight=weight, spec=self._spec)
-            )
+            if isinstance(term, KerasLoss):
+                values = term(y, prediction, self._output)
+            else:
+                call = term.call if isinstance(term, keras.Layer | keras.losses.Loss) else term
+                offered = {"sample_weight": weight, "spec": self._output.spec}
+                values = tf.convert_to_tensor(with_known_arguments(call)(y, prediction, **offered))
             # A mean over the batch would count its padding, and ignore the examples' weights.
             if not values.shape.is_compatible_with(weight.shape):
                 raise ConfigError(
@@ -45,6 +126,11 @@ class Objective:
         return terms
 
 
-def _per_example(term: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
-    """Keras wraps `call`, in a loss with a mean over the batch."""
-    return term.call if isinstance(term, keras.Layer | keras.losses.Loss) else term
+def _check_logits(output: Output) -> None:
+    predicts, activation = output.spec.predicts, output.activation
+    harmless = output.activation_removed or (activation, predicts) == ("log_softmax", "classes")
+    if predicts in PROBABILITIES and bounds_logits(activation) and not harmless:
+        raise ConfigError(
+            f"{output.label} ends in {activation}, and the loss needs logits for {predicts}. "
+            f"End it without an activation, or in {PROBABILITIES[predicts]}."
+        )

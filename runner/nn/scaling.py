@@ -1,14 +1,37 @@
 """Normalisation as layers, so that a model takes raw arrays and answers in the user's units."""
 
 import keras
+from keras import layers
 
 from runner.data.dataset import Scaling
+from runner.gradients.role import layers_of
+
+# These give particular values a meaning, such as an id or the mark of padding.
+EXACT = (
+    layers.Masking,
+    layers.Embedding,
+    layers.CategoryEncoding,
+    layers.IntegerLookup,
+    layers.Hashing,
+    layers.HashedCrossing,
+)
+_SCALING = (layers.Rescaling, layers.Normalization, layers.Discretization)
+
+
+def raw_input_layer(model: keras.Model) -> keras.Layer | None:
+    """A layer, anywhere in the model, that expects the data's own values."""
+    found = (
+        layer
+        for layer in layers_of(model)
+        if isinstance(layer, EXACT + _SCALING) or hasattr(layer, "value_range")
+    )
+    return next(found, None)
 
 
 def normalized(
     x: keras.KerasTensor, scaling: Scaling | None, prefix: str = ""
 ) -> keras.KerasTensor:
-    """In float32 under any precision: raw values may be far beyond the range of float16."""
+    """Raw values, scaled. That is done in float32, as they may be beyond the range of float16."""
     if scaling is None:
         return x
     if any(scaling.mean):  # A layer of its own, because x/scale − mean/scale would cancel badly.
@@ -17,9 +40,10 @@ def normalized(
 
 
 def restored(y: keras.KerasTensor, scaling: Scaling | None, prefix: str = "") -> keras.KerasTensor:
+    """Scaled values, back in the data's units."""
     return _rescale(f"{prefix}units", scale=scaling.scale, offset=scaling.mean)(y) if scaling else y
 
 
 def _rescale(name: str, **numbers: list[float]) -> keras.Layer:
     plain = {key: values[0] if len(values) == 1 else values for key, values in numbers.items()}
-    return keras.layers.Rescaling(**{"scale": 1.0, **plain}, name=name, dtype="float32")
+    return layers.Rescaling(**{"scale": 1.0, **plain}, name=name, dtype="float32")

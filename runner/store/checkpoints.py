@@ -63,7 +63,11 @@ class Checkpoints:
     def save(self, checkpoint: Checkpoint) -> None:
         """Write a checkpoint, whole or not at all."""
         arrays: dict[str, Any] = {
-            **checkpoint.state,
+            # NumPy's files have no bfloat16, and float32 holds each of its values.
+            **{
+                name: array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+                for name, array in checkpoint.state.items()
+            },
             _PROGRESS: np.array(json.dumps(checkpoint.progress).encode()),
         }
         with replacing(self.file(checkpoint.step)) as file:

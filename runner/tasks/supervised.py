@@ -1,35 +1,85 @@
-"""Supervised learning, of classes or of numbers."""
+"""Supervised learning: predict classes or numbers from inputs."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
+import keras
 import numpy as np
 import tensorflow as tf
 
+from runner.data.dataset import Source, Split
+from runner.data.prepare import prepare
 from runner.feeds.batches import Batches, over_split
 from runner.gradients.batch import Batch, Terms
 from runner.gradients.random import Key
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
-from runner.nn.heads import heads_for
-from runner.nn.network import Network
+from runner.nn.heads import Head, Heads
+from runner.nn.metrics import Metric
+from runner.nn.network import Named, Network, lone
+from runner.nn.objective import KerasLoss, Objective
 from runner.tasks.task import Context, Task
 
 
 class Supervised(Task):
-    def __init__(self, context: Context) -> None:
-        network = Network(context.model, context.spec)
-        self._forward = network.forward
-        self._heads = heads_for(network.spec, context.objective, context.function)
-        self.roles = {"model": Role(network.core, *self._heads.layers)}
-        self.model = network.model
-        self.metrics = self._heads.metrics
+    """One role, `model`, which each step updates on one batch of the training split.
 
+    The `Network` takes raw inputs to predictions, and its `Heads` compare those with the targets.
+    `metrics` are scored on held-out data, besides the loss and the usual ones.
+    """
+
+    def __init__(self, context: Context, metrics: Sequence[Metric] = ()) -> None:
         self._splits, self._batch_size = context.splits, context.batch_size
+        self._network = network = Network(
+            context.model,
+            context.spec,
+            always_scale=context.always_scale,
+            keras_semantics=context.keras_semantics,
+        )
+        heads = {
+            name: Head(output, context.objective(name), context.function, metrics)
+            for name, output in network.outputs.items()
+        }
+        self._heads = Heads(heads, self._splits.get("train"))
+        self._predict = context.function(lambda x: network.forward(x, training=False))
+        self._baselines: dict[str, dict[str, float]] = {}
+
+        self.roles = {"model": Role(network.core, *self._heads.layers)}
+        self.model, self.metrics = network.model, self._heads.directions
+        if layer := network.raw_input_layer:
+            self.notes = {"inputs": f"as they are, since the model has {type(layer).__name__}"}
         if "train" in self._splits:
             self._batches = Batches(self._splits["train"], context.batch_size)
             self.steps_per_epoch = self._batches.steps_per_epoch
-        self._infer = context.function(lambda x: self._forward(x, training=False))
+
+    @classmethod
+    def from_arrays(
+        cls,
+        model: keras.Model,
+        loss: Any,
+        train: tuple[Any, ...],
+        *,
+        validation: tuple[Any, ...] | None = None,
+        batch_size: int = 32,
+        metrics: Sequence[Metric] = (),
+    ) -> Self:
+        """The task for a model, a Keras loss, and (x, y) or (x, y, weight). Nothing is scaled."""
+        term = KerasLoss(keras.losses.get(loss))
+        data = prepare(
+            Source(Split.of(*train), Split.of(*validation) if validation else None),
+            term.expects.predicts,
+            val_fraction=0,
+            normalize=False,
+            soft_labels=term.expects.one_hot,
+        )
+
+        def objective(head: str = "") -> Objective:
+            return Objective({"keras": (1.0, term)}, (data.spec.heads or {}).get(head, data.spec))
+
+        def given(*_: Any) -> keras.Model:
+            return model
+
+        return cls(Context(data.spec, data.splits, batch_size, given, given, objective), metrics)
 
     def collect(self, step: int, seed: int) -> tuple[Any, int]:
         return self._batches.collect(step, seed)
@@ -38,18 +88,29 @@ class Supervised(Task):
         updaters["model"].update(self.loss, self._batches.at(inputs, step), step, key)
 
     def loss(self, batch: Batch, key: Key) -> tuple[Terms, Terms]:
+        """The terms of the loss and the training metrics, each with a value for each example."""
         x, y = batch.data
-        return self._heads.terms(y, self._forward(x, training=True), batch.weight)
+        predictions, masks = self._network.forward(x, training=True)
+        return self._heads.terms(y, predictions, masks, batch.weight)
 
     def evaluate(self, split: str) -> dict[str, float]:
-        if (data := self._splits.get(split)) is None:
+        if split not in self._splits:
             return {}
-        output = over_split(self._infer, data, self._batch_size)
-        return self._heads.score(data.y, output, data.weight)
+        return self._heads.score(self._splits[split], *self._outputs(split))
+
+    def baseline(self, split: str) -> dict[str, float]:
+        if split not in self._baselines and {split, "train"} <= self._splits.keys():
+            masks = self._outputs(split)[1]
+            train = self._splits["train"], masks and self._outputs("train")[1]
+            self._baselines[split] = self._heads.baseline(train, (self._splits[split], masks))
+        return self._baselines.get(split, {})
 
     def predictions(self, split: str) -> tuple[Any, Any, np.ndarray] | None:
         """A split's targets, what `model` returns for it, and its example weights."""
         if (data := self._splits.get(split)) is None:
             return None
-        output = over_split(self._infer, data, self._batch_size)
-        return data.y, self._heads.in_units(output), data.weight
+        outputs = self._heads.in_units(self._outputs(split)[0])
+        return self._heads.labels(data.y), lone(outputs), data.weight
+
+    def _outputs(self, split: str) -> tuple[Named, Named]:
+        return over_split(self._predict, self._splits[split], self._batch_size)

@@ -31,6 +31,8 @@ class Context:
     `network(name, input_shape, output_shape)` builds one of several networks: `networks.<name>`
     where that is set, and otherwise `model`. It returns float32 values of that shape, before any
     activation.
+
+    `always_scale` and `keras_semantics` say how a `Network` treats the model.
     """
 
     spec: Spec
@@ -40,6 +42,8 @@ class Context:
     network: Callable[[str, tuple[int, ...], tuple[int, ...]], keras.Model]
     objective: Callable[..., Objective]
     eager: bool = False
+    always_scale: bool = False
+    keras_semantics: bool = True
 
     def function(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Make a graph of code outside the step, such as evaluation, unless `compile=eager`.
@@ -76,6 +80,8 @@ class Task(Feed):
     untrained: Sequence[keras.Layer | keras.Variable] = ()
     # What `evaluate` returns, and which way is better. The first is the main metric.
     metrics: Mapping[str, Literal["max", "min"]]
+    # Rows for the run's header, by label: what was decided in building the task.
+    notes: Mapping[str, str] = {}
 
     @abstractmethod
     def step(
@@ -86,6 +92,10 @@ class Task(Feed):
     @abstractmethod
     def evaluate(self, split: str) -> dict[str, float]:
         """Return the metrics on `val` or `test`, or nothing where the data has no such split."""
+
+    def baseline(self, split: str) -> dict[str, float]:
+        """Return what `evaluate` would for a constant guess, chosen on the training split."""
+        return {}
 
     def samples(self) -> Mapping[str, np.ndarray | str]:
         """Return images, with pixels from 0 to 1, and texts that show how far the task has come."""

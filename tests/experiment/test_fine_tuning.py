@@ -106,13 +106,13 @@ def test_a_file_from_plain_keras_keeps_its_normalisation_after_it_has_gone():
     model = keras.Sequential([keras.Input((4,)), *body])
     model.compile("adam", "sparse_categorical_crossentropy")
     model.save("plain.keras")
-    settings = (*classes(3), *tuning("plain.keras"), "data.normalize=false")
+    settings = (*classes(3), *tuning("plain.keras"))
     whole, part = trained(*settings), trained(*settings, steps=0)
     Path("plain.keras").unlink()
 
     np.testing.assert_allclose(keras.ops.softmax(runner.load(part)(X)), model(X), atol=1e-6)
     assert sha(resumed(part, "train.steps=6")) == sha(whole)
-    assert len(changed(weights(part, 0), weights(part))) == 4
+    assert len(changed(weights(part, 0), weights(part))) == 2
 
 
 def test_a_network_saved_without_its_top_is_kept_whole_and_takes_the_runs_precision():
@@ -216,7 +216,7 @@ def test_an_export_with_several_outputs_keeps_its_units_and_knows_its_classes():
     assert "model.head=keep" in refusal(*data, "data.names=yz", *tuning("first.keras"))
 
 
-def test_last_passes_over_a_sweep_and_is_recorded_as_the_folder_it_meant():
+def test_last_passes_over_a_sweep_and_is_recorded_as_the_folder_it_meant(workers_in_threads):
     first = trained(*classes(3), steps=0)
     settings = (*classes(3), *tuning("last"))
     result = cli(
@@ -224,3 +224,36 @@ def test_last_passes_over_a_sweep_and_is_recorded_as_the_folder_it_meant():
     )
     assert result.code == 0, result.err
     assert trained(*settings, steps=0).config["model"]["path"] == str(first.dir)
+
+
+def saved_with_adapters():
+    body = [layers.Dense(4, name="fixed", trainable=False), layers.Dense(4, name="adapted")]
+    norm = layers.BatchNormalization(name="norm", trainable=False)
+    model = keras.Sequential([keras.Input((4,)), *body, norm, layers.Dense(3, name="head")])
+    body[1].enable_lora(2)
+    model.save("saved.keras")
+    return (*classes(3), *tuning("saved.keras"))
+
+
+def trained_variables(*overrides):
+    run = trained(*overrides, steps=3)
+    paths = changed(weights(run, 0), weights(run))
+    return {"/".join(path.split("/")[-2:]) for path in paths if "head" not in path}
+
+
+def test_what_was_saved_as_frozen_stays_so_unless_a_group_frees_it_and_adapters_train():
+    settings = saved_with_adapters()
+    adapters = {"adapted/bias", "adapted/lora_kernel_a", "adapted/lora_kernel_b"}
+    assert trained_variables(*settings) == adapters
+    assert trained_variables(*settings, "model.head=new") == adapters
+    freed = trained_variables(*settings, "groups.more.match=fixed/kernel|adapted")
+    assert freed == adapters | {"fixed/kernel"}
+    before = trained_variables(*settings, "train.keras_semantics=false")
+    assert {"fixed/kernel", "norm/moving_mean"} <= before
+
+
+def test_a_file_from_plain_keras_starts_with_its_own_answers_on_raw_inputs():
+    model = keras.Sequential([keras.Input((4,)), layers.Dense(3)])
+    model.save("plain.keras")
+    run = trained(*classes(3), *tuning("plain.keras"), steps=0)
+    np.testing.assert_array_equal(runner.load(run)(X), model(X))

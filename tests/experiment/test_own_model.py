@@ -114,7 +114,8 @@ def test_a_sigmoid_ending_is_taken_off_for_yes_or_no():
     runs = [linear_run(e, i, "loss=binary_cross_entropy") for i, e in enumerate(endings)]
     for run in runs[1:]:
         np.testing.assert_allclose(runner.load(run)(X), runner.load(runs[0])(X), atol=1e-5)
-    assert "loss=binary_cross_entropy" in refusal(*NPZ, "model=file", "model.path=net1.py")
+    pairs = runner.load(trained(*NPZ, "model=file", "model.path=net1.py", "compile=eager"))(X)
+    np.testing.assert_allclose(np.diff(pairs), runner.load(runs[0])(X), atol=1e-5)
 
 
 def test_a_bounded_ending_answers_in_the_users_units_and_so_can_reach_low_targets():
@@ -295,4 +296,4 @@ def test_a_step_that_xla_cannot_compile_runs_as_a_graph():
     builder(f"return Net(outputs, {through_text})")
     words = *NPZ, *FILE[:2]
     assert sha(trained(*words)) == sha(trained(*words, "compile=graph", "name=graph"))
-    assert "Use compile=graph" in refusal(*words, "compile=xla")
+    assert "Use compile=auto or compile=graph" in refusal(*words, "compile=xla")

@@ -11,6 +11,7 @@ from trials import trained
 import runner
 from runner.data.dataset import Split
 from runner.experiment.load import load_task
+from runner.tasks.supervised import Supervised
 
 NPZ = ("data=npz", "data.path=a.npz")
 RANDOM = np.random.default_rng(0)
@@ -77,3 +78,53 @@ def test_raw_values_beyond_float16_train_in_it_and_the_saved_model_needs_only_ke
         json.loads(zipfile.ZipFile("model.keras").read("config.json"))
     )
     np.testing.assert_array_equal(keras.saving.load_model("model.keras")(X), answers)
+
+
+def task_for(y, loss, activation=None, weight=None, **options):
+    """A linear model on inputs that say nothing, validated on the last 50 examples."""
+    outputs = y.shape[1] if y.ndim == 2 else int(y.max()) + 1
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(outputs, activation)])
+    x, weight = RANDOM.normal(size=(150, 2)), np.ones(150) if weight is None else weight
+    train, val = ((x[rows], y[rows], weight[rows]) for rows in (slice(100), slice(100, None)))
+    return Supervised.from_arrays(model, loss, train, validation=val, **options), model, val
+
+
+def test_the_baseline_always_guesses_the_commonest_training_class():
+    y = np.array([0] * 70 + [1] * 30 + [0] * 10 + [1] * 40)
+    task, *_ = task_for(y, "sparse_categorical_crossentropy", "softmax")
+    loss = -(0.2 * np.log(0.7) + 0.8 * np.log(0.3))
+    assert task.baseline("val") == pytest.approx({"accuracy": 0.2, "loss": loss})
+    assert task.baseline("test") == {}
+
+
+def test_the_baseline_of_numbers_guesses_the_training_mean_or_median():
+    y = RANDOM.exponential(10, (150, 1))
+    y[0] = np.median(y[1:100])
+    mean, median = (np.full((50, 1), guess) for guess in (y[:100].mean(), y[0]))
+    expected = {
+        "loss": metrics.mean_squared_error(y[100:], mean),
+        "rmse": metrics.root_mean_squared_error(y[100:], mean),
+        "r2": metrics.r2_score(y[100:], mean),
+        "mae": metrics.mean_absolute_error(y[100:], median),
+    }
+    assert task_for(y, "mean_squared_error")[0].baseline("val") == pytest.approx(expected, 1e-5)
+
+
+def test_accuracy_is_not_the_main_metric_where_one_class_dominates():
+    def main(y, loss, weight=None):
+        return next(iter(task_for(y, loss, weight=weight)[0].metrics))
+
+    rare = np.arange(150) % 25 == 0
+    assert main(np.arange(150) % 2, "sparse_categorical_crossentropy") == "accuracy"
+    assert main(rare, "sparse_categorical_crossentropy") == "loss"
+    assert main(rare, "sparse_categorical_crossentropy", 1 + 23 * rare) == "accuracy"
+    assert main(np.stack([rare, ~rare, rare], 1), "binary_crossentropy") == "loss"
+
+
+def test_a_metric_of_keras_is_scored_beside_the_usual_ones():
+    y = RANDOM.random((150, 2)) > 0.5
+    recall = keras.metrics.Recall(name="recall")
+    task, model, (x, y, _) = task_for(y, "binary_crossentropy", "sigmoid", metrics=[recall])
+    expected = metrics.recall_score(y.ravel(), np.ravel(model(x)) > 0.5)
+    assert task.evaluate("val")["recall"] == pytest.approx(expected)
+    assert task.metrics["recall"] == "max"

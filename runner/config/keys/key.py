@@ -28,6 +28,7 @@ class Key:
         always: The runner itself reads it, so its rule holds for a user's component too.
         older: For a key that format 1 lacks, the value that does what format 1 did. Stored
             configs that lack the key get it.
+        added_to: The one choice that gained the key, where others had it in format 1.
         older_default: For a key whose default has changed, its default in format 1. That value
             must keep its meaning.
         hint: Added to the error for a bad value.
@@ -47,6 +48,7 @@ class Key:
     planned: bool = False
     always: bool = False
     older: Any = UNSET
+    added_to: str | None = None
     older_default: Any = UNSET
     hint: str = ""
 

@@ -92,10 +92,19 @@ SECTIONS["train"] = {
     ),
     "keras_semantics": Key(
         r.FLAG,
-        "If false, layers can't assign trainable weights, `seed=` is ignored, only layers' own "
-        "generators follow the step, and `optimizer.learning_rate` and `no_decay` replace what "
-        "an optimizer of your own chose.",
+        "A model, loss and optimizer mean what they do in `Model.fit`, or are refused. `false` "
+        "ignores a layer's `seed` and its assignments to trainable variables, an optimizer's own "
+        "exclusions and schedule, `train_step`, `compile`, masks on outputs, reductions and a "
+        "saved model's frozen layers, and standardises the targets of every Keras loss.",
+        forkable=False,
         older=False,
+    ),
+    "scale_inputs": Key(
+        r.one_of("auto", "always"),
+        "With `auto`, a model that has a layer such as `Rescaling`, `Masking` or `Embedding` gets "
+        "raw inputs. With `always`, `data.normalize` applies to every input but ids.",
+        forkable=False,
+        older="always",
     ),
 }
 SECTIONS["eval"] = {

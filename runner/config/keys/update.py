@@ -25,6 +25,8 @@ SECTIONS["loss"] = {
     "class_weights": Key(
         r.one_of("balanced") | r.list_of(r.NON_NEGATIVE) | r.NULL,
         "Multiplies an example's loss, by its class in sorted order.",
+        older=None,
+        added_to="binary_cross_entropy",
     ),
     "delta": Key(r.POSITIVE, "The error at which the loss turns from squared to absolute."),
     "quantile": Key(r.INSIDE_UNIT, "The quantile to predict."),
@@ -118,7 +120,11 @@ SECTIONS["constraints"] = _SELECTION | {
 SECTIONS["groups"] = _SELECTION | {
     "lr_multiplier": Key(r.NON_NEGATIVE, "Multiplies the group's learning rate."),
     "optimizer": Key(r.ANY, "The group's own optimizer, with its keys beneath."),
-    "frozen": Key(r.FLAG, "Keeps the group's variables as they are."),
+    "frozen": Key(
+        r.FLAG,
+        "Keeps the group's variables as they are. Any other group frees those that a pretrained "
+        "model was saved with as frozen.",
+    ),
 }
 SECTIONS["precision"] = {
     "loss_scale": Key(

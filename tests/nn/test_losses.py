@@ -30,10 +30,10 @@ def test_cross_entropy_with_smoothing_and_class_weights():
 
 
 def test_binary_cross_entropy_is_stable_for_large_logits():
-    flags, logits = np.float32(Y > 0), PREDICTION * 50
-    target = flags * 0.8 + 0.1
+    labels, logits = np.float32(Y > 0), PREDICTION * 50
+    target = labels * 0.8 + 0.1
     expected = -(target * special.log_expit(logits) + (1 - target) * special.log_expit(-logits))
-    close(losses.binary_cross_entropy(flags, logits, 0.2), expected.mean(1))
+    close(losses.binary_cross_entropy(labels, logits, SPEC, 0.2), expected.mean(1))
 
 
 def test_regression_losses():

@@ -1,0 +1,145 @@
+import inspect
+
+import keras
+import numpy as np
+import pytest
+from against_fit import assert_fit_learns, descended, given, stack
+from keras import layers
+from scipy.special import softmax
+from trials import refusal, trained
+
+import runner
+from support import tiered
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(24, 3)).astype(np.float32)
+LABELS = np.arange(24) % 3
+ONE_HOT, YES = np.eye(3, dtype=np.float32)[LABELS], np.float32(X[:, :1] > 0)
+COUNTS = RANDOM.poisson(4, (24, 1)).astype(np.float32) + 1
+RAW = "data.normalize=false"
+
+# Targets, the model's last activation and any options, by a part of the loss's name.
+USUAL = {
+    "sparse": (LABELS, "softmax", {}),
+    "generalized": (LABELS, "softmax", {"q": 0.5}),
+    "categoricalhinge": (ONE_HOT, None, {}),
+    "categorical": (ONE_HOT, "softmax", {}),
+    "divergence": (softmax(X, 1), "softmax", {}),
+    "binary": (YES, "sigmoid", {}),
+    "dice": (np.float32(X > 0), "sigmoid", {"axis": -1}),
+    "tversky": (np.float32(X > 0), "sigmoid", {"axis": -1}),
+    "squaredhinge": (np.sign(X), "tanh", {}),
+    "hinge": (2 * YES[:, 0] - 1, None, {}),
+    "cosine": (X[:, ::-1].copy(), None, {}),
+    "": (COUNTS, "softplus", {}),
+}
+REFUSED = {"circle": "embeddings of a batch", "ctc": "aligns sequences"}
+NAMES = [
+    name
+    for name, value in vars(keras.losses).items()
+    if name != "Loss" and callable(value) and value.__module__.endswith("losses.losses")
+]
+
+
+def test_no_loss_of_keras_is_left_out():
+    public = {name for name in dir(keras.losses) if not name.startswith("_")}
+    assert public - set(NAMES) == {"Loss", "get", "serialize", "deserialize"}
+
+
+@pytest.mark.parametrize("name", tiered(NAMES, quick=["Poisson", "Hinge", "KLDivergence", "CTC"]))
+def test_every_loss_of_keras_learns_what_fit_learns_or_is_refused(name):
+    plain = name.lower().replace("_", "")
+    y, activation, options = next(usual for part, usual in USUAL.items() if part in plain)
+    make, choice = stack(activation=activation), {"_target_": f"keras.losses.{name}", **options}
+    if plain in REFUSED:
+        assert REFUSED[plain] in refusal(*given(make, (X, y), choice))
+        return
+    _, model, learned = descended(make, (X, y), RAW, loss=choice)
+    loss = getattr(keras.losses, name)
+    if inspect.isclass(loss):
+        assert_fit_learns(learned, model, loss(**options), [(X, y)] * 2)
+    else:
+        assert_fit_learns(learned, model, lambda *pair: loss(*pair, **options), [(X, y)] * 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "y", "activation", "says"),
+    [
+        ("LogCosh", {"reduction": "sum"}, COUNTS, None, "reduction=sum"),
+        ("Poisson", {}, COUNTS, None, "ends in softplus"),
+        ("KLDivergence", {}, ONE_HOT, None, "needs probabilities"),
+        ("Dice", {}, YES, "sigmoid", "one number for a whole batch"),
+        ("SparseCategoricalCrossentropy", {"ignore_class": 0}, LABELS, None, "ignore_class"),
+        ("SparseCategoricalCrossentropy", {}, softmax(X, 1), None, "For soft labels"),
+    ],
+)
+def test_what_would_mean_something_else_here_is_refused(name, options, y, activation, says):
+    choice = {"_target_": f"keras.losses.{name}", **options}
+    assert says in refusal(*given(stack(activation=activation), (X, y), choice))
+
+
+@pytest.mark.parametrize("name", ["Poisson", "MeanAbsolutePercentageError", "Huber"])
+def test_a_loss_that_depends_on_units_is_taken_in_the_targets_own(name):
+    y, choice = 30 * COUNTS, {"_target_": f"keras.losses.{name}"}
+    words = given(stack(activation="softplus"), {"train": (X, y), "val": (X, y)}, choice)
+    run = trained(*words, steps=0)
+    expected = getattr(keras.losses, name)()(y, runner.load(run)(X))
+    assert run.summary["metrics"]["val/loss"] == pytest.approx(float(expected), rel=1e-4)
+
+
+def test_without_keras_semantics_a_loss_of_keras_gets_standardised_targets_and_no_reduction():
+    y, choice = 30 * X[:, :1], {"_target_": "keras.losses.Huber", "reduction": "sum"}
+    words = given(stack(), {"train": (X, y), "val": (X, y)}, choice)
+    run = trained(*words, "train.keras_semantics=false", steps=0)
+    expected = keras.losses.Huber()(y / y.std(), runner.load(run)(X) / y.std())
+    assert run.summary["metrics"]["val/loss"] == pytest.approx(float(expected), rel=1e-4)
+
+
+STEPS = RANDOM.normal(size=(24, 5, 1)).astype(np.float32)
+REAL = np.arange(5)[:, None] < RANDOM.integers(1, 5, (24, 1, 1))
+PADDED = STEPS * REAL, (2 * STEPS + 5) * REAL
+
+
+def each_step(shape, outputs):
+    return keras.Sequential([keras.Input(shape), layers.Masking(), layers.Dense(1)])
+
+
+@pytest.mark.parametrize("choice", [None, {"_target_": "keras.losses.MeanSquaredError"}])
+def test_masked_steps_of_an_output_count_for_nothing_as_in_fit(choice):
+    _, model, learned = descended(each_step, PADDED, RAW, "compile=graph", loss=choice)
+    assert_fit_learns(learned, model, "mse", [PADDED] * 2)
+
+
+def test_a_masked_model_recovers_its_line_and_is_scored_on_the_real_steps():
+    words = given(each_step, {"train": PADDED, "val": PADDED})
+    run = trained(*words, "compile=xla", "optimizer.learning_rate=0.05", steps=400)
+    assert np.ravel(runner.load(run)(np.ones((1, 5, 1)))) == pytest.approx(7, abs=0.01)
+    assert run.summary["metrics"]["val/rmse"] < 0.01
+
+
+def test_soft_labels_are_learned_by_cross_entropy():
+    y = softmax(X, 1)
+    run, model, learned = descended(stack(activation="softmax"), (X, y), RAW)
+    assert run.config["loss"]["kind"] == "cross_entropy"
+    assert_fit_learns(learned, model, "categorical_crossentropy", [(X, y)] * 2)
+    assert "val/accuracy" in trained(*given(stack(), (X, y)), steps=1).summary["metrics"]
+
+
+def test_a_probability_for_each_example_is_learned_by_binary_cross_entropy():
+    y = softmax(X, 1)[:, 0]
+    words = (RAW, "loss=binary_cross_entropy")
+    _, model, learned = descended(stack(activation="sigmoid"), (X, y), *words)
+    assert_fit_learns(learned, model, "binary_crossentropy", [(X, y)] * 2)
+
+
+@pytest.mark.parametrize("kind", ["cross_entropy", "binary_cross_entropy"])
+def test_one_sigmoid_unit_takes_class_weights(kind):
+    def weighted(y, probability):
+        return keras.losses.binary_crossentropy(y, probability) * (1 + 4 * y[:, 0])
+
+    def make(shape, outputs):
+        return stack(activation="sigmoid")(shape, 1)
+
+    words = (RAW, f"loss={kind}", "loss.class_weights=[1,5]")
+    _, model, learned = descended(make, (X, YES[:, 0]), *words)
+    assert_fit_learns(learned, model, weighted, [(X, YES)] * 2)

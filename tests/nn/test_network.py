@@ -1,0 +1,189 @@
+import inspect
+
+import keras
+import numpy as np
+import pytest
+from against_fit import assert_fit_learns, descended, given, stack
+from keras import layers
+from trials import refusal, resumed, sha, trained
+
+import runner
+from runner.experiment.origin import stored_spec
+from support import Launcher, cli, request, tiered, write
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(5, 2, (12, 3)).astype(np.float32)
+LABELS = np.arange(12) % 2
+PIXELS = RANDOM.integers(0, 256, (12, 4, 4, 3)).astype(np.uint8)
+IDS = RANDOM.integers(0, 5, (12, 3))
+
+ARGUMENTS = {
+    "Rescaling": {"scale": 1 / 255},
+    "Normalization": {"mean": 128.0, "variance": 4096.0},
+    "Discretization": {"bin_boundaries": [100.0, 200.0]},
+    "CategoryEncoding": {"num_tokens": 5},
+    "IntegerLookup": {"vocabulary": [1, 2, 3]},
+    "RandomPosterization": {"factor": 4, "value_range": (0, 255)},
+    "ContrastLimitedAdaptiveHistogramEqualization": {"tile_grid_size": (2, 2)},
+    "RandomFlip": {"mode": "horizontal"},
+}
+REQUIRED = {"factor": 0.3, "height_factor": 0.3, "width_factor": 0.3, "rate": 0.3, "stddev": 0.3}
+REQUIRED |= {"height": 3, "width": 3, "num_bins": 4, "input_dim": 5, "output_dim": 2}
+REQUIRED |= {"value_range": (0, 255)}
+ON_IDS = ("Embedding", "ReversibleEmbedding", "CategoryEncoding", "IntegerLookup", "Hashing")
+RAW = (*ON_IDS, "Rescaling", "Normalization", "Discretization", "Masking")
+SHAPES = {"SpatialDropout1D": (12, 16, 3), "SpatialDropout3D": (12, 2, 2, 4, 3)}
+# These take text, sound, boxes, several inputs or other layers.
+OTHER = ("StringLookup", "TextVectorization", "MelSpectrogram", "STFTSpectrogram", "Pipeline")
+OTHER += ("MaxNumBoundingBoxes", "HashedCrossing", "ActivityRegularization")
+LAYERS = [
+    name
+    for name, kind in vars(keras.layers).items()
+    if inspect.isclass(kind) and name not in OTHER
+    if name in RAW or {"preprocessing", "regularization"} & set(kind.__module__.split("."))
+]
+
+
+class Spy(keras.Layer):
+    """Notes the values that pass through in training, as float32."""
+
+    def __init__(self, seen):
+        super().__init__()
+        self.note = lambda x: seen.append(np.array(x, np.float32))
+
+    def call(self, x, training=False):
+        if training and hasattr(x, "numpy"):
+            self.note(x)
+        return x
+
+    def compute_output_shape(self, shape):
+        return shape
+
+
+@pytest.mark.filterwarnings("ignore:.*mask attached")
+@pytest.mark.parametrize("name", tiered(LAYERS, quick=["Rescaling", "RandomBrightness"]))
+def test_every_random_or_scaling_layer_gets_the_values_it_expects_and_trains_as_in_fit(name):
+    kind = getattr(layers, name)
+    parameters = inspect.signature(kind).parameters.items()
+    needed = {k: REQUIRED.get(k) for k, p in parameters if p.default is p.empty and k != "kwargs"}
+    x = IDS if name in ON_IDS else PIXELS.reshape(SHAPES.get(name, PIXELS.shape))
+    before, after, made = [], [], []
+
+    def make(shape, outputs):
+        made.append(layer := kind(**needed | ARGUMENTS.get(name, {})))
+        layer.trainable = False
+        inputs = keras.Input(shape, dtype="int32" if name in ON_IDS else "float32")
+        features = Spy(after)(keras.ops.cast(layer(Spy(before)(inputs)), "float32"))
+        made.append(top := keras.Sequential([layers.Flatten(), layers.UnitNormalization()]))
+        top.add(layers.Dense(outputs))
+        return keras.Model(inputs, top(features))
+
+    # With one target for all, the order of a batch doesn't matter.
+    y = np.full((12, 1), 0.5, np.float32)
+    _, _, learned = descended(make, (x, y), "loss=mae", steps=3)
+    layer, top = made
+    seen = np.sort(before[-1], None)
+    if name in RAW or hasattr(layer, "value_range"):
+        np.testing.assert_array_equal(seen, np.sort(x, None))
+    else:
+        assert seen.max() < 3
+    assert_fit_learns(learned[-2:], top, "mae", [(drawn, 0 * y) for drawn in after[-3:]])
+
+
+class Lazy(keras.Model):
+    def __init__(self, outputs):
+        super().__init__()
+        self.head = layers.Dense(outputs)
+
+    def build(self, shape):
+        self.table = layers.Embedding(5, 4)
+
+    def call(self, ids):
+        return self.head(keras.ops.mean(self.table(ids), 1))
+
+
+def test_a_subclassed_model_that_makes_its_embedding_late_gets_raw_ids():
+    made = []
+    words = given(lambda shape, outputs: made.append(Lazy(outputs)) or made[-1], (IDS, LABELS))
+    model = runner.load(trained(*words, steps=1))
+    np.testing.assert_array_equal(model(IDS), made[-1](IDS))
+
+
+def test_the_header_says_why_inputs_are_not_scaled_and_a_key_scales_them_anyway():
+    words = given(stack(lambda: layers.Rescaling(0.5)), (X, LABELS))
+    words += ("data.val_fraction=0",)
+    shown = cli("train", "tracking=none", "train.steps=0", *words)
+    assert "as they are, since the model has Rescaling" in shown.out + shown.err
+    model = runner.load(trained(*words, "train.scale_inputs=always", steps=0))
+    kernel, bias = model.get_weights()
+    expected = 0.5 * (X - X.mean(0)) / X.std(0) @ kernel + bias
+    np.testing.assert_allclose(model(X), expected, atol=1e-5)
+
+
+def test_an_encoder_that_scales_its_own_input_gets_raw_values():
+    words = given(stack(lambda: layers.Rescaling(1 / 255), layers.Flatten), (PIXELS, LABELS))
+    model = runner.load(trained(*words, "task=triplet", steps=0))
+    kernel, bias = model.get_weights()
+    expected = PIXELS.reshape(12, -1) / 255 @ kernel + bias
+    expected /= np.linalg.norm(expected, axis=1, keepdims=True)
+    np.testing.assert_allclose(model(PIXELS), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["train_step", "test_step", "compute_loss", "compile"])
+def test_what_only_fit_would_run_is_refused(method):
+    def make(shape, outputs):
+        own = {} if method == "compile" else {method: lambda *_: None}
+        x = keras.Input(shape)
+        model = type("Own", (keras.Model,), own)(x, layers.Dense(outputs)(x))
+        if not own:
+            model.compile("sgd", "hinge")
+        return model
+
+    assert method in refusal(*given(make, (X, LABELS)))
+    assert (
+        trained(*given(make, (X, LABELS)), "train.keras_semantics=false", steps=0).summary["step"]
+        == 0
+    )
+
+
+def test_a_model_that_already_exists_keeps_its_softmax_and_refuses_another_precision():
+    model = stack(activation="softmax")((3,), 2)
+    words = (*given(lambda *_: model, (X, LABELS)), "data.normalize=false")
+    logits = runner.load(trained(*words, steps=2), "last")(X)
+    np.testing.assert_allclose(logits, X @ model.get_weights()[0] + model.get_weights()[1], 1e-5)
+    np.testing.assert_allclose(model(X), keras.ops.softmax(logits), 1e-5)
+    assert "would not apply" in refusal(*words, "precision=mixed_bfloat16")
+
+
+def test_jobs_that_share_a_model_that_already_exists_each_start_from_its_first_weights():
+    model, launcher = stack()((3,), 2), Launcher()
+    words = (*given(lambda *_: model, (X, LABELS)), "tracking=none", "train.steps=2")
+    assert len({sha(launcher.train(request(*words, f"name={name}"))) for name in "ab"}) == 1
+
+
+def test_a_table_is_not_scaled_for_a_model_that_scales_it():
+    write("a.csv", "a,y\n" + "".join(f"{x},{y}\n" for x, y in zip(X[:, 0], LABELS, strict=True)))
+    words = given(stack(lambda: layers.Rescaling(0.5)), None)[::2]
+    run = trained(*words, "data=csv", "data.path=a.csv", "data.target=y", steps=1)
+    (column,) = stored_spec(resumed(run, "train.steps=2")).encoding["columns"]
+    assert (column["mean"], column["scale"]) == (0, 1)
+
+
+def test_a_frozen_bfloat16_layer_is_saved_and_resumed():
+    words = given(stack(lambda: layers.Dense(4, dtype="bfloat16", trainable=False)), (X, LABELS))
+    whole, part = trained(*words, steps=2), trained(*words, steps=1)
+    assert sha(resumed(part, "train.steps=2")) == sha(whole)
+    np.testing.assert_array_equal(*(runner.load(whole, at).get_weights()[0] for at in (0, "last")))
+
+
+def test_an_input_declared_without_axes_is_fed_without_axes():
+    made = []
+
+    def make(shape, outputs):
+        ids = keras.Input((), dtype="int32")
+        made.append(keras.Model(ids, layers.Embedding(5, outputs)(ids)))
+        return made[-1]
+
+    model = runner.load(trained(*given(make, (IDS[:, 0], LABELS)), steps=1))
+    np.testing.assert_array_equal(model(IDS[:, 0]), made[-1].get_weights()[0][IDS[:, 0]])
+    assert made[-1]._inbound_nodes[-1].input_tensors[0].shape == (None,)
