@@ -9,7 +9,7 @@ from runner.gradients.random import fold, key_for
 ONE_STEP = [
     *("data=npz", "data.path=step.npz", "data.val_fraction=0", "train.batch_size=8"),
     *("optimizer=sgd", "optimizer.learning_rate=1", "schedule=constant", "train.steps=1"),
-    "compile=graph",
+    "compile=eager",
 ]
 TANH = ["model.hidden=[3]", "model.activation=tanh"]
 

@@ -1,5 +1,7 @@
 """Promises that every component keeps. Components are found in conf/, so none can be missed."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,13 +12,13 @@ from support import choices, interrupted_at, request, tiered
 
 BASE = (
     "optimizer=sgd optimizer.learning_rate=0.1 model.hidden=[5] train.batch_size=8 "
-    "train.steps=32 eval.every=4"
+    "train.steps=12 eval.every=4"
 )
 # What a component needs in order to act within such a short run.
 WAKE = {
     "clip=value": "clip.threshold=0.1",
     "clip=average_norm": "clip.threshold=0.01",
-    "clip=zscore": "clip.threshold=0.1",
+    "clip=zscore": "clip.threshold=0.1 train.steps=32",
     "clip=norm": "clip.threshold=0.3",
     "transforms=[multiply]": "transforms.multiply.factor=0.5",
     "transforms=[skip_above]": "transforms.skip_above.threshold=0.8",
@@ -65,14 +67,23 @@ def recipe(data, component):
     return [*data, *base, component, *WAKE.get(component, "").split(), "tracking=none"]
 
 
+def late_step(component):
+    """A step by which the component has state to lose."""
+    return 27 if "train.steps" in WAKE.get(component, "") else 10
+
+
 def last_state(run):
     return run.checkpoints.select("last").state
 
 
 @pytest.fixture(scope="module")
 def neutral(data, launcher, tmp_path_factory):
+    """The state after some steps without any component."""
     folder = tmp_path_factory.mktemp("neutral")
-    return last_state(launcher.train(request(*recipe(data, "clip=none"), f"output_dir={folder}")))
+    words = *recipe(data, "clip=none"), "compile=xla", f"output_dir={folder}"
+    return functools.cache(
+        lambda steps: last_state(launcher.train(request(*words, f"train.steps={steps}")))
+    )
 
 
 # A class, so that a component's program stays cached.
@@ -90,7 +101,8 @@ class TestEveryComponent:
         np.testing.assert_allclose(compiled.trace(), eager.trace(), rtol=1e-5, atol=1e-5)
         weights = "model/weights/dense/kernel"
         acted = not np.array_equal(
-            state.get(weights.replace("weights", "average"), state[weights]), neutral[weights]
+            state.get(weights.replace("weights", "average"), state[weights]),
+            neutral(compiled.config["train"]["steps"])[weights],
         )
         assert acted or component in NEUTRAL, (
             "it did nothing, so nothing was tested: add it to WAKE"
@@ -98,7 +110,7 @@ class TestEveryComponent:
 
     def test_resume_is_exact(self, train, launcher, data, component):
         overrides = [*recipe(data, component), "compile=xla"]
-        cut = interrupted_at(launcher, 18, *overrides)
+        cut = interrupted_at(launcher, late_step(component), *overrides)
         whole = train(*overrides)  # This also overwrites any state that a checkpoint would miss.
         launcher.resume(cut)
         assert_all_close(last_state(cut).values(), last_state(whole).values(), rtol=0, atol=0)
@@ -109,10 +121,10 @@ class TestEveryComponent:
             request(*recipe(data, component), "compile=xla").config
         ).program
         inputs, _ = program.collect(0)
-        program.run(inputs, 0, 27)
+        program.run(inputs, 0, late_step(component))
         before = program.state.snapshot()
         spoil = lambda t: t * np.nan if t.dtype.is_floating and t.shape.rank == 2 else t  # noqa: E731
-        rows, _ = program.run(tf.nest.map_structure(spoil, inputs), 27, 1)
+        rows, _ = program.run(tf.nest.map_structure(spoil, inputs), late_step(component), 1)
         assert rows["grad/skipped"] == 1
         moved = [
             name

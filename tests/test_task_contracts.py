@@ -13,16 +13,21 @@ from runner.runs.run import Sweep
 from small import SMALL
 from support import choices, interrupted_at, process, request, tiered, write
 
-COMMON = ["train.steps=8", "eval.every=4", "tracking=none", "seed=1"]
+COMMON = ["train.steps=8", "eval.every=4", "compile=graph", "tracking=none", "seed=1"]
 TASKS = choices("task")
 MIXED = [kind for kind in choices("precision") if kind != "float32"]
+# XLA takes long to compile, so the tests of resuming and of float16 share one such program.
+UNDER_XLA = {
+    "float32": ["compile=xla"],
+    "mixed_float16": ["compile=xla", "precision=mixed_float16", "precision.loss_scale=16"],
+}
 
 
 def recipe(task, *more):
     return [f"task={task}", *COMMON, *SMALL[task], *more]
 
 
-def figures(run):
+def losses_and_norms(run):
     return run.trace().filter(regex="^(train/loss|grad/norm($|/)|grad/updates|grad/skipped)")
 
 
@@ -32,7 +37,7 @@ def swept(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sweep")
     for task in TASKS:
         preset = {"defaults": [{"override /task": task}]}
-        for override in parse([*COMMON[:2], *SMALL[task]]):
+        for override in parse([*COMMON[:3], *SMALL[task]]):
             node = functools.reduce(lambda n, k: n.setdefault(k, {}), override.path[:-1], preset)
             node[override.path[-1]] = override.value
         write(
@@ -56,13 +61,15 @@ def solo(launcher, tmp_path_factory, task):
 
 @pytest.mark.parametrize("task", tiered(TASKS, quick=["vae"]), scope="class")
 class TestEveryTask:
-    def test_resume_is_exact(self, train, launcher, solo, task):
-        cut = interrupted_at(launcher, 3, *recipe(task))
-        train(*recipe(task, "seed=2"))  # This overwrites any state that a checkpoint would miss.
+    @pytest.mark.parametrize("precision", tiered(UNDER_XLA, ["mixed_float16"], ["float32"]))
+    def test_resume_is_exact(self, train, launcher, task, precision):
+        words = recipe(task, *UNDER_XLA[precision])
+        whole, cut = train(*words), interrupted_at(launcher, 3, *words)
+        train(*words, "seed=2")  # This overwrites any state that a checkpoint would miss.
         launcher.resume(cut)
-        np.testing.assert_equal(*(dict(r.checkpoints.select("last").state) for r in (cut, solo)))
-        pd.testing.assert_frame_equal(cut.trace(), solo.trace(), check_exact=True)
-        assert cut.summary["best"] == solo.summary["best"]
+        np.testing.assert_equal(*(dict(r.checkpoints.select("last").state) for r in (cut, whole)))
+        pd.testing.assert_frame_equal(cut.trace(), whole.trace(), check_exact=True)
+        assert cut.summary["best"] == whole.summary["best"]
 
     @pytest.mark.slow
     def test_a_sweeps_job_equals_the_run_alone(self, swept, solo, task):
@@ -71,9 +78,7 @@ class TestEveryTask:
 
     @pytest.mark.parametrize("precision", tiered(MIXED, ["mixed_float16"], ["mixed_bfloat16"]))
     def test_mixed_precision_trains_every_role(self, train, solo, task, precision):
-        # One under XLA, and one as a graph, which takes far less time to make.
-        how = "precision.loss_scale=16" if precision == "mixed_float16" else "compile=graph"
-        run = train(*recipe(task, f"precision={precision}", how))
+        run = train(*recipe(task, *UNDER_XLA.get(precision, [f"precision={precision}"])))
         assert run.summary["status"] == "finished"
         assert not run.trace().filter(like="grad/skipped").any(axis=None)
         ours, exact = (
@@ -88,7 +93,7 @@ class TestEveryTask:
     def test_a_split_batch_gives_the_same_updates(self, train, solo, task, how):
         half = f"train.batch_size={solo.config['train']['batch_size'] // 2}"
         split = {
-            "accumulated": [half, "train.accumulate=2", "compile=graph"],
+            "accumulated": [half, "train.accumulate=2"],
             "replicas": ["strategy=mirrored", "strategy.replicas=2"],
         }[how]
         if task == "triplet":  # The one loss that couples a batch's examples.
@@ -96,4 +101,6 @@ class TestEveryTask:
                 train(*recipe(task, *split))
         else:
             run = train(*recipe(task, *split))
-            np.testing.assert_allclose(figures(run), figures(solo), rtol=1e-3, atol=1e-5)
+            np.testing.assert_allclose(
+                losses_and_norms(run), losses_and_norms(solo), rtol=1e-3, atol=1e-5
+            )

@@ -27,6 +27,7 @@ task:
   val_episodes: 20
   test_episodes: 100
   eval_seed: 0
+  stateful_wrappers: false
 
 model:
   hidden: [128, 128]

@@ -20,6 +20,7 @@ task:
   val_episodes: 20
   test_episodes: 100
   eval_seed: 0
+  stateful_wrappers: false
 
 model:
   activation: tanh

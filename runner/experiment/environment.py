@@ -1,4 +1,4 @@
-"""A task's environment in the place of data: checked and described before TensorFlow loads."""
+"""A task's environment in the place of data: checked and describe before TensorFlow loads."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,20 +13,23 @@ from runner.runs.find import find_run
 from runner.runs.run import Run
 
 if TYPE_CHECKING:
-    from runner.rl.environment import Maker
+    from runner.rl.environment import EnvFactory
 
-_READ = ("kind", "env", "time_limit", "potential", "demonstrations", "demonstration_episodes")
+_READ = (
+    *("kind", "env", "time_limit", "stateful_wrappers", "potential"),
+    *("demonstrations", "demonstration_episodes"),
+)
 _KINDS = {"discrete": "a Discrete", "continuous": "a float Box", "bounded": "a bounded float Box"}
 _DEMONSTRATED_EPISODES = 10
 
 
 def is_needed(config: Config) -> bool:
-    """A task's `_actions_` lists the kinds of action space that it can handle."""
+    """Whether the task has an environment: its `_actions_` list the spaces that it can handle."""
     return "_actions_" in config["task"]
 
 
 def settings(config: Config) -> Config:
-    """What `load` depends on."""
+    """The task's keys that `load` depends on."""
     task = pinned(config)["task"]
     return {key: task.get(key) for key in _READ} if is_needed(config) else {}
 
@@ -52,40 +55,41 @@ def pinned(config: Config) -> Config:
 
 
 def load(config: Config) -> Dataset:
-    from runner.rl.actions import actions_of
-    from runner.rl.environment import Maker, UnknownEnvironment, is_file, users_function
+    """Check the environment, and return its spec with any demonstrations as the split `train`."""
+    from runner.rl.environment import EnvFactory, UnknownEnvironment, is_file, users_function
+    from runner.rl.wrappers import refuse_stateful
 
     task = pinned(config)["task"]
     own_code.search_in(Path.cwd())
-    maker = Maker(task["env"], task["time_limit"])
     try:
-        env = maker()
+        factory = EnvFactory(task["env"], task["time_limit"])
     except UnknownEnvironment as error:
         raise ConfigError(
             f"{error} With Discrete actions it can train {_tasks_for('discrete')}, and with a Box "
             f"{_tasks_for('continuous', 'bounded')}."
         ) from None
-    spec = maker.spec = env.spec()
-    env.close()
-    assert spec.encoding
-    kinds = actions_of(spec.encoding["actions"]).kinds if spec.encoding["actions"] else ()
+    with factory.make() as env:
+        spec, action_space = factory.spec, env.action_space
+    kinds = factory.actions.kinds if factory.encoding["actions"] else ()
     if not set(kinds) & set(task["_actions_"]):
         able = _tasks_for(*kinds)
         raise ConfigError(
             f"task={task['kind']} needs {' or '.join(_KINDS[k] for k in task['_actions_'])} of "
-            f"actions, and {task['env']} has {env.env.action_space}. "
+            f"actions, and {task['env']} has {action_space}. "
             + (f"These tasks can handle it: {able}." if able else "No task can: wrap it in one.")
         )
+    if not task.get("stateful_wrappers"):
+        refuse_stateful(factory)
     if task["potential"]:
         users_function(task["potential"], "task.potential")
     fingerprint = {
         "environment": Path(task["env"]).name if is_file(task["env"]) else task["env"],
-        "spaces": f"observations {spec.input_shape}, actions {env.env.action_space}",
-        "time limit": f"{env.time_limit:,} steps",
+        "spaces": f"observations {spec.input_shape}, actions {action_space}",
+        "time limit": f"{factory.encoding['time_limit']:,} steps",
     }
     if "demonstrations" not in task:
         return Dataset({}, spec, fingerprint)
-    expert, source = _demonstrations(config | {"task": task}, maker)
+    expert, source = _demonstrations(config | {"task": task}, factory)
     return Dataset({"train": expert}, spec, fingerprint | {"demonstrations": source})
 
 
@@ -97,37 +101,37 @@ def _tasks_for(*kinds: str) -> str:
     return listed(name for name, own in able.items() if set(own) & set(kinds))
 
 
-def _demonstrations(config: Config, maker: "Maker") -> tuple[Split, str]:
+def _demonstrations(config: Config, factory: "EnvFactory") -> tuple[Split, str]:
     """The expert's steps, and what tells them from any others."""
     from runner.rl import demonstrations
 
     source, episodes = config["task"]["demonstrations"], config["task"]["demonstration_episodes"]
     if source and not Run.holds(Path(source)):
-        split = demonstrations.read(Path(source), maker)
+        split = demonstrations.read(Path(source), factory)
         if episodes:
             raise ConfigError("A file's steps are all used. Remove task.demonstration_episodes.")
         return split, demonstrations.digest(split)
     episodes = episodes or _DEMONSTRATED_EPISODES
     if source:
-        return _played_by(Run(Path(source)), episodes, config, maker)
-    if not maker.name.startswith("CartPole"):
+        return _played_by(Run(Path(source)), episodes, config, factory)
+    if not factory.name.startswith("CartPole"):
         raise ConfigError(
-            f"Only CartPole has a scripted expert. For task.env={maker.name}, set "
+            f"Only CartPole has a scripted expert. For task.env={factory.name}, set "
             "task.demonstrations to an .npz file or an earlier run."
         )
-    split = demonstrations.recorded(maker, demonstrations.balance_pole, episodes)
+    split = demonstrations.recorded(factory, demonstrations.balance_pole, episodes)
     return split, f"{episodes} episodes of the scripted expert"
 
 
-def _played_by(run: Run, episodes: int, config: Config, maker: "Maker") -> tuple[Split, str]:
+def _played_by(run: Run, episodes: int, config: Config, factory: "EnvFactory") -> tuple[Split, str]:
     from runner.experiment.load import load_task, model_of
     from runner.rl import demonstrations
 
     step = run.checkpoint("best").step
     spec = origin.stored_spec(run)
-    if not (is_needed(run.config) and maker.fits(spec)):
+    if not (is_needed(run.config) and factory.fits(spec)):
         raise ConfigError(
-            f"{run.dir} holds no policy for the observations and actions of {maker.name}. "
+            f"{run.dir} holds no policy for the observations and actions of {factory.name}. "
             "Set task.env to that run's environment, or task.demonstrations to another run."
         )
     runtime.start(config)
@@ -135,5 +139,5 @@ def _played_by(run: Run, episodes: int, config: Config, maker: "Maker") -> tuple
 
     model = model_of(load_task(run, step), run)
     expert = tf.function(lambda raw: model(raw, training=False), autograph=False)
-    split = demonstrations.recorded(maker, expert, episodes)
+    split = demonstrations.recorded(factory, expert, episodes)
     return split, f"{episodes} episodes of run {run.summary['run_id']} at step {step:,}"

@@ -24,9 +24,9 @@ class Batch(NamedTuple):
     divisor: tf.Tensor | tuple[()] = ()
 
     @classmethod
-    def without_rows(cls, data: Any, weight: tf.Tensor) -> "Batch":
+    def without_rows(cls, data: Any, weight: tf.Tensor, divisor: Any = ()) -> "Batch":
         """A batch of examples that the task made itself."""
-        return cls(data, weight, tf.fill(weight.shape, tf.constant(-1, tf.int64)))
+        return cls(data, weight, tf.fill(weight.shape, tf.constant(-1, tf.int64)), divisor)
 
     def counted(self, times: tf.Tensor) -> "Batch":
         """The batch with each example standing for `times` examples, such as its tokens."""

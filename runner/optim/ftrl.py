@@ -27,11 +27,11 @@ class Ftrl(keras.optimizers.Ftrl):
         squares, residual = (slot[self._get_variable_index(variable)] for slot in self._slots)
         l1, l2 = self.l1_regularization_strength, self.l2_regularization_strength
         self.assign_add(squares, tf.square(gradient))
-        stiffness = (squares**-self.learning_rate_power + self.beta) / learning_rate + 2 * l2
-        pull = gradient + 2 * self.l2_shrinkage_regularization_strength * variable
-        pull += tf.where(self.iterations == 0, 2 * l2 * variable, residual)
-        total = pull - stiffness * variable
+        quadratic = (squares**-self.learning_rate_power + self.beta) / learning_rate + 2 * l2
+        linear = gradient + 2 * self.l2_shrinkage_regularization_strength * variable
+        linear += tf.where(self.iterations == 0, 2 * l2 * variable, residual)
+        total = linear - quadratic * variable
         within = tf.clip_by_value(total, -l1, l1)
-        moved = variable - tf.math.divide_no_nan(pull - within, stiffness)
+        moved = variable - tf.math.divide_no_nan(linear - within, quadratic)
         self.assign(variable, tf.where(tf.abs(total) < l1, 0.0, moved))
         self.assign(residual, within)

@@ -13,25 +13,29 @@ from runner.gradients.schedule import Observer
 
 
 def constant(step: tf.Tensor) -> tf.Tensor:
+    """Always 1."""
     return tf.ones_like(step)
 
 
 def cosine(step: tf.Tensor, steps: int, final: float = 0.0) -> tf.Tensor:
-    return final + (1 - final) * _wave(tf.minimum(step / steps, 1))
+    """Half a cosine from 1 to `final`."""
+    return final + (1 - final) * _half_cosine(tf.minimum(step / steps, 1))
 
 
 def exponential(step: tf.Tensor, steps: int, rate: float, staircase: bool = False) -> tf.Tensor:
+    """rate^(step / steps), in whole powers with `staircase`."""
     return tf.exp(math.log(rate) * _spans(step, steps, staircase))
 
 
 def inverse_time(step: tf.Tensor, steps: int, rate: float, staircase: bool = False) -> tf.Tensor:
+    """1 / (1 + rate · step / steps), in whole spans with `staircase`."""
     return 1 / (1 + rate * _spans(step, steps, staircase))
 
 
 def polynomial(
     step: tf.Tensor, steps: int, final: float = 0.0, power: float = 1.0, cycle: bool = False
 ) -> tf.Tensor:
-    """With `cycle`, the span grows to the next multiple of `steps` whenever it is passed."""
+    """(1 − step / steps)^power, down to `final`. With `cycle`, a span that is passed grows."""
     span = steps * tf.maximum(tf.math.ceil(step / steps), 1) if cycle else steps
     return final + (1 - final) * (1 - tf.minimum(step / span, 1)) ** power
 
@@ -64,7 +68,7 @@ def cosine_restarts(
         grown = 1 + step / steps * (stretch**cycles - 1)
         cycle = tf.floor(tf.math.log(grown) / math.log(stretch) + 1e-9)
         within = (grown / tf.exp(cycle * math.log(stretch)) - 1) / (stretch - 1)
-    return final + (1 - final) * tf.exp(cycle * math.log(shrink)) * _wave(within)
+    return final + (1 - final) * tf.exp(cycle * math.log(shrink)) * _half_cosine(within)
 
 
 def linear_cosine(
@@ -74,9 +78,9 @@ def linear_cosine(
     alpha: tf.Tensor | float = 0.0,
     beta: float = 0.001,
 ) -> tf.Tensor:
-    """Bello et al. 2017."""
+    """A falling line times a cosine wave. Bello et al. 2017."""
     done = tf.minimum(step / steps, 1)
-    return (alpha + 1 - done) * _wave(2 * periods * done) + beta
+    return (alpha + 1 - done) * _half_cosine(2 * periods * done) + beta
 
 
 def noisy_linear_cosine(
@@ -121,7 +125,7 @@ class Plateau(Observer):
             stale.assign(0.0)
 
 
-def _wave(phase: tf.Tensor) -> tf.Tensor:
+def _half_cosine(phase: tf.Tensor) -> tf.Tensor:
     """From 1 at phase 0 down to 0 at phase 1."""
     return (1 + tf.cos(math.pi * phase)) / 2
 

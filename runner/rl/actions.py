@@ -18,12 +18,15 @@ class Discrete:
         self.size, self.start = size, start
 
     def to_env(self, actions: np.ndarray) -> Any:
+        """The policy's actions as the environment takes them."""
         return (actions + self.start).tolist()
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
+        """The environment's actions in the policy's units."""
         return (actions - self.start).astype(self.dtype)
 
     def random(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Uniformly random actions, in the policy's units."""
         return rng.integers(self.size, size=count)
 
 
@@ -43,22 +46,25 @@ class Continuous:
         self.radius = np.where(bounded, (upper - lower) / 2, 1).astype(np.float32)
 
     def to_env(self, actions: np.ndarray) -> Any:
+        """The policy's actions as the environment takes them, within its bounds."""
         scaled = (self.centre + self.radius * actions).reshape(-1, *self.low.shape)
         # Unlike a clip, these turn a diverged policy's NaN into a bound too.
         return np.fmin(np.fmax(scaled.astype(self.low.dtype), self.low), self.high)
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
+        """The environment's actions in the policy's units."""
         centred = actions.reshape(-1, self.size) - self.centre
         return (centred / np.where(self.radius > 0, self.radius, 1)).astype(self.dtype)
 
     def random(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Uniformly random actions, in the policy's units."""
         return rng.uniform(-1, 1, (count, self.size))
 
 
 Actions = Discrete | Continuous
 
 
-def described(space: Any) -> dict[str, Any] | None:
+def describe(space: Any) -> dict[str, Any] | None:
     """A Gymnasium space as strict JSON, or None if it is of neither kind."""
     from gymnasium import spaces
 
@@ -74,4 +80,5 @@ def described(space: Any) -> dict[str, Any] | None:
 
 
 def actions_of(description: dict[str, Any]) -> Actions:
+    """The action space that `describe` described."""
     return Discrete(**description) if "size" in description else Continuous(**description)

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from runner.errors import ConfigError, listed
-from runner.rl.actions import actions_of
-from runner.rl.environment import Environment, Maker
+from runner.rl.environment import EnvFactory, Environment
 
 log = logging.getLogger(__name__)
 
@@ -38,35 +37,35 @@ class Rollout(NamedTuple):
     terminated: Any
     valid: Any
     weight: Any
+    divisor: Any = ()  # As in a `Batch`.
 
 
 class Collector:
-    """Its state is each episode's seed and actions. Restoring it plays those again."""
+    """Steps `count` environments in turn. A restore replays each episode's seed and actions."""
 
-    def __init__(self, maker: Maker, count: int, weight_key: str | None = None) -> None:
-        assert maker.spec and maker.spec.encoding
-        self._maker, self.count, self._weight_key = maker, count, weight_key
-        self._actions = actions_of(maker.spec.encoding["actions"])
-        self._shape = maker.spec.input_shape
-        self._dtype = np.uint8 if maker.spec.encoding["pixels"] else np.float32
+    def __init__(self, factory: EnvFactory, count: int, weight_key: str | None = None) -> None:
+        self._factory, self.count, self._weight_key = factory, count, weight_key
         self._envs: list[Environment] = []
-        self._asleep: State = {}
+        self._saved: State = {}
         self.steps = 0
+        self._weights = np.zeros(2)  # The sum and the number of the weights above 0 so far.
         self._recent: deque[float] = deque(maxlen=_RECENT_EPISODES)
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
+        """The steps so far, and the mean return of the latest episodes."""
         mean = sum(self._recent) / len(self._recent) if self._recent else math.nan
         return {"env/steps": self.steps, "env/return": mean}
 
     def rollout(
         self, act: Act, steps: int, rng: np.random.Generator, *, episodes: bool = False
     ) -> Rollout:
-        """With `episodes`, each environment plays one whole episode, and the rest is padding."""
+        """Take `steps` steps. With `episodes`, each environment plays one, and then is padding."""
         if not self._envs:
-            self._wake(rng, replay=not episodes)
-        envs, size = self._envs, (steps, self.count)
-        observations = np.zeros((steps + 1, self.count, *self._shape), self._dtype)
-        actions = np.zeros((*size, *self._actions.shape), self._actions.dtype)
+            self._start(rng, replay=not episodes)
+        envs, size, space = self._envs, (steps, self.count), self._factory.actions
+        dtype = np.uint8 if self._factory.encoding["pixels"] else np.float32
+        observations = np.zeros((steps + 1, self.count, *self._factory.shape), dtype)
+        actions = np.zeros((*size, *space.shape), space.dtype)
         rewards, terminated, valid, weight = np.zeros((4, *size), np.float32)
         for i, env in enumerate(envs):
             if episodes:
@@ -74,7 +73,7 @@ class Collector:
             observations[0, i] = env.observation
         for t in range(steps):
             actions[t] = act(observations[t])
-            for i, action in enumerate(self._actions.to_env(actions[t])):
+            for i, action in enumerate(space.to_env(actions[t])):
                 env = envs[i]
                 if not env.over:
                     rewards[t, i], terminated[t, i], info = env.step(action)
@@ -91,10 +90,19 @@ class Collector:
         self.steps += int(np.count_nonzero(valid))
         self._mask_nonfinite(observations, actions, rewards, valid)
         weight = weight * valid if self._weight_key else valid
-        return Rollout(observations, actions, rewards, 0 * valid, terminated, valid, weight)
+        self._weights = np.add(self._weights, [weight.sum(dtype=float), np.count_nonzero(weight)])
+        rollout = Rollout(observations, actions, rewards, 0 * valid, terminated, valid, weight)
+        return rollout._replace(divisor=self.divisor(weight))
+
+    def divisor(self, weight: np.ndarray) -> Any:
+        """A `Batch`'s divisor for steps of these weights, from the mean weight so far."""
+        if not self._weight_key:
+            return ()
+        return np.float32(self._weights[0] / max(self._weights[1], 1)) * (weight > 0)
 
     def state(self) -> dict[str, np.ndarray]:
-        episodes = dict(self._asleep)
+        """The arrays for a checkpoint."""
+        episodes = dict(self._saved)
         if envs := self._envs:
             episodes = {
                 "seeds": np.array([env.seed for env in envs]),
@@ -102,19 +110,21 @@ class Collector:
                 "lengths": np.array([len(env.actions) for env in envs]),
                 "actions": np.array([action for env in envs for action in env.actions]),
             }
+        if self._weight_key:
+            episodes["weights"] = self._weights
         return episodes | {"steps": np.array(self.steps), "recent": np.array(self._recent)}
 
     def restore(self, state: State) -> None:
-        """The environments are made anew, and only once they are needed."""
+        """Go back to a `state`. The environments are made anew once they are needed."""
         for env in self._envs:
             env.close()
-        self._envs, self._asleep = [], state
-        self.steps = int(state["steps"])
+        self._envs, self._saved = [], state
+        self.steps, self._weights = int(state["steps"]), state.get("weights", np.zeros(2))
         self._recent = deque(state["recent"].tolist(), _RECENT_EPISODES)
 
-    def _wake(self, rng: np.random.Generator, replay: bool) -> None:
-        self._envs = [self._maker() for _ in range(self.count)]
-        saved = len(self._asleep.get("seeds", ())) if replay else 0
+    def _start(self, rng: np.random.Generator, replay: bool) -> None:
+        self._envs = [self._factory() for _ in range(self.count)]
+        saved = len(self._saved.get("seeds", ())) if replay else 0
         lost = False
         for i, env in enumerate(self._envs if replay else ()):
             if i >= saved or not self._replayed(env, i):
@@ -124,13 +134,13 @@ class Collector:
             log.warning(
                 "task.env=%s can't be restored: the same seed and actions don't repeat its "
                 "episode. The run restarts the episode, and will differ from an unbroken run.",
-                self._maker.name,
+                self._factory.name,
             )
 
     def _replayed(self, env: Environment, index: int) -> bool:
         if not env.repeatable:
             return False
-        state = self._asleep
+        state = self._saved
         env.reset(int(state["seeds"][index]))
         start = state["lengths"][:index].sum()
         for action in state["actions"][start : start + state["lengths"][index]]:
@@ -165,24 +175,24 @@ class Collector:
         valid *= seen[:-1] & seen[1:] & np.isfinite(rewards)
         for array in (observations, rewards):
             np.nan_to_num(array, copy=False, posinf=0, neginf=0)
-        self._maker.warn_once(
+        self._factory.warn_once(
             "The environment gave an observation or a reward that is not finite. "
             "Such steps are left out of training."
         )
 
 
 def evaluation_seeds(split: str, count: int, seed: int) -> list[int]:
+    """The seeds of the episodes in `val` or `test`."""
     return np.random.default_rng([seed, _SEEDS[split][0]]).integers(*_SEEDS[split], count).tolist()
 
 
 def play(
-    maker: Maker, act: Callable[[np.ndarray], Any], seeds: Sequence[int]
+    factory: EnvFactory, act: Callable[[np.ndarray], Any], seeds: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each episode's return and length. `act` answers in the environment's own units."""
-    assert maker.spec
-    envs = [maker() for _ in seeds[:_PLAYED_AT_ONCE]]
+    envs = [factory() for _ in seeds[:_PLAYED_AT_ONCE]]
     # One shape for every call, whichever episodes still run.
-    observations = np.zeros((len(envs), *maker.spec.input_shape), np.float32)
+    observations = np.zeros((len(envs), *factory.shape), np.float32)
     results: list[tuple[float, int]] = []
     for start in range(0, len(seeds), len(envs)):
         playing = envs[: len(seeds) - start]

@@ -10,9 +10,9 @@ from runner.data import npz
 from runner.data.dataset import Split
 from runner.data.stored import pieces
 from runner.errors import ConfigError, listed
-from runner.rl.actions import Discrete, actions_of
+from runner.rl.actions import Discrete
 from runner.rl.collector import Collector
-from runner.rl.environment import Maker
+from runner.rl.environment import EnvFactory
 
 _NAMES = ("observations", "actions")
 _HOW = "Write it with np.savez(path, observations=…, actions=…), with a row for each step."
@@ -23,13 +23,13 @@ def balance_pole(observations: np.ndarray) -> np.ndarray:
     return (observations @ np.array([0.03, 0.1, 1.0, 0.3]) > 0).astype(int)
 
 
-def recorded(maker: Maker, expert: Callable[[np.ndarray], np.ndarray], episodes: int) -> Split:
-    """`expert` answers in the environment's units."""
-    assert maker.spec and maker.spec.encoding
-    actions, limit = actions_of(maker.spec.encoding["actions"]), maker.spec.encoding["time_limit"]
-    rollout = Collector(maker, episodes).rollout(
-        lambda raw: actions.from_env(np.asarray(expert(raw.astype(np.float32)))),
-        limit,
+def recorded(
+    factory: EnvFactory, expert: Callable[[np.ndarray], np.ndarray], episodes: int
+) -> Split:
+    """The steps of `episodes` episodes that `expert` plays, in the environment's own units."""
+    rollout = Collector(factory, episodes).rollout(
+        lambda raw: factory.actions.from_env(np.asarray(expert(raw.astype(np.float32)))),
+        factory.encoding["time_limit"],
         np.random.default_rng(0),
         episodes=True,
     )
@@ -37,35 +37,36 @@ def recorded(maker: Maker, expert: Callable[[np.ndarray], np.ndarray], episodes:
     return Split.of(rollout.observations[:-1][valid], rollout.actions[valid])
 
 
-def read(path: Path, maker: Maker) -> Split:
-    assert maker.spec and maker.spec.encoding
+def read(path: Path, factory: EnvFactory) -> Split:
+    """The steps in an `.npz` file, checked against the environment's spaces."""
     if not path.is_file():
         raise ConfigError(f"There is no file {path}. Set task.demonstrations to a file or a run.")
-    space = actions_of(maker.spec.encoding["actions"])
+    space = factory.actions
     arrays, others = npz.arrays_in(str(path), _NAMES, _HOW)
     if missing := [name for name in _NAMES if name not in arrays]:
         raise ConfigError(f"{path} has no {missing[0]}, only: {listed([*arrays, *others])}. {_HOW}")
-    observations = _rows(arrays, "observations", maker.spec.input_shape, path)
+    observations = _rows(arrays, "observations", factory.shape, path)
     actions = _rows(arrays, "actions", () if isinstance(space, Discrete) else space.low.shape, path)
     if len(observations) != len(actions):
         raise ConfigError(
             f"{path} has {len(observations):,} observations and {len(actions):,} actions. "
             "Give each action the observation that it answered, and leave out the final ones."
         )
-    if maker.spec.encoding["pixels"] and not all(map(_are_bytes, pieces(observations))):
+    if factory.encoding["pixels"] and not all(map(_are_bytes, pieces(observations))):
         raise ConfigError(
             f"The observations in {path} must be whole numbers from 0 to 255, as "
-            f"task.env={maker.name} gives its pixels. Save them unscaled."
+            f"task.env={factory.name} gives its pixels. Save them unscaled."
         )
     if isinstance(space, Discrete) and not np.isin(actions - space.start, range(space.size)).all():
         raise ConfigError(
             f"The actions in {path} must be whole numbers from {space.start} to "
-            f"{space.start + space.size - 1}, as task.env={maker.name} takes them."
+            f"{space.start + space.size - 1}, as task.env={factory.name} takes them."
         )
     return Split.of(observations, space.from_env(actions))
 
 
 def digest(split: Split) -> str:
+    """A line that tells these steps from any others."""
     return f"{len(split):,} steps, checksum {zlib.crc32(split.x.tobytes() + split.y.tobytes()):08x}"
 
 

@@ -1,5 +1,6 @@
 """Makes a Gymnasium environment, and keeps the record of its episode. No TensorFlow is needed."""
 
+import functools
 import inspect
 import logging
 import traceback
@@ -7,7 +8,6 @@ import warnings
 import weakref
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
@@ -16,50 +16,67 @@ import numpy as np
 from runner.data.dataset import Spec
 from runner.errors import ConfigError, suggest
 from runner.own_code import function_in
-from runner.rl import actions
+from runner.rl.actions import Actions, actions_of, describe
 
 log = logging.getLogger(__name__)
 
 # For an environment that declares no time limit, whose evaluation might otherwise never end.
-_LAST_RESORT = 10_000
+_DEFAULT_TIME_LIMIT = 10_000
 # What each key's function is called with.
 _ARGUMENTS = {"task.env": (), "task.potential": ("observations",)}
 
 
-@dataclass
-class Maker:
-    """`name` is a registered id, or `FILE.py:FUNCTION` for a function that returns an environment.
+class EnvFactory:
+    """Makes copies of the environment `name`: a registered id, or `FILE.py:FUNCTION`.
 
-    Where `spec` is given, each environment must fit the policy that was built from it.
+    Each must fit `spec`, which a policy was built from. By default that is the first copy's.
     """
 
-    name: str
-    time_limit: int | None = None
-    spec: Spec | None = None
-    _said: set[str] = field(default_factory=set)
+    def __init__(self, name: str, time_limit: int | None = None, spec: Spec | None = None) -> None:
+        self.name, self.time_limit = name, time_limit
+        self._warned: set[str] = set()
+        if spec is None:
+            first = Environment(self.make(), self)
+            spec = first.spec()
+            first.close()
+        assert spec.encoding
+        self.spec, self.encoding, self.shape = spec, spec.encoding, spec.input_shape
+
+    @functools.cached_property
+    def actions(self) -> Actions:
+        """The action space, which must be of a kind that some task can handle."""
+        return actions_of(self.encoding["actions"])
 
     def __call__(self) -> "Environment":
-        env = users_function(self.name, "task.env")() if is_file(self.name) else self._registered()
-        if not isinstance(env, gym.Env):
-            raise ConfigError(
-                f"task.env={self.name} returned {type(env).__name__}. Return one gymnasium.Env; "
-                "task.envs says how many run side by side."
-            )
-        made = Environment(env, self)
-        if self.spec and not self.fits(made.spec()):
+        """A new copy, which records its episode."""
+        made = Environment(self.make(), self)
+        if not self.fits(made.spec()):
             raise ConfigError(
                 f"task.env={self.name} has other observations or actions than the policy was built "
                 "for. Choose an environment with the same spaces."
             )
         return made
 
+    def make(self) -> gym.Env[Any, Any]:
+        """A new copy, as Gymnasium or the user's function returns it."""
+        env = users_function(self.name, "task.env")() if is_file(self.name) else self._registered()
+        if not isinstance(env, gym.Env):
+            raise ConfigError(
+                f"task.env={self.name} returned {type(env).__name__}. Return one gymnasium.Env; "
+                "task.envs says how many run side by side."
+            )
+        return env
+
     def fits(self, other: Spec) -> bool:
-        assert self.spec
-        return _interface(other) == _interface(self.spec)
+        """Whether a policy built from `other` has this environment's observations and actions."""
+        theirs = other.encoding or {}
+        same = all(theirs.get(key) == self.encoding[key] for key in ("pixels", "actions"))
+        return same and other.input_shape == self.shape
 
     def warn_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
+        """Log a warning that no copy has logged yet."""
+        if message not in self._warned:
+            self._warned.add(message)
             log.warning("%s", message)
 
     def _registered(self) -> gym.Env[Any, Any]:
@@ -86,44 +103,45 @@ class Maker:
 
 
 class UnknownEnvironment(ConfigError):
-    pass
+    """Gymnasium has no environment with that id."""
 
 
 class Environment:
     """One environment, and its episode so far: the seed and the actions that would repeat it."""
 
-    def __init__(self, env: gym.Env[Any, Any], maker: Maker) -> None:
-        self.env, self._maker = env, maker
+    def __init__(self, env: gym.Env[Any, Any], factory: EnvFactory) -> None:
+        self.env, self._factory = env, factory
         self.close = weakref.finalize(self, env.close)
         for name in ("observation_space", "action_space"):
             if not isinstance(getattr(env, name, None), gym.Space):
-                raise self._must(f"its {name} must be one of gymnasium.spaces")
+                raise self._error(f"its {name} must be one of gymnasium.spaces")
         self._is_array = isinstance(env.observation_space, gym.spaces.Box)
         own = env.has_wrapper_attr("_max_episode_steps")
-        self._declared = maker.time_limit or (own and env.get_wrapper_attr("_max_episode_steps"))
-        self.time_limit = int(self._declared or _LAST_RESORT)
+        self._declared = factory.time_limit or (own and env.get_wrapper_attr("_max_episode_steps"))
+        self.time_limit = int(self._declared or _DEFAULT_TIME_LIMIT)
         self.repeatable = not (env.unwrapped.spec and env.unwrapped.spec.nondeterministic)
 
     def spec(self) -> Spec:
-        """A Box is observed as it is, and any other space as `gymnasium.spaces.flatten` has it."""
+        """Its spaces. A Box is observed as it is, and any other as `spaces.flatten` has it."""
         space = self.env.observation_space
         if not space.is_np_flattenable:
             raise ConfigError(
-                f"task.env={self._maker.name} observes {space}, which has no fixed size. "
+                f"task.env={self._factory.name} observes {space}, which has no fixed size. "
                 "Wrap it so that it gives an array."
             )
         box: Any = space if self._is_array else gym.spaces.flatten_space(space)
-        moves = actions.described(self.env.action_space)
+        actions = describe(self.env.action_space)
         encoding = {
             "kind": "environment",
             "pixels": bool(box.dtype == np.uint8 and len(box.shape) > 1),
-            "actions": moves,
+            "actions": actions,
             "time_limit": self.time_limit,
         }
-        outputs = actions.actions_of(moves).size if moves else 0
+        outputs = actions_of(actions).size if actions else 0
         return Spec(tuple(map(int, box.shape)) or (1,), outputs, "nothing", encoding=encoding)
 
     def reset(self, seed: int) -> None:
+        """Start an episode."""
         self.seed, self.total, self.over = seed, 0.0, False
         self.actions: list[Any] = []
         try:
@@ -131,14 +149,14 @@ class Environment:
         except TypeError as error:
             if not _from_the_call(error):
                 raise
-            raise self._must(f"reset() must take seed and options by name ({error})") from None
+            raise self._error(f"reset() must take seed and options by name ({error})") from None
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
-            raise self._must("reset() must return (observation, info)")
+            raise self._error("reset() must return (observation, info)")
         self.observation = self._encoded(result[0])
         # Storing it would broadcast a smaller array without a word.
         seen, declared = np.shape(self.observation), self.env.observation_space.shape
         if self._is_array and (seen or (1,)) != (declared or (1,)):
-            raise self._must(f"an observation must have its space's shape, {declared}, not {seen}")
+            raise self._error(f"an observation must have its space's shape, {declared}, not {seen}")
 
     def step(self, action: Any) -> tuple[float, bool, Mapping[str, Any]]:
         """The reward, whether the episode truly terminated, and the environment's `info`."""
@@ -147,33 +165,33 @@ class Environment:
         sent = action if type(action) is int else action.copy()
         result = self.env.step(sent)
         if not isinstance(result, tuple | list) or len(result) != 5:
-            raise self._must(
+            raise self._error(
                 "step() must return (observation, reward, terminated, truncated, info)"
             )
         observation, given, terminated, truncated, info = result
         try:
             reward = given if type(given) is float else float(np.asarray(given).item())
         except (TypeError, ValueError):
-            raise self._must(f"a reward must be one number, not {given!r:.60}") from None
+            raise self._error(f"a reward must be one number, not {given!r:.60}") from None
         self.observation = self._encoded(observation)
         self.total += reward
         self.over = bool(terminated or truncated)
         if not self.over and len(self.actions) >= self.time_limit:
             self.over = True
             if not self._declared:
-                self._maker.warn_once(
-                    f"An episode was cut short after {_LAST_RESORT:,} steps, as the environment "
-                    "has no time limit. Set task.time_limit."
+                self._factory.warn_once(
+                    f"An episode was cut short after {_DEFAULT_TIME_LIMIT:,} steps, as the "
+                    "environment has no time limit. Set task.time_limit."
                 )
         return reward, bool(terminated), info
 
     def digest(self) -> int:
-        """Tells whether an episode that was played again has come to the same point."""
+        """A checksum, which tells whether a replayed episode has come to the same point."""
         seen = np.asarray(self.observation, np.float64).tobytes()
         return zlib.crc32(seen + repr((self.total, self.over, len(self.actions))).encode())
 
-    def _must(self, rule: str) -> ConfigError:
-        return ConfigError(f"task.env={self._maker.name} breaks Gymnasium's interface: {rule}.")
+    def _error(self, rule: str) -> ConfigError:
+        return ConfigError(f"task.env={self._factory.name} breaks Gymnasium's interface: {rule}.")
 
     def _encoded(self, observation: Any) -> Any:
         if self._is_array:
@@ -182,10 +200,12 @@ class Environment:
 
 
 def is_file(reference: str) -> bool:
+    """Whether it has the form `FILE.py:FUNCTION`, and so is no registered id."""
     return reference.endswith(".py") or ".py:" in reference
 
 
 def users_function(reference: str, key: str) -> Callable[..., Any]:
+    """The function that the config key names, checked against the arguments that it will get."""
     function, arguments = function_in(reference, key), _ARGUMENTS[key]
     path, _, name = reference.rpartition(":")
     try:
@@ -205,8 +225,3 @@ def _from_the_call(error: TypeError) -> bool:
     frames = traceback.walk_tb((error.__cause__ or error).__traceback__)
     modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
     return all(module.startswith(("gymnasium.", __name__)) for module in modules)
-
-
-def _interface(spec: Spec) -> object:
-    assert spec.encoding
-    return spec.input_shape, spec.encoding["pixels"], spec.encoding["actions"]

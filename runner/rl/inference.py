@@ -5,6 +5,7 @@ plain stack of dense layers is run in NumPy. Any other network goes through Tens
 """
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,6 +14,8 @@ import numpy as np
 import tensorflow as tf
 
 from runner.blas import one_blas_thread
+from runner.gradients.keyed import keyed
+from runner.gradients.random import Key
 from runner.gradients.variables import value_of
 
 Function = Callable[[np.ndarray], np.ndarray]
@@ -27,21 +30,27 @@ _SHAPING = (keras.layers.Flatten, keras.layers.Reshape)
 
 
 class Inference:
-    """`function` makes a graph of a function, as `Context.function` does."""
+    """Runs `network` on arrays. `function` makes a graph, as `Context.function` does."""
 
     def __init__(self, network: keras.Model, function: Callable[..., Any]) -> None:
         flat = len(network.input.shape) == 2
         self._stack = _dense_stack(network, type(network)) if flat else None
-        self._graph = function(lambda x: network(x, training=False))
+        self.in_numpy = self._stack is not None
 
-    @property
-    def in_numpy(self) -> bool:
-        return self._stack is not None
+        def forward(x: tf.Tensor, key: Key) -> tf.Tensor:
+            with keyed(key):
+                return network(x, training=False)
 
-    def now(self) -> Function:
-        """The network as a function of arrays, good until its weights next change."""
+        self._graph = function(forward)
+
+    def now(self, rng: np.random.Generator) -> Function:
+        """The network as a function of arrays, good until its weights next change.
+
+        Any noise that it draws follows from `rng`'s seed, and is new at each call.
+        """
         if self._stack is None:
-            return lambda x: np.asarray(self._graph(tf.constant(x)))
+            seed, calls = rng.spawn(1)[0].integers(2**31 - 1), itertools.count()
+            return lambda x: np.asarray(self._graph(x, np.array([seed, next(calls)], np.int64)))
         stages = [_stage(layer) for layer in self._stack]
 
         def forward(x: np.ndarray) -> np.ndarray:
@@ -54,7 +63,7 @@ class Inference:
 
 @contextlib.contextmanager
 def acting() -> Iterator[None]:
-    """Overflow is silent, as a diverging policy is the guard's to report."""
+    """Run NumPy on one thread, with silent overflow: the guard reports a diverging policy."""
     with one_blas_thread(), np.errstate(all="ignore"):
         yield
 

@@ -12,8 +12,8 @@ _EPSILON = 1e-8
 _LIMIT = 10.0
 
 
-class Observations:
-    """Pixels are scaled to [0, 1]. `normalize` standardises along the last axis, within ±10."""
+class ObservationScaler:
+    """Scales pixels to [0, 1]. With `normalize`, standardises along the last axis, within ±10."""
 
     def __init__(self, shape: tuple[int, ...], pixels: bool, normalize: bool) -> None:
         self._scale = 1 / 255 if pixels else 1.0
@@ -33,7 +33,7 @@ class Observations:
         self._mean, self._variance = np.zeros(shape[-1]), np.ones(shape[-1])
 
     def __call__(self, raw: Any) -> Any:
-        """For a tensor, or a Keras input, with one axis before an observation's own."""
+        """Scale a batch of observations, which is a tensor or a Keras input."""
         x = keras.ops.cast(raw, "float32") if raw.dtype != "float32" else raw
         x = x * self._scale if self._scale != 1 else x
         return keras.ops.clip(self._layer(x), -_LIMIT, _LIMIT) if self._layer else x
@@ -58,13 +58,16 @@ class Observations:
         self._variance = (1 - share) * (self._variance + share * shift**2) + share * new.var(0)
 
     def adopt(self) -> None:
+        """Use the running statistics from now on."""
         if self._layer:
             self._layer.moving_mean.value.assign(self._mean.astype(np.float32))
             self._layer.moving_variance.value.assign(self._variance.astype(np.float32))
 
     def state(self) -> dict[str, np.ndarray]:
+        """The arrays for a checkpoint."""
         return {"count": np.array(self._count), "mean": self._mean, "variance": self._variance}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """Go back to a `state`."""
         self._count = int(state["count"])
         self._mean, self._variance = state["mean"], state["variance"]

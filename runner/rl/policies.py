@@ -14,37 +14,47 @@ from runner.rl.actions import Actions, Discrete
 
 
 class Categorical(NamedTuple):
-    log_chances: tf.Tensor
+    """A distribution over discrete actions for each observation."""
+
+    log_probs: tf.Tensor
 
     def log_prob(self, actions: tf.Tensor) -> tf.Tensor:
-        return chosen(self.log_chances, actions)
+        """log π(a|s)."""
+        return chosen(self.log_probs, actions)
 
     def entropy(self) -> tf.Tensor:
-        return -tf.reduce_sum(tf.exp(self.log_chances) * self.log_chances, -1)
+        """The entropy in nats."""
+        return -tf.reduce_sum(tf.exp(self.log_probs) * self.log_probs, -1)
 
     def kl(self, other: "Categorical") -> tf.Tensor:
-        return tf.reduce_sum(tf.exp(self.log_chances) * (self.log_chances - other.log_chances), -1)
+        """KL(self ‖ other)."""
+        return tf.reduce_sum(tf.exp(self.log_probs) * (self.log_probs - other.log_probs), -1)
 
 
 class Gaussian(NamedTuple):
+    """A diagonal normal distribution over actions for each observation."""
+
     mean: tf.Tensor
     log_std: tf.Tensor
 
     def log_prob(self, actions: tf.Tensor) -> tf.Tensor:
+        """log π(a|s)."""
         z = (actions - self.mean) * tf.exp(-self.log_std)
         return -tf.reduce_sum(z**2 / 2 + self.log_std + math.log(2 * math.pi) / 2, -1)
 
     def entropy(self) -> tf.Tensor:
+        """The entropy in nats."""
         return tf.reduce_sum(self.log_std + math.log(2 * math.pi * math.e) / 2, -1)
 
     def kl(self, other: "Gaussian") -> tf.Tensor:
-        narrower = self.log_std - other.log_std
+        """KL(self ‖ other)."""
+        log_ratio = self.log_std - other.log_std
         z = (self.mean - other.mean) * tf.exp(-other.log_std)
-        return tf.reduce_sum((tf.exp(2 * narrower) + z**2 - 1) / 2 - narrower, -1)
+        return tf.reduce_sum((tf.exp(2 * log_ratio) + z**2 - 1) / 2 - log_ratio, -1)
 
 
 class Policy:
-    """`network` gives logits, or means. A Gaussian's spread is learned, and the same everywhere."""
+    """π(a|s), from a network's logits or means. A Gaussian's deviation is a learned constant."""
 
     def __init__(self, network: keras.Model, actions: Actions) -> None:
         self.network = network
@@ -54,16 +64,18 @@ class Policy:
                 self._log_std = keras.Variable(np.zeros(actions.size, "float32"), name="log_std")
 
     def role(self, *others: keras.Model) -> Role:
+        """A role of the policy's variables, and those of any other networks."""
         return Role(self.network, *([] if self._log_std is None else [self._log_std]), *others)
 
     def __call__(self, observations: tf.Tensor, training: bool = False) -> Categorical | Gaussian:
+        """The distribution of actions for each observation."""
         output = self.network(observations, training=training)
         if self._log_std is None:
             return Categorical(tf.nn.log_softmax(output))
         return Gaussian(output, tf.broadcast_to(self._log_std.value, tf.shape(output)))
 
     def sampler(self, rng: np.random.Generator) -> Callable[[np.ndarray], np.ndarray]:
-        """On the host: from the network's outputs to actions."""
+        """A NumPy function that draws actions, given the network's outputs."""
         if self._log_std is None:
             return lambda logits: (logits + rng.gumbel(size=logits.shape)).argmax(-1)
         std = np.exp(value_of(self._log_std.value))

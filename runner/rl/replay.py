@@ -11,6 +11,8 @@ from runner.rl.collector import Rollout
 
 
 class Transitions(NamedTuple):
+    """Steps (s, a, r, s′), as arrays with a row for each."""
+
     observations: Any
     actions: Any
     rewards: Any
@@ -21,7 +23,7 @@ class Transitions(NamedTuple):
 
 
 class Replay:
-    """A ring. Transitions are numbered as they come, and number n lies at n modulo `capacity`."""
+    """A ring buffer, in which the n-th transition ever added lies at n modulo `capacity`."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -29,7 +31,7 @@ class Replay:
         self._first = self._end = 0
 
     def add(self, rollout: Rollout) -> None:
-        """Its steps that weigh something."""
+        """Add the rollout's steps whose weight is above 0."""
         kept = rollout.weight > 0
         named = rollout._asdict() | {
             "observations": rollout.observations[:-1],
@@ -38,18 +40,19 @@ class Replay:
         self._append([named[name][kept] for name in Transitions._fields])
 
     def sample(self, shape: tuple[int, ...], rng: np.random.Generator) -> Transitions:
-        """While there is no transition, zeros that weigh 0."""
+        """Transitions drawn with replacement, or zeros of weight 0 while there are none."""
         numbers = rng.integers(self._first, max(self._end, 1), shape)
         places = numbers % self._capacity
         return Transitions(*(array[places] for array in self._arrays))
 
     def state(self) -> dict[str, np.ndarray]:
-        """Oldest first, so that a buffer of another size can take it on."""
+        """The arrays for a checkpoint: oldest first, so that they fit a buffer of any size."""
         places = np.arange(self._first, self._end) % self._capacity
         named = zip(Transitions._fields, self._arrays, strict=False)
         return {name: array[places] for name, array in named} | {"first": np.array(self._first)}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """Go back to a `state`."""
         self._arrays = []
         self._first = self._end = int(state["first"])
         if "weight" in state:

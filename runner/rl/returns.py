@@ -1,4 +1,4 @@
-"""What a value should have been. Only termination zeroes the future; a time limit doesn't.
+"""Returns and advantages. Only termination zeroes the future; a time limit doesn't.
 
 Arrays have the shape (steps, environments), and `values` one more step. An invalid step follows
 each episode's end, and nothing is carried across it.
@@ -31,11 +31,13 @@ def gae(rollout: Rollout, values: tf.Tensor, gamma: float, lam: float) -> tf.Ten
 
 
 def mean(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+    """The weighted mean, which no value of weight 0 can spoil."""
     share = tf.math.divide_no_nan(weight, tf.reduce_sum(weight))
     return tf.reduce_sum(tf.math.multiply_no_nan(values, share))
 
 
 def standardized(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+    """The values with weighted mean 0 and variance 1."""
     centred = values - mean(values, weight)
     return centred / (tf.sqrt(mean(centred**2, weight)) + 1e-8)
 

@@ -13,6 +13,8 @@ _SHRINK = 0.8
 
 @dataclass(frozen=True)
 class TrustRegion:
+    """The settings of the step, as TRPO's keys of the same names give them."""
+
     max_kl: float
     damping: float
     cg_iterations: int
@@ -89,6 +91,7 @@ def conjugate_gradient(times: Product, b: tf.Tensor, iterations: int) -> tf.Tens
 
 
 def joined(tensors: Sequence[tf.Tensor | tf.Variable]) -> tf.Tensor:
+    """All their entries as one vector."""
     return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
 
 

@@ -10,21 +10,23 @@ import numpy as np
 import tensorflow as tf
 
 from runner.data import drawing
-from runner.data.dataset import Spec
+from runner.data.dataset import Spec, Split
 from runner.data.table.formulas import as_text
 from runner.errors import ConfigError, listed
-from runner.feeds.batches import Batches
 from runner.gradients.batch import Batch, Terms
 from runner.gradients.random import Key
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
-from runner.tasks.task import Context, Task
+from runner.tasks.task import Context, DataTask
 
 
-class PointFit(Task):
+class PointFit(DataTask):
+    """Moves `points` free points towards the cloud whose points are the data's rows."""
+
     why_no_model = "Its result is the points, in the run's artifacts/points folder as CSV."
 
     def __init__(self, context: Context, points: int) -> None:
+        super().__init__(context)
         shape, scaling = context.spec.input_shape, context.spec.input_scaling
         if len(shape) != 1:
             raise ConfigError(
@@ -47,18 +49,10 @@ class PointFit(Task):
         self.roles = {"model": Role(self.points)}
         self.metrics = {"chamfer": "min"}
 
-        self._splits = context.splits
-        if "train" in self._splits:
-            self._batches = Batches(self._splits["train"], context.batch_size)
-            self.steps_per_epoch = self._batches.steps_per_epoch
-
-    def collect(self, step: int, seed: int) -> tuple[Any, int]:
-        return self._batches.collect(step, seed)
-
     def step(self, inputs: Any, step: tf.Tensor, key: Key, updaters: Mapping[str, Updater]) -> None:
-        batch = self._batches.at(inputs, step)
+        batch = self.batches.at(inputs, step)
         targets = (tf.cast(batch.data[0], tf.float32) - self._centre) / self._size
-        # Who is nearest has no gradient. Settled here, it leaves a loss that can be split.
+        # The choice of nearest has no gradient. Made here, it leaves a loss that can be split.
         points = tf.convert_to_tensor(self.points)
         squared = _squared(targets)[:, None] + _squared(points) - 2 * targets @ tf.transpose(points)
         nearest_point = tf.argmin(squared, 1)
@@ -77,11 +71,9 @@ class PointFit(Task):
     def _gap(self, a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
         return _squared(tf.cast(tf.cast(a, self._dtype) - tf.cast(b, self._dtype), tf.float32))
 
-    def evaluate(self, split: str) -> dict[str, float]:
+    def score(self, data: Split) -> dict[str, float]:
         from scipy.spatial import KDTree
 
-        if (data := self._splits.get(split)) is None:
-            return {}
         rows, points = np.flatnonzero(data.weight), self._fitted()
         if not np.isfinite(points).all():
             return {"chamfer": float("nan")}
@@ -90,7 +82,7 @@ class PointFit(Task):
         return {"chamfer": float(coverage + np.mean(KDTree(targets).query(points)[0] ** 2))}
 
     def samples(self) -> dict[str, np.ndarray | str]:
-        points, train, text = self._fitted(), self._splits["train"], io.StringIO()
+        points, train, text = self._fitted(), self.context.splits["train"], io.StringIO()
         if self._header:
             csv.writer(text, lineterminator="\n").writerow(map(as_text, self._header))
         np.savetxt(text, points[:, list(self._header.values()) or slice(None)], "%.12g", ",")
@@ -106,7 +98,7 @@ class PointFit(Task):
 
 
 def _columns(spec: Spec) -> list[dict[str, Any]]:
-    """The figures of a table's columns. Other data has none."""
+    """How each of a table's columns was encoded. Other data has none."""
     columns: list[dict[str, Any]] = (spec.encoding or {}).get("columns", [])
     if bad := [repr(c["name"]) for c in columns if c["type"] != "number" or c["flag"]]:
         raise ConfigError(

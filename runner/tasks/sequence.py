@@ -6,54 +6,45 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from runner.data.dataset import Split
 from runner.data.tokens import BOUNDARY
-from runner.feeds.batches import Batches
 from runner.gradients.batch import Batch, Terms
 from runner.gradients.random import Key
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
 from runner.nn.network import language_model
-from runner.tasks.task import Context, Task
+from runner.tasks.task import DataTask
 
 _LINES_WRITTEN = 8
 
 
-class Sequence(Task):
-    """Id 0 is padding, which comes last. Every other token counts the same, in any line."""
+class Sequence(DataTask):
+    """A language model. Id 0 is padding, which comes last, and all other tokens count alike."""
 
-    def __init__(self, context: Context) -> None:
-        core, model = language_model(context.model, context.spec)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        core, model = language_model(self.context.model, self.context.spec)
         self.model = self._model = model
         self.roles = {"model": Role(core)}
         self.metrics = {"perplexity": "min", "loss": "min", "accuracy": "max"}
-
-        self._spec, self._splits = context.spec, context.splits
-        self._batch_size = context.batch_size
-        if "train" in self._splits:
-            self._batches = Batches(self._splits["train"], context.batch_size)
-            self.steps_per_epoch = self._batches.steps_per_epoch
-        self._score = context.function(lambda rows: self._means(rows, training=False))
-        self._following = context.function(self._logits_at)
-
-    def collect(self, step: int, seed: int) -> tuple[Any, int]:
-        return self._batches.collect(step, seed)
+        self._score = self.context.function(lambda rows: self._means(rows, training=False))
+        self._next_logits = self.context.function(self._logits_at)
 
     def step(self, inputs: Any, step: tf.Tensor, key: Key, updaters: Mapping[str, Updater]) -> None:
-        batch = self._batches.at(inputs, step)
+        batch = self.batches.at(inputs, step)
         # A row weighs as much as it has tokens, so the update's mean is over tokens however the
         # rows fall into micro-batches and replicas.
         tokens = tf.math.count_nonzero(batch.data[0][:, 1:], axis=1, dtype=tf.float32)
         updaters["model"].update(self.loss, batch.counted(tokens), step, key)
 
     def loss(self, batch: Batch, key: Key) -> tuple[Terms, Terms]:
-        surprise, right = self._means(batch.data[0], training=True)
-        return {"cross_entropy": surprise}, {"accuracy": right}
+        """Each row's mean cross-entropy and accuracy."""
+        losses, right = self._means(batch.data[0], training=True)
+        return {"cross_entropy": losses}, {"accuracy": right}
 
-    def evaluate(self, split: str) -> dict[str, float]:
-        if (data := self._splits.get(split)) is None:
-            return {}
+    def score(self, data: Split) -> dict[str, float]:
         # Logits are large, so a few batches at a time. The last part is filled up to that size.
-        size = min(4 * self._batch_size, len(data))
+        size = min(4 * self.context.batch_size, len(data))
         parts = np.resize(np.arange(len(data)), (-(-len(data) // size), size))
         means = np.concatenate([self._score(data.x[part]) for part in parts], axis=1, dtype=float)
         weight = data.weight * np.count_nonzero(data.x[:, 1:], axis=1)
@@ -64,12 +55,12 @@ class Sequence(Task):
 
     def samples(self) -> Mapping[str, np.ndarray | str]:
         """Lines drawn from the model, by the same random numbers each time."""
-        if not (text := self._spec.encoding):
+        if not (text := self.context.spec.encoding):
             return {}
         rows = np.zeros((_LINES_WRITTEN, text["length"]), np.int32)
         rows[:, 0], random = BOUNDARY, np.random.default_rng(0)
         for place in range(1, text["length"]):
-            logits = self._following(rows, tf.constant(place)).numpy()[:, 1:]  # Never padding.
+            logits = self._next_logits(rows, tf.constant(place)).numpy()[:, 1:]  # Never padding.
             rows[:, place] = 1 + (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
             if (rows[:, 1:] == BOUNDARY).any(axis=1).all():
                 break
@@ -87,7 +78,7 @@ class Sequence(Task):
         logits, following = self._model(ids[:, :-1], training=training), ids[:, 1:]
         real = tf.cast(following != 0, tf.float32)
         share = tf.math.divide_no_nan(real, tf.reduce_sum(real, axis=1, keepdims=True))
-        wanted = tf.one_hot(following, self._spec.outputs)
-        surprise = -tf.reduce_sum(wanted * tf.nn.log_softmax(logits), axis=-1)
+        wanted = tf.one_hot(following, self.context.spec.outputs)
+        losses = -tf.reduce_sum(wanted * tf.nn.log_softmax(logits), axis=-1)
         right = tf.cast(tf.argmax(logits, -1, tf.int32) == following, tf.float32)
-        return tf.reduce_sum(share * surprise, axis=1), tf.reduce_sum(share * right, axis=1)
+        return tf.reduce_sum(share * losses, axis=1), tf.reduce_sum(share * right, axis=1)

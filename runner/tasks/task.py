@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from runner.data.dataset import Spec, Split
+from runner.feeds.batches import Batches
 from runner.feeds.feed import Feed
 from runner.gradients.keyed import keyed
 from runner.gradients.random import Key, key_for
@@ -102,6 +103,32 @@ class Task(Feed):
         return {}
 
 
+@dataclass(eq=False)
+class DataTask(Task):
+    """A task that learns from batches of the training split. A subclass's fields are its keys."""
+
+    context: Context
+
+    def __post_init__(self) -> None:
+        if "train" in self.context.splits:
+            self.batches = self.make_batches(self.context.splits["train"])
+            self.steps_per_epoch = self.batches.steps_per_epoch
+
+    def make_batches(self, train: Split) -> Batches:
+        """Return the training batches: by default one for each step, shuffled."""
+        return Batches(train, self.context.batch_size)
+
+    def collect(self, step: int, seed: int) -> tuple[Any, int]:
+        return self.batches.collect(step, seed)
+
+    def evaluate(self, split: str) -> dict[str, float]:
+        return self.score(self.context.splits[split]) if split in self.context.splits else {}
+
+    @abstractmethod
+    def score(self, data: Split) -> dict[str, float]:
+        """Return the metrics on held-out examples."""
+
+
 def other_variables(task: Task) -> dict[str, keras.Variable]:
     """Return what a task holds besides its roles' weights, such as seeds, by name."""
     known = {id(weight) for role in task.roles.values() for weight in role.weights.values()}
@@ -110,3 +137,13 @@ def other_variables(task: Task) -> dict[str, keras.Variable]:
     each = (part.variables if isinstance(part, keras.Layer) else [part] for part in parts)
     others = by_path(v for variables in each for v in variables if id(v) not in known)
     return {f"other/{path}": variable for path, variable in others.items()}
+
+
+def repeat(times: int, action: Callable[[tf.Tensor], None]) -> None:
+    """Call `action` with each int64 from 0 up to `times`, in a loop that is compiled once."""
+
+    def body(index: tf.Tensor) -> list[tf.Tensor]:
+        action(index)
+        return [index + 1]
+
+    tf.while_loop(lambda i: i < times, body, [tf.zeros((), tf.int64)], parallel_iterations=1)

@@ -4,6 +4,7 @@ Semi-hard mining is FaceNet's (Schroff et al. 2015), and batch-hard is that of H
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -11,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from runner.data import drawing
+from runner.data.dataset import Split
 from runner.data.order import Order
 from runner.errors import ConfigError
 from runner.feeds.batches import Batches, over_split
@@ -19,42 +21,41 @@ from runner.gradients.random import Key
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
 from runner.nn.examples import Examples
-from runner.tasks.task import Context, Task
+from runner.tasks.task import DataTask
 
 _FAR = 4.0  # Beyond any distance between unit vectors.
 _TOGETHER = 4
 
 
-class Triplet(Task):
-    def __init__(
-        self, context: Context, dimensions: int, mining: str, distance: str, margin: float
-    ) -> None:
-        if context.spec.heads:
+@dataclass(eq=False, kw_only=True)
+class Triplet(DataTask):
+    """Learns unit vectors that lie nearer to their own class than to any other, by `margin`."""
+
+    dimensions: int
+    mining: str
+    distance: str
+    margin: float
+
+    def __post_init__(self) -> None:
+        if self.context.spec.heads:
             raise ConfigError("task=triplet needs one class for each example. Return one target.")
-        self._examples = examples = Examples(context.spec)
-        self._mine = {"batch_hard": batch_hard, "semi_hard": semi_hard}[mining]
-        self._distances = {"euclidean": euclidean, "cosine": cosine}[distance]
-        self._margin = margin
-        encoder = context.network("encoder", examples.shape, (dimensions,))
+        super().__post_init__()
+        examples = Examples(self.context.spec)
+        encoder = self.context.network("encoder", examples.shape, (self.dimensions,))
         self.roles = {"model": Role(encoder)}
         self.metrics = {"recall_at_1": "max"}
 
         raw, scaled = examples.model_input()
         unit = keras.layers.UnitNormalization(dtype="float32", name="embedding")(encoder(scaled))
         self.model = self._embed = keras.Model(raw, unit, name="triplet")
+        self._infer = self.context.function(lambda x: self._embed(x, training=False))
 
-        self._splits, self._batch_size = context.splits, context.batch_size
-        if train := self._splits.get("train"):
-            order = _ClassesTogether(train.y, context.batch_size)
-            self._batches = Batches(train, context.batch_size, order=order)
-            self.steps_per_epoch = self._batches.steps_per_epoch
-        self._infer = context.function(lambda x: self._embed(x, training=False))
-
-    def collect(self, step: int, seed: int) -> tuple[Any, int]:
-        return self._batches.collect(step, seed)
+    def make_batches(self, train: Split) -> Batches:
+        size = self.context.batch_size
+        return Batches(train, size, order=_ClassesTogether(train.y, size))
 
     def step(self, inputs: Any, step: tf.Tensor, key: Key, updaters: Mapping[str, Updater]) -> None:
-        batch = self._batches.at(inputs, step)
+        batch = self.batches.at(inputs, step)
         x, y = batch.data
         real = batch.weight > 0
         positive, negative = pairs(y, real)
@@ -68,22 +69,22 @@ class Triplet(Task):
         )
 
     def loss(self, batch: Batch, key: Key) -> tuple[Terms, Terms]:
+        """Each anchor's loss, on the triplets that mining finds in the batch."""
         x, y, real = batch.data
-        distances = self._distances(self._embed(x, training=True))
-        loss = self._mine(distances, *pairs(y, real), self._margin)
+        distance = {"euclidean": euclidean, "cosine": cosine}[self.distance]
+        mine = {"batch_hard": batch_hard, "semi_hard": semi_hard}[self.mining]
+        loss = mine(distance(self._embed(x, training=True)), *pairs(y, real), self.margin)
         return {"triplet": loss}, {"active": tf.cast(loss > 0, tf.float32)}
 
-    def evaluate(self, split: str) -> dict[str, float]:
-        if (data := self._splits.get(split)) is None:
-            return {}
+    def score(self, data: Split) -> dict[str, float]:
         counts = data.weight > 0
-        embeddings = over_split(self._infer, data, self._batch_size)[counts]
+        embeddings = over_split(self._infer, data, self.context.batch_size)[counts]
         return {"recall_at_1": recall_at_1(embeddings, data.y[counts], data.weight[counts])}
 
     def samples(self) -> dict[str, np.ndarray]:
-        data = self._splits.get("val", self._splits["train"])
+        data = self.context.splits.get("val", self.context.splits["train"])
         data = data.take(np.arange(0, len(data), -(-len(data) // 2048)))
-        embeddings = over_split(self._infer, data, self._batch_size)
+        embeddings = over_split(self._infer, data, self.context.batch_size)
         return {"embeddings": drawing.by_class(embeddings, data.y)}
 
 
@@ -94,10 +95,12 @@ def pairs(classes: tf.Tensor, real: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def cosine(unit: tf.Tensor) -> tf.Tensor:
+    """1 − cos between each two unit vectors."""
     return 1 - tf.matmul(unit, unit, transpose_b=True)
 
 
 def euclidean(unit: tf.Tensor) -> tf.Tensor:
+    """The distance between each two unit vectors."""
     squared = 2 * cosine(unit)
     apart = squared > 0  # The root's slope is infinite at 0, even in the branch that isn't taken.
     return tf.where(apart, tf.sqrt(tf.where(apart, squared, 1.0)), 0 * squared)

@@ -86,6 +86,7 @@ def test_a_kernel_is_not_assigned_by_a_skipped_update_nor_without_keras_semantic
     assert (model.layers[0].kernel.numpy() == before).all() == bool(overrides)
 
 
+@pytest.mark.slow
 def test_noise_in_a_model_is_new_at_each_step_and_resumes_exactly(train, launcher):
     write(
         "noisy.py",
@@ -180,6 +181,7 @@ def test_weights_that_balance_a_rare_class_give_even_odds(train, batch_size, wei
     y = np.arange(100) == 0
     np.savez("a.npz", x_train=np.zeros((100, 1)), y_train=y, w_train=np.where(y, 99, 1))
     words = "data=npz data.path=a.npz data.val_fraction=0 model.hidden=[] train.steps=1000"
+    words += " compile=graph"
     words += f" train.batch_size={batch_size} train.weighting={weighting} optimizer=sgd"
     rate = 0.2 if weighting == "batch" else 0.005 * batch_size
     run = train(*words.split(), f"optimizer.learning_rate={rate}", "schedule=cosine")

@@ -226,7 +226,7 @@ def test_zero_gradients_stay_zero(clip):
 
 
 def sparse_and_dense(overrides, rows):
-    """The weights and figures after three steps, looking rows up and multiplying by one-hots."""
+    """The weights and norms after three steps, looking rows up and multiplying by one-hots."""
     results = []
     for sparse in (True, False):
         bench = Bench([np.arange(10.0).reshape(5, 2) / 3], *overrides)

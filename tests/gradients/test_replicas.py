@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import subprocess
@@ -12,7 +13,7 @@ import tensorflow as tf
 from bench import Bench, assert_all_close, batch_of, small_data
 from runner import ConfigError, Role, Run
 from runner.gradients.replicas import mirrored
-from support import ROOT, loopback_only
+from support import ROOT, loopback_only, request
 
 TWO = ["strategy=mirrored", "strategy.replicas=2"]
 # 150 examples make batches of 64, 64 and 22: the last leaves whole micro-batches empty.
@@ -34,6 +35,15 @@ def two():
     return mirrored("/device:CPU:0", 2)
 
 
+@pytest.fixture(scope="module")
+def whole(launcher, tmp_path_factory):
+    """The run on weighted data whose batches are not split."""
+    folder = tmp_path_factory.mktemp("whole")
+    with contextlib.chdir(folder):
+        words = *small_data(150, weighted=True), *RECIPE, "compile=graph", f"output_dir={folder}"
+        return launcher.train(request(*words))
+
+
 def assert_same_run(run, reference):
     trace, expected = run.trace(), reference.trace()
     assert 0 < expected["grad/clipped"].sum() < 20
@@ -51,9 +61,8 @@ def assert_same_run(run, reference):
     ],
     ids=["micro-batches", "replicas", "both"],
 )
-def test_splitting_a_batch_changes_nothing(train, split):
-    data = small_data(150, weighted=True)
-    assert_same_run(train(*data, *RECIPE, *split), train(*data, *RECIPE))
+def test_splitting_a_batch_changes_nothing(train, whole, split):
+    assert_same_run(train(*small_data(150, weighted=True), *RECIPE, *split), whole)
 
 
 def test_replica_gradients_are_summed_and_then_clipped():
@@ -130,14 +139,14 @@ def in_namespace(scenario, *overrides):
 
 
 @pytest.mark.slow
-def test_two_worker_processes_match_one_device_and_only_the_chief_writes(train, project):
+def test_two_worker_processes_match_one_device_and_only_the_chief_writes(whole, project):
     data = small_data(150, weighted=True)
     workers = in_namespace("finish", *data, *RECIPE)
     assert [worker["code"] for worker in workers] == [0, 0], workers
     assert "Finished" in workers[0]["out"]
     assert workers[1]["out"] == workers[1]["err"] == ""
     (folder,) = (project / "outputs").iterdir()
-    assert_same_run(Run(folder), train(*data, *RECIPE))
+    assert_same_run(Run(folder), whole)
 
 
 @pytest.mark.slow

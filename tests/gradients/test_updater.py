@@ -133,7 +133,9 @@ def test_the_average_is_the_normalised_exponential_mean_of_the_constrained_weigh
 
 @pytest.mark.slow
 def test_the_average_is_what_validation_scores_and_users_load(train, launcher):
-    plain, averaged = train("train.steps=60"), train("train.steps=60", "average.decay=0.99")
+    plain, averaged = (
+        train("train.steps=60", "compile=graph", *more) for more in ([], ["average.decay=0.99"])
+    )
     assert averaged.summary["weights_sha256"] == plain.summary["weights_sha256"]
     state = averaged.checkpoints.select("last").state
     assert not np.allclose(state["model/average/head/kernel"], state["model/weights/head/kernel"])
@@ -161,6 +163,6 @@ def test_a_loss_that_reaches_no_variable_is_an_error(overrides):
 
 
 @pytest.mark.parametrize("name", ["loss", "weight", "planted"])
-def test_a_term_may_not_hide_another_figure(name):
+def test_a_term_may_not_hide_a_metric(name):
     with pytest.raises(ConfigError, match=f"named {name}"):
         Bench([[1.0]], f"penalties.{name}=l2").push([1])

@@ -75,7 +75,7 @@ def endless():
     return env
 
 
-def pictures():
+def images():
     space = gym.spaces.Box(0, 255, (4, 4, 1), np.uint8)
     return gym.wrappers.TransformObservation(
         Count(), lambda x: np.full((4, 4, 1), 80 * x[0], np.uint8), space
@@ -84,6 +84,53 @@ def pictures():
 
 def cartpole_that_pays_badly():
     return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: -7.0)
+
+
+def normalized():
+    return gym.wrappers.RecordEpisodeStatistics(
+        gym.wrappers.NormalizeObservation(gym.make("CartPole-v1"))
+    )
+
+
+def normalized_reward():
+    return gym.wrappers.NormalizeReward(gym.make("CartPole-v1"))
+
+
+def frozen_statistics():
+    env = normalized()
+    env.set_wrapper_attr("update_running_mean", False)
+    return env
+
+
+class Centred(gym.ObservationWrapper):
+    mean = 0
+
+    def observation(self, observation):
+        self.mean = 0.99 * self.mean + 0.01 * observation
+        return observation - self.mean
+
+
+def centred_by_hand():
+    return Centred(gym.make("CartPole-v1"))
+
+
+def noisy():
+    rng = np.random.default_rng(0)
+    return gym.wrappers.TransformObservation(Count(), lambda x: x + rng.normal(), None)
+
+
+class Stock(Count):
+    """What it holds is left from earlier episodes, as in any copy of it that a user runs."""
+
+    held = 0
+
+    def step(self, action):
+        self.held += action
+        return np.float32([self.held]), *super().step(action)[1:]
+
+
+def wrapped_stock():
+    return gym.wrappers.FlattenObservation(Stock())
 
 
 def reset_without_info():

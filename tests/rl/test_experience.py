@@ -4,25 +4,25 @@ import gymnasium as gym
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from runner import ConfigError
+from runner.nn.graph import as_graph
 from runner.own_code import import_file
 from runner.rl.collector import Collector, Rollout, evaluation_seeds, play
-from runner.rl.environment import Maker
+from runner.rl.environment import EnvFactory
 from runner.rl.inference import Inference
-from runner.rl.observations import Observations
+from runner.rl.observations import ObservationScaler
 from runner.rl.replay import Replay
 
 CLASSIC = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1"]
 
 
-def maker_of(name, time_limit=None):
-    return Maker(name, time_limit, Maker(name, time_limit)().spec())
-
-
 def roll(collector, steps, seed):
     rng = np.random.default_rng(seed)
-    return collector.rollout(lambda raw: collector._actions.random(len(raw), rng), steps, rng)
+    return collector.rollout(
+        lambda raw: collector._factory.actions.random(len(raw), rng), steps, rng
+    )
 
 
 def test_a_rollout_is_what_gymnasiums_vector_environment_gives(monkeypatch):
@@ -33,7 +33,7 @@ def test_a_rollout_is_what_gymnasiums_vector_environment_gives(monkeypatch):
         return reset(env, seed=seed)
 
     monkeypatch.setattr(gym.wrappers.TimeLimit, "reset", noting)
-    collector = Collector(maker_of("CartPole-v1", 15), 3)
+    collector = Collector(EnvFactory("CartPole-v1", 15), 3)
     ours = roll(collector, 90, 0)
     monkeypatch.undo()
 
@@ -51,24 +51,24 @@ def test_a_rollout_is_what_gymnasiums_vector_environment_gives(monkeypatch):
     np.testing.assert_array_equal(ours.rewards, rewards)
     np.testing.assert_array_equal(ours.terminated, terminated)
     np.testing.assert_array_equal(ours.valid[1:], ~(terminated | truncated)[:-1])
-    assert collector.figures()["env/steps"] == rewards.sum()
+    assert collector.metrics()["env/steps"] == rewards.sum()
 
 
 @pytest.mark.parametrize("name", [*CLASSIC, "FrozenLake-v1", "Blackjack-v1"])
 @pytest.mark.parametrize("steps", [20, 33], ids=["at an end", "midway"])
 def test_a_restored_collector_goes_on_as_the_first_does(name, steps, caplog):
-    first, second = (Collector(maker_of(name, 20), 2) for _ in range(2))
+    first, second = (Collector(EnvFactory(name, 20), 2) for _ in range(2))
     roll(first, steps, 0)
     np.savez("state.npz", **first.state())
     with np.load("state.npz", allow_pickle=False) as state:
         second.restore(dict(state))
     np.testing.assert_equal(second.state(), first.state())
     np.testing.assert_equal(roll(second, 30, 1), roll(first, 30, 1))
-    assert second.figures() == first.figures() and not caplog.text
+    assert second.metrics() == first.metrics() and not caplog.text
 
 
 def test_steps_that_are_not_finite_are_masked(envs, caplog):
-    collector = Collector(maker_of(f"{envs}glitching"), 1)
+    collector = Collector(EnvFactory(f"{envs}glitching"), 1)
     rollouts = [roll(collector, 4, seed) for seed in range(2)]
     assert [list(rollout.weight[:, 0]) for rollout in rollouts] == [[0, 0, 1, 0]] * 2
     assert all(np.isfinite(array).all() for array in rollouts[0])
@@ -77,7 +77,7 @@ def test_steps_that_are_not_finite_are_masked(envs, caplog):
 
 def test_a_missing_weight_is_named(envs):
     with pytest.raises(ConfigError, match="not in a step's info, which has: trust"):
-        roll(Collector(maker_of(f"{envs}terminating"), 1, "weight"), 1, 0)
+        roll(Collector(EnvFactory(f"{envs}terminating"), 1, "weight"), 1, 0)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_a_missing_weight_is_named(envs):
 )
 def test_an_environment_that_breaks_the_interface_is_refused(envs, name, said):
     with pytest.raises(ConfigError, match=said):
-        roll(Collector(maker_of(f"{envs}{name}"), 1), 1, 0)
+        roll(Collector(EnvFactory(f"{envs}{name}"), 1), 1, 0)
 
 
 def test_a_call_that_cannot_be_made_is_refused_and_a_bug_keeps_its_traceback(envs, monkeypatch):
@@ -103,13 +103,13 @@ def test_a_call_that_cannot_be_made_is_refused_and_a_bug_keeps_its_traceback(env
         monkeypatch.setitem(gym.registry, name, spec)
     for start in ("", envs):
         with pytest.raises(ConfigError, match=r"required .*argument: 'size'"):
-            Maker(f"{start}of_size")()
+            EnvFactory(f"{start}of_size")()
         with pytest.raises(TypeError, match="size"):
-            Maker(f"{start}with_a_bug")()
+            EnvFactory(f"{start}with_a_bug")()
 
 
 def test_an_endless_episode_is_cut_and_says_so(envs, caplog):
-    returns, _ = play(maker_of(f"{envs}endless"), lambda raw: [0], [0])
+    returns, _ = play(EnvFactory(f"{envs}endless"), lambda raw: [0], [0])
     assert list(returns) == [10_000] and "Set task.time_limit" in caplog.text
 
 
@@ -122,7 +122,7 @@ def test_each_evaluation_episode_is_played_once_from_its_own_seed():
         return steps
 
     val, test = (evaluation_seeds(split, 45, 0) for split in ("val", "test"))
-    returns, lengths = play(maker_of("CartPole-v1"), lambda raw: [0] * len(raw), val)
+    returns, lengths = play(EnvFactory("CartPole-v1"), lambda raw: [0] * len(raw), val)
     assert list(returns) == list(lengths) == list(map(alone, val))
     assert len({*val, *test, *evaluation_seeds("test", 45, 1)}) == 135
 
@@ -148,7 +148,7 @@ def test_replay_keeps_the_latest_steps_also_in_a_buffer_of_another_size():
 
 
 def test_running_statistics_are_those_of_all_valid_observations():
-    rng, observations = np.random.default_rng(0), Observations((3,), False, True)
+    rng, observations = np.random.default_rng(0), ObservationScaler((3,), False, True)
     raw = np.float32(rng.normal([0, 50, -3], [1, 10, 0.01], (30, 2, 3)))
     valid = rng.random((30, 2)) < 0.8
     for part in (slice(0, 1), slice(1, 22), slice(22, 30)):
@@ -185,4 +185,13 @@ def test_acting_agrees_with_keras_and_follows_the_weights(middle, in_numpy):
     network.set_weights([rng.normal(size=weight.shape) for weight in network.weights])
     x = np.float32(rng.normal(size=(5, 4)))
     assert inference.in_numpy == in_numpy
-    np.testing.assert_allclose(inference.now()(x), network(x), atol=1e-5)
+    np.testing.assert_allclose(inference.now(rng)(x), network(x), atol=1e-5)
+
+
+def test_a_noisy_network_acts_anew_at_each_call_and_repeats_for_a_seed():
+    noise = keras.layers.Lambda(lambda x: x + tf.random.normal(tf.shape(x)), output_shape=(1,))
+    inputs = keras.Input((1,))
+    inference = Inference(keras.Model(inputs, noise(inputs)), as_graph)
+    acts = [inference.now(np.random.default_rng(seed)) for seed in (0, 0, 1)]
+    one, same, other = ([act(np.float32([[0]])).item() for _ in range(2)] for act in acts)
+    assert one == same and len({*one, *other}) == 4

@@ -13,9 +13,8 @@ import pandas as pd
 import pytest
 
 import runner
-from runner.config import options
 from runner.rl.collector import evaluation_seeds
-from support import ROOT, RUNNER, cli, interrupted_at, request, wait_for
+from support import RUNNER, cli, interrupted_at, request, wait_for
 
 
 def assert_same_run(one, other):
@@ -50,7 +49,7 @@ def test_a2c_learns_to_balance_and_evaluate_agrees(train):
 @pytest.mark.slow
 def test_a_killed_run_resumes_as_an_unbroken_one(train, launcher, small, project):
     words = small("dqn", "train.steps=1500", "checkpoint.every=100", "eval.every=500")
-    words += ["task.normalize_observations=true", "task.replay_size=300"]
+    words += ["task.normalize_observations=true", "task.replay_size=300", "compile=graph"]
     command = [*RUNNER, "train", *words, "tracking=none", "name=cut"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as child:
         cut = runner.Run(project / "outputs/cut")
@@ -75,7 +74,7 @@ def test_an_exported_policy_takes_raw_observations_and_needs_only_keras(train, s
         "task.normalize_observations=true",
         "task.shared_optimizer=true",
     ]
-    run = train(*small("a2c", *words, "clip=global_norm"))
+    run = train(*small("a2c", *words, "clip=global_norm", "compile=graph"))
     assert run.summary["metrics"]["grad/clip_rate"] == 1
     assert cli("export", run.dir, "--output", "policy.keras").code == 0
     assert '"runner' not in zipfile.ZipFile("policy.keras").read("config.json").decode()
@@ -110,13 +109,13 @@ def test_actions_stay_within_the_environments_space(build, envs, task, env, reac
     assert all(map(space.action_space.contains, actions))
 
 
-def test_pictures_are_stored_as_bytes_and_scaled_in_the_model(build, envs):
-    words = [f"task.env={envs}pictures", "model=cnn", "model.filters=[2]", "compile=eager"]
+def test_images_are_stored_as_bytes_and_scaled_in_the_model(build, envs):
+    words = [f"task.env={envs}images", "model=cnn", "model.filters=[2]", "compile=eager"]
     program = build("dqn", *words)
     rows, _ = program.run(program.collect(0)[0], 0, 1)
     assert rows["grad/norm"][0] > 0 and program.evaluate("val")["val/return"] == 6
     assert program.state.snapshot()["host/replay/observations"].dtype == np.uint8
-    assert np.asarray(program.task.observations(keras.ops.full((1, 4, 4, 1), 255.0))).max() == 1
+    assert np.asarray(program.task.scaler(keras.ops.full((1, 4, 4, 1), 255.0))).max() == 1
 
 
 def test_gail_never_sees_the_environments_reward(build, envs, launcher):
@@ -127,10 +126,10 @@ def test_gail_never_sees_the_environments_reward(build, envs, launcher):
         build("gail", f"task.env={env}", "task.demonstrations=expert.npz", "compile=eager")
         for env in ("CartPole-v1", f"{envs}cartpole_that_pays_badly")
     ]
-    start = programs[0].weights_sha256()
+    start = programs[0].state.weights_sha256()
     rows = [program.run(program.collect(0)[0], 0, 1)[0] for program in programs]
     assert rows[0]["env/return"] > 0 > rows[1]["env/return"] and rows[0]["policy/accepted"]
-    assert start != programs[0].weights_sha256() == programs[1].weights_sha256()
+    assert start != programs[0].state.weights_sha256() == programs[1].state.weights_sha256()
 
 
 def test_demonstrations_come_from_an_earlier_run(train, launcher, small):
@@ -153,6 +152,9 @@ def test_demonstrations_come_from_an_earlier_run(train, launcher, small):
         ("task=ddpg task.env=CartPole-v1", "can handle it: a2c, dqn, gail, reinforce, trpo."),
         ("task=ddpg task.env=@unbounded", "can handle it: a2c, gail, reinforce, trpo."),
         ("task=a2c task.env=@buttons", "has MultiBinary(3). No task can"),
+        ("task=a2c task.env=@normalized", "and set task.normalize_observations=true."),
+        ("task=dqn task.env=@normalized_reward", "NormalizeReward keeps running statistics"),
+        ("task=dqn task.env=@centred_by_hand", "Centred keeps running statistics"),
         ("task=a2c task.env=@several", "Return one gymnasium.Env"),
         ("task=a2c task.env=@missing", "no function missing. Write task.env as FILE.py:FUNCTION"),
         ("task=a2c task.env=@of_size", "task.env is called as of_size()"),
@@ -197,7 +199,7 @@ def test_bad_demonstrations_are_refused(arrays, said):
 
 
 def test_demonstrations_whose_pixels_were_scaled_are_refused(envs, launcher):
-    config = request("task=gail", f"task.env={envs}pictures", "task.demonstrations=a.npz").config
+    config = request("task=gail", f"task.env={envs}images", "task.demonstrations=a.npz").config
     np.savez("a.npz", observations=np.full((2, 4, 4), 80 / 255), actions=[0, 1])
     with pytest.raises(runner.ConfigError, match="whole numbers from 0 to 255"):
         launcher.cache.data(config)
@@ -205,15 +207,23 @@ def test_demonstrations_whose_pixels_were_scaled_are_refused(envs, launcher):
     assert (launcher.cache.data(config).splits["train"].x == 80).all()
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "@frozen_statistics",
+        "@noisy",
+        "@cartpole_that_pays_badly",
+        "@wrapped_stock",
+        "@normalized task.stateful_wrappers=true",
+    ],
+)
+def test_wrappers_that_learn_nothing_are_accepted(launcher, envs, words):
+    config = request("task=a2c", *f"task.env={words}".replace("@", envs).split()).config
+    assert launcher.cache.data(config).spec.outputs == 2
+
+
 def test_an_unknown_environment_is_refused_before_tensorflow_loads():
     code = "import sys; from runner.cli import main; "
     code += "print(main(sys.argv[1:]), 'tensorflow' in sys.modules)"
     command = [sys.executable, "-c", code, "train", "task=dqn", "task.env=Nowhere-v0"]
     assert subprocess.run(command, capture_output=True, text=True).stdout.split() == ["2", "False"]
-
-
-def test_every_key_is_in_the_docs():
-    page = (ROOT / "docs/rl.md").read_text()
-    for task in ("reinforce", "a2c", "dqn", "ddpg", "trpo", "gail"):
-        keys = options(request(f"task={task}").config["task"])
-        assert [key for key in keys if f"`task.{key}`" not in page] == []

@@ -15,17 +15,17 @@ from runner.rl.agents.ddpg import dqda_loss
 LINEAR = ["model.hidden=[]", "task.gamma=0.5", "compile=eager"]
 
 
-class Listener:
+class Recorder:
     def update(self, loss, batch, step, key):
         self.batch, terms = batch, loss(batch, key)
         self.terms = terms[0] if isinstance(terms, tuple) else terms
 
 
 def first_updates(program):
-    listeners = {role: Listener() for role in program.updaters}
+    recorders = {role: Recorder() for role in program.updaters}
     inputs, _ = program.collect(0)
-    program.task.step(inputs, tf.constant(0, tf.int64), key_for(0, 0), listeners)
-    return listeners
+    program.task.step(inputs, tf.constant(0, tf.int64), key_for(0, 0), recorders)
+    return recorders
 
 
 def set_line(network, kernel, bias):
@@ -46,12 +46,12 @@ def test_discounted_returns(build, envs, env, baseline, returns):
     if baseline:
         set_line(program.task.critic, [[4]], [0])
     set_line(program.task.policy.network, [[0, 0]], [0, 0])
-    heard = first_updates(program)
-    assert list(heard) == ["actor", "critic"][: 1 + baseline]
-    batch, advantages = heard["actor"].batch, np.array(returns) - baseline * np.array([0, 4, 8])
+    seen = first_updates(program)
+    assert list(seen) == ["actor", "critic"][: 1 + baseline]
+    batch, advantages = seen["actor"].batch, np.array(returns) - baseline * np.array([0, 4, 8])
     assert list(batch.weight) == [1, 1, 1, 0, 0]
     np.testing.assert_allclose(batch.data.targets[:3], returns)
-    np.testing.assert_allclose(heard["actor"].terms["policy"][:3], advantages * np.log(2), 1e-6)
+    np.testing.assert_allclose(seen["actor"].terms["policy"][:3], advantages * np.log(2), 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -66,14 +66,14 @@ def test_gae_across_a_reset(build, envs, env, first):
     program = build("a2c", *LINEAR, f"task.env={envs}{env}", *sizes)
     set_line(program.task.critic, [[4]], [0])
     set_line(program.task.policy.network, [[0, 0]], [0, 0])
-    heard = first_updates(program)
-    batch, valid = heard["critic"].batch, [0, 1, 2, 4, 5]
+    seen = first_updates(program)
+    batch, valid = seen["critic"].batch, [0, 1, 2, 4, 5]
     # The fourth step is the reset, and the second episode is cut where the batch ends.
     advantages = np.array([*first, 3.5, 2])
     assert list(batch.weight) == [1, 1, 1, 0, 1, 1]
     np.testing.assert_allclose(batch.data.advantages.numpy()[valid], advantages)
-    np.testing.assert_allclose(heard["critic"].terms["value"].numpy()[valid], advantages**2 / 2)
-    np.testing.assert_allclose(heard["actor"].terms["entropy_bonus"], -0.1 * np.log(2), 1e-6)
+    np.testing.assert_allclose(seen["critic"].terms["value"].numpy()[valid], advantages**2 / 2)
+    np.testing.assert_allclose(seen["actor"].terms["entropy_bonus"], -0.1 * np.log(2), 1e-6)
 
 
 def test_rewards_are_scaled_clipped_and_shaped_and_steps_weighted(build, envs):
@@ -86,7 +86,7 @@ def test_rewards_are_scaled_clipped_and_shaped_and_steps_weighted(build, envs):
     batch = first_updates(program)["actor"].batch
     # 2, 4 and 5, plus ½ · 10 − 0, ½ · 20 − 10 and, at termination, 0 − 20.
     np.testing.assert_allclose(batch.data.advantages[:3], [7, 4, -15])
-    assert list(batch.weight) == [0.5, 0, 2, 0]
+    assert list(batch.weight) == [0.5, 0, 2, 0] and list(batch.divisor) == [1.25, 0, 1.25, 0]
     assert program.evaluate("val") == {"val/return": 6, "val/return_std": 0, "val/length": 3}
 
 
@@ -103,12 +103,12 @@ def test_q_learning_targets_and_huber_loss(build, envs, env, double, targets):
     program = build("dqn", *LINEAR, f"task.env={envs}{env}", *sizes)
     set_line(program.task.target, [[4, 1]], [0, 0])
     set_line(program.task.q, [[0, 0]], [2, 2.5])
-    heard = first_updates(program)["model"]
-    observations, actions, found = (np.asarray(part) for part in heard.batch.data)
+    seen = first_updates(program)["model"]
+    observations, actions, found = (np.asarray(part) for part in seen.batch.data)
     assert set(observations[:, 0]) == {0, 1, 2}  # Nothing leads from a last state to a first.
     np.testing.assert_allclose(found, np.take(targets, observations[:, 0].astype(int)))
     error = np.abs(2 + actions / 2 - found)
-    np.testing.assert_allclose(heard.terms["huber"], np.where(error < 1, error**2 / 2, error - 0.5))
+    np.testing.assert_allclose(seen.terms["huber"], np.where(error < 1, error**2 / 2, error - 0.5))
 
 
 @pytest.mark.parametrize(("env", "last"), [("terminating_box", 3), ("truncated_box", 9.5)])
@@ -120,12 +120,12 @@ def test_ddpg_targets_and_soft_updates(build, envs, env, last):
     set_line(task.target_actor, [[0, 0]], [np.arctanh(0.5), 0])
     set_line(task.target_critic, [[4], [2], [0]], [0])  # So Q′ = 4s + 1.
     set_line(task.critic, [[0], [3], [-4]], [8])
-    heard = first_updates(program)
-    observations, _, found = (np.asarray(part) for part in heard["critic"].batch.data)
+    seen = first_updates(program)
+    observations, _, found = (np.asarray(part) for part in seen["critic"].batch.data)
     np.testing.assert_allclose(
         found, np.take([3.5, 6.5, last], observations[:, 0].astype(int)), 1e-6
     )
-    np.testing.assert_allclose(heard["actor"].terms["dqda"], 12.5)
+    np.testing.assert_allclose(seen["actor"].terms["dqda"], 12.5)
     kernel, bias = task.target_critic.get_weights()
     assert [*kernel.ravel(), *bias] == [3, 2.25, -1, 2]
 
@@ -153,6 +153,12 @@ def test_a_clipped_dqda_is_what_reaches_the_actors_weights(build, envs):
     set_line(program.task.critic, [[0], [3], [-4]], [0])
     program.run(program.collect(0)[0], 0, 1)
     np.testing.assert_allclose(program.task.actor.get_weights()[1], [0.6, -0.8], 1e-6)
+
+
+def test_replayed_steps_are_weighed_against_the_mean_weight_of_all_steps(build, envs):
+    words = f"task.env={envs}terminating", "task.weight_key=trust", "train.batch_size=1"
+    batch = first_updates(build("dqn", *LINEAR, *words))["model"].batch
+    assert list(batch.weight) in ([0.5], [2]) and list(batch.divisor) == [1.25]
 
 
 def test_the_target_network_is_copied_on_schedule(build):

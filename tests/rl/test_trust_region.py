@@ -79,7 +79,9 @@ def test_a_failed_line_search_restores_the_weights(gradient):
 @pytest.mark.slow
 def test_no_step_of_a_run_passes_the_limit(build):
     """So wide a region that the quadratic estimate is often wrong, and with one second try."""
-    program = build("trpo", "task.max_kl=0.1", "task.damping=0.01", "task.backtracks=1")
+    program = build(
+        "trpo", "task.max_kl=0.1", "task.damping=0.01", "task.backtracks=1", "compile=graph"
+    )
     network, accepted = program.task.policy.network, []
     for step in range(25):
         inputs, _ = program.collect(step)

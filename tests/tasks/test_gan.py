@@ -83,7 +83,7 @@ def test_the_gradient_penalty_is_right_under_loss_scaling(train):
 def test_each_role_takes_its_own_settings_from_the_command_line(train):
     run = train(
         *("task=gan", "roles.discriminator.optimizer.learning_rate=4e-4", "clip=global_norm"),
-        *("roles.generator.clip.threshold=0.5", "train.steps=300"),
+        *("roles.generator.clip.threshold=0.5", "train.steps=300", "compile=graph"),
     )
     trace = run.trace()
     for role, rate, threshold in (("generator", 1e-3, 0.5), ("discriminator", 4e-4, 1)):
@@ -97,7 +97,9 @@ def test_each_role_takes_its_own_settings_from_the_command_line(train):
 
 @pytest.mark.slow
 def test_weight_clipping_bounds_the_discriminator_alone(train):
-    run = train("experiment=wgan", "train.steps=2", "roles.generator.optimizer=sgd")
+    run = train(
+        "experiment=wgan", "train.steps=2", "roles.generator.optimizer=sgd", "compile=eager"
+    )
     largest = {
         n: max(abs(w).max() for w in weights(run, 2, n)) for n in ("generator", "discriminator")
     }

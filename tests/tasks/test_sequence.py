@@ -1,7 +1,6 @@
 """The sequence task, against a GRU that is written out in NumPy."""
 
 import itertools
-import re
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from trials import refusal
 import runner
 from runner.gradients.batch import Batch
 from runner.gradients.random import key_for
-from support import ROOT, cli, request, write
+from support import cli, request, write
 
 # Unequal lengths, a repeated id, and rows with nothing to predict.
 ROWS = np.array(
@@ -44,11 +43,11 @@ def weights_at(run, step):
     return {name.removeprefix("model/weights/"): state[name].astype(float) for name in kept}
 
 
-def loss_by_hand(w, rows=slice(None)):
+def token_losses(w, rows=slice(None)):
     kernel, recurrent, bias = (
         w[f"gru/gru_cell/{n}"] for n in ("kernel", "recurrent_kernel", "bias")
     )
-    surprises, counts = [], []
+    losses, counts = [], []
     for row, weight in zip(ROWS[rows], WEIGHTS[rows], strict=True):
         ids, state = row[row > 0], np.zeros(3)
         for token, following in itertools.pairwise(ids):
@@ -57,9 +56,15 @@ def loss_by_hand(w, rows=slice(None)):
             keep, reset = 1 / (1 + np.exp(-new[:2] - old[:2]))
             state = keep * state + (1 - keep) * np.tanh(new[2] + reset * old[2])
             logits = state @ w["head/kernel"] + w["head/bias"]
-            surprises.append(np.log(np.exp(logits).sum()) - logits[following])
+            losses.append(np.log(np.exp(logits).sum()) - logits[following])
             counts.append(weight)
-    return np.average(surprises, weights=counts)
+    return np.array(losses), np.array(counts)
+
+
+def loss_by_hand(w, rows=slice(None)):
+    """The weighted sum over the tokens, divided by their number times the rows' mean weight."""
+    losses, weights = token_losses(w, rows)
+    return np.mean(losses * weights) / WEIGHTS[rows].mean()
 
 
 def slopes_by_hand(weights, rows=slice(None)):
@@ -90,19 +95,21 @@ def test_a_step_follows_the_mean_over_tokens_however_the_batch_is_split(train, h
     norm = np.sqrt(sum(np.square(slope).sum() for slope in slopes.values()))
     assert row["grad/norm"] == pytest.approx(norm, rel=1e-5)
     perplexity = run.summary["metrics"]["val/perplexity"]
-    assert perplexity == pytest.approx(np.exp(loss_by_hand(after)), rel=1e-5)
+    losses, weights = token_losses(after)
+    assert perplexity == pytest.approx(np.exp(np.average(losses, weights=weights)), rel=1e-5)
 
 
 @pytest.mark.slow
 def test_each_lines_gradient_can_be_clipped_on_its_own(train):
     run = train(*on_rows(), *ONE_STEP.split()[:-1], "clip=per_example", "clip.threshold=0.05")
     before, after = weights_at(run, 0), weights_at(run, 1)
-    shares = WEIGHTS * np.count_nonzero(ROWS[:, 1:], axis=1)
+    tokens = np.count_nonzero(ROWS[:, 1:], axis=1)
+    shares = WEIGHTS * tokens / (WEIGHTS.mean() * tokens.sum())
     expected = dict(before)
     for row in shares.nonzero()[0]:
         slopes = slopes_by_hand(before, [row])
         norm = np.sqrt(sum(np.square(slope).sum() for slope in slopes.values()))
-        factor = shares[row] / shares.sum() * min(1, 0.05 / norm)
+        factor = shares[row] * min(1, 0.05 / norm)
         expected = {name: value - factor * slopes[name] for name, value in expected.items()}
     for name, value in expected.items():
         np.testing.assert_allclose(after[name], value, atol=1e-6, err_msg=name)
@@ -127,8 +134,8 @@ def test_padding_changes_neither_loss_nor_gradient(launcher, model):
 
 
 def test_a_frozen_embedding_stays_while_the_rest_learns(train):
-    frozen = re.search(r"groups\.\S+ groups\.[^\s`]+", (ROOT / "docs/sequences.md").read_text())
-    run = train(*on_rows(), *ONE_STEP.split(), *frozen[0].split())
+    frozen = "groups.table.match=embedding", "groups.table.frozen=true"
+    run = train(*on_rows(), *ONE_STEP.split(), *frozen)
     before, after = weights_at(run, 0), weights_at(run, 1)
     assert [k for k in before if np.array_equal(before[k], after[k])] == ["embedding/embeddings"]
 

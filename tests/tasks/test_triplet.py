@@ -53,7 +53,7 @@ def test_gradients_are_finite_at_zero_distance(train):
 
 def test_a_batch_without_a_triplet_changes_nothing(train):
     np.savez("step.npz", x_train=X, y_train=np.arange(7))
-    run = train(*SMALL, "train.steps=200")
+    run = train(*SMALL, "train.steps=200", "compile=graph")
     assert run.summary["status"] == "finished" and not run.trace()["grad/updates"].any()
     assert_all_close(weights(run, 200, "encoder"), weights(run, 0, "encoder"), rtol=0, atol=0)
 

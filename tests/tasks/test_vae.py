@@ -34,13 +34,13 @@ def test_one_step_is_the_gradient_of_the_negative_elbo(train, reconstruction):
 
 
 @pytest.mark.slow
-def test_it_learns_and_sends_pictures_to_mlflow():
+def test_it_learns_and_sends_images_to_mlflow():
     assert cli("train", "task=vae", "train.steps=1500", "task.warmup=1000").code == 0
     client, (tracked,) = store()
     sent = client.list_artifacts(tracked.info.run_id, "reconstructions")
     assert len(sent) > 10
-    picture = np.asarray(Image.open(client.download_artifacts(tracked.info.run_id, sent[-1].path)))
-    assert picture.std() > 30
+    image = np.asarray(Image.open(client.download_artifacts(tracked.info.run_id, sent[-1].path)))
+    assert image.std() > 30
 
     from sklearn.datasets import load_digits
 
@@ -54,12 +54,14 @@ def test_it_learns_and_sends_pictures_to_mlflow():
 
 @pytest.mark.parametrize("shape", [(7, 10, 3), (5, 5)])
 @pytest.mark.slow
-def test_a_convolutional_decoder_makes_pictures_of_any_size(train, shape):
+def test_a_convolutional_decoder_makes_images_of_any_size(train, shape):
     np.savez("a.npz", x_train=np.random.default_rng(0).integers(0, 256, (10, *shape), np.uint8))
-    run = train("task=vae", "model=cnn", "data=npz", "data.path=a.npz", "train.steps=1")
+    run = train(
+        "task=vae", "model=cnn", "data=npz", "data.path=a.npz", "train.steps=1", "compile=eager"
+    )
     assert runner.load(run)(np.zeros((1, *shape)))["reconstruction"].shape == (1, *shape)
 
 
-def test_bernoulli_needs_pictures(train):
+def test_bernoulli_needs_images(train):
     with pytest.raises(runner.ConfigError, match=r"Use task\.reconstruction=squared_error"):
         train("task=vae", "data=ring", "task.reconstruction=bernoulli")

@@ -37,6 +37,11 @@ KEYS: Keys = {
     "normalize_observations": Key(
         r.FLAG, "Standardises by running statistics, which the saved policy has.", forkable=False
     ),
+    "stateful_wrappers": Key(
+        r.FLAG,
+        "Allows wrappers with running statistics, which validation and the saved policy lack.",
+        older=True,
+    ),
     "val_episodes": Key(r.whole(1, 1_000_000), "Episodes in each validation."),
     "test_episodes": Key(r.whole(0, 1_000_000), "Episodes in the one test at the end."),
     "eval_seed": Key(r.whole(0), "Picks those episodes. `seed` doesn't change them."),

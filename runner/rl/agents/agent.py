@@ -1,6 +1,8 @@
 """What every reinforcement-learning task shares: an environment, a policy, and its evaluation."""
 
+import functools
 from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Protocol, TypeVar
 
 import keras
@@ -8,12 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from runner.errors import ConfigError
-from runner.gradients.batch import Batch
-from runner.rl.actions import Discrete, actions_of
+from runner.rl.actions import Discrete
 from runner.rl.collector import Collector, Rollout, evaluation_seeds, play
-from runner.rl.environment import Maker, users_function
+from runner.rl.environment import EnvFactory, users_function
 from runner.rl.inference import Function, Inference, acting
-from runner.rl.observations import Observations
+from runner.rl.observations import ObservationScaler
 from runner.rl.replay import Transitions
 from runner.tasks.task import Context, Task
 
@@ -21,55 +22,55 @@ Experience = TypeVar("Experience", Rollout, Transitions)
 
 
 class Stateful(Protocol):
-    def state(self) -> dict[str, np.ndarray]: ...
+    """A part of an agent that keeps its state in NumPy arrays."""
 
-    def restore(self, state: Mapping[str, np.ndarray]) -> None: ...
+    def state(self) -> dict[str, np.ndarray]:
+        """The arrays for a checkpoint."""
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """Go back to a `state`."""
 
 
+@dataclass(eq=False)
 class Agent(Task):
-    """A subclass builds its networks, and names the one that acts with `act_with`."""
+    """The base of the agents. Its fields, and those of a subclass, are the keys of `task`.
 
-    def __init__(
-        self,
-        context: Context,
-        *,
-        env: str,
-        envs: int,
-        time_limit: int | None,
-        gamma: float,
-        reward_scale: float,
-        reward_clip: float | None,
-        potential: str | None,
-        weight_key: str | None,
-        normalize_observations: bool,
-        val_episodes: int,
-        test_episodes: int,
-        eval_seed: int,
-    ) -> None:
-        spec, self._context = context.spec, context
-        assert spec.encoding
-        self.shape, self.gamma = spec.input_shape, gamma
-        self.actions = actions_of(spec.encoding["actions"])
+    A subclass builds its networks, and names the one that acts with `act_with`.
+    """
+
+    context: Context
+    _: KW_ONLY
+    env: str
+    envs: int = 0  # Without the key, there is one for each episode of a batch.
+    time_limit: int | None
+    gamma: float
+    reward_scale: float
+    reward_clip: float | None
+    potential: str | None
+    weight_key: str | None
+    normalize_observations: bool
+    stateful_wrappers: bool
+    val_episodes: int
+    test_episodes: int
+    eval_seed: int
+
+    def __post_init__(self) -> None:
+        self.factory = factory = EnvFactory(self.env, self.time_limit, self.context.spec)
+        self.shape, self.actions = factory.shape, factory.actions
         self.metrics = {"return": "max"}
-        self.observations = Observations(
-            self.shape, spec.encoding["pixels"], normalize_observations
-        )
-        self._maker = Maker(env, time_limit, spec)
-        self.collector = Collector(self._maker, envs, weight_key)
+        pixels = factory.encoding["pixels"]
+        self.scaler = ObservationScaler(self.shape, pixels, self.normalize_observations)
+        self.collector = Collector(factory, self.envs or self.context.batch_size, self.weight_key)
         self.on_host: dict[str, Stateful] = {
             "episodes": self.collector,
-            "observations": self.observations,
+            "observations": self.scaler,
         }
-        self._reward_scale, self._reward_clip = reward_scale, reward_clip
-        self._potential = potential
-        self._potential_of: Callable[[np.ndarray], Any] | None = None
-        self._episodes, self._eval_seed = {"val": val_episodes, "test": test_episodes}, eval_seed
 
     def act_with(self, network: keras.Model, *, squash: bool = False) -> None:
-        """Evaluation takes its largest output, or its outputs as they are or through tanh."""
-        self._inference, self._squash = Inference(network, self._context.function), squash
+        """Make `model`, which takes the network's largest output, or its outputs or their tanh."""
+        self._inference, self._squash = Inference(network, self.context.function), squash
         raw, actions = keras.Input(self.shape, dtype="float32", name="observation"), self.actions
-        output = network(self.observations(raw))
+        output = network(self.scaler(raw))
         if isinstance(actions, Discrete):
             action = keras.ops.add(keras.ops.argmax(output, axis=-1), actions.start)
         else:
@@ -83,35 +84,35 @@ class Agent(Task):
     def gather(
         self, explore: Function, steps: int, rng: np.random.Generator, *, episodes: bool = False
     ) -> Rollout:
-        """On the host. `explore` goes from the acting network's outputs to actions."""
-        outputs = self._outputs()
+        """Collect a rollout on the host. `explore` turns the network's outputs into actions."""
+        outputs = self._outputs(rng)
         with acting():
             rollout = self.collector.rollout(
                 lambda raw: explore(outputs(raw)), steps, rng, episodes=episodes
             )
-        self.observations.observe(rollout.observations[:-1], rollout.valid)
-        return rollout._replace(shaping=self._shaping(rollout)) if self._potential else rollout
+        self.scaler.observe(rollout.observations[:-1], rollout.valid)
+        return rollout._replace(shaping=self._shaping(rollout)) if self.potential else rollout
 
     def rewarded(self, experience: Experience) -> Experience:
-        """Compiled: its rewards scaled, clipped and then shaped."""
-        rewards = experience.rewards * self._reward_scale
-        if limit := self._reward_clip:
+        """The experience with its rewards scaled, clipped and then shaped."""
+        rewards = experience.rewards * self.reward_scale
+        if limit := self.reward_clip:
             rewards = tf.clip_by_value(rewards, -limit, limit)
         return experience._replace(rewards=rewards + experience.shaping)
 
     def evaluate(self, split: str) -> dict[str, float]:
-        if not (count := self._episodes[split]):
+        """Play the split's episodes, without exploration."""
+        if not (count := self.val_episodes if split == "val" else self.test_episodes):
             return {}
-        outputs, discrete = self._outputs(), isinstance(self.actions, Discrete)
+        outputs = self._outputs(np.random.default_rng(self.eval_seed))
 
         def act(raw: np.ndarray) -> Any:
-            best = outputs(raw).argmax(-1) if discrete else outputs(raw)
+            best = outputs(raw).argmax(-1) if isinstance(self.actions, Discrete) else outputs(raw)
             return self.actions.to_env(best)
 
+        seeds = evaluation_seeds(split, count, self.eval_seed)
         with acting():
-            returns, lengths = play(
-                self._maker, act, evaluation_seeds(split, count, self._eval_seed)
-            )
+            returns, lengths = play(self.factory, act, seeds)
             scores = {"return": returns.mean(), "return_std": returns.std()}
         return {name: float(score) for name, score in (scores | {"length": lengths.mean()}).items()}
 
@@ -127,18 +128,20 @@ class Agent(Task):
             own = (key for key in state if key.startswith(f"{name}/"))
             part.restore({key.partition("/")[2]: state[key] for key in own})
 
-    def _outputs(self) -> Function:
-        prepared, network = self.observations.on_host(), self._inference.now()
+    def _outputs(self, rng: np.random.Generator) -> Function:
+        prepared, network = self.scaler.on_host(), self._inference.now(rng)
         if self._squash:
             return lambda raw: np.tanh(network(prepared(raw)))
         return lambda raw: network(prepared(raw))
 
+    @functools.cached_property
+    def _phi(self) -> Callable[[np.ndarray], Any]:
+        return users_function(str(self.potential), "task.potential")
+
     def _shaping(self, rollout: Rollout) -> np.ndarray:
         """γ Φ(s′) − Φ(s), with Φ = 0 at termination, keeps the best policy. Ng et al. 1999."""
-        assert self._potential
-        self._potential_of = self._potential_of or users_function(self._potential, "task.potential")
         states = rollout.observations.reshape(-1, *self.shape).astype(np.float32)
-        found = np.asarray(self._potential_of(states), np.float32)
+        found = np.asarray(self._phi(states), np.float32)
         if found.shape != (len(states),):
             raise ConfigError(
                 f"task.potential returned shape {found.shape} for observations of shape "
@@ -152,14 +155,7 @@ class Agent(Task):
         return shaping
 
 
-def batch_without_rows(data: Any, weight: tf.Tensor) -> Batch:
-    return Batch(data, weight, tf.fill(weight.shape, tf.constant(-1, tf.int64)))
-
-
-def tensors(arrays: Any) -> Any:
-    return type(arrays)(*map(tf.constant, arrays))
-
-
-def figures_of(values: Mapping[str, float]) -> dict[str, tf.Tensor]:
-    """Figures from the host, for the step to hand on to the trace."""
-    return {name: tf.constant(np.float32(value)) for name, value in values.items()}
+def as_inputs(experience: Any, metrics: Mapping[str, float]) -> Any:
+    """Arrays and the host's metrics as a step's inputs. The step hands the metrics to the trace."""
+    numbers = {name: np.float32(value) for name, value in metrics.items()}
+    return tf.nest.map_structure(tf.constant, (experience, numbers))

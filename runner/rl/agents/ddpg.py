@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
 
 import keras
 import numpy as np
@@ -13,39 +13,32 @@ from runner.gradients.norms import limited
 from runner.gradients.random import Key
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
-from runner.rl.agents.off_policy import OffPolicy, follow, with_target
+from runner.rl.agents.off_policy import OffPolicy, soft_update, with_target
 from runner.rl.replay import Transitions
 from runner.rl.returns import td_targets
-from runner.tasks.task import Context
 
 
+@dataclass(eq=False, kw_only=True)
 class DDPG(OffPolicy):
-    """Actions are in units where the environment's bounds are ±1."""
+    """A deterministic actor that climbs its critic's Q, in units where actions are within ±1."""
 
-    def __init__(
-        self,
-        context: Context,
-        *,
-        tau: float,
-        action_noise: float,
-        dqda_clip_value: float | None,
-        dqda_clip_norm: float | None,
-        **shared: Any,
-    ) -> None:
-        super().__init__(context, **shared)
-        self._tau, self._noise = tau, action_noise
-        self._clip_value, self._clip_norm = dqda_clip_value, dqda_clip_norm
-        pair = (math.prod(self.shape) + self.actions.size,)
-        self.actor, self.target_actor = with_target(
-            context, "actor", self.shape, self.actions.shape
-        )
+    tau: float
+    action_noise: float
+    dqda_clip_value: float | None
+    dqda_clip_norm: float | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        context, size = self.context, self.actions.size
+        self.actor, self.target_actor = with_target(context, "actor", self.shape, (size,))
+        pair = (math.prod(self.shape) + size,)
         self.critic, self.target_critic = with_target(context, "critic", pair, (1,))
         self.roles = {"actor": Role(self.actor), "critic": Role(self.critic)}
         self.untrained = [self.target_actor, self.target_critic]
         self.act_with(self.actor, squash=True)
 
     def explore(self, outputs: np.ndarray, env_steps: int, rng: np.random.Generator) -> np.ndarray:
-        return (outputs + self._noise * rng.standard_normal(outputs.shape)).clip(-1, 1)
+        return (outputs + self.action_noise * rng.standard_normal(outputs.shape)).clip(-1, 1)
 
     def learn(
         self, batch: Batch, step: tf.Tensor, key: Key, updaters: Mapping[str, Updater]
@@ -53,8 +46,8 @@ class DDPG(OffPolicy):
         data = batch.data.observations, batch.data.actions, self.targets(batch.data)
         updaters["critic"].update(self.critic_loss, batch._replace(data=data), step, key)
         updaters["actor"].update(self.actor_loss, batch._replace(data=data[0]), step, key)
-        follow(self.target_critic, self.critic, self._tau)
-        follow(self.target_actor, self.actor, self._tau)
+        soft_update(self.target_critic, self.critic, self.tau)
+        soft_update(self.target_actor, self.actor, self.tau)
 
     def targets(self, data: Transitions) -> tf.Tensor:
         """r + γ Q′(s′, μ′(s′))."""
@@ -63,16 +56,18 @@ class DDPG(OffPolicy):
         return td_targets(data.rewards, data.terminated, values, self.gamma)
 
     def critic_loss(self, batch: Batch, key: Key) -> Terms:
+        """The squared TD error."""
         observations, actions, targets = batch.data
         return {"value": (_q(self.critic, observations, actions, training=True) - targets) ** 2}
 
     def actor_loss(self, batch: Batch, key: Key) -> tuple[Terms, Terms]:
+        """A loss whose gradient moves each action along dq/da."""
         actions = tf.tanh(self.actor(batch.data, training=True))
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(actions)
             q = _q(self.critic, batch.data, actions)
         dqda = tape.gradient(q, actions)
-        loss = dqda_loss(actions, dqda, self._clip_value, self._clip_norm)
+        loss = dqda_loss(actions, dqda, self.dqda_clip_value, self.dqda_clip_norm)
         return {"dqda": loss}, {"q": q, "dqda_norm": tf.norm(dqda, axis=-1)}
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,81 +13,74 @@ from runner.gradients.random import Key, fold, uniform
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
 from runner.rl.actions import Continuous
-from runner.rl.agents.agent import batch_without_rows
-from runner.rl.agents.on_policy import flat
-from runner.rl.agents.trpo import TRPO, repeat
+from runner.rl.agents.on_policy import flat, weighted_as
+from runner.rl.agents.trpo import TRPO
 from runner.rl.collector import Rollout
 from runner.rl.returns import mean
-from runner.tasks.task import Context
+from runner.tasks.task import repeat
 
 
+@dataclass(eq=False, kw_only=True)
 class GAIL(TRPO):
-    """The demonstrations come as the split `train`, read as the two options of that name say."""
+    """TRPO on a discriminator's reward. The expert's steps come as the split `train`."""
 
-    def __init__(
-        self,
-        context: Context,
-        *,
-        demonstrations: str | None,
-        demonstration_episodes: int | None,
-        gradient_penalty: float,
-        discriminator_updates: int,
-        **shared: Any,
-    ) -> None:
-        super().__init__(context, **shared)
-        self._penalty, self._discriminator_updates = gradient_penalty, discriminator_updates
+    demonstrations: str | None
+    demonstration_episodes: int | None
+    gradient_penalty: float
+    discriminator_updates: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         pair = (math.prod(self.shape) + self.actions.size,)
-        self.discriminator = context.network("discriminator", pair, (1,))
+        self.discriminator = self.context.network("discriminator", pair, (1,))
         self.roles = {**self.roles, "discriminator": Role(self.discriminator)}
-        self._expert, self._batch_size = context.splits.get("train"), context.batch_size
 
     def collect(self, step: int, seed: int) -> tuple[Any, int]:
-        assert self._expert is not None
-        (rollout, figures), until = super().collect(step, seed)
-        rows = np.random.default_rng([seed, step, 1]).integers(
-            len(self._expert), size=self._batch_size
-        )
-        expert = tf.constant(self._expert.x[rows]), tf.constant(self._expert.y[rows])
-        return (rollout._replace(rewards=()), figures, expert), until
+        (rollout, metrics), until = super().collect(step, seed)
+        split, rng = self.context.splits["train"], np.random.default_rng([seed, step, 1])
+        rows = rng.integers(len(split), size=self.context.batch_size)
+        expert = tf.constant(split.x[rows]), tf.constant(split.y[rows])
+        return (rollout._replace(rewards=()), metrics, expert), until
 
     def step(
         self, inputs: Any, step: tf.Tensor, key: Key, updaters: Mapping[str, Updater]
     ) -> Mapping[str, tf.Tensor]:
-        rollout, figures, expert = inputs
+        rollout, metrics, expert = inputs
         ours = self._pairs(flat(rollout.observations[:-1]), flat(rollout.actions))
         theirs, weight = self._pairs(*expert), flat(rollout.weight)
 
         def discriminate(index: tf.Tensor) -> None:
-            mix = uniform(fold(key, "mix", index), [self._batch_size, 1])
-            batch = batch_without_rows((ours, theirs, mix), weight)
+            mix = uniform(fold(key, "mix", index), [self.context.batch_size, 1])
+            batch = weighted_as(rollout, (ours, theirs, mix))
             updaters["discriminator"].update(self.discriminator_loss, batch, step, key)
 
-        repeat(self._discriminator_updates, discriminate)
+        repeat(self.discriminator_updates, discriminate)
         # −log(1 − D), where D is the chance that a step is the expert's.
         rewards = tf.nn.softplus(self.discriminator(ours, training=False)[:, 0])
         imitating: Rollout = rollout._replace(rewards=tf.reshape(rewards, rollout.valid.shape))
-        figures = {**figures, "policy/reward": mean(rewards, weight)}
-        return super().step((imitating, figures), step, key, updaters)
+        metrics = {**metrics, "policy/reward": mean(rewards, weight)}
+        return super().step((imitating, metrics), step, key, updaters)
 
     def discriminator_loss(self, batch: Batch, key: Key) -> tuple[Terms, Terms]:
+        """The cross-entropy of telling the expert's steps from the policy's, and the penalty."""
         ours, theirs, mix = batch.data
         logits = self.discriminator(tf.concat([ours, theirs], 0), training=True)[:, 0]
         on_ours, on_theirs = tf.split(logits, 2)
         terms = {"cross_entropy": tf.nn.softplus(on_ours) + tf.nn.softplus(-on_theirs)}
-        if self._penalty:  # (‖∇D‖ − 1)² between the two. Gulrajani et al. 2017.
+        if self.gradient_penalty:  # (‖∇D‖ − 1)² between the two. Gulrajani et al. 2017.
             between = mix * ours + (1 - mix) * theirs
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(between)
                 scores = self.discriminator(between, training=False)
             slope = tf.sqrt(tf.reduce_sum(tape.gradient(scores, between) ** 2, -1) + 1e-12)
-            terms["gradient_penalty"] = self._penalty * (slope - 1) ** 2
+            terms["gradient_penalty"] = self.gradient_penalty * (slope - 1) ** 2
         right = tf.cast(on_ours < 0, tf.float32) + tf.cast(on_theirs > 0, tf.float32)
         return terms, {"accuracy": right / 2}
 
     def _pairs(self, raw: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        """A continuous action counts as the environment got it: within its bounds."""
+        """The discriminator's inputs. A continuous action is clipped, as the environment got it."""
         if isinstance(space := self.actions, Continuous):
             actions = tf.clip_by_value(actions, *space.from_env(np.stack([space.low, space.high])))
         else:
             actions = tf.one_hot(actions, space.size)
-        return tf.concat([tf.reshape(self.observations(raw), [raw.shape[0], -1]), actions], -1)
+        return tf.concat([tf.reshape(self.scaler(raw), [raw.shape[0], -1]), actions], -1)

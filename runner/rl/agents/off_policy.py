@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -11,61 +12,61 @@ import tensorflow as tf
 from runner.gradients.batch import Batch
 from runner.gradients.random import Key
 from runner.gradients.updater import Updater
-from runner.rl.agents.agent import Agent, batch_without_rows, figures_of, tensors
-from runner.rl.replay import Replay, Transitions
+from runner.rl.agents.agent import Agent, as_inputs
+from runner.rl.replay import Replay
 from runner.tasks.task import Context
 
 
+@dataclass(eq=False, kw_only=True)
 class OffPolicy(Agent):
-    def __init__(
-        self,
-        context: Context,
-        *,
-        replay_size: int,
-        random_steps: int,
-        collect_steps: int,
-        updates: int,
-        **shared: Any,
-    ) -> None:
-        super().__init__(context, **shared)
-        self.on_host["replay"] = self._replay = Replay(replay_size)
-        self._random_steps, self._collect_steps = random_steps, collect_steps
-        self._updates, self._batch_size = updates, context.batch_size
+    """Gathers `collect_steps` steps, and then makes `updates` from its replay buffer."""
+
+    replay_size: int
+    random_steps: int
+    collect_steps: int
+    updates: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.on_host["replay"] = self._replay = Replay(self.replay_size)
         self._gathered_for = -1  # The first step of the latest round.
 
     @abstractmethod
     def explore(self, outputs: np.ndarray, env_steps: int, rng: np.random.Generator) -> np.ndarray:
-        """On the host: from the acting network's outputs to the actions to try."""
+        """The actions to try, given the acting network's outputs. This runs on the host."""
 
     @abstractmethod
     def learn(
         self, batch: Batch, step: tf.Tensor, key: Key, updaters: Mapping[str, Updater]
     ) -> None:
-        """Compiled. The batch's data are `Transitions`, ready for the networks."""
+        """Update the roles from a batch of `Transitions`, scaled and ready for the networks."""
 
-    def figures(self) -> dict[str, float]:
-        return self.collector.figures()
+    def host_metrics(self) -> dict[str, float]:
+        """What the trace records of the interaction so far."""
+        return self.collector.metrics()
 
     def collect(self, step: int, seed: int) -> tuple[Any, int]:
-        start = step - step % self._updates
+        start = step - step % self.updates
         if start > self._gathered_for:  # A checkpoint from within a round has its experience.
             self._interact(np.random.default_rng([seed, start, 0]))
             self._gathered_for = start
         rng = np.random.default_rng([seed, start, 1])
-        batches = self._replay.sample((self._updates, self._batch_size), rng)
-        return (tensors(batches), figures_of(self.figures())), start + self._updates
+        batches = self._replay.sample((self.updates, self.context.batch_size), rng)
+        experience = batches, self.collector.divisor(batches.weight)
+        return as_inputs(experience, self.host_metrics()), start + self.updates
 
     def step(
         self, inputs: Any, step: tf.Tensor, key: Key, updaters: Mapping[str, Updater]
     ) -> Mapping[str, tf.Tensor]:
-        batches, figures = inputs
-        data = Transitions(*(tf.gather(column, step % self._updates) for column in batches))
+        experience, metrics = inputs
+        nth = step % self.updates
+        data, divisor = tf.nest.map_structure(lambda batches: tf.gather(batches, nth), experience)
         data = self.rewarded(data)._replace(
-            observations=self.observations(data.observations),
-            next_observations=self.observations(data.next_observations),
+            observations=self.scaler(data.observations),
+            next_observations=self.scaler(data.next_observations),
         )
-        self.learn(batch_without_rows(data, data.weight), step, key, updaters)
-        return dict(figures)
+        self.learn(Batch.without_rows(data, data.weight, divisor), step, key, updaters)
+        return dict(metrics)
 
     def host_state(self) -> Mapping[str, np.ndarray]:
         return {**super().host_state(), "round": np.array(self._gathered_for)}
@@ -76,16 +77,16 @@ class OffPolicy(Agent):
 
     def _interact(self, rng: np.random.Generator) -> None:
         envs, before = self.collector.count, self.collector.steps
-        if not before and self._random_steps:
-            steps = -(-self._random_steps // envs)
-            self._replay.add(self.gather(lambda _: self.actions.random(envs, rng), steps, rng))
+        if not before and self.random_steps:
+            steps = -(-self.random_steps // envs)
+            rollout = self.gather(lambda _: self.actions.random(envs, rng), steps, rng)
         else:
-            counts = iter(range(before, before + envs * self._collect_steps, envs))
+            counts = iter(range(before, before + envs * self.collect_steps, envs))
             rollout = self.gather(
-                lambda outputs: self.explore(outputs, next(counts), rng), self._collect_steps, rng
+                lambda outputs: self.explore(outputs, next(counts), rng), self.collect_steps, rng
             )
-            self._replay.add(rollout)
-        self.observations.adopt()
+        self._replay.add(rollout)
+        self.scaler.adopt()
 
 
 def with_target(context: Context, *network: Any) -> tuple[keras.Model, keras.Model]:
@@ -93,11 +94,11 @@ def with_target(context: Context, *network: Any) -> tuple[keras.Model, keras.Mod
     online = context.network(*network)
     with keras.name_scope("target"):
         target = context.network(*network)
-    follow(target, online)
+    soft_update(target, online)
     return online, target
 
 
-def follow(target: keras.Model, online: keras.Model, rate: float = 1.0) -> None:
+def soft_update(target: keras.Model, online: keras.Model, rate: float = 1.0) -> None:
     """θ′ ← θ′ + rate · (θ − θ′), batch-norm statistics included."""
     for old, new in zip(target.weights, online.weights, strict=True):
         mixes = rate < 1 and "float" in old.dtype

@@ -1,37 +1,35 @@
 """REINFORCE (Williams 1992): whole episodes, each action credited with the return that followed."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
 
 import tensorflow as tf
 
 from runner.gradients.random import Key
-from runner.gradients.role import Role
 from runner.gradients.updater import Updater
 from runner.rl.agents.on_policy import OnPolicy, batch_of
 from runner.rl.collector import Rollout
 from runner.rl.returns import discounted_returns
-from runner.tasks.task import Context
 
 
+@dataclass(eq=False, kw_only=True)
 class Reinforce(OnPolicy):
-    def __init__(self, context: Context, *, baseline: bool, **shared: Any) -> None:
-        super().__init__(context, **shared)
-        self._baseline = baseline
-        roles = {"actor": self.policy.role()}
-        if baseline:
-            self.critic = context.network("critic", self.shape, (1,))
-            roles["critic"] = Role(self.critic)
-        self.roles = roles
+    """The policy gradient on discounted returns, less a learned value if `baseline`."""
+
+    baseline: bool
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.roles = {"actor": self.policy.role()}
+        if self.baseline:
+            self.add_critic()
 
     def learn(
         self, rollout: Rollout, step: tf.Tensor, key: Key, updaters: Mapping[str, Updater]
     ) -> None:
-        values = (
-            self.values(rollout) if self._baseline else tf.zeros(rollout.observations.shape[:2])
-        )
+        values = self.values(rollout) if self.baseline else tf.zeros(rollout.observations.shape[:2])
         returns = discounted_returns(self.rewarded(rollout), values, self.gamma)
         batch = batch_of(rollout, advantages=returns - values[:-1], targets=returns)
         updaters["actor"].update(self.policy_loss, batch, step, key)
-        if self._baseline:
+        if self.baseline:
             updaters["critic"].update(self.value_loss, batch, step, key)
