@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import logging
 from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
@@ -14,8 +13,6 @@ from omegaconf.errors import OmegaConfBaseException
 
 from runner.config import Config
 from runner.errors import ConfigError, suggest
-
-log = logging.getLogger(__name__)
 
 BUILT_IN = Path(str(resources.files("runner.conf")))
 NEW_GROUP = {
@@ -91,7 +88,6 @@ class Catalog:
         return read_yaml(file) if file.exists() else {}
 
     def _load(self, group: str, file: Path, choice: object) -> Config:
-        self._warn_if_hidden(group, file)
         node = read_yaml(file)
         parents = [name for name in node.pop("defaults", []) if isinstance(name, str)]
         if "@package _global_" in file.read_text("utf-8"):
@@ -105,12 +101,16 @@ class Catalog:
             node |= {key: value for key, value in self.shared(group).items() if key not in node}
         return {"kind": choice, **node}
 
-    def _warn_if_hidden(self, group: str, file: Path) -> None:
-        for folder in self.user_folders:
-            twin = folder / group / file.name
+    def refuse_hidden(self, group: str, choice: object) -> None:
+        """Refuse a choice that the user has too, since the package's would be taken."""
+        file = self.file(group, choice)
+        for twin in (folder / group / file.name for folder in self.user_folders):
             hidden = file.is_relative_to(BUILT_IN) and twin.is_file()
             if hidden and twin.read_bytes() != file.read_bytes():
-                log.warning("%s is ignored: a built-in choice has that name. Rename it.", twin)
+                raise ConfigError(
+                    f"{twin} has the name of a built-in choice. Rename it, and choose it by its "
+                    f"new name. It can extend that one with `defaults: [{choice}, _self_]`."
+                )
 
 
 def moved(target: str) -> str:

@@ -145,6 +145,7 @@ class Composer:
         if override.key == "experiment" and override.value is None:
             return "experiment=null"
         read_yaml(self.catalog.file(override.key, override.value))  # For a clear error.
+        self.catalog.refuse_hidden(override.key, override.value)
         return f"{override.key}={quoted(override.value)}"
 
     def _from_files(self, choices: list[Override]) -> tuple[Config, Config, Config]:

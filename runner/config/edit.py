@@ -134,9 +134,9 @@ class Editor:
                 self.set((*path, str(name)), item, add=add)
 
     def _option(self, group: str, kind: object) -> Config:
-        if group == "transforms" and str(kind) in self._catalog.files("clip"):
-            return self._catalog.option("clip", kind) | {"_clip_": True}
-        node = self._catalog.option(group, kind)
+        is_clip = group == "transforms" and str(kind) in self._catalog.files("clip")
+        self._catalog.refuse_hidden(group := "clip" if is_clip else group, kind)
+        node = self._catalog.option(group, kind) | ({"_clip_": True} if is_clip else {})
         if group == "loss" and "terms" in node:
             node["terms"] = {}
         return node

@@ -6,7 +6,7 @@ import json
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from runner.config import Config, is_option, is_unused, is_users, key_of
+from runner.config import Config, flatten, is_option, is_unused, is_users, key_of
 from runner.config.catalog import built_in, built_in_defaults, moved
 from runner.config.keys import KEYS, nodes
 from runner.config.keys.key import UNSET
@@ -54,8 +54,25 @@ def older_overrides(config: Config, overrides: Collection[str]) -> list[str]:
         f"{dotted}={older if isinstance(older, str) else json.dumps(older)}"
         for inner, node, name, dotted, older in _changed_keys(config)
         if node[name] == older and dotted not in typed and not is_unused(config, dotted)
+        if KEYS[inner][name].identifies
         if older not in built_in_defaults(inner, name).values()
     ]
+
+
+def with_todays_defaults(config: Config, overrides: Collection[str]) -> Config:
+    """A copy with today's defaults for older ones, if those can't have changed its training.
+
+    So it is with built-in code, no weights of examples, and data that is built in or a table. What
+    the defaults did to such data shows in the run's fingerprint of it.
+    """
+    flat, config, typed = flatten(config), copy.deepcopy(config), set(map(key_of, overrides))
+    own = [key for key in flat if key.endswith(("._target_", ".path", ".weight_key")) and flat[key]]
+    if own == (["data.path"] if flat.get("data") == "csv" and not flat.get("data.weight") else []):
+        for inner, node, name, dotted, older in _changed_keys(config):
+            defaults = built_in_defaults(inner, name)
+            if node[name] == older and dotted not in typed:
+                node[name] = defaults.get(node.get("kind", ""), older)
+    return config
 
 
 def _changed_keys(config: Config, section: str = "") -> Iterator[tuple[str, Config, str, str, Any]]:

@@ -46,7 +46,9 @@ def test_hydras_flags_work_anywhere_on_the_line(project):
 
 
 def test_runs_lists_status_and_best_metric_and_finds_a_run_by_any_name(train):
-    first, second = train("train.steps=40", "name=first"), train("train.steps=40", "seed=1")
+    first, second = (
+        train("train.steps=40", "compile=graph", more) for more in ("name=first", "seed=1")
+    )
     header, *rows = cli("runs").out.splitlines()
     assert header.split()[:2] == ["RUN", "STATUS"]
     assert [row.split()[:2] for row in rows] == [
@@ -65,6 +67,7 @@ def test_a_diverged_run_exits_with_3_and_its_advice_can_be_pasted():
         "optimizer=sgd",
         "optimizer.learning_rate=1e9",
         "model.hidden=[64,64]",
+        "compile=graph",
         "tracking=none",
     )
     assert result.code == 3
@@ -73,8 +76,8 @@ def test_a_diverged_run_exits_with_3_and_its_advice_can_be_pasted():
     assert cli(*advice[1:], "--dry-run").code == 0
 
 
-def test_training_longer_is_a_new_run_once_the_schedule_has_reached_zero():
-    for schedule, advice in (("constant", "runner resume"), ("cosine", "runner train")):
+def test_training_longer_is_a_fork_once_the_schedule_has_reached_zero():
+    for schedule, advice in (("constant", "runner resume"), ("cosine", "runner fork")):
         result = cli(
             "train", f"schedule={schedule}", "train.steps=4", "tracking=none", "compile=eager"
         )
@@ -105,7 +108,8 @@ def test_a_terminal_gets_a_header_a_bar_and_no_noise():
 @pytest.mark.slow
 def test_python_gets_the_run_even_if_it_diverged():
     run = runner.train(
-        ["optimizer=sgd", "optimizer.learning_rate=1e9", "tracking=none"], quiet=True
+        ["optimizer=sgd", "optimizer.learning_rate=1e9", "tracking=none", "compile=graph"],
+        quiet=True,
     )
     assert run.summary["status"] == "diverged"
     assert len(run.trace()) == run.summary["step"]

@@ -69,7 +69,7 @@ NEED_TENSORFLOW = {
 @pytest.mark.parametrize("line", BAD | NEED_TENSORFLOW)
 def test_bad_input_gets_one_line_with_the_fix_and_leaves_nothing(project, line):
     (project / "file").touch()
-    result = cli("train", *line.split(), "tracking=none")
+    result = cli("train", "compile=graph", *line.split(), "tracking=none")
     assert (result.code, result.out) == (2, "")
     assert (BAD | NEED_TENSORFLOW)[line] in result.err
     assert result.err.count("\n") == 1

@@ -106,10 +106,11 @@ def test_a_choice_can_extend_another():
     )
 
 
-def test_a_file_hidden_by_a_built_in_choice_is_pointed_out(caplog):
+def test_a_file_hidden_by_a_built_in_choice_is_refused():
     write("conf/model/mlp.yaml", "_target_: mine.build")
-    config()
-    assert "mlp.yaml is ignored" in caplog.text
+    with pytest.raises(ConfigError, match=r"mlp\.yaml has the name of a built-in"):
+        config()
+    assert config("model=cnn")["model"]["kind"] == "cnn"
 
 
 @pytest.mark.parametrize(

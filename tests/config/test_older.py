@@ -1,10 +1,12 @@
 """A folder that an earlier version stored keeps its identity and its meaning."""
 
+import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from fabricate import make_run
 
 from runner.config import flatten, older
 from runner.config.catalog import BUILT_IN, built_in, built_in_defaults, read_yaml
@@ -14,10 +16,10 @@ from runner.config.keys.key import UNSET, Key
 from runner.config.overrides import parse
 from runner.config.resume import as_meant, identity
 from runner.config.rules import FLAG
-from runner.runs.run import Run, Sweep
+from runner.runs.run import Run, Sweep, to_yaml
 from runner.sweep.jobs import Jobs
 from runner.sweep.space import Space
-from support import ROOT, request
+from support import ROOT, cli, request, write
 
 STORED = ROOT / "tests/formats/1"
 
@@ -101,6 +103,15 @@ def test_a_stored_config_gets_the_older_value_of_each_key_that_it_lacks(later_re
 )
 def test_a_component_that_has_moved_is_found(kind, target, now):
     assert older.upgraded({"kind": kind, "_target_": target}, "loss")["_target_"] == now
+
+
+@pytest.mark.parametrize(("line", "counts"), [("", [2]), ("data=npz data.path=a.npz", [1, 1])])
+def test_older_and_newer_runs_are_seeds_of_one_config_unless_a_default_may_matter(line, counts):
+    earlier, _ = (make_run(*line.split(), seed=seed) for seed in range(2))
+    then = older.without_older(older.with_older_defaults(earlier.config, line.split()))
+    write(earlier.dir / "config.yaml", to_yaml(then))
+    assert [row["runs"] for row in json.loads(cli("compare", "--json").out)] == counts
+    assert "train.weighting=batch" in earlier.command()
 
 
 def test_older_values_obey_their_rules():

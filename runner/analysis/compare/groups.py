@@ -12,6 +12,7 @@ from typing import Any
 
 from runner.config import Config, flatten
 from runner.config.keys import declared
+from runner.config.older import with_todays_defaults
 from runner.errors import ConfigError
 from runner.runs.find import created
 from runner.runs.run import Run, Sweep, key_of
@@ -69,7 +70,7 @@ def read(runs: Iterable[Run]) -> list[Result]:
             continue
         # A job that failed before its first step has recorded none of these.
         summary |= {"overrides": [], "metrics": {}, "best": None, "seconds": 0.0} | summary
-        flat = flatten(config) | changed
+        flat = flatten(with_todays_defaults(config, summary["overrides"])) | changed
         settings = {k: v for k, v in flat.items() if not declared(k).incidental}
         if fork := config.get("fork"):  # Its past sets it apart from a run of the same settings.
             settings["fork"] = f"{fork['origin']}@{fork['step']}"
