@@ -1,5 +1,6 @@
 """What this process is allowed to use."""
 
+import contextlib
 import itertools
 import math
 import os
@@ -23,16 +24,16 @@ def refuse_windows() -> None:
 def cores() -> int:
     """CPU cores, after affinity masks and the quotas of a container or a batch job."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quotas = [math.ceil(int(quota) / int(period)) for quota, period in _limits("cpu.max")]
-    return min([count or 1, *quotas])
+    quotas = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min([count or 1, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
 def memory() -> int:
     """Bytes that are free, and within the limit of a container or a batch job."""
     import psutil
 
-    limits = [int(limit) for (limit,) in _limits("memory.max")]
-    return min([psutil.virtual_memory().available, *limits])
+    limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
+    return min([psutil.virtual_memory().available, *(limit for (limit,) in limits)])
 
 
 def gpus() -> list[str]:
@@ -49,16 +50,17 @@ def gpus() -> list[str]:
     return found.stdout.split()
 
 
-def _limits(name: str) -> Iterator[list[str]]:
-    """The fields of one limit, in this process's control group and in those above it."""
-    try:
-        own = Path(_MEMBERSHIP.read_text().rpartition("0::/")[2].strip())
-    except OSError:
-        return
-    for group in (own, *own.parents):
-        try:
-            fields = (_GROUPS / group / name).read_text().split()
-        except OSError:
-            continue
-        if fields and fields[0] != "max":
-            yield fields
+def _limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers of one limit, in this process's control group and in each above it that sets it.
+
+    Version 1 has a tree for each `controller`. Version 2 has one, for the controller "".
+    """
+    lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents) if controller in controllers.split(",") else ():
+            with contextlib.suppress(OSError):
+                texts = ((_GROUPS / controller / group / file).read_text() for file in files)
+                fields = " ".join(texts).split()
+                if fields and fields[0] not in ("max", "-1"):
+                    yield [int(field) for field in fields]

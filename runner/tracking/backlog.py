@@ -24,12 +24,11 @@ def send(folders: Iterable[Run | Sweep], overrides: Sequence[Override] = ()) -> 
     default = catalog.option("tracking", "mlflow")
     _target(default, Path(), overrides, catalog)  # A bad override is an error even with no runs.
     targets: dict[Path, Config] = {}
-    forked: dict[Path, float] = {}  # When. A fork can link to its origin only once that is there.
+    times: dict[Path, float] = {}
     damaged = 0
     for run in runs_of(folders):
         try:
-            tracking = (config := run.config)["tracking"]
-            forked[run.dir] = created(run.summary) if "fork" in config else 0
+            tracking, times[run.dir] = run.config["tracking"], created(run.summary)
         except ConfigError as error:
             log.warning("%s", error)
             damaged += 1
@@ -39,7 +38,8 @@ def send(folders: Iterable[Run | Sweep], overrides: Sequence[Override] = ()) -> 
         if sweep := run.sweep:  # Even for one job, or its parent would stay "running".
             targets.setdefault(sweep.dir, targets[run.dir])
     with Uploader() as uploader:
-        for path in sorted(targets, key=lambda path: forked.get(path, 0)):
+        # Oldest first, since a fork can link to its origin only once that is there.
+        for path in sorted(targets, key=lambda path: times.get(path, 0)):
             uploader.watch(path, targets[path])
     return len(targets) + damaged, len(uploader.failures) + damaged
 

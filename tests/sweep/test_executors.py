@@ -130,7 +130,17 @@ def test_the_limits_of_a_control_group_above_ours_count(monkeypatch):
     assert (machine.cores(), machine.memory()) == (1, 1_000_000)
 
 
-@pytest.mark.slow
+def test_the_limits_of_a_version_1_control_group_count(monkeypatch):
+    write("membership", "4:cpu,cpuacct:/slurm/job\n3:memory:/docker/unseen\n0::/\n")
+    for group, quota in [("slurm/job", -1), ("slurm", 50_000)]:
+        write(f"groups/cpu/{group}/cpu.cfs_quota_us", f"{quota}\n")
+        write(f"groups/cpu/{group}/cpu.cfs_period_us", "100000\n")
+    write("groups/memory/memory.limit_in_bytes", "1000000\n")
+    monkeypatch.setattr(machine, "_MEMBERSHIP", Path("membership"))
+    monkeypatch.setattr(machine, "_GROUPS", Path("groups"))
+    assert (machine.cores(), machine.memory()) == (1, 1_000_000)
+
+
 def test_two_workers_compile_each_program_once_whatever_the_order_of_the_jobs():
     configs = [
         request(f"seed={seed}", f"optimizer.learning_rate={seed + 1}", f"model.hidden=[{width}]")

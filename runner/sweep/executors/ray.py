@@ -14,7 +14,7 @@ from typing import Any
 
 import runner
 from runner.config import Config, flatten
-from runner.errors import ConfigError, listed
+from runner.errors import ConfigError
 from runner.sweep.executors.base import Message
 from runner.sweep.executors.local import WorkerProcess
 from runner.sweep.executors.pool import (
@@ -172,16 +172,22 @@ def _check_nodes(
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     # Nested, so that it is sent whole, and runs on a node that lacks this package too.
-    def inspect(folder: str, paths: list[str]) -> dict[str, Any]:
+    def find_fault(version: str, folder: str, paths: list[str]) -> str | None:
         import importlib.util
         import os
 
         found = importlib.util.find_spec("runner") and importlib.import_module("runner")
-        return {
-            "version": getattr(found, "__version__", None),
-            "shared": os.access(folder, os.W_OK),
-            "missing": [path for path in paths if not os.access(path, os.R_OK)],
-        }
+        if (own := getattr(found, "__version__", None)) != version:
+            has = f"runner {own}" if own else "no runner"
+            return f"has {has}. Install {version} in the environment that Ray runs in"
+        if not os.access(folder, os.W_OK):
+            return (
+                f"doesn't share {Path(folder).parent}, or can't write there. Choose an output_dir "
+                "on a file system that every node mounts at the same path"
+            )
+        for path in (path for path in paths if not os.access(path, os.R_OK)):
+            return f"can't read {path}. Put that at the same path on every node"
+        return None
 
     output_dir = Path(configs[0]["output_dir"])
     named = {v for c in configs for k, v in flatten(c).items() if k.endswith("path") and v}
@@ -192,28 +198,13 @@ def _check_nodes(
     except OSError as error:
         raise ConfigError(f"Can't write in {output_dir}: {error.strerror}.") from None
     with probe as folder:
-        task = ray.remote(num_cpus=0)(inspect)
+        task, given = ray.remote(num_cpus=0)(find_fault), (runner.__version__, folder, paths)
         places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes]
-        answers = [task.options(scheduling_strategy=at).remote(folder, paths) for at in places]
+        answers = [task.options(scheduling_strategy=at).remote(*given) for at in places]
         for node, answer in zip(nodes, answers, strict=True):
             try:
-                seen = ray.get(answer, timeout=_SECONDS_FOR_A_NODE_TO_ANSWER)
-                fault = _fault(seen, output_dir)
+                fault = ray.get(answer, timeout=_SECONDS_FOR_A_NODE_TO_ANSWER)
             except ray.exceptions.RayError as error:
                 fault = f"doesn't answer ({type(error).__name__}). Restart or remove it"
             if fault:
                 raise ConfigError(f"The Ray node {node['NodeManagerAddress']} {fault}.")
-
-
-def _fault(seen: Mapping[str, Any], output_dir: Path) -> str | None:
-    if seen["version"] != runner.__version__:
-        has = f"runner {seen['version']}" if seen["version"] else "no runner"
-        return f"has {has}. Install {runner.__version__} in the environment that Ray runs in"
-    if not seen["shared"]:
-        return (
-            f"doesn't share {output_dir}, or can't write there. Choose an output_dir on a file "
-            "system that every node mounts at the same path"
-        )
-    if seen["missing"]:
-        return f"can't read {listed(seen['missing'], 4)}. Put that at the same path on every node"
-    return None
