@@ -34,6 +34,12 @@ def first_summary(
         "seconds": 0.0,
         "data": experiment.data.fingerprint,
         "examples": {name: len(split) for name, split in experiment.data.splits.items()},
+        "overlap": experiment.data.overlap,
+        "baseline": {
+            f"{split}/{name}": score
+            for split in ("val", "test")
+            for name, score in experiment.program.task.baseline(split).items()
+        },
         "project_dir": str(Path.cwd()),
         "git": _git_state(str(Path.cwd())),
         **setup(experiment),
