@@ -1,4 +1,4 @@
-"""How often `runner compare` is wrong over simulated sweeps: the table in docs/compare.md."""
+"""How often `runner compare` is wrong over simulated sweeps, for docs/reference/benchmarks.md."""
 
 import argparse
 

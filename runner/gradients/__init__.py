@@ -1,1 +1,1 @@
-"""One update, from a loss function to new weights. docs/gradients.md gives the order and rules."""
+"""One update, from a loss function to new weights. docs/gradients.md gives the order."""

@@ -1,4 +1,4 @@
-"""The reliability campaign. docs/limits.md gives the command that runs all of it, from one seed."""
+"""The reliability campaign. docs/reference/reliability.md says how to run all of it."""
 
 import os
 import random

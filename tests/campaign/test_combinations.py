@@ -76,7 +76,7 @@ def ending(run):
 
 
 def test_every_reason_is_in_the_docs():
-    table = (ROOT / "docs/configuration.md").read_text()
+    table = (ROOT / "docs/reference/refused.md").read_text()
     assert [row for row in REASONS.values() if f"| {row}" not in table] == []
 
 

@@ -1,4 +1,4 @@
-"""The files that the docs speak of, and what makes their commands cheap to run."""
+"""The files that the docs speak of."""
 
 from pathlib import Path
 
@@ -7,18 +7,18 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from runner.config.compose import Composer
 from support import write
 
 NUMBERS = np.random.default_rng(0).normal(size=(30, 3))
 LINES = [f"{a} {b}" for a in ("the", "a", "one", "no") for b in ("ant", "bee", "cat", "doe", "eel")]
 
-NET = """
+HEADS = """
 import keras
 
 def build(input_shape, outputs):
-    layers = [keras.Input(input_shape), keras.layers.Flatten(), keras.layers.Dense(outputs)]
-    return keras.Sequential(layers)
+    inputs = {name: keras.Input(shape, name=name) for name, shape in input_shape.items()}
+    x = keras.layers.Concatenate()(list(inputs.values()))
+    return keras.Model(inputs, {name: keras.layers.Dense(n)(x) for name, n in outputs.items()})
 """
 HOUSES = """
 import numpy as np
@@ -46,13 +46,13 @@ def houses(path):
     pd.DataFrame(columns).to_csv(path, index=False)
 
 
-def pictures(*classes):
+def images(*classes):
     def make(folder):
         pixels = np.random.default_rng(0).integers(256, size=(len(classes), 5, 8, 8, 3))
         for name, five in zip(classes, pixels.astype("uint8"), strict=True):
             Path(folder, name).mkdir(parents=True)
-            for number, picture in enumerate(five):
-                Image.fromarray(picture).save(Path(folder, name, f"{number}.png"))
+            for number, image in enumerate(five):
+                Image.fromarray(image).save(Path(folder, name, f"{number}.png"))
 
     return make
 
@@ -92,15 +92,15 @@ SAMPLES = {
     "new_houses.csv": houses,
     "new.csv": houses,
     "mine.npz": lambda path: np.savez(path, x_train=NUMBERS, y_train=np.arange(30) % 2),
-    "photos": pictures("cats", "dogs"),
-    "pets": pictures("cats", "dogs"),
-    "birds": pictures("crows", "gulls", "wrens"),
+    "photos": images("cats", "dogs"),
+    "pets": images("cats", "dogs"),
+    "birds": images("crows", "gulls", "wrens"),
     "names.txt": lambda path: write(path, "\n".join(LINES)),
     "prompts.txt": lambda path: write(path, "the\n"),
     "reviews": reviews,
     "rows.tfrecord": records,
     "mobilenet.weights.h5": mobilenet,
-    "net.py": lambda path: write(path, NET),
+    "heads.py": lambda path: write(path, HEADS),
     "houses": own_source,
 }
 
@@ -116,19 +116,3 @@ def provide():
                 SAMPLES[name](name)
 
     return make
-
-
-@pytest.fixture(scope="module")
-def composed_once():
-    """Hydra's part of a config takes a third of a short run, and few commands differ in it."""
-    known, compose = {}, Composer.hydra_config
-
-    def remembered(composer, overrides):
-        key = composer.config_path, composer.config_name, *composer.hydra_arguments(overrides)
-        if key not in known:
-            known[key] = compose(composer, overrides)
-        return known[key]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Composer, "hydra_config", remembered)
-        yield

@@ -1,27 +1,27 @@
 """Every command in the docs is run, page by page and in order, or stands in ELSEWHERE."""
 
-import argparse
-import importlib
 import os
 import re
 import shlex
 from importlib.util import find_spec
 
+import numpy as np
+import pandas as pd
 import pytest
 
-from runner.cli import COMMANDS
+from runner.cli import COMMANDS, parser_of
 from support import ROOT, cli, write
 
-PAGES = ["README.md", *sorted(f"docs/{file.name}" for file in ROOT.glob("docs/*.md"))]
+PAGES = [str(file.relative_to(ROOT)) for file in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # In a fence that isn't marked `sh`, these start a command, and other lines are output.
 PROGRAM = re.compile(r"([A-Z_]+=\S+ )*((runner|uv|pip|python|pytest|mlflow) |\.ci/)")
 
 # Commands that can't run here, with the test that runs their like, or else the reason.
 ELSEWHERE = {
-    r"runner ui": "test_the_ui_opens_on_a_sweeps_four_runs_and_their_gradient_norms",
+    r"runner ui": "test_the_ui_opens_on_a_sweeps_gradient_norms_and_shows_no_dead_run_as_running",
     r"sweep\.address=": "test_a_two_node_ray_sweep_checks_what_is_shared_and_outlives_a_node",
-    r"sweep\.engine=ray": "test_ctrl_c_saves_a_job_on_a_local_ray_instance_and_leaves_no_process",
+    r"engine=ray": "test_a_local_ray_is_private_and_ctrl_c_saves_its_job_and_leaves_no_process",
     r"=submitit_slurm": "test_a_requeued_slurm_job_saves_and_continues",
     r"=multi_worker": "test_two_worker_processes_match_one_device_and_only_the_chief_writes",
     r"register_model|^mlflow models serve|^curl .*/invocations|^export \w+_URI=sqlite": (
@@ -33,32 +33,30 @@ ELSEWHERE = {
     r"^export MLFLOW_TRACKING_(URI=https|USERNAME)": (
         "test_the_environment_logs_in_where_the_password_was_not_stored"
     ),
-    r"pip install|^uv sync|^python -m venv": "It installs from the network.",
+    r"pip install|^uv sync": "It installs from the network.",
     r"^(\w+=\S+ )?pytest|^\.ci/run": "It runs these tests.",
     r"^python benchmarks/": "It takes minutes, on a quiet machine.",
 }
 
 # What makes a command cheap: the overrides of each pattern that it matches, later ones winning.
 SHORTER = {
-    r"^runner train": "train.steps=1 compile=eager tracking=none log.layers=false",
+    r"^runner train": "train.steps=1 compile=eager log.layers=false tracking=none",
     r"^runner train(?!.*(model|point_fit|sequence|experiment=mine))": "model.hidden=[4]",
+    r"^runner resume": "train.steps=2",
     r"^runner (train|fork) .*-m ": "sweep.workers=1",
     # These runs must reach the step that the page goes back to.
     r"^runner train name=wild": "train.steps=500 compile=graph eval.every=250 log.layers=true",
     r"name=wild experiment=clip_demo": "train.steps=300 model.hidden=[]",
     r"^runner fork .*--step 500": "train.steps=502",
     r"^runner fork .*--step 200": "train.steps=202",
-    r"seed=(range|0,1,2)": "seed=0",
+    r"seed=range": "seed=0",
     r"clip=none,global_norm": "clip=global_norm",
     r"search=tpe": "search.trials=2",
-    r"experiment=rates": "optimizer.learning_rate=0.1",
-    r"task=(dqn|ddpg)": "task.random_steps=20",
-    r"task=(a2c|dqn|ddpg|gail)": "task.time_limit=5 task.val_episodes=1 task.test_episodes=1",
+    r"task=ddpg": "task.random_steps=20",
+    r"task=(a2c|ddpg|gail)": "task.time_limit=5 task.val_episodes=1 task.test_episodes=1",
     r"task=gail": "train.batch_size=32 task.critic_updates=1 task.cg_iterations=1",
     r"task=sequence|data=text": "data.length=6",
-    r"task=sequence$": "data.val_fraction=0.002",
     r"task\.test_episodes=": "task.test_episodes=2",
-    r"threads=1": "threads=auto",
     r"model=application": "data.size=32 model.alpha=0.25 train.batch_size=4",
     r"model=resnet": "model.filters=[4] train.batch_size=4",
 }
@@ -82,15 +80,9 @@ def succeeds(*words):
     assert result.code == 0, f"runner {shlex.join(words)}\n{result.out}\n{result.err}"
 
 
-def parser_of(name):
-    assert name in COMMANDS
-    parser = argparse.ArgumentParser(allow_abbrev=False)
-    importlib.import_module(f"runner.cli.commands.{name}").add_arguments(parser)
-    return parser
-
-
 def check(name, *words):
-    """As much as can be done without running it."""
+    """Check a command as far as that can be done without training."""
+    assert name in COMMANDS
     parser_of(name).parse_intermixed_args(words)
     lacks_plugin = "hydra/launcher=submitit_slurm" in words and not find_spec("submitit")
     if name == "train" and not lacks_plugin:
@@ -111,6 +103,7 @@ def check_mention(text):
     """A command in prose, where capitals, brackets and … stand for the reader's own words."""
     if text not in ("runner --help", "runner --version"):
         _, name, *words = shlex.split(text)
+        assert name in COMMANDS, text
         flags = re.findall(r"(?<![^ \[])--?[a-z][\w-]*", text)
         assert set(flags) <= set(parser_of(name)._option_string_actions), text
         if (
@@ -121,8 +114,18 @@ def check_mention(text):
             check(name, *words)
 
 
-@pytest.mark.parametrize("name", PAGES)
-@pytest.mark.usefixtures("workers_in_threads", "composed_once")
+def check_use_of_exports(block):
+    """Both exports answer as the page's `runner predict` did."""
+    exec(block, names := {})
+    expected = pd.read_csv("predictions.csv")
+    odds = np.exp(names["logits"])
+    probabilities = odds / odds.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(probabilities, expected.filter(like="probability_"), atol=1e-4)
+    assert [label.decode() for label in names["labels"].numpy()] == list(expected["prediction"])
+
+
+@pytest.mark.parametrize("name", sorted(PAGES))
+@pytest.mark.usefixtures("workers_in_threads", "uploads_in_process")
 @pytest.mark.slow
 def test_a_page_can_be_followed_from_top_to_bottom(name, provide):
     page = (ROOT / name).read_text()
@@ -130,8 +133,8 @@ def test_a_page_can_be_followed_from_top_to_bottom(name, provide):
         if language in ("python", "yaml"):
             if file := re.search(r"^# ([\w/]+\.(py|yaml))\b", block, re.MULTILINE):
                 write(file[1], block)
-            elif block.startswith("import") and "load_model" in block:  # It uses the page's export.
-                exec(block, {})
+            elif "load_model" in block:
+                check_use_of_exports(block)
             continue
         for words in commands(language, block):
             if exemption(words):

@@ -1,18 +1,20 @@
 """The docs' code does what they say, and they name all that exists and nothing else."""
 
-import functools
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
+from sklearn.datasets import load_digits
 
 import runner
-from runner.cli import COMMANDS
-from runner.config import flatten
 from runner.config.keys import declarations
-from support import ROOT, choices, request, write
+from runner.config.keys.key import UNSET
+from support import ROOT, choices, write
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+WRITTEN = [file for file in PAGES if "generate.py" not in file.read_text().partition("\n")[0]]
 # Files, and what the reader's own code adds.
 NOT_OURS = {"data.json", "sweep.json", "model.keras", "model.width", "data=houses"}
 LISTS = ("transforms", "penalties", "constraints")
@@ -26,11 +28,16 @@ def blocks(name, language):
     return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
 
 
-@pytest.mark.slow
-def test_the_users_own_clip(train):
-    for block in blocks("docs/gradients.md", "(?:python|yaml)"):
+@pytest.fixture
+def own_code():
+    """Writes the files that the page on the reader's own code shows."""
+    for block in blocks("docs/own-code.md", "(?:python|yaml)"):
         write(block.splitlines()[0].removeprefix("# "), block)
-    sgd = ["optimizer=sgd", "optimizer.learning_rate=1", "train.steps=1"]
+
+
+@pytest.mark.slow
+def test_the_users_own_clip(train, own_code):
+    sgd = ["optimizer=sgd", "optimizer.learning_rate=1", "train.steps=1", "compile=eager"]
     moved = {}
     for how in (
         "clip=none",
@@ -45,43 +52,49 @@ def test_the_users_own_clip(train):
 
 
 @pytest.mark.slow
-def test_the_users_own_task(train):
-    code, choice = blocks("docs/tasks.md", "(?:python|yaml)")
-    assert len((code + choice).splitlines()) < 40
-    for block in (code, choice):
-        write(block.splitlines()[0].removeprefix("# "), block)
-    run = train("task=denoise", "task.noise=5")
+def test_the_users_own_task(train, own_code):
+    files = Path("denoise.py"), Path("conf/task/denoise.yaml")
+    assert sum(len(file.read_text().splitlines()) for file in files) < 40
+    run = train("task=denoise", "task.noise=5", "compile=graph")
     assert run.summary["best"]["metrics"]["val/error"] < 0.6 * 5**2  # The noise's own is 5².
     assert runner.load(run)(np.zeros((3, 8, 8, 1))).shape == (3, 8, 8, 1)
 
 
 @pytest.mark.slow
-def test_the_python_example(capsys):
-    exec(blocks("docs/runs.md", "python")[0], {})
-    assert "val/accuracy" in capsys.readouterr().out
+def test_the_python_example_trains_with_a_clip_and_loads_a_model_of_raw_pixels(uploads_in_process):
+    exec(blocks("docs/runs.md", "python")[0], names := {})
+    trace, digits = names["trace"], load_digits()
+    assert list(trace["step"]) == list(range(1, 2001))
+    assert trace["grad/norm"].max() > 1
+    np.testing.assert_allclose(trace["grad/norm_clipped"], trace["grad/norm"].clip(0, 1), rtol=1e-5)
+    # A fifth of the digits were held out, and the model has learned nearly all of the rest.
+    right = np.argmax(names["model"](digits.images[..., None]), axis=1) == digits.target
+    assert names["accuracy"] > 0.95
+    assert right.mean() == pytest.approx(0.8 + 0.2 * names["accuracy"], abs=0.005)
 
 
-def test_every_key_and_choice_is_explained():
-    sections = ("optimizer.", "model.", "data.", "tracking.", "schedule.")
-    keys = [key for key in flatten(request().config) if not key.startswith(sections)]
-    assert [key for key in keys if f"`{key}`" not in page("docs/configuration.md")] == []
+def test_every_choice_that_shapes_an_update_has_its_formula():
+    formulas = page("docs/reference/formulas.md")
     for group in ("clip", "transforms", "schedule", "loss", "penalties", "constraints"):
-        kinds = set(choices(group)) - {"sum"}
-        assert [
-            k for k in kinds if not re.search(rf"[`\[=]{k}[`\]]", page("docs/gradients.md"))
-        ] == []
-    keys = [name for name, key in declarations().items() if key.resumable]
-    keys = [key for key in keys if not key.startswith(("data.", "log.", "tracking.", "s"))]
-    assert [key for key in keys if key not in page("docs/runs.md")] == []
+        kinds = set(choices(group)) - {"sum", "auto"}
+        assert [kind for kind in kinds if f"`{kind}`" not in formulas] == []
 
 
-def test_every_command_is_listed():
-    assert [name for name in COMMANDS if f"`runner {name}" not in page("docs/runs.md")] == []
+def test_the_changelog_gives_the_old_value_of_each_changed_default():
+    shown = re.findall(r"^\|.*\| `([\w.]+)=(\S+)` \|$", page("CHANGELOG.md"), re.MULTILINE)
+    declared = {
+        name: value
+        for name, key in declarations().items()
+        for value in (key.older, key.older_default)
+        if value is not UNSET and not key.added_to  # One more option of a choice changes no result.
+    }
+    assert {name: yaml.safe_load(value) for name, value in shown} == declared
 
 
-@pytest.mark.parametrize("file", PAGES, ids=lambda file: file.name)
+@pytest.mark.parametrize("file", WRITTEN, ids=lambda file: str(file.relative_to(ROOT)))
 def test_each_key_choice_and_script_that_is_named_exists(file):
-    text, keys = file.read_text(), known_keys()
+    text = file.read_text()
+    keys = {*declarations(), *(f"{group}.{kind}" for group in LISTS for kind in choices(group))}
     quoted = " ".join(re.findall(r"`([^`]*)`", re.sub(r"```.*?```", "", text, flags=re.DOTALL)))
     sections = "|".join({key.partition(".")[0] for key in keys} - {"groups", "roles", "networks"})
     named = re.findall(rf"(?<![\w./])((?:{sections})\.[a-z_0-9]+)(?![\w*])", quoted)
@@ -92,17 +105,6 @@ def test_each_key_choice_and_script_that_is_named_exists(file):
             assert choice in built_in
     scripts = re.findall(r"\bbenchmarks/\w+\.py", text)
     assert [script for script in scripts if not (ROOT / script).exists()] == []
-
-
-@functools.cache
-def known_keys():
-    """`section.key` for each key of any choice. test_public.py keeps that list true."""
-    keys = {"tracking.tags"}
-    for line in page("tests/public.txt").splitlines():
-        if not line.startswith("runner"):
-            group, _, rest = line.partition("=")
-            keys.add(".".join([group, *rest.split()[1:]]))
-    return keys | {f"{group}.{choice}" for group in LISTS for choice in choices(group)}
 
 
 def test_links_lead_somewhere():
@@ -120,5 +122,7 @@ def test_links_lead_somewhere():
 @pytest.mark.slow
 def test_the_preset(train):
     write("conf/experiment/careful.yaml", blocks("docs/configuration.md", "yaml")[0])
-    config = train("experiment=careful", "~transforms.noise", "train.steps=2").config
+    config = train(
+        "experiment=careful", "~transforms.noise", "train.steps=2", "compile=eager"
+    ).config
     assert (config["optimizer"]["kind"], list(config["transforms"])) == ("adamw", ["spikes"])
