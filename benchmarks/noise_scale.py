@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from runner.analysis.step.replay import dissect
+from runner.analysis.step.analyse import analyse_step
 from runner.config.compose import Composer
 from runner.config.overrides import parse
 from runner.execute import train
@@ -29,7 +29,7 @@ def estimate_and_truth(cache: ProgramCache, file: Path, noise: float, seed: int)
     assert run
     # The bias starts at 0, which is its true value.
     error = float(np.sum((run.checkpoints.read(0).state["model/weights/head/kernel"] - SLOPE) ** 2))
-    found = dissect(run, 1, cache=cache).noise["model"].value
+    found = analyse_step(run, 1, cache=cache).noise["model"].value
     return [found or np.inf, INPUTS + 2 + (INPUTS + 1) * noise**2 / error]
 
 

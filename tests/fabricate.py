@@ -15,13 +15,14 @@ DIGITS = {"x_train": "1797 examples, sha256 9076"}
 
 
 @functools.cache
-def _request(*overrides):
+def _request(folder, *overrides):
+    """A config holds paths, so it is shared only within one test's folder."""
     return request(*overrides)
 
 
 def make_run(*overrides, score=0.9, seed=0, inside="outputs", points=(), **summary):
     """`score` is the best `val/accuracy`. `points` are (step, name, value)."""
-    asked = _request(*overrides)
+    asked = _request(Path.cwd(), *overrides)
     config = copy.deepcopy(asked.config) | {"seed": seed, "output_dir": str(Path.cwd() / "outputs")}
     metrics = {"val/accuracy": score, "val/loss": 1 - score}
     record = {

@@ -34,7 +34,7 @@ def refusal(*overrides):
     return message
 
 
-def save_picture(path, pixels, **options):
+def save_image(path, pixels, **options):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
     image.save(path, **options)
@@ -47,5 +47,5 @@ def colour_folders(root="pictures", each=20, side=8, classes=("red", "green")):
         for number in range(each):
             pixels = random.integers(0, 120, (side, side, 3), dtype=np.uint8)
             pixels[..., ("red", "green", "blue").index(name)] += 120
-            save_picture(f"{root}/{name}/{number:02}.png", pixels)
+            save_image(f"{root}/{name}/{number:02}.png", pixels)
     return Path(root)

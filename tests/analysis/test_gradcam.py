@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from PIL import Image
-from trials import save_picture, trained
+from trials import save_image, trained
 
 import runner
 from support import cli, write
@@ -101,7 +101,7 @@ def test_by_default_it_draws_held_out_images_of_each_class(run):
 
 def test_image_files_are_read_as_in_training():
     for i, (pixels, label) in enumerate(zip(*planted(6, 0)[:2], strict=True)):
-        save_picture(f"pictures/{label}/$_{i}$^.png", pixels[..., 0])
+        save_image(f"pictures/{label}/$_{i}$^.png", pixels[..., 0])
     folder = ("data=images", "data.path=pictures", "data.size=8", "data.val_fraction=0")
     run = trained(*folder, "model=cnn", "precision=mixed_bfloat16", "compile=eager", steps=1)
     found = maps(run.dir, "pictures/down")

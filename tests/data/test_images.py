@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from trials import colour_folders, refusal, resumed, save_picture, sha, trained
+from trials import colour_folders, refusal, resumed, save_image, sha, trained
 
 import runner
 from runner.data import images
@@ -24,7 +24,7 @@ NOISE = np.random.default_rng(0).integers(0, 256, (40, 24, 3), dtype=np.uint8)
 
 
 def read_back(pixels, name="a.png", channels=3, **options):
-    save_picture(name, pixels, **options)
+    save_image(name, pixels, **options)
     return read_image(name, (40, 24, channels))
 
 
@@ -38,12 +38,12 @@ def turned(orientation):
 def test_a_folder_as_people_keep_it_trains_and_names_what_it_left_out():
     root = colour_folders(each=30)
     red = np.full((30, 20, 3), (230, 40, 40), np.uint8)
-    save_picture(root / "red/LOUD.JPG", red)
-    save_picture(root / "red/sideways.jpeg", red, exif=turned(6))
-    save_picture(root / "red/trip (2019)/café.webp", red)
-    save_picture(root / "red/clear.png", np.dstack([red, np.full((30, 20), 250, np.uint8)]))
-    save_picture(root / "green/grey.PNG", red[..., 0])
-    save_picture(root / ".ipynb_checkpoints/copy.png", red)
+    save_image(root / "red/LOUD.JPG", red)
+    save_image(root / "red/sideways.jpeg", red, exif=turned(6))
+    save_image(root / "red/trip (2019)/café.webp", red)
+    save_image(root / "red/clear.png", np.dstack([red, np.full((30, 20), 250, np.uint8)]))
+    save_image(root / "green/grey.PNG", red[..., 0])
+    save_image(root / ".ipynb_checkpoints/copy.png", red)
     for stray in ("red/Thumbs.db", "notes.txt", "red/._LOUD.JPG", ".DS_Store", "__MACOSX/a.png"):
         write(root / stray, "not a picture")
 
@@ -64,7 +64,7 @@ def test_a_folder_as_people_keep_it_trains_and_names_what_it_left_out():
 def test_exif_rotation_is_undone(orientation, stored, suffix):
     options = {"exif": turned(orientation), "lossless": True}
     assert (read_back(stored, f"p/x/a.{suffix}", **options) == NOISE).all()
-    save_picture("p/y/b.png", NOISE)
+    save_image("p/y/b.png", NOISE)
     assert images.read("p").train.x.shape == (2, 40, 24, 3)
 
 
@@ -97,16 +97,16 @@ def test_transparent_pixels_are_white_whatever_colour_they_hide():
 
 def test_size_and_channels_follow_the_images_unless_given():
     for name in "ab":
-        save_picture(f"p/{name}/1.png", NOISE[..., 0])
+        save_image(f"p/{name}/1.png", NOISE[..., 0])
     assert images.read("p").train.x.shape == (2, 40, 24, 1)
     assert images.read("p", size=[10, 6], channels=3).train.x[:].shape == (2, 10, 6, 3)
-    save_picture("p/a/2.png", NOISE[:9])
+    save_image("p/a/2.png", NOISE[:9])
     assert images.read("p").train.x.shape == (3, 64, 64, 3)
 
 
 def test_class_names_stay_text_and_are_spelt_alike_on_every_system():
     for name in ("007", "1e3", unicodedata.normalize("NFD", "crème"), "train"):
-        save_picture(f"p/{name}/1.png", NOISE)
+        save_image(f"p/{name}/1.png", NOISE)
     spec = prepare(images.read("p"), val_fraction=0).spec
     assert spec.classes == ["007", "1e3", "crème", "train"]
     assert spec.encoding["kind"] == "images"
@@ -124,7 +124,7 @@ def test_class_names_stay_text_and_are_spelt_alike_on_every_system():
 def test_folders_named_for_splits_are_those_splits(names):
     for split, each in zip(names, (5, 2, 1), strict=True):
         colour_folders(f"pictures/{split}", each)
-    save_picture("pictures/single_prediction/1.png", NOISE)
+    save_image("pictures/single_prediction/1.png", NOISE)
     splits = prepare(images.read("pictures")).splits
     assert {name: len(split) for name, split in splits.items()} == {
         "train": 10,
@@ -145,7 +145,7 @@ def test_folders_that_could_be_splits_or_classes_are_refused_until_a_key_says(na
 
 def test_a_class_may_be_named_for_a_train():
     for name in ("airport/2019", "train_station/2019", "train_station/2020", "test_track/2019"):
-        save_picture(f"p/{name}/1.png", NOISE)
+        save_image(f"p/{name}/1.png", NOISE)
     assert set(images.read("p").train.y) == {"airport", "test_track", "train_station"}
 
 
@@ -164,9 +164,9 @@ def save_deep_colour(file, pixels):
 
 def test_deep_pixels_keep_every_level():
     levels = 1000 + NOISE.astype(np.uint16)
-    save_picture("p/a/grey.png", levels[..., 0])
-    save_picture("p/a/real.tif", levels[..., 0] / np.float32(65535))
-    save_picture("p/b/plain.png", NOISE)
+    save_image("p/a/grey.png", levels[..., 0])
+    save_image("p/a/real.tif", levels[..., 0] / np.float32(65535))
+    save_image("p/b/plain.png", NOISE)
     save_deep_colour("p/b/colour.png", levels)
     grey = levels[..., :1].repeat(3, axis=2)
     expected = [grey, grey, levels, 257 * NOISE.astype(int)]
@@ -178,7 +178,7 @@ def test_classes_that_differ_within_one_eight_bit_level_are_learned_and_predicte
     random = np.random.default_rng(0)
     for name, level in (("dim", 30_000), ("bright", 30_100)):
         for i in range(10):
-            save_picture(f"deep/{name}/{i}.png", random.integers(level, level + 30, (4, 4), "u2"))
+            save_image(f"deep/{name}/{i}.png", random.integers(level, level + 30, (4, 4), "u2"))
     run = trained("data=images", "data.path=deep", "data.cache=true", "compile=graph", steps=60)
     assert run.summary["metrics"]["val/accuracy"] == 1
     rows = [line.split(",") for line in cli("predict", run.dir, "deep").out.splitlines()[1:]]
@@ -195,7 +195,7 @@ def test_a_link_back_up_the_tree_is_not_followed_for_ever():
 @pytest.mark.parametrize("kept", [0, 0.01, 0.7])
 def test_a_corrupt_image_is_named_before_training(suffix, kept):
     file = colour_folders(each=2) / f"red/broken.{suffix}"
-    save_picture(file, NOISE)
+    save_image(file, NOISE)
     file.write_bytes(file.read_bytes()[: int(kept * file.stat().st_size)])
     with pytest.raises(ConfigError, match=rf"red/broken\.{suffix}: .* remove it"):
         images.read("pictures")
@@ -256,7 +256,7 @@ def test_resuming_says_which_folder_changed_and_follows_one_that_moved():
         assert result.code == 2
         return result.err
 
-    save_picture(root / "red/00.png", NOISE[:8, :8])
+    save_image(root / "red/00.png", NOISE[:8, :8])
     assert "the folder red was 20 pictures" in complaint()
     (root / "green/00.png").unlink()
     assert "is now 19 pictures" in complaint()
@@ -277,7 +277,7 @@ def test_a_process_that_is_still_reading_ahead_ends_cleanly():
 def test_large_files_which_are_read_on_several_threads_come_back_in_order():
     pixels = np.random.default_rng(0).integers(0, 256, (9, 64, 64, 3), dtype=np.uint8)
     for number, picture in enumerate(pixels):
-        save_picture(f"p/{number // 5}/{number}.png", picture)
+        save_image(f"p/{number // 5}/{number}.png", picture)
     places = np.array([8, 0, 3, 3, 5])
     assert (images.read("p").train.x[places] == pixels[places]).all()
 

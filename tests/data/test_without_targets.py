@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from trials import colour_folders, save_picture, trained
+from trials import colour_folders, save_image, trained
 
 from runner.experiment.data import load
 from support import cli, request, write
@@ -26,9 +26,9 @@ def loaded(*overrides):
     return load(request("task=vae", *overrides).config)
 
 
-def save_pictures(folder, pictures=PICTURES):
+def save_images(folder, pictures=PICTURES):
     for i, pixels in enumerate(pictures):
-        save_picture(f"{folder}/{i}.png", pixels)
+        save_image(f"{folder}/{i}.png", pixels)
 
 
 def scored(*overrides, on):
@@ -39,18 +39,18 @@ def scored(*overrides, on):
 
 
 def test_a_flat_folder_of_images():
-    save_pictures("all")
+    save_images("all")
     data = loaded("data=images", "data.path=all")
     for split in data.splits.values():
         np.testing.assert_array_equal(split.x[:], PICTURES[split.row])
     assert {name: len(split) for name, split in data.splits.items()} == {"train": 8, "val": 2}
 
-    save_pictures("parts/train", PICTURES[:7])
-    save_pictures("parts/val", PICTURES[7:])
+    save_images("parts/train", PICTURES[:7])
+    save_images("parts/val", PICTURES[7:])
     np.testing.assert_array_equal(
         loaded("data=images", "data.path=parts").splits["val"].x[:], PICTURES[7:]
     )
-    save_pictures("new", PICTURES[7:])
+    save_images("new", PICTURES[7:])
     scores = [scored("data=images", "data.path=parts", on=on) for on in ("parts", "new")]
     assert scores[1]["test/loss"] == pytest.approx(scores[0]["val/loss"])
 

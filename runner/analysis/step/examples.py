@@ -1,26 +1,26 @@
 """Each example's own gradient within a batch."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from runner.analysis.step.probes import Call, compiled, norm_of, severity
+from runner.analysis.step.probes import GradientCall, compiled, norm_of, severity
 from runner.analysis.step.sources import locator
 from runner.experiment.build import Experiment
 from runner.gradients.batch import Batch
 from runner.training.loop import Mode
 
 # Each takes a pass over the whole batch, so of a larger batch those with the most loss are taken.
-MOST_MEASURED = 256
+_MOST_MEASURED = 256
 
 
 @dataclass(frozen=True)
-class Example:
-    """`grad_norm` is that of its own loss, times its weight over the batch's mean weight."""
+class ExampleReport:
+    """`grad_norm` is that of its own loss, times its weight over the mean weight."""
 
     row: int
     grad_norm: float
@@ -28,59 +28,64 @@ class Example:
     source: str
 
 
-def why_nameless(batch: Batch, experiment: Experiment) -> str | None:
-    """A reason, if the batch's rows don't stand for examples of the training data."""
+def example_reports(
+    call: GradientCall, losses: np.ndarray | None, finite: bool, experiment: Experiment
+) -> tuple[list[ExampleReport], list[str]]:
+    """The batch's examples, largest gradient first, and notes on what could not be done.
+
+    `losses` picks those to measure. `finite` says whether the batch's own gradient was.
+    """
+    weight, rows = call.batch.weight.numpy(), call.batch.row.numpy()
     if "train" not in experiment.data.splits:
-        return "the task reads no data set"
-    return None if len(nameable(batch, experiment)) else "its batch is not made of the data's rows"
-
-
-def nameable(batch: Batch, experiment: Experiment) -> np.ndarray:
-    """The places of the batch's examples: not padding, nor what the task made up, with row -1."""
-    known = np.isin(batch.row.numpy(), experiment.data.splits["train"].row)
-    return np.flatnonzero(known & (batch.weight.numpy() > 0))
-
-
-def ranked(
-    call: Call, losses: np.ndarray, finite: bool, mode: Mode, experiment: Experiment
-) -> list[Example]:
-    """Largest first. `losses` picks those to measure. `finite` is false for a ruined gradient."""
-    weight, rows, size = call.batch.weight.numpy(), call.batch.row.numpy(), len(losses)
-    real = nameable(call.batch, experiment)
-    chosen = sorted(real, key=lambda i: -severity(abs(losses[i] * weight[i])))[:MOST_MEASURED]
-    own = compiled(partial(_own, call), mode)
-
-    def measured(place: int, seats: np.ndarray) -> _Own:
-        return _Own(*map(float, own(tf.constant(place, tf.int32), tf.constant(seats, tf.int32))))
-
-    # One non-finite value spreads to every example's gradient. In a batch of nothing but copies of
-    # itself, an example can only be ruined by itself, and those that are give up their seats.
-    alone = {} if finite else {i: measured(i, np.full(size, i)) for i in chosen}
-    each = {i: value for i, value in alone.items() if not math.isfinite(value.norm)}
-    seats = np.arange(size)
-    if not finite and (sound := [i for i in chosen if i not in each]):
-        seats[np.setdiff1d(seats, sound)] = sound[-1]
-    for place in chosen:
-        if place not in each:
-            among = measured(place, seats)
-            each[place] = among if math.isfinite(among.norm) else alone.get(place, among)
-    where, mean = locator(experiment), weight[weight > 0].mean()
+        return [], ["There are no examples to name: the task reads no data set."]
+    # Not padding, nor what the task made up, which has row -1.
+    real = np.flatnonzero(np.isin(rows, experiment.data.splits["train"].row) & (weight > 0))
+    if not len(real):
+        return [], ["There are no examples to name: its batch is not made of the data's rows."]
+    if losses is None:
+        return [], ["There are no examples to name: no loss term is per example."]
+    chosen = sorted(real, key=lambda i: -severity(abs(losses[i] * weight[i])))[:_MOST_MEASURED]
+    by_data = tf.is_tensor(call.batch.divisor) and not call.differentiate.batch_weighting
+    divisor = np.asarray(call.batch.divisor) if by_data else weight
+    where, shares = locator(experiment), weight / divisor[divisor > 0].mean()
     found = [
-        Example(int(rows[i]), norm * float(weight[i] / mean), loss, where(int(rows[i])))
-        for i, (norm, loss) in each.items()
+        ExampleReport(int(rows[i]), norm * float(shares[i]), loss, where(int(rows[i])))
+        for i, (norm, loss) in _measured(call, chosen, finite, experiment.program.mode).items()
     ]
-    return sorted(found, key=lambda example: -severity(example.grad_norm))
+    notes = []
+    if len(found) < len(real):
+        notes.append(f"Of {len(real):,} examples, the {len(found)} with most loss were measured.")
+    if len(found) > 1 and not any(math.isfinite(example.grad_norm) for example in found):
+        notes.append("No example has a finite gradient, so no single one is to blame.")
+    return sorted(found, key=lambda example: -severity(example.grad_norm)), notes
 
 
-class _Own(NamedTuple):
-    norm: float
-    loss: float
+def _measured(
+    call: GradientCall, places: Sequence[int], finite: bool, mode: Mode
+) -> dict[int, tuple[float, ...]]:
+    """The gradient norm and the loss of the example at each of these places in the batch."""
+    function, order = compiled(partial(_norm_and_loss, call), mode), np.arange(len(call.batch.row))
+
+    def measure(place: int, order: np.ndarray) -> tuple[float, ...]:
+        results = function(tf.constant(place, tf.int32), tf.constant(order, tf.int32))
+        return tuple(map(float, results))
+
+    if finite:
+        return {place: measure(place, order) for place in places}
+    # One non-finite value spreads to every example's gradient. In a batch of nothing but copies of
+    # itself, an example can only be ruined by itself. The others are measured without those.
+    found = {place: measure(place, np.full_like(order, place)) for place in places}
+    sound = [place for place in places if math.isfinite(found[place][0])]
+    for place in sound:
+        among = measure(place, np.where(np.isin(order, sound), order, sound[-1]))
+        found[place] = among if math.isfinite(among[0]) else found[place]
+    return found
 
 
-def _own(call: Call, place: tf.Tensor, seats: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _norm_and_loss(call: GradientCall, place: tf.Tensor, order: tf.Tensor) -> list[tf.Tensor]:
     """The loss sees a whole batch, as batch norm and mining need, but only one example counts."""
-    seated = tf.nest.map_structure(lambda tensor: tf.gather(tensor, seats), call.batch)
-    only = Batch(seated, tf.one_hot(place, seats.shape[0]), seated.row)
+    whole = tf.nest.map_structure(lambda tensor: tf.gather(tensor, order), call.batch)
+    only = Batch(whole, tf.one_hot(place, order.shape[0]), whole.row)
     # Alone, an example has many times its usual share, which a loss scale would make overflow.
     gradients = replace(call.differentiate, scale=None).part(
         lambda batch, key: call.loss(batch.data, key),
@@ -88,4 +93,4 @@ def _own(call: Call, place: tf.Tensor, seats: tf.Tensor) -> tuple[tf.Tensor, tf.
         call.key,
         lambda _, values: bool(values.shape.rank),
     )
-    return norm_of(gradients.grads), tf.add_n(list(gradients.terms.values()))
+    return [norm_of(gradients.grads), tf.add_n(list(gradients.terms.values()))]

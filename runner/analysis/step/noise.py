@@ -4,19 +4,18 @@ McCandlish et al. 2018, appendix A.1. The small batch is the run's own, and the 
 the batches together, so each batch takes one gradient and none is split.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from runner.analysis.step.probes import Call, compiled, probes, unclipped
+from runner.analysis.step.probes import GradientCall, compiled, hooked_step, unclipped
 from runner.experiment.build import Experiment
 from runner.gradients.differentiate import Gradients
-from runner.gradients.random import key_for
 from runner.gradients.variables import value_of
-from runner.training.loop import CompiledLoop
 
 BATCHES = 200
 # Data on disk is read a block at a time, so this many steps share a seed there.
@@ -33,25 +32,48 @@ class NoiseScale:
     batch_size: float | None = None
 
 
-class _Sums:
+def noise_scales(experiment: Experiment, step: int) -> dict[str, NoiseScale]:
+    """Each role's, at its present weights, from the step after `step` as other seeds would feed it.
+
+    The steps that follow wouldn't do: an epoch's batches share no example, so aren't independent.
+    """
+    loop, train = experiment.program, experiment.data.splits.get("train")
+    sums = {role: _GradientSums(updater.params) for role, updater in loop.updaters.items()}
+    run = compiled(partial(hooked_step, loop, lambda call: sums[call.role].hold(call)), loop.mode)
+    seed, before = int(loop.seed), loop.state.snapshot()
+    try:
+        for index in range(BATCHES):
+            draw, offset = divmod(index, _STEPS_PER_READ if train and train.streamed else 1)
+            loop.seed.assign((seed + 1 + draw) % 2**31)
+            run(loop.collect(step + offset)[0], tf.constant(step + offset, tf.int64))
+            for each in sums.values():
+                each.add_held()
+    finally:
+        loop.seed.assign(seed)
+        loop.state.restore(before)
+    return {role: each.scale() for role, each in sums.items()}
+
+
+class _GradientSums:
     """One role's gradients. A variable carries each out of the step's loops and conditions."""
 
     def __init__(self, params: Mapping[str, Any]) -> None:
         self._params = params
         size = sum(int(np.prod(param.shape)) for param in params.values())
-        self._latest = tf.Variable(tf.zeros(size), trainable=False)
+        self._held = tf.Variable(tf.zeros(size), trainable=False)
         self._examples = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._sum, self._squares = np.zeros(size), 0.0
         self._sizes: list[int] = []
 
-    def hold(self, call: Call, gradients: Gradients) -> None:
-        grads = unclipped(gradients)
+    def hold(self, call: GradientCall) -> Gradients:
+        grads = unclipped(gradients := call.gradients())
         each = (grads.get(path, tf.zeros(param.shape)) for path, param in self._params.items())
-        self._latest.assign(tf.concat([tf.reshape(tf.cast(g, tf.float32), [-1]) for g in each], 0))
+        self._held.assign(tf.concat([tf.reshape(tf.cast(g, tf.float32), [-1]) for g in each], 0))
         self._examples.assign(tf.math.count_nonzero(call.batch.weight))
+        return gradients
 
-    def take(self) -> None:
-        size, grad = int(value_of(self._examples)), value_of(self._latest).astype(np.float64)
+    def add_held(self) -> None:
+        size, grad = int(value_of(self._examples)), value_of(self._held).astype(np.float64)
         self._examples.assign(0)
         if size and np.isfinite(grad).all():
             self._sum += grad
@@ -78,39 +100,3 @@ class _Sums:
         shown = f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
         message = f"{rough}{shown} examples, {sample}, so a larger batch {gain} improve a step"
         return NoiseScale(value, message, count, small)
-
-
-def noise_scales(
-    experiment: Experiment, roles: Collection[str], step: int
-) -> dict[str, NoiseScale]:
-    """At the program's weights, from the step after `step` others as other seeds would feed it."""
-    program = experiment.program
-    sums = {role: _Sums(updater.params) for role, updater in program.updaters.items()}
-    streamed = "train" in experiment.data.splits and experiment.data.splits["train"].streamed
-    _draw(program, sums, step, _STEPS_PER_READ if streamed else 1)
-    return {role: sums[role].scale() for role in roles}
-
-
-def _draw(program: CompiledLoop, sums: Mapping[str, _Sums], step: int, steps_per_seed: int) -> None:
-    """Not the steps that follow: an epoch's batches share no example, so aren't independent."""
-
-    def answer(call: Call) -> Gradients:
-        sums[call.role].hold(call, gradients := call.gradients())
-        return gradients
-
-    updaters, seed = probes(program, answer, applying=False), program.seed
-
-    def one(inputs: Any, at: tf.Tensor) -> None:
-        program.task.step(inputs, at, key_for(seed, at), updaters)
-
-    run, own_seed, before = compiled(one, program.mode), int(seed), program.state.snapshot()
-    try:
-        for index in range(BATCHES):
-            draw, offset = divmod(index, steps_per_seed)
-            seed.assign((own_seed + 1 + draw) % 2**31)
-            run(program.collect(step + offset)[0], tf.constant(step + offset, tf.int64))
-            for each in sums.values():
-                each.take()
-    finally:
-        seed.assign(own_seed)
-        program.state.restore(before)

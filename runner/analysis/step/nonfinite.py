@@ -3,13 +3,14 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from runner.analysis.step.probes import Call, unclipped
+from runner.analysis.step.probes import GradientCall, unclipped
 from runner.gradients.batch import Batch
 from runner.gradients.differentiate import Gradients
 from runner.gradients.random import Key
@@ -27,8 +28,8 @@ class NonFinite:
     message: str
 
 
-def watch(
-    call: Call, program: CompiledLoop, real: Gradients
+def watch_forward_pass(
+    call: GradientCall, loop: CompiledLoop, real: Gradients
 ) -> tuple[np.ndarray | None, NonFinite | None]:
     """Each example's loss, if the loss has such terms, and the cause if `real` isn't finite."""
     parts: list[np.ndarray] = []
@@ -43,20 +44,20 @@ def watch(
     # One device takes the replicas' pieces in turn, with the keys that they had.
     pieces = call.differentiate.accumulate * call.differentiate.replicas.count
     plain = replace(call.differentiate, accumulate=pieces, replicas=Replicas(), scale=None)
-    task = program.task
+    task = loop.task
     networks = [n for role in task.roles.values() for n in role.networks]
     networks += [n for n in (task.model, *task.untrained) if isinstance(n, keras.Layer)]
-    with _watched(networks) as spoiled, np.errstate(all="ignore"):
+    with _watched(networks) as outputs, np.errstate(all="ignore"):
         unscaled = plain.part(loss, call.batch, call.key, lambda *_: True)
     losses = np.concatenate(parts) if parts else None
     if _finite([real.terms, unclipped(real)]):
         return losses, None
-    earlier = _before_the_pass(call, program) or next(iter(spoiled), None)
+    earlier = _before_the_pass(call, loop) or next(iter(outputs), None)
     return losses, earlier or _after_the_pass(call, real, unscaled)
 
 
-def _before_the_pass(call: Call, program: CompiledLoop) -> NonFinite | None:
-    for role in program.task.roles.values():
+def _before_the_pass(call: GradientCall, loop: CompiledLoop) -> NonFinite | None:
+    for role in loop.task.roles.values():
         for path, weight in role.weights.items():
             if not _finite(weight.value):
                 return NonFinite("weights", path, f"{path} was not finite before this update")
@@ -65,7 +66,7 @@ def _before_the_pass(call: Call, program: CompiledLoop) -> NonFinite | None:
     return None
 
 
-def _after_the_pass(call: Call, real: Gradients, unscaled: Gradients) -> NonFinite:
+def _after_the_pass(call: GradientCall, real: Gradients, unscaled: Gradients) -> NonFinite:
     for name, term in real.terms.items():
         if not _finite(term):
             return NonFinite("loss", name, f"the loss term {name}, from finite layers")
@@ -83,34 +84,31 @@ def _watched(networks: Sequence[keras.Layer]) -> Iterator[list[NonFinite]]:
     """Yields a list that gets the first layer whose output isn't finite. Inner layers end first."""
     found: list[NonFinite] = []
 
-    def watching(layer: keras.Layer, inner: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any, **keywords: Any) -> Any:
-            output = inner(*arguments, **keywords)
-            if not found and not _finite(output):
-                name, inputs = layer.path or layer.name, _largest([arguments, keywords])
-                what = f"{name} ({type(layer).__name__}, {layer.compute_dtype})"
-                message = f"the output of {what}, from inputs of up to {inputs:.3g}"
-                if not np.isfinite(inputs):
-                    message = f"the input of {what}"
-                elif layer.weights:
-                    message += (
-                        f" and weights of up to {_largest([w.value for w in layer.weights]):.3g}"
-                    )
-                found.append(NonFinite("forward", name, message))
-            return output
+    def watching(layer: keras.Layer, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        output = call(*args, **kwargs)
+        if not found and not _finite(output):
+            found.append(_in_layer(layer, _largest([args, kwargs])))
+        return output
 
-        return call
-
-    layers = {id(layer): layer for network in networks for layer in layers_of(network)}.values()
-    own = [vars(layer).get("call") for layer in layers]
-    for layer in layers:
-        vars(layer)["call"] = watching(layer, layer.call)
+    calls = {layer: layer.call for network in networks for layer in layers_of(network)}
+    for layer, call in calls.items():
+        vars(layer)["call"] = partial(watching, layer, call)
     try:
         yield found
     finally:
-        for layer, before in zip(layers, own, strict=True):
-            del vars(layer)["call"]
-            vars(layer).update({"call": before} if before else {})
+        for layer, call in calls.items():
+            vars(layer)["call"] = call
+
+
+def _in_layer(layer: keras.Layer, largest_input: float) -> NonFinite:
+    name = layer.path or layer.name
+    what = f"{name} ({type(layer).__name__}, {layer.compute_dtype})"
+    if not np.isfinite(largest_input):
+        return NonFinite("forward", name, f"the input of {what}")
+    message = f"the output of {what}, from inputs of up to {largest_input:.3g}"
+    if layer.weights:
+        message += f" and weights of up to {_largest([w.value for w in layer.weights]):.3g}"
+    return NonFinite("forward", name, message)
 
 
 def _largest(nest: Any) -> float:

@@ -1,6 +1,7 @@
-"""Runs a task's own step with updaters that let us see each gradient it asks for."""
+"""Runs a task's own step with a hook on each gradient that it asks for."""
 
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -12,13 +13,12 @@ from runner.gradients.batch import Batch, Loss
 from runner.gradients.chain import Grads
 from runner.gradients.differentiate import Differentiator, Gradients
 from runner.gradients.norms import joint_norm
-from runner.gradients.random import Key
-from runner.gradients.updater import Updater
+from runner.gradients.random import Key, key_for
 from runner.training.loop import CompiledLoop, Mode
 
 
 @dataclass(frozen=True)
-class Call:
+class GradientCall:
     """One gradient that a step asks for. It holds only until the step goes on."""
 
     role: str
@@ -28,24 +28,29 @@ class Call:
     key: Key
 
     def gradients(self) -> Gradients:
+        """What the step would get without a hook."""
         return self.differentiate(self.loss, self.batch, self.key)
 
 
-Answer = Callable[[Call], Gradients]
+Hook = Callable[[GradientCall], Gradients]
 
 
-def probes(program: CompiledLoop, answer: Answer, *, applying: bool) -> dict[str, Updater]:
-    """The program's updaters, but `answer` makes their gradients. They share all state."""
+def hooked_step(
+    loop: CompiledLoop, hook: Hook, inputs: Any, step: tf.Tensor, *, applying: bool = False
+) -> None:
+    """Run the task's step with copies of the updaters, which take their gradients from `hook`."""
 
-    def asked(updater: Updater, loss: Loss, batch: Batch, key: Key) -> Gradients:
-        return answer(Call(updater.name, updater.differentiate, loss, batch, key))
+    def gradients(role: str, loss: Loss, batch: Batch, key: Key) -> Gradients:
+        return hook(GradientCall(role, loop.updaters[role].differentiate, loss, batch, key))
 
-    copies = {role: copy.copy(updater) for role, updater in program.updaters.items()}
-    for role, probe in copies.items():
-        vars(probe)["gradients"] = partial(asked, program.updaters[role])
+    copies = {role: copy.copy(updater) for role, updater in loop.updaters.items()}
+    for role, updater in copies.items():
+        vars(updater)["gradients"] = partial(gradients, role)
         if not applying:
-            vars(probe)["apply"] = lambda *_, **__: None
-    return copies
+            vars(updater)["apply"] = lambda *_, **__: None
+    loop.task.step(inputs, step, key_for(loop.seed, step), copies)
+    for updater in copies.values():
+        updater.step_metrics.drain()
 
 
 def compiled(function: Callable[..., Any], mode: Mode) -> Callable[..., Any]:
@@ -56,13 +61,15 @@ def compiled(function: Callable[..., Any], mode: Mode) -> Callable[..., Any]:
 
 
 def unclipped(gradients: Gradients) -> Grads:
+    """The gradients before a per-example clip."""
     return gradients.unclipped or gradients.grads
 
 
 def norm_of(grads: Grads) -> tf.Tensor:
+    """The global norm, which is 0 without gradients."""
     return joint_norm(grads.values()) if grads else tf.zeros((), tf.float64)
 
 
 def severity(norm: float) -> float:
-    """For sorting norms, among which NaN is the worst."""
-    return norm if norm == norm else float("inf")
+    """A key for sorting norms, among which NaN is the largest."""
+    return math.inf if math.isnan(norm) else norm

@@ -1,29 +1,33 @@
-"""Takes one step apart, role by role: its gradient by layer, by loss term and by example."""
+"""Each role's gradient in one step: by layer, by loss term and by example."""
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from runner.analysis.step import examples, nonfinite
-from runner.analysis.step.examples import Example
-from runner.analysis.step.nonfinite import NonFinite
-from runner.analysis.step.probes import Answer, Call, compiled, norm_of, probes, severity, unclipped
+from runner.analysis.step.examples import ExampleReport, example_reports
+from runner.analysis.step.nonfinite import NonFinite, watch_forward_pass
+from runner.analysis.step.probes import (
+    GradientCall,
+    compiled,
+    hooked_step,
+    norm_of,
+    severity,
+    unclipped,
+)
 from runner.experiment.build import Experiment
 from runner.gradients.differentiate import Gradients
-from runner.gradients.random import key_for
 from runner.training.loop import Mode
 
 # Each gradient is compiled for itself, which for a step of many would take minutes.
 _MOST_COMPILED = 8
 
 
-@dataclass
-class Anatomy:
+@dataclass(frozen=True)
+class RoleReport:
     """Of a role's `updates` in the step, the one with the largest norm: number `update`."""
 
     update: int
@@ -33,53 +37,45 @@ class Anatomy:
     layers: list[dict[str, Any]]
     terms: list[dict[str, Any]]
     nonfinite: NonFinite | None
-    examples: list[Example] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    examples: list[ExampleReport]
+    notes: list[str]
 
 
-def take_apart(experiment: Experiment, inputs: Any, step: int) -> Mapping[str, Anatomy | str]:
-    """Each role's anatomy in the step after `step` others, or why it has none.
+def role_reports(experiment: Experiment, inputs: Any, step: int) -> dict[str, RoleReport | str]:
+    """Each role's report on the step after `step` others, or why it has none.
 
     The step runs eagerly, so that its loops and conditions unfold, and twice: to find each role's
     largest gradient, and to look into that one while the weights are as it found them.
     """
-    program, before = experiment.program, experiment.program.state.snapshot()
+    loop, before = experiment.program, experiment.program.state.snapshot()
     taken: dict[str, list[Gradients]] = defaultdict(list)
-    seen = dict.fromkeys(program.updaters, 0)
-    found: dict[str, Anatomy | str] = dict.fromkeys(seen, "It made no update in this step.")
+    seen: Counter[str] = Counter()
+    found: dict[str, RoleReport | str] = dict.fromkeys(loop.updaters, "It made no update.")
 
-    def run(answer: Answer) -> None:
-        def if_eager(call: Call) -> Gradients:
-            if tf.executing_eagerly():
-                return answer(call)
+    def measure(call: GradientCall) -> Gradients:
+        if not tf.executing_eagerly():
             found[call.role] = "The task compiles its update itself, so it can't be taken apart."
             return call.gradients()
-
-        at = tf.constant(step, tf.int64)
-        key = key_for(program.seed, at)
-        try:
-            program.task.step(inputs, at, key, probes(program, if_eager, applying=True))
-        finally:
-            for updater in program.updaters.values():
-                updater.step_metrics.drain()
-            program.state.restore(before)
-
-    def measure(call: Call) -> Gradients:
         plain = not call.differentiate.seeds and call.differentiate.replicas.count == 1
-        mode = "eager" if plain and len(taken[call.role]) >= _MOST_COMPILED else program.mode
+        mode = "eager" if plain and len(taken[call.role]) >= _MOST_COMPILED else loop.mode
         taken[call.role].append(Gradients(**compiled(lambda: vars(call.gradients()), mode)()))
         return taken[call.role][-1]
 
-    def look(call: Call) -> Gradients:
+    def inspect(call: GradientCall) -> Gradients:
+        if not tf.executing_eagerly():
+            return call.gradients()
         index, each = seen[call.role], taken[call.role]
         seen[call.role] += 1
         if index == largest[call.role]:
-            found[call.role] = _anatomy(call, each[index], experiment, index + 1, len(each))
+            found[call.role] = _report(call, each[index], experiment, index + 1, len(each))
         return each[index]
 
-    run(measure)
-    largest = {role: int(np.argmax([_badness(g) for g in each])) for role, each in taken.items()}
-    run(look)
+    for hook in (measure, inspect):
+        try:
+            hooked_step(loop, hook, inputs, tf.constant(step, tf.int64), applying=True)
+        finally:
+            loop.state.restore(before)
+        largest = {role: np.argmax([_badness(g) for g in each]) for role, each in taken.items()}
     return found
 
 
@@ -88,43 +84,27 @@ def _badness(gradients: Gradients) -> float:
     return severity(float(norm_of(unclipped(gradients)))) if finite else math.inf
 
 
-def _anatomy(
-    call: Call, real: Gradients, experiment: Experiment, update: int, updates: int
-) -> Anatomy:
+def _report(
+    call: GradientCall, real: Gradients, experiment: Experiment, update: int, updates: int
+) -> RoleReport:
     grads, params = unclipped(real), call.differentiate.role.trainable
-    losses, cause = nonfinite.watch(call, experiment.program, real)
+    losses, cause = watch_forward_pass(call, experiment.program, real)
     layers = [
         {
             "path": path,
-            "grad_norm": float(norm_of({path: grads[path]})),
-            "weight_norm": float(norm_of({path: param.value})),
+            "grad_norm": float(norm_of({path: grad})),
+            "weight_norm": float(norm_of({path: params[path].value})),
         }
-        for path, param in params.items()
-        if path in grads
+        for path in params
+        if (grad := grads.get(path)) is not None
     ]
     total, norm = sum(map(float, real.terms.values())), float(norm_of(grads))
     terms = _by_term(call, real, experiment.program.mode)
-    result = Anatomy(update, updates, total, norm, layers, terms, cause)
-
-    why = examples.why_nameless(call.batch, experiment)
-    if why or losses is None:
-        result.notes.append(
-            f"There are no examples to name: {why or 'no loss term is per example'}."
-        )
-        return result
-    result.examples = examples.ranked(
-        call, losses, cause is None, experiment.program.mode, experiment
-    )
-    if len(result.examples) < (count := len(examples.nameable(call.batch, experiment))):
-        result.notes.append(
-            f"Of {count:,} examples, the {len(result.examples)} with the most loss were measured."
-        )
-    if len(result.examples) > 1 and not any(math.isfinite(e.grad_norm) for e in result.examples):
-        result.notes.append("No example has a finite gradient, so no single one is to blame.")
-    return result
+    examples, notes = example_reports(call, losses, cause is None, experiment)
+    return RoleReport(update, updates, total, norm, layers, terms, cause, examples, notes)
 
 
-def _by_term(call: Call, real: Gradients, mode: Mode) -> list[dict[str, Any]]:
+def _by_term(call: GradientCall, real: Gradients, mode: Mode) -> list[dict[str, Any]]:
     differentiate, arguments = call.differentiate, (call.loss, call.batch, call.key)
     if not math.isfinite(_badness(real)):  # An overflow of the scale would hide the true norms.
         differentiate = replace(differentiate, scale=None)

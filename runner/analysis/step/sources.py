@@ -18,16 +18,17 @@ _WRITTEN = ("separator", "encoding", "max_megabytes")
 
 
 def locator(experiment: Experiment) -> Locator:
+    """A function from a training row to its line or file, or else to its number."""
     node, kind = experiment.config["data"], (experiment.data.spec.encoding or {}).get("kind")
     if not node.get("path"):
         return lambda row: f"example {row} of data={node['kind']}"
     if kind in _BY_ENCODING and not is_users(node):
-        with _unsaid():
+        with _without_warnings():
             return _BY_ENCODING[kind](experiment)
     return lambda row: f"example {row} of {short_path(Path(node['path']))}"
 
 
-def _picture(experiment: Experiment) -> Locator:
+def _image_file(experiment: Experiment) -> Locator:
     from runner.data.images import training_files
 
     node, without_classes = experiment.config["data"], predicts(experiment.config) == "nothing"
@@ -59,11 +60,11 @@ def _line_of_text(experiment: Experiment) -> Locator:
     return where
 
 
-_BY_ENCODING = {"images": _picture, "table": _line_of_table, "text": _line_of_text}
+_BY_ENCODING = {"images": _image_file, "table": _line_of_table, "text": _line_of_text}
 
 
 @contextlib.contextmanager
-def _unsaid() -> Iterator[None]:
+def _without_warnings() -> Iterator[None]:
     """What there is to say of the data was said when it was loaded."""
     logger = logging.getLogger("runner.data")
     level = logger.level

@@ -38,10 +38,10 @@ def run(arguments: argparse.Namespace) -> int:
 
     diagnosis, step = examine(found), None
     if arguments.step is not None:
-        from runner.analysis.step.replay import dissect
+        from runner.analysis.step.analyse import analyse_step
         from runner.config.overrides import parse
 
-        step = dissect(found, arguments.step, parse(others))
+        step = analyse_step(found, arguments.step, parse(others))
     if arguments.html:
         from runner.analysis.diagnose import page
 

@@ -50,6 +50,7 @@ class ForkComposer(Composer):
         self._typed = {key_of(text) for text in base["fork"]["_arguments_"]}
 
     def request(self, overrides: Sequence[Override], *, drop: bool = False) -> RunConfig:
+        """The fork's checked config. With `drop`, overrides that don't apply are left out."""
         overrides = [override for override in overrides if not override.is_hydras]
         for override in overrides:
             _check_allowed(override)

@@ -1,13 +1,12 @@
-"""Moves a run's state into a program with other settings, and says what was kept and what reset.
+"""Moves a run's state into an experiment with other settings, and says what was kept.
 
 State falls into parts, such as one optimizer's slots. A part is kept whole, where it still means
 what it did, or else starts as it would in a new run.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,13 +18,10 @@ from runner.experiment.build import Experiment
 from runner.store.checkpoints import Checkpoint
 from runner.training.progress import Progress
 
-State = Mapping[str, np.ndarray]
-
-_WEIGHTS, _BAD, _PATIENCE = "weights", "count of bad updates", "early stopping's count"
+_WEIGHTS, _BAD = "weights", "count of bad updates"
 _SCALE, _SCHEDULE, _AVERAGE = "loss scale", "schedule's state", "weight average"
 # By the word after the role in a checkpoint's names.
 _LABELS = {
-    "weights": _WEIGHTS,
     "average": _AVERAGE,
     "averaged_updates": _AVERAGE,
     "bad_updates": _BAD,
@@ -36,15 +32,7 @@ _LABELS = {
 }
 
 
-@dataclass(frozen=True)
-class Transplant:
-    checkpoint: Checkpoint
-    kept: list[str]
-    reset: list[str]
-
-
-@dataclass(frozen=True)
-class _Part:
+class _Part(NamedTuple):
     """`owner` is the path of the choice that the part belongs to, in its role's config."""
 
     role: str
@@ -52,10 +40,10 @@ class _Part:
     owner: tuple[str, ...] = ()
 
 
-def check_fit(state: State, then: Config, experiment: Experiment) -> None:
-    """Only a new loss may bring or take away weights."""
+def check_fit(state: Mapping[str, np.ndarray], then: Config, experiment: Experiment) -> None:
+    """Refuse weights that don't fit the experiment. Only a new loss may bring or take away some."""
     old, new = (
-        {name: tuple(array.shape) for name, array in each.items() if _is_weight(name)}
+        {name: tuple(each[name].shape) for name in each if _part(name).label == _WEIGHTS}
         for each in (state, experiment.program.state.variables)
     )
     changed = {key.partition(".")[0] for key in _changed(then, experiment)}
@@ -68,70 +56,52 @@ def check_fit(state: State, then: Config, experiment: Experiment) -> None:
         )
 
 
-def transplant(checkpoint: Checkpoint, then: Config, experiment: Experiment) -> Transplant:
-    """`then` is the config that made the checkpoint. `experiment` must be freshly prepared."""
+def migrate_state(
+    checkpoint: Checkpoint, then: Config, experiment: Experiment
+) -> tuple[Checkpoint, dict[str, bool]]:
+    """A checkpoint for a freshly prepared experiment, and for each part whether it was kept.
+
+    `then` is the config that made the given checkpoint.
+    """
+    from runner.training.state import host_part
+
+    old, fresh = checkpoint.state, experiment.program.state.snapshot()
+    check_fit(old, then, experiment)
     changed = _changed(then, experiment)
     other_training = any(key.compiled and not key.resumable for key in map(declared, changed))
     other_metric = "checkpoint.metric" in changed or any(k.startswith("loss") for k in changed)
-    outdated = {
-        _BAD: other_training,
-        _SCALE: "precision.loss_scale" in changed,
-        _SCHEDULE: other_metric,
-    }
-    old, fresh = checkpoint.state, experiment.program.state.snapshot()
-    old_parts, new_parts = _parts(old), _parts(fresh)
+    other_scale = "precision.loss_scale" in changed
+    outdated = {_BAD: other_training, _SCALE: other_scale, _SCHEDULE: other_metric}
+    was, now = _shapes_by_part(old), _shapes_by_part(fresh)
 
     def lasts(part: _Part) -> bool:
-        shapes = [
-            {name: state[name].shape for name in parts.get(part, ())}
-            for state, parts in ((old, old_parts), (fresh, new_parts))
-        ]
         same_owner = _owner(then, part) == _owner(experiment.config, part)
-        return shapes[0] == shapes[1] and same_owner and not outdated.get(part.label)
+        return was.get(part) == now.get(part) and same_owner and not outdated.get(part.label)
 
-    parts = {part: part.label == _WEIGHTS or lasts(part) for part in old_parts | new_parts}
+    parts = {part: part.label == _WEIGHTS or lasts(part) for part in was | now if part.role}
     if any(not keep and part.label != _BAD for part, keep in parts.items()):
         fresh = _built_on(old, experiment)
-    state = {name: array for name, array in fresh.items() if not name.startswith("host/")}
-    for name, array in old.items():
-        part, fits = _part(name), name in state and state[name].shape == array.shape
-        if name.startswith("host/") or (fits and (part is None or parts[part])):
-            state[name] = array
+    state = {name: fresh[name] for name in experiment.program.state.variables} | host_part(old)
+    for name in state.keys() & old.keys():
+        if state[name].shape == old[name].shape and parts.get(_part(name), True):
+            state[name] = old[name]
 
-    # A count of 0 is no news.
-    told = {p: keep for p, keep in parts.items() if p.label != _BAD or old[f"{p.role}/bad_updates"]}
-    said = _labelled(told, len(experiment.program.updaters))
-    said |= (
-        {"the task's own state": True}
-        if len(state) > len(experiment.program.state.variables)
-        else {}
-    )
-    said["step"] = True
-    said["data order and noise"] = not any(declared(key).reorders for key in changed)
-    patient = not other_training and not other_metric
-    said |= {_PATIENCE: patient} if experiment.config["early_stopping"]["patience"] else {}
-    said["best checkpoint"] = False
-    return Transplant(
-        Checkpoint(state, _progress(checkpoint.progress, patient)),
-        [label for label, keep in said.items() if keep],
-        [label for label, keep in said.items() if not keep],
-    )
-
-
-def _labelled(parts: Mapping[_Part, bool], roles: int) -> dict[str, bool]:
-    """A role is named, unless the same holds for all."""
-    alike = Counter((part.label, keep) for part, keep in parts.items())
-    return {
-        part.label + ("" if alike[part.label, keep] == roles else f" ({part.role})"): keep
-        for part, keep in parts.items()
-    }
+    # A count of 0 is no news. A role is named, unless the same holds for all.
+    told = [(p, k) for p, k in parts.items() if p.label != _BAD or old[f"{p.role}/bad_updates"]]
+    alike, roles = Counter((p.label, keep) for p, keep in told), len(experiment.program.updaters)
+    kept = {p.label + f" ({p.role})" * (alike[p.label, keep] < roles): keep for p, keep in told}
+    kept |= {"the task's own state": True} if host_part(old) else {}
+    kept |= {"step": True, "data order and noise": not any(declared(k).reorders for k in changed)}
+    same_goal = not other_training and not other_metric
+    if experiment.config["early_stopping"]["patience"]:
+        kept["early stopping's count"] = same_goal
+    progress = _progress(checkpoint.progress, same_goal)
+    return Checkpoint(state, progress), kept | {"best checkpoint": False}
 
 
 def _changed(then: Config, experiment: Experiment) -> set[str]:
-    """A fine-tuned model's job also holds a description of the network that it came from."""
-    return {
-        key for key in differences(then, experiment.config) if not key.startswith("model._origin_")
-    }
+    """A fine-tuned model's config also holds a description of the network that it came from."""
+    return {k for k in differences(then, experiment.config) if not k.startswith("model._origin_")}
 
 
 def _progress(saved: Mapping[str, Any], unchanged: bool) -> dict[str, Any]:
@@ -139,12 +109,12 @@ def _progress(saved: Mapping[str, Any], unchanged: bool) -> dict[str, Any]:
     old = Progress.from_json(saved)
     new = Progress(old.step, window=old.window)
     if unchanged:
-        new.metrics = old.metrics
+        new.metrics = {k: v for k, v in old.metrics.items() if not k.startswith("test/")}
         new.callbacks = {k: v for k, v in old.callbacks.items() if k == "EarlyStopping"}
     return new.to_json()
 
 
-def _built_on(state: State, experiment: Experiment) -> dict[str, np.ndarray]:
+def _built_on(state: Mapping[str, np.ndarray], experiment: Experiment) -> dict[str, np.ndarray]:
     """A new run's state around these weights, which an average or an optimizer may copy."""
     import tensorflow as tf
 
@@ -159,19 +129,18 @@ def _built_on(state: State, experiment: Experiment) -> dict[str, np.ndarray]:
         return build_program(experiment.config, task, experiment.runtime).state.snapshot()
 
 
-def _parts(state: State) -> dict[_Part, list[str]]:
-    parts: dict[_Part, list[str]] = {}
-    for name in state:
-        if part := _part(name):
-            parts.setdefault(part, []).append(name)
+def _shapes_by_part(state: Mapping[str, np.ndarray]) -> dict[_Part, dict[str, tuple[int, ...]]]:
+    parts: dict[_Part, dict[str, tuple[int, ...]]] = defaultdict(dict)
+    for name, array in state.items():
+        parts[_part(name)][name] = array.shape
     return parts
 
 
-def _part(name: str) -> _Part | None:
-    """None for what belongs to no role."""
+def _part(name: str) -> _Part:
+    """What belongs to no role is one part, whose role is empty."""
     role, kind, *rest = name.split("/")
     if role in ("host", "other"):
-        return None
+        return _Part("", "")
     if kind == "transforms":
         return _Part(role, f"statistics of transforms.{rest[0]}", (kind, rest[0]))
     if kind == "optimizer" and rest[0] != "default":
@@ -179,10 +148,6 @@ def _part(name: str) -> _Part | None:
     if kind == "optimizer":
         return _Part(role, "optimizer state", (kind,))
     return _Part(role, _LABELS.get(kind, kind), (kind,) if kind in ("clip", "schedule") else ())
-
-
-def _is_weight(name: str) -> bool:
-    return (part := _part(name)) is not None and part.label == _WEIGHTS
 
 
 def _owner(config: Config, part: _Part) -> object:

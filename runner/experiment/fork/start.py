@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from filelock import FileLock
 
 from runner.config import Config
@@ -18,7 +17,7 @@ from runner.errors import ConfigError
 from runner.experiment import origin, runtime
 from runner.experiment.build import Experiment, ProgramCache
 from runner.experiment.data import check_unchanged
-from runner.experiment.fork.migrate import check_fit, transplant
+from runner.experiment.fork.migrate import check_fit, migrate_state
 from runner.experiment.replay import rewind
 from runner.experiment.replay.reproduction import Reproduction
 from runner.runs.run import Run, Sweep
@@ -33,8 +32,8 @@ _FILES = ("config.yaml", origin.SPEC_FILE, origin.ORIGIN_FILE)
 
 
 @dataclass(frozen=True)
-class Start:
-    """What a fork begins with: its job, its summary's `fork`, and a way to `fill` its folder."""
+class ForkStart:
+    """A fork's experiment, its summary's `fork`, and a function that will `fill` its folder."""
 
     experiment: Experiment
     record: dict[str, Any]
@@ -42,13 +41,15 @@ class Start:
 
 
 class Fork:
-    """`config` has a section `fork`, and `parent` is the folder that will hold the new run."""
+    """Makes a fork's first state.
+
+    `config` has a section `fork`, and `parent` is the folder that will hold the new run.
+    """
 
     def __init__(self, cache: ProgramCache, config: Config, parent: Path) -> None:
-        self._workshop, self._asked, self._step = cache, config, config["fork"]["step"]
+        self._cache, self._asked, self._step = cache, config, config["fork"]["step"]
         self._copy = parent / _COPY if Sweep.holds(parent) else None
-        copied = self._copy is not None and Run.holds(self._copy)
-        self._source = Run(parent / _COPY) if copied else _located(config)
+        self._source = Run(self._copy) if self._copy and Run.holds(self._copy) else _located(config)
         rewind.enter(self._source)
         # The last bits depend on the number of threads, so `auto` means what it meant before.
         threads = config["fork"]["_threads_"] if config["threads"] == "auto" else config["threads"]
@@ -56,7 +57,7 @@ class Fork:
 
     def check(self) -> Experiment:
         """Refuse what can't work, before the wait for a replay."""
-        source, data = self._source, self._workshop.data(self.config)
+        source, data = self._source, self._cache.data(self.config)
         fix = "Point data.path at that" if "path" in self.config["data"] else "Leave it as it was"
         advice = f"A fork needs its origin's data. {fix}, or start a new run."
         check_unchanged(source.summary["data"], data, advice)
@@ -70,7 +71,7 @@ class Fork:
         strategies = (each["strategy"] for each in (self.config, source.config))
         if (most := max(strategies, key=lambda node: node.get("replicas") or 0)).get("replicas"):
             runtime.start(self.config | {"strategy": most})  # A process sets its devices once.
-        experiment = self._workshop.assemble(self.config)
+        experiment = self._cache.assemble(self.config)
         if experiment.steps < self._step:
             raise ConfigError(
                 f"The fork would end at step {experiment.steps:,}. Its length counts from the "
@@ -80,56 +81,53 @@ class Fork:
             check_fit(checkpoint.state, source.config, experiment)
         return experiment
 
-    def start(self, prepare: Callable[[], Experiment]) -> Start:
+    def start(self, prepare: Callable[[], Experiment]) -> ForkStart:
         """`prepare` is called after the replay, whose program it may take over."""
         self.check()
-        moment = self._shared_moment(self._copy) if self._copy else self._moment()
-        if not moment.reproduction.reproduced:
-            log.warning("%s The fork starts from the replayed state.", moment.reproduction.text())
+        checkpoint, reproduction = self._shared_replay(self._copy) if self._copy else self._replay()
+        if not reproduction.reproduced:
+            log.warning("%s The fork starts from the replayed state.", reproduction.text())
         experiment, source = prepare(), self._source
-        then = source.config
-        check_fit(moment.checkpoint.state, then, experiment)
-        moved = transplant(moment.checkpoint, then, experiment)
+        checkpoint, kept = migrate_state(checkpoint, source.config, experiment)
         record = {
             "origin": self.config["fork"]["origin"],
             "run_id": self.config["fork"]["_run_id_"],
             "step": self._step,
-            "replay": moment.reproduction.to_json(),
-            "changed": _changes(then, experiment.config | self.as_asked()),
-            "kept": moved.kept,
-            "reset": moved.reset,
+            "replay": reproduction.to_json(),
+            "changed": _changes(source.config, experiment.config | self.as_asked()),
+            "kept": [label for label in kept if kept[label]],
+            "reset": [label for label in kept if not kept[label]],
         }
         ends_there = experiment.steps == self._step  # It will validate that step for itself.
-        return Start(experiment, record, lambda to: _fill(to, source, moved.checkpoint, ends_there))
+        return ForkStart(experiment, record, lambda to: _fill(to, source, checkpoint, ends_there))
 
     def as_asked(self) -> Config:
-        """What was pinned for this sitting, as the fork's config.yaml keeps it."""
+        """What was pinned for this process, as the fork's config.yaml keeps it."""
         return {key: self._asked[key] for key in ("threads", "model", "data")}
 
-    def _moment(self) -> rewind.Moment:
+    def _replay(self) -> tuple[Checkpoint, Reproduction]:
         source, step = self._source, self._step
         if (checkpoint := source.checkpoints.nearest(step)) and checkpoint.step == step:
-            return rewind.Moment(checkpoint, Reproduction(step, step))
-        moment = rewind.rewind(rewind.prepare(self._workshop, source, self._asked), source, step)
-        for name, array in moment.checkpoint.state.items():
-            if not np.isfinite(array).all():
-                raise ConfigError(
-                    f"After step {step:,}, {name} was no longer finite. Fork from an earlier step; "
-                    "`runner diagnose` says where the trouble began."
-                )
-        return moment
+            return checkpoint, Reproduction(step, step)
+        experiment = rewind.prepare(self._cache, source, self._asked)
+        checkpoint, reproduction = rewind.rewind(experiment, source, step)
+        if name := experiment.program.state.not_finite(checkpoint.state):
+            raise ConfigError(
+                f"After step {step:,}, {name} was no longer finite. Fork from an earlier step; "
+                "`runner diagnose` says where the trouble began."
+            )
+        return checkpoint, reproduction
 
-    def _shared_moment(self, copy: Path) -> rewind.Moment:
+    def _shared_replay(self, copy: Path) -> tuple[Checkpoint, Reproduction]:
         with FileLock(copy.with_name(f"{_COPY}.lock")):
             if not Run.holds(copy):
-                moment, source = self._moment(), self._source
-                record = source.summary | {"reproduction": asdict(moment.reproduction)}
+                source, (checkpoint, reproduction) = self._source, self._replay()
+                record = source.summary | {"reproduction": asdict(reproduction)}
                 there = [name for name in _FILES if (source.dir / name).exists()]
                 files = {name: (source.dir / name).read_text("utf-8") for name in there}
-                Run.create(copy, record, files, lambda to: _fill(to, source, moment.checkpoint))
-        self._source = Run(copy)
-        reproduction = Reproduction(**self._source.summary["reproduction"])
-        return rewind.Moment(self._source.checkpoints.read(self._step), reproduction)
+                Run.create(copy, record, files, lambda to: _fill(to, source, checkpoint))
+        self._source = run = Run(copy)
+        return run.checkpoints.read(self._step), Reproduction(**run.summary["reproduction"])
 
 
 def _changes(then: Config, now: Config) -> dict[str, tuple[object, object]]:
@@ -143,11 +141,8 @@ def _changes(then: Config, now: Config) -> dict[str, tuple[object, object]]:
         return config | {"roles": config["roles"] | roles}
 
     changes = differences(spelled_out(then, now), spelled_out(now, then))
-    return {
-        k: pair
-        for k, pair in changes.items()
-        if declared(k).identifies and not k.startswith(("name", "fork"))
-    }
+    own = (key for key in changes if not key.startswith(("name", "fork")))
+    return {key: changes[key] for key in own if declared(key).identifies}
 
 
 def _located(config: Config) -> Run:
@@ -168,7 +163,7 @@ def _fill(folder: Path, source: Run, checkpoint: Checkpoint, unscored: bool = Fa
     for name in ("trace", "metrics", "histograms"):
         wanted = step <= checkpoint.step
         if name == "metrics":
-            wanted &= ~pc.starts_with(pc.field("name"), "test/")
+            wanted &= ~pc.match_substring_regex(pc.field("name"), "^(best/)?test/")
             if unscored:
                 wanted &= (step < checkpoint.step) | ~pc.starts_with(pc.field("name"), "val/")
         table = run.table(name)

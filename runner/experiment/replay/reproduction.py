@@ -1,4 +1,4 @@
-"""Whether replayed steps gave the figures that the run recorded, and if not, what may be why."""
+"""Whether replayed steps gave the recorded losses and norms, and if not, what may be why."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -7,8 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from runner.runs.run import Run
-
-_CHECKED = ("train/loss", "grad/norm")
 
 
 @dataclass(frozen=True)
@@ -22,25 +20,30 @@ class Reproduction:
 
     @property
     def reproduced(self) -> bool:
+        """Whether every replayed step matched the trace."""
         return self.difference is None
 
     def after(self, rows: Mapping[str, np.ndarray], recorded: Mapping[str, np.ndarray]) -> Self:
         """With the next steps checked too. `recorded` has the trace's rows after `first`."""
         start, count = self.last - self.first, len(rows["step"])
-        found = []
-        for name in sorted(rows, key=lambda name: not name.startswith(_CHECKED[0])):
-            if name.startswith(_CHECKED):
-                now, then = rows[name], recorded.get(name, np.zeros(0))[start : start + count]
-                if len(then) < count:
-                    found.append((0, f"the trace has no {name}"))
-                elif (unequal := (now != then) & ~(np.isnan(now) & np.isnan(then))).any():
-                    i = int(unequal.argmax())
-                    where = f"{name} at step {self.last + i + 1:,}"
-                    found.append((i, f"{where} is {now[i]:.9g}, and the trace has {then[i]:.9g}"))
-        earliest = min(found, key=lambda pair: pair[0])[1] if found else None
-        return replace(self, last=self.last + count, difference=self.difference or earliest)
+        names = [n for stem in ("train/loss", "grad/norm") for n in rows if n.startswith(stem)]
+        now = np.stack([rows[name] for name in names], axis=1)
+        then = np.full_like(now, np.nan)  # Which is what the trace has for a metric that it lacks.
+        for column, name in enumerate(names):
+            values = recorded.get(name, np.zeros(0))[start : start + count]
+            then[: len(values), column] = values
+        difference = self.difference
+        unequal = np.argwhere(~np.isclose(now, then, rtol=0, atol=0, equal_nan=True))
+        if not difference and len(unequal):
+            row, column = unequal[0]
+            difference = (
+                f"{names[column]} at step {self.last + row + 1:,} is {now[row, column]:.9g}, and "
+                f"the trace has {then[row, column]:.9g}"
+            )
+        return replace(self, last=self.last + count, difference=difference)
 
     def text(self) -> str:
+        """A sentence or two for the user."""
         if self.last == self.first:
             return f"Step {self.last:,} has a checkpoint, so nothing was replayed."
         steps = f"steps {self.first + 1:,} to {self.last:,}"
@@ -50,11 +53,12 @@ class Reproduction:
         return f"The replay of {steps} did not reproduce the run: {self.difference}. {self.cause}"
 
     def to_json(self) -> dict[str, Any]:
+        """As a fork's summary and `diagnose --json` have it."""
         return {"from_step": self.first, "reproduced": self.reproduced, "message": self.text()}
 
 
 def likely_cause(run: Run, setup: Mapping[str, Any]) -> str:
-    """`setup` is what a summary would record of this process."""
+    """Why a replay may differ. `setup` is what a summary would record of this process."""
 
     def facts(record: Mapping[str, Any]) -> dict[str, Any]:
         named = {key: record.get(key) for key in ("compile", "threads", "device")}

@@ -1,9 +1,8 @@
-"""Brings a run's program to the state that it had after any step. The run's folder is only read."""
+"""Brings back the state that a run had after any step. The run's folder is only read."""
 
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,15 +29,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # Keys that say where the data is now.
-_WHEREABOUTS = ("path", "val_path", "test_path", "max_megabytes")
-
-
-@dataclass(frozen=True)
-class Moment:
-    """A run's state after some step, and how well the replay to that step went."""
-
-    checkpoint: Checkpoint
-    reproduction: Reproduction
+_LOCATION = ("path", "val_path", "test_path", "max_megabytes")
 
 
 def check_step(run: Run, step: int, *, before: int = 0) -> None:
@@ -60,7 +51,7 @@ def check_step(run: Run, step: int, *, before: int = 0) -> None:
 
 def config_here(run: Run, overrides: Sequence[Override]) -> Config:
     """The run's config, with overrides that say where and on what to replay it."""
-    allowed = ["threads", "device", *(f"data.{key}" for key in _WHEREABOUTS)]
+    allowed = ["threads", "device", *(f"data.{key}" for key in _LOCATION)]
     for key in differences(run.config, edited(run.config, overrides)):
         if key not in allowed:
             raise ConfigError(
@@ -79,9 +70,9 @@ def enter(run: Run) -> None:
 
 
 def prepare(cache: ProgramCache, run: Run, here: Config) -> Experiment:
-    """The run's job. `here` has its secrets, its data's paths, and this process's set-up."""
+    """The run's experiment. `here` has its secrets, its data's paths, and this process's set-up."""
     config, summary = with_secrets(run.config, here), run.summary
-    config["data"] |= {key: here["data"][key] for key in _WHEREABOUTS if key in config["data"]}
+    config["data"] |= {key: here["data"][key] for key in _LOCATION if key in config["data"]}
     config = continued(config, ()) | {"output_dir": str(run.output_dir)}
     config["threads"] = summary["threads"] if here["threads"] == "auto" else here["threads"]
     lost_gpu = here["device"].startswith("gpu") and not machine.gpus()
@@ -95,8 +86,8 @@ def prepare(cache: ProgramCache, run: Run, here: Config) -> Experiment:
     return cache.prepare(config)
 
 
-def rewind(experiment: Experiment, run: Run, step: int) -> Moment:
-    """Leaves `experiment`, which must be freshly prepared, in the state after `step` steps."""
+def rewind(experiment: Experiment, run: Run, step: int) -> tuple[Checkpoint, Reproduction]:
+    """The state after `step` steps, which a freshly prepared `experiment` is left in too."""
     import tensorflow as tf
 
     from runner.experiment.callbacks import for_replay
@@ -112,7 +103,7 @@ def rewind(experiment: Experiment, run: Run, step: int) -> Moment:
             "from its seed alone. Restore its checkpoints folder, or give a later step."
         )
     del checkpoint  # Its arrays are as large as the model.
-    checker = _Checker(experiment, run, trainer.step, step)
+    checker = _TraceCheck(experiment, run, trainer.step, step)
     if trainer.step < step:
         terminal.say(f"Replaying {run.dir.name} from step {trainer.step:,} to {step:,}…")
         trainer.add(checker)
@@ -123,7 +114,7 @@ def rewind(experiment: Experiment, run: Run, step: int) -> Moment:
             f"{checker.reproduction.text()} It diverged before step {step:,}. Give an earlier "
             "step, or go back to the machine and the code that made the run."
         )
-    return Moment(trainer.checkpoint(), checker.reproduction)
+    return trainer.checkpoint(), checker.reproduction
 
 
 def recorded(run: Run, first: int) -> dict[str, np.ndarray]:
@@ -132,7 +123,7 @@ def recorded(run: Run, first: int) -> dict[str, np.ndarray]:
     return {name: rows[name].to_numpy() for name in rows.column_names} if rows else {}
 
 
-class _Checker(Callback):
+class _TraceCheck(Callback):
     """Compares the steps after `first` with the run's trace, and stops at `last`."""
 
     def __init__(self, experiment: Experiment, run: Run, first: int, last: int) -> None:

@@ -111,7 +111,7 @@ def test_one_corrupt_row_among_5000_is_found_from_the_command_line(diagnose):
     run = find_run("last", Path("outputs"))
     before = files(run)
     [spike] = diagnose(run)["findings"]
-    dissection = diagnose(run, "--step", spike["step"], "--html", "page.html")
-    assert (spike["kind"], dissection["examples"][0]["row"]) == ("spike", 3210)
+    report = diagnose(run, "--step", spike["step"], "--html", "page.html")
+    assert (spike["kind"], report["examples"][0]["row"]) == ("spike", 3210)
     assert re.search(r"ROW.*\n +3210 ", Path("page.html").read_text())
     assert files(run).items() >= before.items()

@@ -125,7 +125,11 @@ def test_it_says_what_it_kept_and_reset(train):
 
 
 def test_state_that_copies_the_weights_starts_from_those_at_the_fork(train, fork):
-    state = fork(train(*PLAIN), 20, "average.decay=0.9").checkpoints.read(20).state
+    state = (
+        fork(train(*PLAIN), 20, "average.decay=0.9", "train.steps=20", "compile=eager")
+        .checkpoints.read(20)
+        .state
+    )
     np.testing.assert_array_equal(
         *(state[f"model/{k}/head/kernel"] for k in ("average", "weights"))
     )
@@ -145,7 +149,7 @@ def test_a_fork_rescues_a_run_that_diverged(train, fork):
 
 
 @pytest.mark.slow
-def test_a_fine_tuned_fork_outlives_both_of_its_origins(train, launcher, fork, apart):
+def test_a_fine_tuned_fork_outlives_both_of_its_origins(train, launcher, fork, analyse):
     base = train(*PLAIN)
     tuned = train("model=pretrained", f"model.path={base.dir}", *PLAIN[1:])
     shutil.rmtree(base.dir)
@@ -155,20 +159,20 @@ def test_a_fine_tuned_fork_outlives_both_of_its_origins(train, launcher, fork, a
     shutil.rmtree(tuned.dir)
     launcher.resume(forked, parse(["train.steps=40"]))
     assert sha(forked) == expected
-    assert apart(forked, 9).to_json()["roles"]["model"]["loss"] == pytest.approx(losses[8])
+    assert analyse(forked, 9).to_json()["roles"]["model"]["loss"] == pytest.approx(losses[8])
     scores = json.loads(cli("evaluate", forked.dir, "--json").out)
     assert scores["val/accuracy"] == forked.summary["best"]["metrics"]["val/accuracy"]
     assert cli("export", forked.dir, "--output", "model.keras").code == 0
 
 
-def test_a_replay_that_differs_says_so(train, fork, apart, caplog):
+def test_a_replay_that_differs_says_so(train, fork, analyse, caplog):
     original = train(*PLAIN)
     first = original.checkpoints.read(0)
     nudged = {k: np.float32(1.0001) * v if "kernel" in k else v for k, v in first.state.items()}
     original.checkpoints.save(Checkpoint(nudged, first.progress))
     original.update(versions=original.summary["versions"] | {"tensorflow": "2.0.0"})
     assert not fork(original, 5).summary["fork"]["replay"]["reproduced"]
-    for text in (caplog.text, apart(original, 5).text()):
+    for text in (caplog.text, analyse(original, 5).text()):
         assert "did not reproduce the run: train/loss at step 1 is" in text
         assert "tensorflow was 2.0.0" in text
 
@@ -182,7 +186,7 @@ def test_a_damaged_or_missing_checkpoint_is_passed_over(train, fork):
 
 
 @pytest.mark.slow
-def test_a_running_fork_can_be_forked_and_a_killed_one_resumed(train, launcher, fork, apart):
+def test_a_running_fork_can_be_forked_and_a_killed_one_resumed(train, launcher, fork, analyse):
     original = interrupted_at(launcher, 20, *PLAIN, "train.steps=10000000")
     command = [*RUNNER, "fork", original.dir, "--step", "7", "name=live", "checkpoint.every=50"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
@@ -191,7 +195,7 @@ def test_a_running_fork_can_be_forked_and_a_killed_one_resumed(train, launcher, 
             wait_for(lambda: Run.holds(live.dir) and live.summary["step"] > 30)
             process.send_signal(signal.SIGSTOP)  # Wherever it is, so that it takes no more time.
             while_running = fork(live, 25, "train.steps=40")
-            assert apart(live, 25).reproduction.reproduced
+            assert analyse(live, 25).reproduction.reproduced
             assert live.summary["status"] == "running"
         finally:
             process.kill()

@@ -1,9 +1,11 @@
+"""Fixtures for tests that go back to a step of a run."""
+
 import hashlib
 from pathlib import Path
 
 import pytest
 
-from runner.analysis.step.replay import dissect
+from runner.analysis.step.analyse import analyse_step
 from runner.config.overrides import parse
 from runner.experiment.fork.config import ForkComposer, base_config
 
@@ -20,10 +22,10 @@ def fork(launcher):
 
 
 @pytest.fixture
-def apart(launcher, monkeypatch):
+def analyse(launcher, monkeypatch):
     """With few batches for the noise scale, whose value these tests don't look at."""
     monkeypatch.setattr("runner.analysis.step.noise.BATCHES", 10)
-    return lambda run, step: dissect(run, step, cache=launcher.cache)
+    return lambda run, step: analyse_step(run, step, cache=launcher.cache)
 
 
 @pytest.fixture

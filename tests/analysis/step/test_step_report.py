@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from runner.analysis.step.replay import dissect
+from runner.analysis.step.analyse import analyse_step
 from runner.config.overrides import parse
 from runner.errors import ConfigError
 from runner.store.files import to_json
@@ -40,7 +40,7 @@ def weights(run, step):
     "how",
     ["compile=xla", "train.batch_size=16 train.accumulate=2 strategy=mirrored strategy.replicas=2"],
 )
-def test_layers_terms_and_examples_agree_with_numpy(train, apart, contents, how):
+def test_layers_terms_and_examples_agree_with_numpy(train, analyse, contents, how):
     x, y, _ = line()
     weight = np.linspace(0.5, 2, len(x))
     np.savez("line.npz", x_train=x, y_train=y, w_train=weight)
@@ -50,12 +50,12 @@ def test_layers_terms_and_examples_agree_with_numpy(train, apart, contents, how)
     kernel, bias = weights(run, 4)
     run.checkpoints.file(4).unlink()
     before = contents(run)
-    found = json.loads(to_json(apart(run, 5).to_json()))
+    found = json.loads(to_json(analyse(run, 5).to_json()))
     assert contents(run) == before
     assert (found["replay"]["reproduced"], found["replay"]["from_step"]) == (True, 3)
 
     rows = [example["row"] for example in found["examples"]]
-    inputs, share = np.c_[x[rows], np.ones(32)], weight[rows] / weight[rows].sum()
+    inputs, share = np.c_[x[rows], np.ones(32)], weight[rows] / (32 * weight.mean())
     error = x[rows] @ kernel + bias - y[rows]
     each = (2 * error + np.sign(error))[:, None] * inputs
     norms = [example["grad_norm"] for example in found["examples"]]
@@ -85,25 +85,25 @@ def test_the_noise_scale_matches_the_closed_form(train, launcher, noise):
     kernel, bias = weights(run, 2)
     error = np.sum((kernel - slope) ** 2) + bias**2
     exact = (10 * error + 9 * noise**2 - 2 * bias**2) / error
-    found = dissect(run, 3, cache=launcher.cache).noise["model"]
+    found = analyse_step(run, 3, cache=launcher.cache).noise["model"]
     assert (found.batches, found.value) == (200, pytest.approx(exact, rel=0.2))
 
 
 @pytest.mark.slow
-def test_with_dropout_under_xla_it_is_the_very_step_that_ran(train, apart):
+def test_with_dropout_under_xla_it_is_the_very_step_that_ran(train, analyse):
     x, y, _ = line()
     np.savez("line.npz", x_train=x, y_train=y)
     run = train(*LINEAR, "model.hidden=[8]", "model.dropout=0.5", "compile=xla")
-    anatomy, row = apart(run, 4).roles["model"], run.trace().iloc[3]
-    assert (anatomy.loss, anatomy.grad_norm) == pytest.approx(
+    report, row = analyse(run, 4).roles["model"], run.trace().iloc[3]
+    assert (report.loss, report.grad_norm) == pytest.approx(
         tuple(row[["train/loss", "grad/norm"]]), 1e-5
     )
-    assert np.mean([example.loss for example in anatomy.examples]) == pytest.approx(
-        anatomy.loss, 1e-5
+    assert np.mean([example.loss for example in report.examples]) == pytest.approx(
+        report.loss, 1e-5
     )
 
 
-def test_one_corrupt_row_among_5000_is_named_by_its_line(train, apart):
+def test_one_corrupt_row_among_5000_is_named_by_its_line(train, analyse):
     x, y, _ = line(5000, 3, noise=0.1)
     y[3210] *= 1000
     lines = ["a,b,c,y", *(",".join(f"{v:.4f}" for v in row) for row in np.c_[x, y])]
@@ -111,12 +111,12 @@ def test_one_corrupt_row_among_5000_is_named_by_its_line(train, apart):
     table = ["data=csv", "data.path=my data.csv", "data.target=y", "data.val_fraction=0"]
     run = train(*table, "model.hidden=[8]", "train.epochs=1", "compile=graph")
     trace = run.trace()
-    found = apart(run, int(trace["step"][trace["grad/norm"].idxmax()]))
+    found = analyse(run, int(trace["step"][trace["grad/norm"].idxmax()]))
     assert found.to_json()["examples"][0]["row"] == 3210
     assert "line 3,213 of my data.csv" in found.text()
 
 
-def test_a_picture_is_named_by_its_file(train, apart):
+def test_an_image_is_named_by_its_file(train, analyse):
     for index in range(12):
         Path(folder := f"pets/{'cats' if index % 2 else 'dogs'}").mkdir(parents=True, exist_ok=True)
         Image.new("L", (4, 4), 255 if index == 7 else 1).save(f"{folder}/{index}.png")
@@ -127,24 +127,24 @@ def test_a_picture_is_named_by_its_file(train, apart):
         "model.hidden=[]",
         "train.steps=2",
         "train.batch_size=12",
-        "compile=graph",
+        "compile=eager",
     )
-    assert apart(run, 1).roles["model"].examples[0].source == "pets/cats/7.png"
+    assert analyse(run, 1).roles["model"].examples[0].source == "pets/cats/7.png"
 
 
 @pytest.mark.slow
-def test_a_line_of_text_is_named_by_its_file_and_weighed_by_its_tokens(train, apart):
+def test_a_line_of_text_is_named_by_its_file_and_weighed_by_its_tokens(train, analyse):
     write("poems/a.txt", "ab\n\nba\n")
     write("poems/b.txt", "ab\n\n\naaaaaaaaaaaa\nba\n")
     text = ["task=sequence", "data.path=poems", "data.val_fraction=0", "train.batch_size=8"]
-    run = train(*text, "model=gru", "model.hidden=[4]", "train.steps=1", "compile=graph")
-    first, *others = apart(run, 1).roles["model"].examples
+    run = train(*text, "model=gru", "model.hidden=[4]", "train.steps=1", "compile=eager")
+    first, *others = analyse(run, 1).roles["model"].examples
     assert first.source == "line 4 of poems/b.txt"
     assert len(others) == 4 and "line 3 of poems/a.txt" in [each.source for each in others]
 
 
 @pytest.mark.slow
-def test_an_overflow_is_traced_to_its_layer_and_its_row(train, apart):
+def test_an_overflow_is_traced_to_its_layer_and_its_row(train, analyse):
     x, y, _ = line(32)
     x[5] = 6e4
     np.savez("line.npz", x_train=x, y_train=y)
@@ -154,32 +154,32 @@ def test_an_overflow_is_traced_to_its_layer_and_its_row(train, apart):
         "model.batch_norm=true",
         "compile=graph",
     ]
-    anatomy = apart(train(*LINEAR, *half), 1).roles["model"]
-    assert (anatomy.nonfinite.where, anatomy.nonfinite.name.split("/")[-1]) == ("forward", "dense")
-    assert [e.row for e in anatomy.examples if not np.isfinite(e.grad_norm)] == [5]
-    assert anatomy.examples[0].row == 5
+    report = analyse(train(*LINEAR, *half), 1).roles["model"]
+    assert (report.nonfinite.where, report.nonfinite.name.split("/")[-1]) == ("forward", "dense")
+    assert [e.row for e in report.examples if not np.isfinite(e.grad_norm)] == [5]
+    assert report.examples[0].row == 5
 
 
 @pytest.mark.slow
-def test_an_overflow_of_the_loss_scale_is_told_from_a_real_one(train, apart):
+def test_an_overflow_of_the_loss_scale_is_told_from_a_real_one(train, analyse):
     scaled = ["precision=mixed_float16", "precision.loss_scale=16777216"]
-    found = apart(train("model.hidden=[8]", *scaled, "train.steps=2", "compile=graph"), 1)
+    found = analyse(train("model.hidden=[8]", *scaled, "train.steps=2", "compile=eager"), 1)
     assert found.roles["model"].nonfinite.where == "backward"
     assert "finite without the loss scale of 1.67772e+07" in found.text()
     assert ", skipped" in found.text()
 
 
-def test_steps_that_the_run_did_not_take_and_changed_data_are_refused(train, apart):
+def test_steps_that_the_run_did_not_take_and_changed_data_are_refused(train, analyse):
     x, y, _ = line()
     np.savez("line.npz", x_train=x, y_train=y)
     run = train(*LINEAR, "compile=eager")
     for step in (0, 7):
         with pytest.raises(ConfigError, match="from 1 to 6"):
-            apart(run, step)
+            analyse(run, step)
     with pytest.raises(ConfigError, match=r"compile can't change\. Use `runner fork`"):
-        dissect(run, 2, parse(["compile=xla"]))
+        analyse_step(run, 2, parse(["compile=xla"]))
     Path("line.npz").rename("moved.npz")
-    assert dissect(run, 2, parse(["data.path=moved.npz"])).reproduction.reproduced
+    assert analyse_step(run, 2, parse(["data.path=moved.npz"])).reproduction.reproduced
     np.savez("line.npz", x_train=x, y_train=-y)
     with pytest.raises(ConfigError, match="The data has changed"):
-        apart(run, 2)
+        analyse(run, 2)

@@ -16,7 +16,7 @@ SHORT = ["train.steps=8", "eval.every=8", "compile=graph"]
 
 
 @pytest.mark.slow
-def test_a_gan_is_forked_and_taken_apart_role_by_role(train, fork, apart):
+def test_a_gan_is_forked_and_taken_apart_role_by_role(train, fork, analyse):
     original = train(*GAN, *SHORT)
     assert fork(original, 5).summary["weights_sha256"] == original.summary["weights_sha256"]
 
@@ -25,7 +25,7 @@ def test_a_gan_is_forked_and_taken_apart_role_by_role(train, fork, apart):
     assert other["kept"][:2] == ["weights", "optimizer state (generator)"]
     assert other["reset"] == ["optimizer state (discriminator)", "best checkpoint"]
 
-    found, row = apart(original, 5).to_json(), original.trace().iloc[4]
+    found, row = analyse(original, 5).to_json(), original.trace().iloc[4]
     for role, updates in {"generator": 1, "discriminator": 2}.items():
         assert found["roles"][role]["updates"] == updates
         assert found["roles"][role]["grad_norm"] == pytest.approx(row[f"grad/norm/{role}"], 1e-5)
@@ -34,7 +34,7 @@ def test_a_gan_is_forked_and_taken_apart_role_by_role(train, fork, apart):
 
 
 @pytest.mark.slow
-def test_an_agent_is_forked_within_a_round_and_has_no_examples_to_name(train, fork, apart):
+def test_an_agent_is_forked_within_a_round_and_has_no_examples_to_name(train, fork, analyse):
     original = train("task=dqn", *SMALL["dqn"], *SHORT)
     assert fork(original, 5).summary["weights_sha256"] == original.summary["weights_sha256"]
     with pytest.raises(ConfigError, match="normalize_observations can't change"):
@@ -43,7 +43,7 @@ def test_an_agent_is_forked_within_a_round_and_has_no_examples_to_name(train, fo
     other = fork(original, 5, "task.collect_steps=2", "train.steps=5")
     assert "data order and noise" in other.summary["fork"]["reset"]
 
-    found = apart(original, 5)
+    found = analyse(original, 5)
     assert found.reproduction.reproduced and found.noise["model"].batches == 10
     assert found.roles["model"].loss == pytest.approx(original.trace()["train/loss"][4], 1e-5)
     assert "no examples to name: the task reads no data set" in found.text()

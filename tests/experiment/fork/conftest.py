@@ -1,0 +1,1 @@
+from replays import analyse, contents, fork  # noqa: F401
