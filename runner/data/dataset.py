@@ -179,9 +179,11 @@ class Dataset:
 
     Inputs are raw. Targets are class indices, or float32 of shape (examples, outputs). `overlap`
     gives, for each held-out split that has any, the share of its examples that training has too.
+    `grouped` says that the split differs from a plain random one, to keep copies on one side.
     """
 
     splits: dict[str, Split]
     spec: Spec
     fingerprint: dict[str, str]
     overlap: dict[str, float] = field(default_factory=dict)
+    grouped: bool = False

@@ -47,6 +47,7 @@ def prepare(
             "The data lacks y_train. Give both x_train and y_train, or choose a task that needs "
             "no targets."
         )
+    groups = None
     if "val" not in splits and val_fraction:
         whole = splits["train"]
         labels = (_head(whole, name).y for name, kind in kinds.items() if kind[1] is not None)
@@ -81,7 +82,7 @@ def prepare(
         only = measured(train.x)
         spec = replace(spec, input_shape=only.shape, input_scaling=only.scaling)
     spec = replace(spec, encoding=source.encoding, vocabulary=vocabulary)
-    return Dataset(splits, spec, prints, copies.overlap(splits))
+    return Dataset(splits, spec, prints, copies.overlap(splits), groups is not None)
 
 
 def own_splits(source: Source) -> tuple[dict[str, Split], dict[str, str]]:

@@ -40,6 +40,7 @@ def first_summary(
             for split in ("val", "test")
             for name, score in experiment.program.task.baseline(split).items()
         },
+        "grouped": experiment.data.grouped,
         "project_dir": str(Path.cwd()),
         "git": _git_state(str(Path.cwd())),
         **setup(experiment),

@@ -109,14 +109,19 @@ class CompiledLoop:
         with self.averaged(), one_blas_thread():
             return self.task.samples()
 
-    def _step(self, inputs: Any, step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def step(self, inputs: Any, step: tf.Tensor, updaters: Mapping[str, Updater]) -> dict[str, Any]:
+        """Run the task's step with these updaters, and return its metrics and theirs."""
         key = key_for(self.seed, step)
         with keyed(fold(key, "step")):
-            metrics = dict(self.task.step(inputs, step, key, self.updaters) or {})
-        for role, updater in self.updaters.items():
+            metrics = dict(self.task.step(inputs, step, key, updaters) or {})
+        for role, updater in updaters.items():
             metrics |= {
                 name + self.suffix(role): v for name, v in updater.step_metrics.drain().items()
             }
+        return metrics
+
+    def _step(self, inputs: Any, step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        metrics = self.step(inputs, step, self.updaters)
         self._columns = sorted(metrics)
         row = tf.stack([tf.cast(metrics[name], tf.float32) for name in self._columns])
         return row, self.diverged()

@@ -15,7 +15,7 @@ from runner.terminal import short_path
 _SPLIT = ("data.val_fraction", "data.split_seed", "data.group", "data.time")
 _DATA = ("task.env", "data", "data.target", "data.weight")
 # The settings that may tell the reader which cohort is which, and how many of them are shown.
-_SCOPE = ("task", "data.path", *_DATA, *_SPLIT, "loss", "data.normalize")
+_SCOPE = ("task", "data.path", *_DATA, *_SPLIT, "data.group_duplicates", "loss", "data.normalize")
 _MOST_SHOWN, _LONGEST = 4, 60
 
 
@@ -80,7 +80,9 @@ def _examples(result: Result) -> Config:
         parts = {part: text for part, text in parts.items() if not part.startswith("x_")}
     basis = {f"data/{key}": settings.get(key) for key in _DATA}
     basis |= {f"data/content/{part}": text for part, text in parts.items()}
-    basis |= {f"splits/{key}": settings.get(key) for key in _SPLIT}
+    # What `auto` found shows in a table's own splits, which are among the parts.
+    basis |= {f"splits/{k}": None if settings.get(k) == "auto" else settings.get(k) for k in _SPLIT}
+    basis["splits/grouped"] = result.summary.get("grouped", False)
     if parts:
         basis["splits/given"] = any(part.startswith(("x_val", "y_val")) for part in parts)
     if settings.get("data") == "none" and "task.env" not in settings:

@@ -74,7 +74,8 @@ def read(runs: Iterable[Run]) -> list[Result]:
         settings = {k: v for k, v in flat.items() if not declared(k).incidental}
         if fork := config.get("fork"):  # Its past sets it apart from a run of the same settings.
             settings["fork"] = f"{fork['origin']}@{fork['step']}"
-        settings[CONTENT] = hashlib.sha256(signature(summary.get("data")).encode()).hexdigest()[:8]
+        content = signature([summary.get("data"), summary.get("grouped", False)])
+        settings[CONTENT] = hashlib.sha256(content.encode()).hexdigest()[:8]
         results.append(Result(run, summary, config.get("seed", 0), settings))
     built = [result for result in results if result.summary.get("data")]
     results = [each if each.summary.get("data") else _as_if_built(each, built) for each in results]
@@ -178,7 +179,7 @@ def _as_if_built(job: Result, built: Sequence[Result]) -> Result:
         or (key.partition(".")[0] == "loss" and job.settings.get("loss") == "auto")
         or (key == "train.steps" and job.settings.get("train.epochs"))
     }
-    summary = job.summary | {"data": peer.summary["data"]}
+    summary = job.summary | {key: peer.summary.get(key, False) for key in ("data", "grouped")}
     return Result(job.run, summary, job.seed, job.settings | fixed)
 
 

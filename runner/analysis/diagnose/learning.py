@@ -21,13 +21,17 @@ _PERFECT = {"val/accuracy": 1, "val/balanced_accuracy": 1, "val/auc": 1, "val/r2
 
 def overlaps(history: History) -> Iterator[Finding]:
     """Held-out examples that are also in the training data."""
+    data = history.config["data"]
+    given = data.get("val_path") if data["kind"] == "csv" else "x_val" in history.summary["data"]
+    # A split that keeps copies together leaves only those that chance explains.
+    by_chance = not given and data.get("group_duplicates") and data.get("group", "auto")
     for split, part in history.summary.get("overlap", {}).items():
         message = (
-            f"{percent(part)} of the {split} examples are also in training, so the {split} scores "
-            "may be better than on new data. Remove those examples from one of the two."
+            f"{percent(part)} of the {split} examples are also in training. That flatters the "
+            f"{split} scores, unless new data will repeat the training examples as often."
         )
-        if part:
-            yield Finding("overlap", message, serious=part >= _MUCH_OVERLAP)
+        serious = part >= _MUCH_OVERLAP and not (by_chance and split == "val")
+        yield Finding("overlap", message, serious=serious)
 
 
 def validation_outliers(history: History, role: RoleHistory) -> Finding | None:

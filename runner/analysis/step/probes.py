@@ -13,7 +13,7 @@ from runner.gradients.batch import Batch, Loss
 from runner.gradients.chain import Grads
 from runner.gradients.differentiate import Differentiator, Gradients
 from runner.gradients.norms import joint_norm
-from runner.gradients.random import Key, key_for
+from runner.gradients.random import Key
 from runner.training.loop import CompiledLoop, Mode
 
 
@@ -48,9 +48,7 @@ def hooked_step(
         vars(updater)["gradients"] = partial(gradients, role)
         if not applying:
             vars(updater)["apply"] = lambda *_, **__: None
-    loop.task.step(inputs, step, key_for(loop.seed, step), copies)
-    for updater in copies.values():
-        updater.step_metrics.drain()
+    loop.step(inputs, step, copies)
 
 
 def compiled(function: Callable[..., Any], mode: Mode) -> Callable[..., Any]:

@@ -129,6 +129,7 @@ def test_a_job_that_failed_to_build_counts_against_its_configuration(train):
     [
         ([], {"data": {"x_train": "other"}}, "val/accuracy", "different data"),
         ([], {"data": DIGITS | {"x_val": "given"}}, "val/accuracy", "different splits"),
+        ([], {"grouped": True}, "val/accuracy", "different splits"),
         (["data.split_seed=1"], {}, "val/accuracy", "different splits"),
         (["data.val_fraction=0.5"], {}, "val/accuracy", "different splits"),
         (["loss=cross_entropy"], {}, "val/loss", "different losses"),
@@ -142,6 +143,12 @@ def test_runs_that_measure_different_things_are_ranked_apart(overrides, summary,
     assert first["scope"] != second["scope"]
     assert flag in cli("compare", "--metric", metric, "--html", "page.html").err
     assert flag in Path("page.html").read_text()
+
+
+def test_a_way_of_splitting_that_changed_nothing_does_not_part_runs():
+    make_run("data.group_duplicates=false", score=0.8)
+    make_run(grouped=False)
+    assert [row["rank"] for row in ranked()] == [1, 2]
 
 
 def test_accuracy_ranks_different_losses_together_with_a_warning():

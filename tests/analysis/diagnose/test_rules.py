@@ -212,9 +212,19 @@ def test_a_model_no_better_than_guessing_gets_no_all_clear(recorded, curves, lea
     assert ("All clear" in said, "no learning" in said) == (learned, not learned)
 
 
-@pytest.mark.parametrize(("part", "severity"), [(0.4, "warning"), (0.002, "info")])
-def test_validation_that_is_in_training_is_named(recorded, diagnose, part, severity):
-    run = recorded(overlap={"val": part, "test": 0.0})
+@pytest.mark.parametrize(
+    ("part", "overrides", "arrays", "severity"),
+    [
+        (0.4, [], ["x_train", "x_val"], "warning"),
+        (0.002, [], ["x_train", "x_val"], "info"),
+        (0.4, ["data.group_duplicates=false"], ["x_train"], "warning"),
+        (0.4, [], ["x_train"], "info"),
+    ],
+)
+def test_validation_that_is_in_training_is_a_warning_unless_chance_explains_it(
+    recorded, diagnose, part, overrides, arrays, severity
+):
+    run = recorded(*overrides, overlap={"val": part}, data=dict.fromkeys(arrays, "sha256 1"))
     assert found(diagnose(run)) == [("overlap", severity, None)]
 
 

@@ -103,6 +103,36 @@ def test_with_dropout_under_xla_it_is_the_very_step_that_ran(train, analyse):
     )
 
 
+DRAWING_TASK = """
+import keras, runner, tensorflow as tf
+
+class Drawing(runner.Task):
+    metrics = {"loss": "min"}
+
+    def __init__(self, context):
+        self.model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+        self.roles = {"model": runner.Role(self.model)}
+
+    def collect(self, step, seed):
+        return (), step + 100
+
+    def step(self, inputs, step, key, updaters):
+        batch = runner.Batch.without_rows(tf.random.normal((4, 2)), tf.ones(4))
+        loss = lambda batch, key: {"size": self.model(batch.data)[:, 0] ** 2}
+        updaters["model"].update(loss, batch, step, key)
+
+    def evaluate(self, split):
+        return {}
+"""
+
+
+def test_what_a_task_draws_in_its_step_is_drawn_again(train, analyse):
+    write("drawing.py", DRAWING_TASK)
+    write("conf/task/drawing.yaml", "_target_: drawing.Drawing")
+    run = train("task=drawing", "train.steps=3", "compile=eager")
+    assert analyse(run, 2).roles["model"].loss == pytest.approx(run.trace()["train/loss"][1], 1e-5)
+
+
 def test_one_corrupt_row_among_5000_is_named_by_its_line(train, analyse):
     x, y, _ = line(5000, 3, noise=0.1)
     y[3210] *= 1000

@@ -235,7 +235,9 @@ def test_what_cannot_work_is_refused_and_leaves_nothing(train):
 
 
 @pytest.mark.slow
-def test_a_sweep_of_forks_is_ranked_with_its_origin_and_outlives_it(train, fork):
+def test_a_sweep_of_forks_is_ranked_with_its_origin_and_outlives_it(
+    train, fork, workers_in_threads
+):
     original = train(*PLAIN, "name=first")
     rates = "optimizer.learning_rate=0.01,0.5"
     result = cli("fork", "first", "--step", 7, "-m", rates, "name=tries", "sweep.workers=1")
