@@ -2,8 +2,8 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow.compute as pc
@@ -24,11 +24,15 @@ _NEARLY_A_NUMBER = r"^[<>~≈]? ?[-+]?[\d.,]+( ?\pL{1,3})?$"
 
 @dataclass(frozen=True)
 class Column:
-    """`values` are float64 with NaN for a gap. A category's index `cells.values`, or are −1."""
+    """A parsed column. `unit` is what follows each number, as in `12 kg`.
+
+    `values` are float64 with NaN for a gap. A category's index `cells.values`, or are −1.
+    """
 
     cells: Cells
     type: Type
     values: np.ndarray
+    unit: str = ""
 
     @property
     def name(self) -> str:
@@ -59,22 +63,28 @@ class Column:
         return f"{what}, {len(present) - len(values):,} missing, sha256 {digest.hexdigest()[:12]}"
 
 
-def typed(cells: Cells, kind: Type, *, trained: bool = False) -> Column:
-    """The cells as one type. For a `trained` model, an error doesn't offer to change that type."""
+def typed(cells: Cells, kind: Type, fitted: dict[str, Any] | None = None) -> Column:
+    """The cells as one type, which may be that of a trained model's `fitted` column."""
     if kind == "category":
         gone = cells.missing(among_text=True)
         return Column(cells, kind, np.where(gone[cells.codes], -1, cells.codes))
+    unit = fitted.get("unit", "") if fitted else _unit(cells) if kind == "number" else ""
+    if unit:
+        bare = pc.replace_substring_regex(cells.values, rf"\pZ*\Q{unit}\E$", "")
+        cells = replace(cells, values=bare)
     values, strays = _parsed(cells, kind)
     if strays.any():
-        raise _stray(cells, kind, strays, trained)
-    return Column(cells, kind, values[cells.codes])
+        raise _stray(cells, kind, strays, trained=fitted is not None)
+    return Column(cells, kind, values[cells.codes], unit)
 
 
 def inferred(cells: Cells) -> Column:
     """Numbers or dates if most cells are, and otherwise categories."""
     sample = cells.sample()
     if not numbers.are_most(sample):
-        return typed(cells, "date" if dates.are_most(sample) else "category")
+        if dates.are_most(sample):
+            return typed(cells, "date")
+        return typed(cells, "number" if len(cells.values) > FEW and _unit(cells) else "category")
     values, strays = _parsed(cells, "number")
     if _are_codes(cells, values, strays):
         return typed(cells, "category")
@@ -83,6 +93,14 @@ def inferred(cells: Cells) -> Column:
     if _are_dates(cells, values):
         return typed(cells, "date")
     return Column(cells, "number", values[cells.codes])
+
+
+def _unit(cells: Cells) -> str:
+    """The unit, if every filled cell is a number and that same unit."""
+    filled = cells.values.filter(~cells.missing())
+    found = pc.extract_regex(filled, r"^[-+]?\d[\d.,]*\pZ?(?P<unit>[\pL°][\pL/²³]{0,7})$")
+    units = [] if found.null_count else found.field("unit").unique().to_pylist()
+    return units[0] if len(units) == 1 else ""
 
 
 def _parsed(cells: Cells, kind: Type) -> tuple[np.ndarray, np.ndarray]:

@@ -54,6 +54,7 @@ def fit_quantity(column: Column, rows: np.ndarray, normalize: bool) -> Fitted:
         "scale": float(filled.std()) if scaled and varies else 1.0,
         "flag": len(known) < len(values),
         "periods": _periods(known) if column.type == "date" and varies else [],
+        "unit": column.unit,
         "markers": column.cells.table.dialect.markers,
         "whole": bool((column.values == np.round(column.values)).all()),
     }

@@ -58,7 +58,8 @@ def open_table(
     except OSError as error:
         reason = error.strerror or f"it is a damaged gzip file ({error}). Copy it again"
         raise ConfigError(f"Can't read {path}: {reason}.") from None
-    if re.match(rb'\s*\{\s*"', data):
+    # Under a comment or a code fence too, so that the error names that line.
+    if re.match(rb'\s*(?:(?://|#|```).*\n)*\{\s*"', data):
         return _json_lines(data, path.name, dialect)
     return delimited.read(data, path.name, dialect, expected)
 

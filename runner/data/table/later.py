@@ -76,14 +76,14 @@ def columns(table: Table, fits: Sequence[Fitted]) -> list[Column]:
         if place is None or (claims[place] > 1 and fitted["name"] != table.names[place]):
             absent.append(repr(fitted["name"]))
         else:
-            found.append((place, fitted["type"]))
+            found.append((place, fitted))
     if absent:
         raise ConfigError(
             f"{table.file} lacks the column{'s' * (len(absent) > 1)} {listed(absent)}, "
             f"which the model needs. It has: {listed(table.names, 20)}. Add or rename "
             f"{'them' if len(absent) > 1 else 'it'}; a cell may be empty."
         )
-    return [typed(table.cells(place), kind, trained=True) for place, kind in found]
+    return [typed(table.cells(place), fitted["type"], fitted) for place, fitted in found]
 
 
 def labelled(table: Table, encoding: Encoding) -> tuple[Split, dict[str, str]]:
@@ -92,7 +92,7 @@ def labelled(table: Table, encoding: Encoding) -> tuple[Split, dict[str, str]]:
     inputs, outputs = columns(table, encoding["columns"]), columns(table, encoding["targets"])
     name, weight = encoding["weight"], None
     if name and (place := table.find(name)) is not None:
-        weight = typed(table.cells(place), "number", trained=True)
+        weight = typed(table.cells(place), "number")
     elif name:
         log.warning("%s has no column %r, so its rows weigh the same.", table.file, name)
     split = encoded(inputs, outputs, weight, encoding, targets.labelled_rows(table, outputs))

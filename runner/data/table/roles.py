@@ -44,6 +44,7 @@ class Roles:
         automatic: Those of `group` and `time` that are to be found.
         types: The types that the keys give, by position.
         candidates: The positions of the columns that may be features.
+        parsed: The columns that have been parsed so far, by position.
     """
 
     def __init__(self, table: Table, keys: Mapping[str, Any]) -> None:
@@ -63,14 +64,14 @@ class Roles:
         taken = {index for key in ("target", "exclude", "weight", "group") for index in named[key]}
         rest = [index for index in range(len(table.names)) if index not in taken]
         self.candidates = rest if keys.get("features") is None else named["features"]
-        self._parsed: dict[int, Column] = {}
+        self.parsed: dict[int, Column] = {}
 
     def column(self, index: int) -> Column:
         """A column, as the type that it was given or else seems to have."""
-        if index not in self._parsed:
+        if index not in self.parsed:
             cells, kind = self.table.cells(index), self.types.get(index)
-            self._parsed[index] = typed(cells, kind) if kind else inferred(cells)
-        return self._parsed[index]
+            self.parsed[index] = typed(cells, kind) if kind else inferred(cells)
+        return self.parsed[index]
 
     def only(self, key: str, kind: Type | None = None) -> Column | None:
         """The one column that a key names, if it names any."""

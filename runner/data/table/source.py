@@ -57,10 +57,10 @@ def read(
     splitting.check_keys(role, val_path, val_fraction)
     fits = stored["columns"] if stored else inherited
     inputs = _required_inputs(role, fits) if fits else [*map(role.column, role.candidates)]
-
-    outputs = (
-        later.columns(table, stored["targets"]) if stored else _targets(role, predicts, inputs)
-    )
+    if stored:
+        outputs = later.columns(table, stored["targets"])
+    else:
+        outputs = _targets(role, predicts, inputs)
     rows = targets.labelled_rows(table, outputs)
     target_fits = stored["targets"] if stored else targets.fit(outputs, rows, match_case)
     y = targets.comparable(outputs, target_fits, rows, predicts)
@@ -175,12 +175,13 @@ def _required_inputs(role: Roles, fits: Sequence[Fitted]) -> list[Column]:
     inputs = later.columns(role.table, fits)
     for column in inputs:
         place = role.table.position(column.name, "data.path")
-        if place not in role.candidates or role.types.setdefault(place, column.type) != column.type:
+        if place not in role.candidates or role.types.get(place, column.type) != column.type:
             raise ConfigError(
                 f"The origin takes column {column.name!r} as an input of type {column.type}, and "
                 "the data keys leave it out or give it another use. Use it as the origin did, or "
                 "train a new model."
             )
+        role.parsed[place] = column
     return inputs
 
 

@@ -59,7 +59,7 @@ def plan(
         return {"time": time and time.name}
     # A lone feature is a lookup, which could learn nothing of a value that was held out.
     others = [column for column in others if any(c.name != column.name for c in useful)]
-    if group := _find_group(others, y, rows):
+    if group := _find_group(others, y, rows) if others else None:
         log.warning(
             f"Rows with the same {group.name!r} share their target, so they stay on one side of "
             "the split. data.group=none splits at random."
@@ -129,16 +129,15 @@ def _find_group(columns: Sequence[Column], y: np.ndarray, rows: np.ndarray) -> C
     An id is preferred, and may have any number of rows for each value.
     """
     order = np.random.RandomState(0).permutation(len(rows))
-    usual, found = steps(y[order]).mean() if len(rows) > 1 else 0, []
+    usual = steps(y[order]).mean()
+    found: list[tuple[bool, bool, int, int, Column]] = []
     for column in columns:
         known = order[column.present[rows[order]]]
         values, named = column.values[rows[known]], is_id(column.name)
         count = len(np.unique(values))
         pairs = len(values) - count
         # Enough pairs that a rare class would have parted some of them by chance.
-        enough = pairs >= max(
-            FEW, len(rows) / 10, 8 / usual if y.dtype.kind == "i" and usual else 0
-        )
+        enough = pairs >= max(FEW, len(rows) / 10, 8 / usual if y.dtype.kind == "i" else 0)
         if count < FEW or not enough or (len(values) >= 10 * count and not named):
             continue
         change, same = steps(y[known][values.argsort(stable=True)]), np.diff(np.sort(values)) == 0

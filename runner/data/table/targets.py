@@ -20,7 +20,7 @@ _LONGEST_CLASS = 200
 
 def as_written(column: Column, predicts: Predicts | None) -> Column:
     """Classes such as 007 or +1 stay text, since as numbers they would come back rewritten."""
-    if column.type != "number" or predicts not in (None, "classes", "flags"):
+    if column.type != "number" or column.unit or predicts not in (None, "classes", "flags"):
         return column
     numbers = column.values[column.present]
     texts = column.cells.plain.take(np.unique(column.cells.codes[column.present]))
@@ -71,7 +71,7 @@ def fit(targets: Sequence[Column], rows: np.ndarray, match_case: bool | str) -> 
                 "classes, or columns of numbers."
             )
     if not targets or (column := targets[0]).type == "number":
-        return [{"name": column.name, "type": "number"} for column in targets]
+        return [{"name": column.name, "type": "number", "unit": column.unit} for column in targets]
     if match_case == "auto" and (rivals := features.rival_spellings(column, rows)):
         raise ConfigError(
             f"The target {column.name!r} often has each of {listed(map(short, rivals[0]))}. Set "

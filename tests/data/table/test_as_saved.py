@@ -52,6 +52,7 @@ VARIANTS = {
     "commas for thousands": as_csv(ROWS, number="{:,}".format),
     "spaces for thousands": as_csv(ROWS, number=lambda v: f"{v:,}".replace(",", "\u202f")),
     "currency": as_csv(ROWS, number=lambda v: f"${v:,}" if v >= 0 else f"(${-v:,})"),
+    "units": as_csv([[*r[:2], r[2] and f"{r[2]} m²", *r[3:]] for r in ROWS]),
     "exponents": as_csv(ROWS, number="{:.10E}".format),
     "tabs": as_csv(ROWS, separator="\t"),
     "bars": as_csv(ROWS, separator="|"),
@@ -227,6 +228,7 @@ def changed(line, column, cell):
         (("город,kind\n" + "Женева,дом\nМосква,дача\n" * 30).encode("cp1251"), "data.encoding"),
         (CLEAN.encode("utf-16-be"), "data.encoding.*utf-16"),
         (json_lines(ROWS) + '{"rooms": 3\n', "Line 121 .* not a whole JSON object"),
+        ("// houses\n" + json_lines(ROWS), "Line 1 .* not a whole JSON object"),
         (json_lines(ROWS) + "[1]\n", "Line 121 .* not a whole JSON object"),
         (json_lines(ROWS) + '{"price": "ask"}\n', "'ask' on row 121 "),
         (workbook([*ROWS[:9], [*ROWS[9][:4], "#DIV/0!", "flat"]]), "'#DIV/0!' on line 11 "),
@@ -283,6 +285,15 @@ def test_a_table_of_words_without_a_header_loses_no_row():
     with pytest.raises(ConfigError, match=r"looks like data.*data.header=false"):
         load(text, target=-1)
     assert sum(map(len, load(text, "data.header=false", target=-1).splits.values())) == 40
+
+
+def test_another_file_may_lack_the_unit_but_not_have_another():
+    save(CLEAN, "val.csv")
+    splits = load(VARIANTS["units"], "data.val_path=val.csv").splits
+    np.testing.assert_array_equal(splits["val"].x, splits["train"].x)
+    save(VARIANTS["units"].replace(" m²", " ft²"), "val.csv")
+    with pytest.raises(ConfigError, match="ft²' on line 2 of val"):
+        load(VARIANTS["units"], "data.val_path=val.csv")
 
 
 def test_a_stray_word_can_be_declared_missing_or_a_category():
