@@ -1,5 +1,7 @@
 """Finds examples that are copies of one another, within a split and across splits."""
 
+from itertools import chain
+
 import numpy as np
 
 from runner.data.dataset import Arrays, Split, labelled
@@ -67,8 +69,8 @@ def _inputs(split: Split) -> np.ndarray:
 def _hashed(arrays: Arrays, so_far: np.ndarray) -> np.ndarray:
     for _, array in sorted(labelled(arrays, "").items()):
         flat = (np.ascontiguousarray(piece).reshape(len(piece), -1) for piece in pieces(array))
-        rows = (row for piece in flat for row in piece.view(f"V{piece[0].nbytes}")[:, 0].tolist())
-        so_far = 31 * so_far + np.fromiter(map(hash, rows), np.int64, len(array))
+        rows = (piece.view(f"V{piece[0].nbytes}")[:, 0].tolist() for piece in flat)
+        so_far = 31 * so_far + np.fromiter(map(hash, chain.from_iterable(rows)), np.int64)
     return so_far
 
 

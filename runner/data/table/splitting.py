@@ -154,8 +154,9 @@ def names_groups(column: Column) -> bool:
 
 
 def _copies(inputs: Sequence[Column], rows: np.ndarray) -> np.ndarray | None:
-    x = {str(index): column.values[rows] for index, column in enumerate(inputs)}
-    return copies.groups(Split.of(x, {})) if inputs else None
+    if not inputs:
+        return None
+    return copies.groups(Split.of(np.stack([column.values for column in inputs], 1)[rows], {}))
 
 
 def _by_group(

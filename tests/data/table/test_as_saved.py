@@ -1,6 +1,7 @@
 """A table means the same however it was saved, or the message says what is unclear."""
 
 import csv
+import functools
 import gzip
 import io
 from datetime import UTC, date, datetime
@@ -105,10 +106,15 @@ VARIANTS = {
 }
 
 
+@functools.cache
+def clean():
+    return load(CLEAN)
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_variant_gives_the_same_examples(variant):
-    clean, other = load(CLEAN), load(VARIANTS[variant])
-    for name, split in clean.splits.items():
+    other = load(VARIANTS[variant])
+    for name, split in clean().splits.items():
         for part in ("x", "y", "weight", "row"):
             np.testing.assert_array_equal(getattr(other.splits[name], part), getattr(split, part))
     assert other.spec.classes == ["flat", "loft", "villa"]
@@ -120,7 +126,7 @@ def test_a_table_with_every_habit_at_once_trains_to_the_same_weights(train):
     messy = as_csv(ROWS, header, separator=";", number=german, day="{:%d.%m.%Y}".format, gap="?")
     messy = f"Verkäufe\n\n{messy.replace(';', ' ; ')};;;;;\n".replace("\n", "\r\n")
     runs = [
-        train(*keys(save(content, name)), "train.steps=20")
+        train(*keys(save(content, name)), "train.steps=20", "compile=graph")
         for name, content in (("clean.csv", CLEAN), ("messy.csv", messy.encode("cp1252")))
     ]
     assert runs[0].summary["weights_sha256"] == runs[1].summary["weights_sha256"]

@@ -23,6 +23,7 @@ def edited(column, cell):
 def test_resume_says_what_changed_and_accepts_the_same_values_saved_another_way():
     save(as_csv(ROWS[:20]), "val.csv")
     start = [*keys(save(as_csv(ROWS))), "data.val_path=val.csv", "tracking=none"]
+    start += ["compile=graph"]
     assert cli("train", *start, "train.steps=4", "name=a").code == 0
     for content, name, message in (
         (edited("rooms", 6 + 1), "t.csv", "column 'rooms' was numbers with mean"),

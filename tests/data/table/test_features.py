@@ -335,7 +335,9 @@ def test_a_real_table_is_classified_well_and_its_types_are_printed():
     wine = load_wine(as_frame=True).frame
     wine["colour"] = np.where(wine["hue"] > 1, "pale", "deep")
     wine.to_csv("t.csv")
-    result = cli("train", *keys(target="target"), "tracking=none", "train.steps=400", "name=a")
+    result = cli(
+        "train", *keys(target="target"), "tracking=none", "train.steps=400", "compile=graph"
+    )
     assert "proline" in result.err.split("  numbers")[1].split("\n")[0]
     assert "categories  colour (2)" in result.err and "'0' (identifier)" in result.err
     assert float(result.out.split("best")[1].split()[1]) >= 0.97
@@ -348,5 +350,5 @@ def test_a_real_regression_is_near_ridge_in_the_users_units(train):
     fit, val = (frame.iloc[splits[name].row] for name in ("train", "val"))
     ridge = make_pipeline(StandardScaler(), Ridge()).fit(fit.iloc[:, :-1], fit["target"])
     bar = np.sqrt(np.mean((ridge.predict(val.iloc[:, :-1]) - val["target"]) ** 2))
-    run = train(*keys(target="target"), "train.steps=400")
+    run = train(*keys(target="target"), "train.steps=400", "compile=graph")
     assert run.summary["best"]["metrics"]["val/rmse"] == pytest.approx(bar, rel=0.1)
