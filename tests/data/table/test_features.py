@@ -340,7 +340,7 @@ def test_a_real_table_is_classified_well_and_its_types_are_printed():
     )
     assert "proline" in result.err.split("  numbers")[1].split("\n")[0]
     assert "categories  colour (2)" in result.err and "'0' (identifier)" in result.err
-    assert float(result.out.split("best")[1].split()[1]) >= 0.97
+    assert float(result.out.split("best")[1].split("val/accuracy")[1].split()[0]) >= 0.97
 
 
 @pytest.mark.slow
