@@ -16,7 +16,16 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config import COPYING, PROJECT, SWEEP_SECTIONS, Config, interpolation, is_unused
+from runner.config import (
+    COPYING,
+    OFFERED,
+    PROJECT,
+    SWEEP_SECTIONS,
+    Config,
+    interpolation,
+    is_unused,
+    is_users,
+)
 from runner.config.catalog import BUILT_IN, Catalog, read_yaml
 from runner.config.edit import Editor, UnknownKey
 from runner.config.keys import check_types
@@ -175,14 +184,20 @@ class Composer:
                     f"In a preset, choose a {group} under defaults: - override /{group}: NAME"
                 )
             editor.set((group,), node.pop("kind", picked.get(group, default)))
+            chosen, defaults_of_task = editor.config[group], tasks_own.get(group) or {}
+            offered = [
+                k for k, v in node.items() if k not in chosen and defaults_of_task.get(k) == v
+            ]
             for key, value in node.items():
                 try:
                     editor.set((group, str(key)), value, add=True)
                 except UnknownKey as error:
                     # A task's or a preset's key was meant for its own choice, which was replaced.
-                    replaced = group in typed or key in (tasks_own.get(group) or ())
+                    replaced = group in typed or key in defaults_of_task
                     if not (error.fits_another_choice and replaced):
                         raise
+            if offered and is_users(chosen):
+                chosen[OFFERED] = offered
         for key, value in composed.items():
             editor.set((str(key),), value, add=True)
         return editor.config

@@ -5,7 +5,17 @@ import difflib
 from collections.abc import Iterable
 from typing import Any
 
-from runner.config import COPYING, DIGESTS, ROLE_KEYS, Config, flatten, is_unused, is_users, options
+from runner.config import (
+    COPYING,
+    DIGESTS,
+    OFFERED,
+    ROLE_KEYS,
+    Config,
+    flatten,
+    is_unused,
+    is_users,
+    options,
+)
 from runner.config.catalog import NEW_GROUP, Catalog
 from runner.config.overrides import Override
 from runner.errors import ConfigError, listed
@@ -83,6 +93,8 @@ class Editor:
         parent, key, local = self._node(path[:-1], path), path[-1], _local(path)
         for marks in (FROM_ENV, DIGESTS):
             parent.get(marks, {}).pop(key, None)
+        if key in parent.get(OFFERED, ()):
+            parent[OFFERED].remove(key)
         if group := self.group_at(path):
             self._choose(parent, path, group, value, add)
         elif local in LISTS and (key in parent or len(local) == 1):

@@ -88,8 +88,9 @@ def is_same_run(request: RunConfig, stored: Config, summary: Config) -> bool:
     return not _changed(stored, unmarked(as_meant(request, 1).config))
 
 
-def what_differs(stored: Config, asked: Config) -> str:
-    """In words, how a request's config differs from a run's."""
+def what_differs(request: RunConfig, stored: Config, summary: Config) -> str:
+    """In words, how a request differs from the run with this config and summary."""
+    asked = as_meant(request, summary["format"]).config
     changed = _changed(stored, asked) or differences(stored, asked)
     return listed((f"{key} was {old}" for key, (old, _) in changed.items()), 4)
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from runner.config import Config, is_users, options
+from runner.config import OFFERED, Config, is_users, options
 from runner.config.interpolation import for_code
 from runner.errors import ConfigError, suggest
 from runner.own_code import function_in
@@ -55,6 +55,9 @@ def bound(
         parameters = inspect.signature(target).parameters
         takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         for key in [] if takes_any else keywords.keys() - parameters.keys():
+            if key in node.get(OFFERED, ()):
+                del keywords[key]
+                continue
             raise ConfigError(
                 f"{name_of(node)} takes no {key}, so remove {where}.{key}. "
                 f"{suggest(key, parameters)}"

@@ -198,9 +198,11 @@ def _changed(config: Config, changes: Sequence[Override], cache: ProgramCache) -
 def _as_stored(run: Run, request: RunConfig) -> Config:
     """The stored config of a named run, if it is the run that was asked for."""
     stored, asked = run.config, request.config
-    if not is_same_run(request, stored, run.summary):
+    is_job = run.sweep and asked["name"] is None  # Its sweep says which config is whose.
+    if not (is_job or is_same_run(request, stored, run.summary)):
+        difference = what_differs(request, stored, run.summary)
         raise ConfigError(
-            f"{run.dir} was started with another config ({what_differs(stored, asked)}). "
+            f"{run.dir} was started with another config ({difference}). "
             f"Choose another name, or continue it with `runner resume {run.dir.name}`."
         )
     stored["tracking"] = asked["tracking"]

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from runner.config import key_of
 from runner.config.compose import RunConfig
 from runner.config.resume import identity
 from runner.errors import ConfigError
 from runner.experiment import origin
 from runner.experiment.sharing import program_key
 from runner.redaction import redact, redact_text
-from runner.runs.run import Run, Sweep, key_of, to_yaml
+from runner.runs.run import Run, Sweep, to_yaml
 from runner.store.files import read_json, to_json, write_text
 from runner.sweep.folder import ERROR_FILE, JOBS, job_files
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from runner.config import Config, rules
-from runner.config.compose import SWEEP_SECTIONS, Composer, with_sweep_settings
+from runner.config import SWEEP_SECTIONS, Config, rules
+from runner.config.compose import Composer, with_sweep_settings
 from runner.config.keys import declared
 from runner.config.older import upgraded
 from runner.config.overrides import Override, parse

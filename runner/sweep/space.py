@@ -9,15 +9,14 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from runner.config import Config
-from runner.config.compose import SWEEP_SECTIONS, Composer, RunConfig
+from runner.config import SWEEP_SECTIONS, Config, key_of
+from runner.config.compose import Composer, RunConfig
 from runner.config.keys import declared
 from runner.config.older import without_older
 from runner.config.overrides import Override, parse
 from runner.config.resume import as_meant, identity, with_secrets
 from runner.errors import ConfigError, listed
 from runner.redaction import redact_override
-from runner.runs.run import key_of
 from runner.store import FORMAT
 from runner.sweep.axes import MOST_JOBS, Axis, Choices, Interval, axis
 

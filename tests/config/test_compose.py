@@ -11,7 +11,7 @@ from runner.config.compose import Composer
 from runner.config.keys import KEYS
 from runner.config.overrides import parse
 from runner.config.plan import planned
-from runner.experiment.components import locate
+from runner.experiment.components import bound, locate
 from runner.runs.run import to_yaml
 from support import choices, request, write
 
@@ -184,3 +184,15 @@ def test_a_setting_that_does_less_than_it_seems_gets_a_warning(line, caplog):
     assert not caplog.records
     planned(config(*line.split()), None)
     assert len(caplog.records) == 1
+
+
+def test_a_tasks_default_reaches_a_users_builder_only_if_it_takes_it():
+    write("net.py", "def build(): return None\ndef wide(hidden): return hidden")
+
+    def built(*more):
+        return bound(config("task=triplet", "model=file", *more)["model"], "model")()
+
+    assert built("model.path=net.py") is None
+    assert built("model.path=net.py:wide") == [256, 256]
+    with pytest.raises(ConfigError, match="takes no hidden"):
+        built("model.path=net.py", "model.hidden=[3]")

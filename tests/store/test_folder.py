@@ -6,6 +6,7 @@ import pytest
 
 from runner import ConfigError, Run
 from runner.runs.find import find
+from runner.store import FORMAT
 from runner.store.checkpoints import Checkpoint, Checkpoints, DamagedCheckpoint
 from runner.store.files import replacing, write_text
 from runner.store.folder import folder_name
@@ -28,7 +29,7 @@ def test_a_run_is_running_only_while_something_owns_it():
 
 
 def test_a_later_format_asks_for_an_upgrade():
-    run = Run.create(Path("outputs/a"), {"format": 2}, {})
+    run = Run.create(Path("outputs/a"), {"format": FORMAT + 1}, {})
     with pytest.raises(ConfigError, match="Upgrade"):
         _ = run.summary
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.config import Config, flatten
+from runner.config import Config, flatten, key_of
 from runner.config.keys import declared
 from runner.config.older import with_todays_defaults
 from runner.errors import ConfigError
 from runner.runs.find import created
-from runner.runs.run import Run, Sweep, key_of
+from runner.runs.run import Run, Sweep
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ import numpy as np
 from runner.analysis.diagnose import advice, gan, instability, layers, learning, norms
 from runner.analysis.diagnose.finding import Finding
 from runner.analysis.diagnose.history import History, RoleHistory
-from runner.config import is_unused
-from runner.runs.run import Run, key_of
+from runner.config import is_unused, key_of
+from runner.runs.run import Run
 
 # Causes come before what they can cause, and findings are shown in this order.
 _RULES = (

@@ -11,15 +11,15 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from runner.config import COPYING, ROLE_KEYS, Config, flatten, options
-from runner.config.compose import SWEEP_SECTIONS, Composer, RunConfig, checked
+from runner.config import COPYING, ROLE_KEYS, SWEEP_SECTIONS, Config, flatten, key_of, options
+from runner.config.compose import Composer, RunConfig, checked
 from runner.config.edit import Editor
 from runner.config.keys import declared
 from runner.config.overrides import Override
 from runner.config.resume import LENGTHS, continued, differences
 from runner.errors import ConfigError
 from runner.redaction import redact_override
-from runner.runs.run import Run, key_of
+from runner.runs.run import Run
 
 log = logging.getLogger(__name__)
 
