@@ -20,6 +20,7 @@ WAKE = {
     "clip=average_norm": "clip.threshold=0.01",
     "clip=zscore": "clip.threshold=0.1 train.steps=32",
     "clip=norm": "clip.threshold=0.3",
+    "clip=global_norm": "clip.threshold=0.3",
     "transforms=[multiply]": "transforms.multiply.factor=0.5",
     "transforms=[skip_above]": "transforms.skip_above.threshold=0.8",
     "transforms=[zero_above]": "transforms.zero_above.threshold=0.8",

@@ -10,6 +10,7 @@ import threading
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -121,6 +122,10 @@ def _current_graph() -> Any:
     return None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
 
 
+def _of_shape(stateless: Any, seed: tf.Tensor, shape: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    return stateless(shape, seed, dtype=dtype)
+
+
 def _shuffle(seed: tf.Tensor, value: Any) -> tf.Tensor:
     """By sorting, since XLA can't compile the stateless shuffle."""
     draws = tf.random.stateless_uniform(tf.shape(value)[:1], seed, None, None, tf.int32)
@@ -133,15 +138,9 @@ def _each(shape: tf.Tensor, parameters: Any) -> tf.Tensor:
 
 # The stateless form of each operation behind `tf.random`, with a seed before its own arguments.
 _STATELESS: dict[str, Callable[..., tf.Tensor]] = {
-    "random_standard_normal": lambda seed, shape, dtype: tf.random.stateless_normal(
-        shape, seed, dtype=dtype
-    ),
-    "truncated_normal": lambda seed, shape, dtype: tf.random.stateless_truncated_normal(
-        shape, seed, dtype=dtype
-    ),
-    "random_uniform": lambda seed, shape, dtype: tf.random.stateless_uniform(
-        shape, seed, dtype=dtype
-    ),
+    "random_standard_normal": partial(_of_shape, tf.random.stateless_normal),
+    "truncated_normal": partial(_of_shape, tf.random.stateless_truncated_normal),
+    "random_uniform": partial(_of_shape, tf.random.stateless_uniform),
     "random_uniform_int": lambda seed, shape, low, high: tf.random.stateless_uniform(
         shape, seed, low, high, low.dtype
     ),

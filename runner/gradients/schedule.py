@@ -1,6 +1,5 @@
 """The factor on a role's learning rate. The curves are in `runner.optim.schedules`."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -10,21 +9,15 @@ from runner.gradients.chain import with_known_arguments
 from runner.gradients.random import Key
 
 
-class Observer(ABC):
-    """A curve that follows the validation scores, and keeps what it learns in `state`."""
-
-    state: dict[str, tf.Variable]
-
-    @abstractmethod
-    def observe(self, score: float) -> None:
-        """Take note of a validation score, where higher is better."""
-
-
 class Schedule:
-    """A curve, after a linear warm-up that starts at 1 / `warmup`."""
+    """A curve, after a linear warm-up that starts at 1 / `warmup`.
+
+    A curve that follows the validation scores has `observe(score)`, and its variables in `state`.
+    """
 
     def __init__(self, curve: Callable[..., Any] = lambda step: 1.0, warmup: int = 0) -> None:
-        self._observer = curve if isinstance(curve, Observer) else None
+        self.state: dict[str, tf.Variable] = getattr(curve, "state", {})
+        self._observe = getattr(curve, "observe", None)
         self._curve = with_known_arguments(curve)
         self._warmup = warmup
 
@@ -35,12 +28,7 @@ class Schedule:
         ramp = tf.minimum((step + 1) / max(self._warmup, 1), 1)
         return tf.cast(tf.maximum(ramp * tf.cast(factor, tf.float64), 0), tf.float32)
 
-    @property
-    def state(self) -> dict[str, tf.Variable]:
-        """The curve's variables, for a checkpoint."""
-        return self._observer.state if self._observer else {}
-
     def observe(self, step: int, score: float) -> None:
         """Pass a validation score on to the curve, once the warm-up is over."""
-        if self._observer and step >= self._warmup:
-            self._observer.observe(score)
+        if self._observe and step >= self._warmup:
+            self._observe(score)

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from runner.gradients import random
-from runner.gradients.schedule import Observer
 
 
 def constant(step: tf.Tensor) -> tf.Tensor:
@@ -99,7 +98,7 @@ def noisy_linear_cosine(
     return linear_cosine(step, steps, periods, alpha + noise, beta)
 
 
-class Plateau(Observer):
+class Plateau:
     """Times `factor` after `patience` validations in a row without improvement, down to `final`."""
 
     def __init__(
@@ -116,6 +115,7 @@ class Plateau(Observer):
         return self.state["factor"].read_value()
 
     def observe(self, score: float) -> None:
+        """Take note of a validation score, where higher is better."""
         factor, best, stale = self.state.values()
         if score > float(best) + self._min_delta:
             best.assign(score)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import keras
 import numpy as np
@@ -15,20 +15,10 @@ from runner.rl.collector import Collector, Rollout, evaluation_seeds, play
 from runner.rl.environment import EnvFactory, users_function
 from runner.rl.inference import Function, Inference, acting
 from runner.rl.observations import ObservationScaler
-from runner.rl.replay import Transitions
+from runner.rl.replay import Replay, Transitions
 from runner.tasks.task import Context, Task
 
 Experience = TypeVar("Experience", Rollout, Transitions)
-
-
-class Stateful(Protocol):
-    """A part of an agent that keeps its state in NumPy arrays."""
-
-    def state(self) -> dict[str, np.ndarray]:
-        """The arrays for a checkpoint."""
-
-    def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        """Go back to a `state`."""
 
 
 @dataclass(eq=False)
@@ -61,7 +51,8 @@ class Agent(Task):
         pixels = factory.encoding["pixels"]
         self.scaler = ObservationScaler(self.shape, pixels, self.normalize_observations)
         self.collector = Collector(factory, self.envs or self.context.batch_size, self.weight_key)
-        self.on_host: dict[str, Stateful] = {
+        # The parts that keep their state in NumPy arrays, by their names in a checkpoint.
+        self.on_host: dict[str, Collector | ObservationScaler | Replay] = {
             "episodes": self.collector,
             "observations": self.scaler,
         }
