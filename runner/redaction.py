@@ -31,24 +31,25 @@ _QUERY = re.compile(
 )
 # One entry of a dictionary in an override, as in {user:me,password:x}.
 _ENTRY = re.compile(r"""(\$\{[^{}]*\})|([\w.-]+)(\s*:\s*)('[^']*'|"[^"]*"|(?:\$\{.*?\}|[^,{}])+)""")
-_ENDS_IN_INTERPOLATION = re.compile(r"""\$\{.*\}['"]*\Z""")
+# Nothing may follow it that could be a typed password.
+_INTERPOLATION = re.compile(r"\$\{.*\}(?!:(?!x-oauth-basic\Z).)[^{}]*\Z")
 _SHORTEST_SECRET = 4
 
-# Each value that this process has passed on from the environment, and what stands for it.
-_environment: dict[str, str] = {}
+# Each secret or value from the environment that this process has seen, and what stands for it.
+_seen: dict[str, str] = {}
 
 
 def remember(value: object, written: str) -> None:
-    """Have `redact_text` show `written` wherever this value from the environment turns up."""
+    """Have `redact_text` show `written` wherever this value turns up."""
     if isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
-        _environment[value] = written
+        _seen[value] = written
 
 
 def redact_text(text: str) -> str:
     """An error's text, without values from the environment or the secrets of URLs."""
-    if _environment:
-        longest_first = "|".join(map(re.escape, sorted(_environment, key=len, reverse=True)))
-        text = re.sub(longest_first, lambda found: _environment[found[0]], text)
+    if _seen:
+        longest_first = "|".join(map(re.escape, sorted(_seen, key=len, reverse=True)))
+        text = re.sub(longest_first, lambda found: _seen[found[0]], text)
     return redact_urls(text)
 
 
@@ -65,7 +66,7 @@ def redact(value: Any, key: str = "") -> Any:
     if isinstance(value, list):
         return [redact(item, key) for item in value]
     if value is not None and not isinstance(value, bool) and _KEY.search(key):
-        return value if _ENDS_IN_INTERPOLATION.search(str(value)) else HIDDEN
+        return value if _INTERPOLATION.search(str(value)) else HIDDEN
     return redact_urls(_USER_IN_URL.sub(_hide, value)) if isinstance(value, str) else value
 
 
@@ -94,4 +95,4 @@ def redact_override(override: str) -> str:
 
 
 def _hide(found: re.Match[str]) -> str:
-    return found[0] if _ENDS_IN_INTERPOLATION.search(found[2]) else found[1] + HIDDEN
+    return found[0] if _INTERPOLATION.search(found[2]) else found[1] + HIDDEN

@@ -21,7 +21,7 @@ from omegaconf.resolvers import oc
 from runner.config import DIGESTS, PROJECT, Config, is_option, is_users
 from runner.config.keys import convert, declared
 from runner.errors import ConfigError
-from runner.redaction import FROM_ENV, redact, remember
+from runner.redaction import FROM_ENV, HIDDEN, redact, remember
 
 Keys = tuple[str, ...]
 
@@ -113,6 +113,8 @@ def _plain(value: Any, where: str, *, build: bool, recursive: bool) -> Any:
         _check_is_set(value, name, f"{where}.{name}")
         # This may be a worker's process, which got the config already resolved.
         _remember(re.findall(r"oc\.env:\s*(\w+)", str(written)))
+    for name in (name for name, item in value.items() if redact(item, str(name)) == HIDDEN):
+        remember(value[name], value.get(FROM_ENV, {}).get(name, HIDDEN))
     inner = recursive and value.get("_recursive_", True)
     items = {
         name: _plain(item, f"{where}.{name}", build=inner, recursive=inner)

@@ -12,6 +12,7 @@ from runner.config.interpolation import for_code
 from runner.config.overrides import parse
 from runner.config.resume import continued, identity
 from runner.errors import ConfigError
+from runner.redaction import redact_text
 from runner.runs.run import Run, to_yaml
 from support import cli, process, request, store, write
 
@@ -115,6 +116,11 @@ def test_stars_that_were_typed_are_no_secret():
 def test_an_error_shows_the_interpolation():
     result = cli("train", "seed=${oc.env:MADE_UP}")
     assert result.code == 2 and "seed must be" in result.err and SECRET not in result.err
+
+
+def test_a_typed_secret_is_kept_out_of_errors_once_code_has_it():
+    for_code(request("loss=mine", "+loss.api_key=typed-5e1d").config["loss"], "loss")
+    assert redact_text("typed-5e1d was refused") == "*** was refused"
 
 
 def test_hydras_resolvers_answer():
