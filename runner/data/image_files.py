@@ -55,7 +55,7 @@ def read_image(file: Path | str, input_shape: Sequence[int], bits: int = 8) -> n
             ImageOps.exif_transpose(image, in_place=True)
             planes = [_opaque(_eight_bits(image), "L" if channels == 1 else "RGB")]
         resized = [plane.resize((width, height), Image.Resampling.BILINEAR) for plane in planes]
-        return np.dstack(resized).astype(np.float32 if bits == 16 else np.uint8)
+        return np.dstack([*map(np.asarray, resized)]).astype(np.float32 if bits == 16 else np.uint8)
 
 
 def examine(content: IO[bytes], file: Path) -> Header:

@@ -53,9 +53,9 @@ def _untargeted(
     return {name if output["size"] == 1 else f"{name}_{i}": v for i, v in enumerate(values.T)}
 
 
-def _table(features: np.ndarray, figures: list[dict[str, Any]]) -> dict[str, np.ndarray]:
+def _table(features: np.ndarray, fits: list[dict[str, Any]]) -> dict[str, np.ndarray]:
     """The nearest cells to a table's features, as runner/data/table/features.py lays them out."""
-    quantities = [fitted for fitted in figures if fitted["type"] != "category"]
+    quantities = [fitted for fitted in fits if fitted["type"] != "category"]
     flags, columns = iter(features.T[len(quantities) :]), {}
     for values, fitted in zip(features.T.astype(np.float64), quantities, strict=False):
         values = values * fitted["scale"] + fitted["mean"]
@@ -65,8 +65,8 @@ def _table(features: np.ndarray, figures: list[dict[str, Any]]) -> dict[str, np.
             values = np.char.replace(values.astype("datetime64[s]").astype(str), "NaT", "")
         columns[fitted["name"]] = values
     start = sum(1 + fitted["flag"] + 2 * len(fitted["periods"]) for fitted in quantities)
-    for fitted in (fitted for fitted in figures if fitted["type"] == "category"):
+    for fitted in (fitted for fitted in fits if fitted["type"] == "category"):
         levels = np.array([level[0] for level in fitted["levels"]])
         hot = features[:, start : start + len(levels)] + fitted["shares"]
         columns[fitted["name"]], start = levels[hot.argmax(axis=1)], start + len(levels)
-    return {fitted["name"]: columns[fitted["name"]] for fitted in figures}
+    return {fitted["name"]: columns[fitted["name"]] for fitted in fits}

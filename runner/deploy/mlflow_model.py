@@ -102,20 +102,19 @@ def _inputs(manifest: Manifest) -> "Schema":
 
     if input_kind(manifest) == "text":
         return Schema([ColSpec("string")])  # Unnamed, so that a plain list will do.
+    specs: list[ColSpec | TensorSpec] = []
     if input_kind(manifest) == "table":
         # The type that pandas gives a column depends on the rows at hand, and MLflow converts
         # almost none. Only codes such as 007 and 7 need one, so that MLflow keeps them as text.
-        columns = []
         for column in manifest["encoding"]["columns"]:
             alike = spellings_by_value(column).items()
             is_text = any(value is not None and len(codes) > 1 for value, codes in alike)
-            columns.append(ColSpec("string" if is_text else AnyType(), column["name"]))
-        return Schema(columns)
-    tensors = []
+            specs.append(ColSpec("string" if is_text else AnyType(), column["name"]))
+        return Schema(specs)
     for entry in manifest["inputs"]:
         shape = [-1 if "window" in manifest else size or -1 for size in entry["shape"]]
-        tensors.append(TensorSpec(np.dtype(entry["dtype"]), [-1, *shape], entry["name"]))
-    return Schema(tensors)
+        specs.append(TensorSpec(np.dtype(entry["dtype"]), [-1, *shape], entry["name"]))
+    return Schema(specs)
 
 
 def _outputs(manifest: Manifest) -> "Schema":

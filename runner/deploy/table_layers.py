@@ -12,17 +12,17 @@ import numpy as np
 from keras import ops
 
 from runner.data.table.features import UNSEEN, Fitted
-from runner.data.table.names import identifiers
+from runner.data.table.names import category_key, identifiers
 
 _DTYPES = {"quantities": "float64", "categories": "string"}
 
-# A model, and what its card says of each input.
+# A model, and what its manifest says of each input.
 Wrapped = tuple[keras.Model, list[dict[str, Any]]]
 
 
-def on_matrices(model: keras.Model, figures: Sequence[Fitted]) -> Wrapped:
-    """`model`, taking a matrix of the numbers and dates and another of the categories."""
-    groups = _grouped(figures)
+def on_matrices(model: keras.Model, fits: Sequence[Fitted]) -> Wrapped:
+    """Wrap `model` to take a matrix of the numbers and dates and another of the categories."""
+    groups = _grouped(fits)
     inputs = {
         name: keras.Input((len(group),), dtype=_DTYPES[name], name=name)
         for name, group in groups.items()
@@ -46,10 +46,10 @@ def on_matrices(model: keras.Model, figures: Sequence[Fitted]) -> Wrapped:
     return keras.Model(inputs, model(features), name="table.model"), entries
 
 
-def on_columns(model: keras.Model, figures: Sequence[Fitted]) -> Wrapped:
-    """`model`, taking a dictionary of columns. Keras needs milliseconds for each input."""
-    inner, matrices = on_matrices(model, figures)
-    columns = [fitted["name"] for fitted in figures]
+def on_columns(model: keras.Model, fits: Sequence[Fitted]) -> Wrapped:
+    """Wrap `model` to take a dictionary of columns. Keras needs milliseconds for each input."""
+    inner, matrices = on_matrices(model, fits)
+    columns = [fitted["name"] for fitted in fits]
     dtypes = {column: matrix["dtype"] for matrix in matrices for column in matrix["columns"]}
     # Keras names the operations below `stack` and `stack_1`, and an input may not share a name.
     names = [re.sub(r"^(?=stack(_\d+)?$)", "column_", name) for name in identifiers(columns)]
@@ -65,26 +65,26 @@ def on_columns(model: keras.Model, figures: Sequence[Fitted]) -> Wrapped:
     return keras.Model(named, inner(stacked), name="table"), entries
 
 
-def _grouped(figures: Sequence[Fitted]) -> dict[str, list[Fitted]]:
+def _grouped(fits: Sequence[Fitted]) -> dict[str, list[Fitted]]:
     groups: dict[str, list[Fitted]] = {}
-    for fitted in figures:
+    for fitted in fits:
         name = "categories" if fitted["type"] == "category" else "quantities"
         groups.setdefault(name, []).append(fitted)
     return groups
 
 
-def _quantities(raw: keras.KerasTensor, figures: Sequence[Fitted]) -> list[keras.KerasTensor]:
+def _quantities(raw: keras.KerasTensor, fits: Sequence[Fitted]) -> list[keras.KerasTensor]:
     """In float64, which times and large numbers need until their mean is taken off."""
-    fill, mean, scale = (np.array([f[key] for f in figures]) for key in ("fill", "mean", "scale"))
+    fill, mean, scale = (np.array([f[key] for f in fits]) for key in ("fill", "mean", "scale"))
     gaps = ops.isnan(raw)
-    markers = sorted({marker for fitted in figures for marker in fitted["markers"]})
+    markers = sorted({marker for fitted in fits for marker in fitted["markers"]})
     for marker in markers:
-        gaps = ops.logical_or(gaps, ops.equal(raw, np.full(len(figures), marker)))
+        gaps = ops.logical_or(gaps, ops.equal(raw, np.full(len(fits), marker)))
     filled = ops.where(gaps, fill, raw)
     parts = [ops.divide(ops.subtract(filled, mean), scale)]
-    if flagged := [i for i, fitted in enumerate(figures) if fitted["flag"]]:
+    if flagged := [i for i, fitted in enumerate(fits) if fitted["flag"]]:
         parts.append(ops.take(ops.cast(gaps, "float32"), np.array(flagged), axis=1))
-    if cycles := [(i, period) for i, f in enumerate(figures) for period in f["periods"]]:
+    if cycles := [(i, period) for i, f in enumerate(fits) for period in f["periods"]]:
         places, periods = map(np.array, zip(*cycles, strict=True))
         angles = ops.multiply(ops.take(filled, places, axis=1), 2 * np.pi / periods)
         parts += [ops.sin(angles), ops.cos(angles)]
@@ -93,6 +93,12 @@ def _quantities(raw: keras.KerasTensor, figures: Sequence[Fitted]) -> list[keras
 
 def _category(column: keras.KerasTensor, fitted: Fitted) -> keras.KerasTensor:
     spellings = {text: i for i, level in enumerate(fitted["levels"]) for text in level}
+    # No stock layer folds the case of Unicode text, so the usual cases are listed.
+    for text, i in list(spellings.items()):
+        key = category_key(text, fitted["match_case"])
+        for other in (text.lower(), text.upper(), text.title(), text.capitalize()):
+            if category_key(other, fitted["match_case"]) == key:
+                spellings.setdefault(other, i)
     found = keras.layers.StringLookup(vocabulary=list(spellings), oov_token=UNSEEN)(column)
     # The lookup gives 0 for a text that it lacks, and level −1 is a row of zeros.
     level = ops.take(np.array([-1, *spellings.values()], np.int32), found, axis=0)

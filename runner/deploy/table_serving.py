@@ -27,7 +27,7 @@ class TablePredictor(Predictor):
 
     def read(self, model_input: pd.DataFrame) -> dict[str, np.ndarray]:
         """Return the model's inputs. A bad cell raises the error that MLflow shows its client."""
-        inputs = {}
+        inputs: dict[str, np.ndarray] = {}
         try:
             for column in self._encoding["columns"]:
                 name, encoding = column["name"], self._encoding | {"columns": [column]}

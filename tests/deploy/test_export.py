@@ -185,9 +185,11 @@ def test_load_gives_a_tables_model_that_takes_columns(classifier):
     seconds = pd.Timestamp(row[0], tz="UTC").timestamp()
     numbers = {"Sold_On": seconds, "Area_m2": row[2], "rooms": row[3], "price": row[4]}
     inputs = {name: tf.constant([value], "float64") for name, value in numbers.items()}
-    logits = runner.load(classifier)(inputs | {"Town": tf.constant([row[1]])})
+    model = runner.load(classifier)
     expected = predicted(classifier, save(as_csv([row]))).iloc[:, 1:]
-    np.testing.assert_allclose(tf.nn.softmax(logits), expected, atol=1e-6)
+    for town in (row[1], row[1].upper(), row[1].lower()):
+        logits = model(inputs | {"Town": tf.constant([town])})
+        np.testing.assert_allclose(tf.nn.softmax(logits), expected, atol=1e-6)
 
 
 TWO_BY_TWO = """

@@ -109,12 +109,12 @@ def test_only_a_finished_tracked_run_outside_a_sweep_has_a_model(launcher):
     assert "runner sync" in cli("export", job.dir, "--format", "mlflow").out and has_model(job)
 
 
+@pytest.mark.usefixtures("uploads_in_process")
 def test_a_model_that_cannot_be_saved_fails_the_command(monkeypatch):
     def save(model, path):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr("keras.Model.save", save)
-    monkeypatch.setattr("runner.tracking.uploader.Uploader._send", lambda *_: None)
     result = cli("train", *SHORT, "name=a")
     assert result.code == 1 and "No space left on device" in result.out + result.err
     assert "MLflow gets no model" in json.dumps(runner.Run("outputs/a").summary)

@@ -41,7 +41,7 @@ def exported(folder, rows, header, *overrides):
 @pytest.fixture(scope="module")
 def rentals(tmp_path_factory):
     folder = tmp_path_factory.mktemp("rentals")
-    return exported(folder, ROWS, list(COLUMNS), "train.steps=20", "data.categories=label")
+    return exported(folder, ROWS, list(COLUMNS), "train.steps=20")
 
 
 def post(model, body, kind):
@@ -73,9 +73,10 @@ def assert_same(answer, expected):
         ROWS[:1],
         ROWS[1:2],
         [["Full", "", "7", "", "2", "", "950", "", "", ""], ROWS[1]],
+        [["", *ROWS[0][1:]]],
         [["Gold", "2.5", "1.234", "55555", "9", "true", "12%", "2024-01-31", "", ""]],
     ],
-    ids=["all", "first", "second", "gaps", "unseen"],
+    ids=["all", "first", "second", "gaps", "blank for None", "unseen"],
 )
 def test_json_csv_and_data_frames_get_the_answers_of_predict(rentals, rows):
     run, model = rentals

@@ -84,6 +84,7 @@ def test_every_export_continues_text_as_the_run_does(writer):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("uploads_in_process")
 def test_a_classifier_of_lines_predicts_evaluates_and_is_served():
     import mlflow
 

@@ -229,7 +229,7 @@ def test_each_output_can_have_its_own_loss_and_weight_and_lists_are_matched_by_n
         "strategy=mirrored",
         "strategy.replicas=2",
     )
-    plain = trained(*BOTH, *terms, *pieces, steps=1).trace()
+    plain = trained(*BOTH, *terms, *pieces, "compile=graph", steps=1).trace()
     other = ("loss.terms.weight.weight=3", "+model.named=false", "compile=eager")
     heavy = trained(*BOTH, *terms, *other, "checkpoint.metric=val/kind/accuracy", steps=1).trace()
     for term, factor in (("train/weight/mae", 3), ("train/kind/cross_entropy", 1)):
