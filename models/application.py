@@ -10,7 +10,7 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from .cnn import pictures
+from .cnn import image_input
 
 
 def build(
@@ -21,14 +21,14 @@ def build(
     alpha: float | None = None,
     dropout: float = 0.0,
 ) -> keras.Model:
-    """Takes pixels from 0 to 1. `weights` is a file, or `imagenet`, which Keras downloads."""
+    """The network, for pixels from 0 to 1. `weights` is a file, or `imagenet` to download."""
     make = find(name)
     options = {} if alpha is None else {"alpha": alpha}
     if options and "alpha" not in inspect.signature(make).parameters:
         raise ValueError(f"{make.__name__} has no width multiplier. Remove model.alpha")
-    inputs, x = pictures(input_shape)
+    inputs, x = image_input(input_shape)
     if x.shape[-1] not in (1, 3):
-        raise ValueError(f"it needs grey or RGB pictures, and these have {x.shape[-1]} channels")
+        raise ValueError(f"it needs grey or RGB images, and these have {x.shape[-1]} channels")
     if weights not in (None, "imagenet") and not Path(str(weights)).is_file():
         raise ValueError(f"there is no file {weights}. Check model.weights")
     try:
@@ -56,10 +56,12 @@ def build(
 
 
 def names() -> list[str]:
+    """The networks of `keras.applications`."""
     return [name for name, value in vars(keras.applications).items() if inspect.isfunction(value)]
 
 
 def find(name: str) -> Callable[..., keras.Model]:
+    """The constructor of the network with this name, in any case."""
     known = {known.lower(): known for known in names()}
     if name.lower() not in known:
         close = [known[key] for key in difflib.get_close_matches(name.lower(), known)]

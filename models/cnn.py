@@ -21,9 +21,10 @@ def build(
     init_bias: float = 0.0,
     output_shape: Sequence[int] = (),
 ) -> keras.Model:
-    """Kernels start as Glorot uniform, or as truncated normal if `init_stddev` is given.
+    """Convolution and pooling blocks, then dense layers.
 
-    From a vector to a picture, as for a decoder or a generator, it is the same network reversed.
+    Kernels start as Glorot uniform, or as truncated normal if `init_stddev` is given.
+    From a vector to an image, as for a decoder or a generator, it is the same network reversed.
     """
     # Given as configs, so that each layer makes an initializer with a seed of its own.
     initializers = {"bias_initializer": {"class_name": "Constant", "config": {"value": init_bias}}}
@@ -49,7 +50,7 @@ def build(
         extra = ((0, x.shape[1] - height), (0, x.shape[2] - width))
         return keras.Model(inputs, keras.layers.Cropping2D(extra)(x), name="cnn")
 
-    inputs, x = pictures(input_shape)
+    inputs, x = image_input(input_shape)
     for count in filters:
         x = keras.layers.Conv2D(
             count, kernel_size, padding="same", use_bias=not batch_norm, **initializers
@@ -60,7 +61,7 @@ def build(
     return keras.Model(inputs, head, name="cnn")
 
 
-def pictures(input_shape: Sequence[int]) -> tuple[keras.KerasTensor, keras.KerasTensor]:
+def image_input(input_shape: Sequence[int]) -> tuple[keras.KerasTensor, keras.KerasTensor]:
     """The model's input, and that with an axis for channels."""
     if len(input_shape) not in (2, 3):
         raise ValueError(

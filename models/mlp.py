@@ -14,6 +14,7 @@ def build(
     dropout: float = 0.0,
     batch_norm: bool = False,
 ) -> keras.Model:
+    """Dense layers on the flattened input."""
     inputs = keras.Input(tuple(input_shape))
     head = dense_stack(inputs, outputs, hidden, activation, dropout, batch_norm)
     return keras.Model(inputs, head, name="mlp")

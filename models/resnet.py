@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import keras
 
-from .cnn import pictures
+from .cnn import image_input
 from .mlp import activate
 
 
@@ -39,7 +39,7 @@ def build(
             else x
         )
 
-    inputs, x = pictures(input_shape)
+    inputs, x = image_input(input_shape)
     x = activate(convolve(x, filters[0], 3, 1, "stem"), activation)
     for stage, count in enumerate(filters, 1):
         for block in range(1, blocks + 1):

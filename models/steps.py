@@ -35,4 +35,5 @@ def unpadded(ids: Tensor) -> Tensor:
 
 
 def answers_each_step(input_shape: Sequence[int], output_shape: Sequence[int] | None) -> bool:
+    """Whether the output has a vector for each step of the input."""
     return output_shape is not None and tuple(output_shape[:-1]) == tuple(input_shape)

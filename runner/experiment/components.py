@@ -15,7 +15,7 @@ from runner.own_code import function_in
 
 
 def locate(node: Config, where: str) -> Callable[..., Any]:
-    """An error inside the user's own module passes through, with its traceback."""
+    """The function or class that a choice names. An error in its module keeps its traceback."""
     if node.get("_from_file_"):
         return function_in(str(node["path"]), f"{where}.path", default="build")
     target = str(node.get("_target_"))
@@ -40,6 +40,7 @@ def locate(node: Config, where: str) -> Callable[..., Any]:
 
 
 def name_of(node: Config) -> str:
+    """The choice's code as messages name it: its file, or its `_target_`."""
     return str(node["path"] if node.get("_from_file_") else node["_target_"])
 
 
@@ -76,7 +77,7 @@ def callable_of(
 def call(
     node: Config, where: str, *arguments: Any, without: tuple[str, ...] = (), **replaced: Any
 ) -> Any:
-    """A ValueError from built-in code means a bad option. A user's own code keeps its traceback."""
+    """Call the target with its options. A ValueError from built-in code becomes a config error."""
     function = bound(node, where, without=without, **replaced)
     check_call(function, node, where, *arguments)
     try:
@@ -92,7 +93,7 @@ def call(
 def check_call(
     function: Callable[..., Any], node: Config, where: str, /, *arguments: Any, **keywords: Any
 ) -> None:
-    """A call that can't be made has no traceback in the user's code, so it is a config error."""
+    """Refuse a user's function whose signature doesn't fit these arguments."""
     try:
         if is_users(node):
             inspect.signature(function).bind(*arguments, **keywords)

@@ -8,7 +8,7 @@ FEATURES = 64
 
 
 def features(examples: np.ndarray) -> np.ndarray:
-    """A fixed random ReLU layer. Unlike the raw values, it shows more than mean and covariance."""
+    """The outputs of a fixed random ReLU layer, which show more than mean and covariance."""
     flat = examples.reshape(len(examples), -1)
     weights, biases = _layer(flat.shape[1])
     return np.maximum(flat @ weights + biases, 0).astype(np.float64)

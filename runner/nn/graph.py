@@ -8,7 +8,10 @@ import tensorflow as tf
 
 
 def as_graph(function: Callable[..., Any], jit_compile: bool | None = None) -> Callable[..., Any]:
-    """Plain arrays skip TensorFlow's matching of arguments, which costs ten small steps."""
+    """The function as a graph, traced once for each shape of its arguments.
+
+    Plain arrays skip TensorFlow's matching of arguments, which costs ten small steps.
+    """
     general = tf.function(function, autograph=False, jit_compile=jit_compile)
     traces: dict[object, Any] = {}
 

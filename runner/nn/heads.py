@@ -17,15 +17,12 @@ from runner.nn.objective import Objective
 
 # Where always giving one answer is right this often, accuracy says too little to rank models by.
 _DOMINANT = 0.8
-# The training examples on which constant guesses are compared.
-_SAMPLE = 10_000
 
 
 class Head:
     """The loss and metrics of one output.
 
-    Predictions are logits or standardised numbers, and targets are in the user's units. A mask has
-    a column for each step of an output, and the steps that it leaves in then count as examples.
+    Predictions are rows of logits or standardised numbers, and targets are in the user's units.
     """
 
     def __init__(
@@ -36,138 +33,107 @@ class Head:
         metrics: Sequence[Metric] = (),
     ) -> None:
         objective.bind(output)
-        self._spec, self._objective, self._compiled = output.spec, objective, graph(self._losses)
-        self._classifies = self._spec.predicts in PROBABILITIES
-        self._metrics = [*default_metrics(self._classifies), *metrics]
+        self._output, self._objective, self._compiled = output, objective, graph(self._losses)
+        self._predicts = output.spec.predicts
+        self._metrics = [*default_metrics(self._predicts in PROBABILITIES), *metrics]
         self.layers = objective.layers
 
-    def directions(self, y: np.ndarray | None, weight: Any) -> dict[str, Direction]:
+    def directions(self, y: np.ndarray | None = None, weight: Any = None) -> dict[str, Direction]:
         """Which way each score is better, the main one first. `y` are the training targets."""
         others = {metric.name: direction(metric) for metric in self._metrics}
-        if self._classifies and (y is None or self._majority(y, weight) < _DOMINANT):
+        if self._predicts in PROBABILITIES and (y is None or self._majority(y, weight) < _DOMINANT):
             return others | {"loss": "min"}
         return {"loss": "min", **others}
 
-    def terms(self, y: Any, prediction: Any, weight: Any, mask: Any) -> tuple[Terms, Terms]:
-        """The loss's terms and the training metrics, with a value for each example."""
+    def terms(self, y: Any, prediction: Any, weight: Any, mask: Any = None) -> tuple[Terms, Terms]:
+        """The loss's terms and the training metrics, with a value for each example.
+
+        As in Keras, a masked output's mean is over the unmasked steps of the whole batch.
+        """
         if mask is None:
             return self._losses(y, prediction, weight), self._accuracy(y, prediction)
-        mask = tf.cast(mask, tf.float32)
-        real = tf.cast(weight > 0, tf.float32)[:, None]
-        # As in Keras, the mean is over the unmasked steps of the whole batch.
+        mask, real = tf.cast(mask, tf.float32), tf.cast(weight > 0, tf.float32)[:, None]
         share = tf.math.divide_no_nan(mask * tf.reduce_sum(real), tf.reduce_sum(mask * real))
-        each_step = (
-            self._losses(y, prediction, weight, mask),
-            self._accuracy(*_by_step(y, prediction, mask)),
-        )
         return tf.nest.map_structure(
             lambda v: tf.reduce_sum(tf.math.multiply_no_nan(tf.reshape(v, mask.shape), share), 1),
-            each_step,
+            self.terms(*_by_step(mask, y, prediction, weight, tf.reshape)),
         )
 
-    def score(
-        self, y: Any, prediction: Any, weight: Any, mask: Any, eager: bool = False
-    ) -> dict[str, float]:
+    def score(self, y: Any, prediction: Any, weight: Any, eager: bool = False) -> dict[str, float]:
         """The loss and the metrics over a whole split, so that no batch size can change them."""
-        arrays = (y, prediction, weight) + (() if mask is None else (mask.astype(np.float32),))
+        arrays = y, prediction, weight
         losses = self._losses(*map(tf.constant, arrays)) if eager else self._compiled(*arrays)
+        counts = weight > 0  # As in training, an example of no weight can't spoil a mean.
         with np.errstate(all="ignore"):
             loss: Any = sum(np.asarray(term, np.float64) for term in losses.values())
-            prediction = self.in_units(prediction).astype(np.float64)
-            if mask is not None:
-                y, prediction = map(np.asarray, _by_step(y, prediction, mask))
-                weight = (weight[:, None] * mask).ravel()
-            if self._spec.predicts == "classes":
-                y, prediction = class_of(y), special.softmax(prediction, axis=1)
-            elif self._classifies:
-                y, prediction = y.reshape(prediction.shape), special.expit(prediction)
-            counts = weight > 0  # As in training, an example of no weight can't spoil a mean.
             scores = {"loss": float(np.average(loss[counts], weights=weight[counts]))}
+            y, prediction = self.in_units(y[counts], prediction[counts].astype(np.float64))
+            if self._predicts == "classes":
+                prediction = special.softmax(prediction, axis=1)
+            elif self._predicts == "flags":
+                y, prediction = y.reshape(prediction.shape), special.expit(prediction)
             for metric in self._metrics:
                 metric.reset_state()
-                metric.update_state(y[counts], prediction[counts], sample_weight=weight[counts])
+                metric.update_state(y, prediction, sample_weight=weight[counts])
                 scores[metric.name] = float(metric.result())
         return scores
 
-    def baseline(self, train: tuple[Any, ...], held_out: tuple[Any, ...]) -> dict[str, float]:
+    def baseline(self, train: tuple[Any, Any], held_out: tuple[Any, Any]) -> dict[str, float]:
         """For each score, that of the constant guess which does best on the training split.
 
-        Each split is (y, weight, mask).
+        Each split is (y, weight).
         """
-
-        def scores(guess: np.ndarray, y: Any, weight: Any, mask: Any) -> dict[str, float]:
-            return self.score(y, np.tile(np.float32(guess), (len(y), 1)), weight, mask, eager=True)
-
-        guesses, stride = self._constants(*train), -(-len(train[0]) // _SAMPLE)
-        rows = np.flatnonzero(train[1])
-        rows = rows[:: stride if len(rows) > _SAMPLE else 1]
-        sample = [None if array is None else array[rows] for array in train]
-        trained, held = ([scores(g, *split) for g in guesses] for split in (sample, held_out))
+        guesses = np.array(self._constants(*train), np.float32)
+        trained, held = (
+            [self.score(y, np.tile(guess, (len(y), 1)), weight, eager=True) for guess in guesses]
+            for y, weight in (train, held_out)
+        )
         best = {"min": np.argmin, "max": np.argmax}
         return {
-            name: held[best[way]([each[name] for each in trained])][name]
-            for name, way in self.directions(None, None).items()
+            name: held[best[way]([scores[name] for scores in trained])][name]
+            for name, way in self.directions().items()
         }
 
-    def labels(self, y: np.ndarray) -> np.ndarray:
-        """The targets, with soft labels as the numbers of their likeliest classes."""
-        return class_of(y) if self._spec.predicts == "classes" else y
+    def in_units(self, y: np.ndarray, prediction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Class numbers and logits, or else targets and predictions in the user's units."""
+        if self._predicts == "classes":
+            return class_of(y), prediction
+        return y, self._output.in_units(prediction)
 
-    def in_units(self, prediction: np.ndarray) -> np.ndarray:
-        """Standardised numbers in the user's units. Logits stay as they are."""
-        if scaling := self._spec.target_scaling:
-            with np.errstate(all="ignore"):
-                return prediction * np.array(scaling.scale) + scaling.mean
-        return prediction
-
-    def _losses(self, y: Any, prediction: Any, weight: Any, mask: Any = None) -> Terms:
-        """For each example or, with a mask, for each step of each."""
-        if scaling := self._spec.target_scaling:
-            y = (y - scaling.mean) / scaling.scale
-        if self._spec.predicts == "flags":
+    def _losses(self, y: Any, prediction: Any, weight: Any) -> Terms:
+        if self._predicts == "flags":
             y = tf.reshape(tf.cast(y, tf.float32), tf.shape(prediction))
-        if mask is not None:
-            y, prediction = _by_step(y, prediction, mask)
-            weight = tf.reshape(weight[:, None] * mask, [-1])
-        return self._objective(y, prediction, weight)
+        return self._objective(self._output.standardized(y), prediction, weight)
 
     def _accuracy(self, y: tf.Tensor, logits: tf.Tensor) -> Terms:
-        if not self._classifies:
-            return {}
-        if self._spec.predicts == "classes":
+        if self._predicts == "classes":
             true = y if y.shape.rank == 1 else tf.argmax(y, axis=-1)
             right = (tf.argmax(logits, axis=-1) == true)[:, None]
-        else:
+        elif self._predicts == "flags":
             right = (logits > 0) == (tf.reshape(tf.cast(y, tf.float32), tf.shape(logits)) > 0.5)
+        else:
+            return {}
         right &= ~tf.math.is_nan(tf.reduce_sum(logits, axis=-1, keepdims=True))
         return {"accuracy": tf.reduce_mean(tf.cast(right, tf.float32), axis=-1)}
 
     def _mean(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
         """The mean target, which for classes is the share of each."""
-        if self._spec.predicts == "classes" and y.ndim == 1:
-            return np.bincount(y, weight, self._spec.outputs) / weight.sum(dtype=float)
+        if self._predicts == "classes" and y.ndim == 1:
+            return np.bincount(y, weight, self._output.spec.outputs) / weight.sum(dtype=float)
         return np.average(y.reshape(len(y), -1), 0, weight.astype(float))
 
     def _majority(self, y: np.ndarray, weight: np.ndarray) -> float:
         share = self._mean(y, weight)
-        is_one_of = self._spec.predicts == "classes"
-        return float(share.max() if is_one_of else np.maximum(share, 1 - share).mean())
+        return share.max() if self._predicts == "classes" else np.maximum(share, 1 - share).mean()
 
-    def _constants(self, y: np.ndarray, weight: np.ndarray, mask: Any) -> list[np.ndarray]:
+    def _constants(self, y: np.ndarray, weight: np.ndarray) -> list[np.ndarray]:
         """Predictions worth always giving: the classes' shares or even odds; the mean or median."""
-        steps = 1 if mask is None else mask.shape[1]
-        if mask is not None:
-            y, weight = (
-                y.reshape(mask.size, *([-1] * (y.ndim > 1))),
-                (weight[:, None] * mask).ravel(),
-            )
-        mean = np.tile(self._mean(y, weight), steps)
-        if self._classifies:
-            to_logits = np.log if self._spec.predicts == "classes" else special.logit
+        mean = self._mean(y, weight)
+        if self._predicts in PROBABILITIES:
+            to_logits = np.log if self._predicts == "classes" else special.logit
             return [to_logits(np.clip(mean, 1e-12, 1 - 1e-12)), np.zeros_like(mean)]
-        median = np.tile(np.quantile(y, 0.5, 0, weights=weight, method="inverted_cdf"), steps)
-        scaling = self._spec.target_scaling
-        return [(c - scaling.mean) / scaling.scale if scaling else c for c in (mean, median)]
+        median = np.quantile(y, 0.5, 0, weights=weight, method="inverted_cdf")
+        return [self._output.standardized(guess) for guess in (mean, median)]
 
 
 class Heads:
@@ -177,7 +143,7 @@ class Heads:
         self._heads = heads
         self.layers = [layer for head in heads.values() for layer in head.layers]
         each = {
-            name: head.directions(train and _of(train.y, name), train and train.weight)
+            name: head.directions(_of(train.y, name), train.weight) if train else head.directions()
             for name, head in heads.items()
         }
         self.directions: dict[str, Direction] = each.get("", {"loss": "min", **_joined(each)})
@@ -192,35 +158,38 @@ class Heads:
 
     def score(self, split: Split, predictions: Named, masks: Named) -> dict[str, float]:
         """The scores of these predictions for a split."""
-        each = {
-            name: head.score(_of(split.y, name), predictions[name], split.weight, masks.get(name))
-            for name, head in self._heads.items()
-        }
-        return _with_total(each)
+        scores = {}
+        for name, head in self._heads.items():
+            rows = _by_step(masks.get(name), _of(split.y, name), predictions[name], split.weight)
+            scores[name] = head.score(*rows)
+        return _with_total(scores)
 
     def baseline(self, *splits: tuple[Split, Named]) -> dict[str, float]:
         """The scores of constant guesses, given the training and a held-out split with masks."""
-        each = {
-            name: head.baseline(*((_of(s.y, name), s.weight, m.get(name)) for s, m in splits))
-            for name, head in self._heads.items()
-        }
-        return _with_total(each)
+        scores = {}
+        for name, head in self._heads.items():
+            rows = (
+                _by_step(masks.get(name), _of(s.y, name), None, s.weight) for s, masks in splits
+            )
+            scores[name] = head.baseline(*((y, weight) for y, _, weight in rows))
+        return _with_total(scores)
 
-    def labels(self, y: Any) -> Any:
-        """The targets, with soft labels as the numbers of their likeliest classes."""
-        return lone({name: head.labels(_of(y, name)) for name, head in self._heads.items()})
+    def in_units(self, y: Any, predictions: Named) -> tuple[Any, Any]:
+        """`Head.in_units` for the lone output, or as two dictionaries for several."""
+        targets, outputs = {}, {}
+        for name, head in self._heads.items():
+            targets[name], outputs[name] = head.in_units(_of(y, name), predictions[name])
+        return lone(targets), lone(outputs)
 
-    def in_units(self, predictions: Named) -> Named:
-        """What the saved model returns, from what the network does."""
-        return {name: head.in_units(predictions[name]) for name, head in self._heads.items()}
 
-
-def _by_step(y: Any, prediction: Any, mask: Any) -> tuple[Any, Any]:
-    """A row for each step of each example."""
-    if mask.shape[1] == 1:
-        return y, prediction
-    shape = (-1, prediction.shape[1] // mask.shape[1])
-    return tf.reshape(y, shape), tf.reshape(prediction, shape)
+def _by_step(mask: Any, y: Any, prediction: Any, weight: Any, reshape: Any = np.reshape) -> Any:
+    """The three arrays with each step of a masked output as an example, of weight 0 if masked."""
+    if mask is None:
+        return y, prediction, weight
+    if (steps := mask.shape[1]) > 1:
+        shape = (-1, y.shape[1] // steps)
+        y, prediction = (each if each is None else reshape(each, shape) for each in (y, prediction))
+    return y, prediction, reshape(weight[:, None] * mask, [-1])
 
 
 def _of(y: Any, name: str) -> Any:

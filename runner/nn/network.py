@@ -35,6 +35,16 @@ class Output:
         """Whether the model ends in probabilities, and the network returns their logits."""
         return self.activation == PROBABILITIES.get(self.spec.predicts)
 
+    def standardized(self, values: Any) -> Any:
+        """Targets as the network predicts them. A row is a whole example, or one of its steps."""
+        scaling, width = self.spec.target_scaling, values.shape[-1]
+        return (values - scaling.mean[:width]) / scaling.scale[:width] if scaling else values
+
+    def in_units(self, values: Any) -> Any:
+        """The inverse of `standardized`."""
+        scaling, width = self.spec.target_scaling, values.shape[-1]
+        return values * scaling.scale[:width] + scaling.mean[:width] if scaling else values
+
 
 class Network:
     """A builder's model, fitted to the data. The builder's own object is left as it is.

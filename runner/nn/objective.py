@@ -42,20 +42,17 @@ class KerasLoss:
         self._call = getattr(loss, "call", loss)  # An object's `__call__` averages the batch.
 
     def __call__(self, y: tf.Tensor, prediction: tf.Tensor, output: Output) -> tf.Tensor:
+        """The loss of each example."""
         spec, form = output.spec, self.expects.prediction
         if spec.predicts == "classes" and self.expects.one_hot and y.shape.rank == 1:
             y = tf.one_hot(y, spec.outputs)
-        if form != "standardized" and (scaling := spec.target_scaling):
-            y, prediction = (
-                tf.cast(values, tf.float32) * scaling.scale + scaling.mean
-                for values in (y, prediction)
-            )
+        if form != "standardized":
+            y, prediction = output.in_units(y), output.in_units(prediction)
         if (output.activation_removed or form == "logits") and not self._takes_logits:
             prediction = keras.activations.get(PROBABILITIES[spec.predicts])(prediction)
-        y = tf.cast(y, tf.float32)
         if y.shape.rank > 1 and prediction.shape[1] == spec.outputs:
             y, prediction = (tf.reshape(each, (-1, *output.shape)) for each in (y, prediction))
-        values = self._call(y, prediction)
+        values = self._call(tf.cast(y, tf.float32), prediction)
         if not values.shape.rank:
             raise ConfigError(
                 f"The loss {self._name} returns one number for a whole batch, which can't be "

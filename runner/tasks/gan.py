@@ -19,7 +19,7 @@ from runner.gradients.random import Key, fold, key_for, normal, uniform
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
 from runner.nn import frechet
-from runner.nn.examples import Examples
+from runner.nn.example_scaler import ExampleScaler
 from runner.tasks.task import DataTask, repeat
 
 _SCORED, _AT_ONCE = 2048, 256
@@ -54,7 +54,7 @@ class Gan(DataTask):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._examples = examples = Examples(self.context.spec)
+        self._examples = examples = ExampleScaler(self.context.spec)
         self._losses = LOSSES[self.loss]
         self.generator = self.context.network("generator", (self.latent,), examples.shape)
         self.discriminator = self.context.network("discriminator", examples.shape, (1,))

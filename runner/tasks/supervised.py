@@ -16,7 +16,7 @@ from runner.gradients.role import Role
 from runner.gradients.updater import Updater
 from runner.nn.heads import Head, Heads
 from runner.nn.metrics import Metric
-from runner.nn.network import Named, Network, lone
+from runner.nn.network import Named, Network
 from runner.nn.objective import KerasLoss, Objective
 from runner.tasks.task import Context, Task
 
@@ -109,8 +109,7 @@ class Supervised(Task):
         """A split's targets, what `model` returns for it, and its example weights."""
         if (data := self._splits.get(split)) is None:
             return None
-        outputs = self._heads.in_units(self._outputs(split)[0])
-        return self._heads.labels(data.y), lone(outputs), data.weight
+        return *self._heads.in_units(data.y, self._outputs(split)[0]), data.weight
 
     def _outputs(self, split: str) -> tuple[Named, Named]:
         return over_split(self._predict, self._splits[split], self._batch_size)

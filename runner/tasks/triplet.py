@@ -20,7 +20,7 @@ from runner.gradients.batch import Batch, Terms
 from runner.gradients.random import Key
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
-from runner.nn.examples import Examples
+from runner.nn.example_scaler import ExampleScaler
 from runner.tasks.task import DataTask
 
 _FAR = 4.0  # Beyond any distance between unit vectors.
@@ -40,7 +40,7 @@ class Triplet(DataTask):
         if self.context.spec.heads:
             raise ConfigError("task=triplet needs one class for each example. Return one target.")
         super().__post_init__()
-        examples = Examples(self.context.spec)
+        examples = ExampleScaler(self.context.spec)
         encoder = self.context.network("encoder", examples.shape, (self.dimensions,))
         self.roles = {"model": Role(encoder)}
         self.metrics = {"recall_at_1": "max"}

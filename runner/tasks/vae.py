@@ -16,7 +16,7 @@ from runner.gradients.batch import Batch, Terms
 from runner.gradients.random import Key, fold, key_for, normal
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
-from runner.nn.examples import Examples
+from runner.nn.example_scaler import ExampleScaler
 from runner.tasks.task import DataTask
 
 
@@ -31,14 +31,14 @@ class Vae(DataTask):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._examples = examples = Examples(self.context.spec)
-        if self.reconstruction == "bernoulli" and not examples.are_pictures:
+        self._examples = examples = ExampleScaler(self.context.spec)
+        if self.reconstruction == "bernoulli" and not examples.are_images:
             raise ConfigError(
                 "task.reconstruction=bernoulli is for images, scaled to [0, 1] by "
                 "data.normalize=true. Float images need an axis for their channels. "
                 "Use task.reconstruction=squared_error for other data."
             )
-        self._bernoulli = examples.are_pictures and self.reconstruction != "squared_error"
+        self._bernoulli = examples.are_images and self.reconstruction != "squared_error"
         self.encoder = self.context.network("encoder", examples.shape, (2 * self.latent,))
         self.decoder = self.context.network("decoder", (self.latent,), examples.shape)
         self.roles = {"model": Role(self.decoder, self.encoder)}
@@ -92,7 +92,7 @@ class Vae(DataTask):
             self.context.splits.get("val", self.context.splits["train"]), 256
         )
         sampled, rebuilt = (part.numpy() for part in self._decode(real))
-        if self._examples.are_pictures:  # Each beside its original.
+        if self._examples.are_images:  # Each beside its original.
             rebuilt = np.stack([real, rebuilt], axis=1).reshape(-1, *real.shape[1:])
         made = {"samples": sampled, "reconstructions": rebuilt}
         return {name: self._examples.drawn(examples, real) for name, examples in made.items()}

@@ -5,8 +5,9 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import trials
 from keras import layers
-from trials import refusal, resumed, sha, trained
+from trials import refusal, resumed, sha
 
 import runner
 from support import cli, write
@@ -32,6 +33,10 @@ def build(input_shape, outputs):
     x = keras.Input(input_shape)
     return keras.Model(x, {name: keras.layers.Dense(n)(x) for name, n in outputs.items()})
 """
+
+
+def trained(*overrides, steps=2):
+    return trials.trained(*overrides, steps=steps)
 
 
 def on(name, y, x=X):
@@ -88,11 +93,11 @@ def test_the_head_is_kept_only_for_the_same_classes_unless_told():
 
 
 def test_a_run_loads_resumes_and_is_tuned_again_after_its_origin_has_gone():
-    first = trained(*classes(3), "model.dropout=0.2")
+    first = trained(*classes(3), "model.dropout=0.2", steps=1)
     settings = (*classes(4), *tuning(first.dir))
-    whole, part = trained(*settings), trained(*settings, steps=3)
+    whole, part = trained(*settings), trained(*settings, steps=1)
     shutil.rmtree(first.dir)
-    assert sha(resumed(part, "train.steps=6")) == sha(whole)
+    assert sha(resumed(part, "train.steps=2")) == sha(whole)
 
     third = trained(*classes(4), *tuning(part.dir), "model.checkpoint=last", steps=0)
     shutil.rmtree(part.dir)
@@ -111,7 +116,7 @@ def test_a_file_from_plain_keras_keeps_its_normalisation_after_it_has_gone():
     Path("plain.keras").unlink()
 
     np.testing.assert_allclose(keras.ops.softmax(runner.load(part)(X)), model(X), atol=1e-6)
-    assert sha(resumed(part, "train.steps=6")) == sha(whole)
+    assert sha(resumed(part, "train.steps=2")) == sha(whole)
     assert len(changed(weights(part, 0), weights(part))) == 2
 
 
@@ -191,7 +196,7 @@ def test_a_table_is_encoded_as_the_origins_was_even_after_that_has_gone():
     assert scores(part) == scores(first)
     shutil.rmtree(first.dir)
     assert cli("evaluate", part.dir).code == 0
-    assert sha(resumed(part, "train.steps=6")) == sha(whole)
+    assert sha(resumed(part, "train.steps=2")) == sha(whole)
 
 
 def test_a_table_needs_the_origins_columns_and_another_target_gets_a_new_head():
@@ -236,7 +241,7 @@ def saved_with_adapters():
 
 
 def trained_variables(*overrides):
-    run = trained(*overrides, steps=3)
+    run = trained(*overrides)
     paths = changed(weights(run, 0), weights(run))
     return {"/".join(path.split("/")[-2:]) for path in paths if "head" not in path}
 

@@ -32,7 +32,9 @@ def builder(body, file="net.py", options=""):
 
 def linear_run(ending, number, *overrides):
     builder(f"return {ending}", f"net{number}.py")
-    return trained(*NPZ, "model=file", f"model.path=net{number}.py", "compile=eager", *overrides)
+    return trained(
+        *NPZ, "model=file", f"model.path=net{number}.py", "compile=eager", *overrides, steps=2
+    )
 
 
 def test_init_writes_a_project_that_learns_and_never_overwrites(project, monkeypatch):
@@ -78,7 +80,7 @@ def test_a_run_resumes_after_its_whole_project_has_moved(project, monkeypatch):
     assert resumed(runner.Run(f"outputs/{run.dir.name}"), "train.steps=2").summary["step"] == 2
 
 
-def test_a_softmax_ending_trains_as_its_logits_would_wherever_it_stands():
+def test_a_final_softmax_trains_as_its_logits_would_wherever_it_stands():
     np.savez("a.npz", x_train=X * 100, y_train=np.arange(40) % 3)
     dense = "layers.Dense(outputs)"
     endings = [
@@ -107,18 +109,18 @@ def test_a_softmax_hidden_in_a_subclass_is_not_applied_twice():
     np.testing.assert_allclose(runner.load(soft, "last")(X), expected, atol=1e-5)
 
 
-def test_a_sigmoid_ending_is_taken_off_for_yes_or_no():
+def test_a_final_sigmoid_is_taken_off_for_yes_or_no():
     np.savez("a.npz", x_train=X, y_train=X[:, 0] > 0)
     endings = [f"keras.Model(x, layers.Dense(1, {name})(x))" for name in (None, "'sigmoid'")]
     endings.append("Net(1, tf.sigmoid)")
     runs = [linear_run(e, i, "loss=binary_cross_entropy") for i, e in enumerate(endings)]
     for run in runs[1:]:
         np.testing.assert_allclose(runner.load(run)(X), runner.load(runs[0])(X), atol=1e-5)
-    pairs = runner.load(trained(*NPZ, "model=file", "model.path=net1.py", "compile=eager"))(X)
+    pairs = runner.load(linear_run(endings[1], 1))(X)
     np.testing.assert_allclose(np.diff(pairs), runner.load(runs[0])(X), atol=1e-5)
 
 
-def test_a_bounded_ending_answers_in_the_users_units_and_so_can_reach_low_targets():
+def test_a_bounded_activation_answers_in_the_users_units_and_so_can_reach_low_targets():
     np.savez("a.npz", x_train=X, y_train=1 / (1 + np.exp(-X[:, 0])))
     builder("return keras.Model(x, layers.Dense(1, 'sigmoid')(x))")
     run = trained(*NPZ, *FILE, "optimizer.learning_rate=0.05", steps=200)
@@ -192,6 +194,7 @@ def test_an_error_in_the_users_code_keeps_its_own_traceback(file, code, override
     assert not (project / "outputs").exists()
 
 
+@pytest.mark.slow
 def test_the_command_shows_the_line_of_the_users_layer_that_failed():
     builder("return Net(outputs, lambda y: y + undefined_name)")
     result = process("train", "tracking=none", *FILE)
@@ -247,13 +250,13 @@ def test_idle_layers_do_not_hide_a_softmax():
         ("Net(outputs, tf.tanh)", "binary_cross_entropy", "tanh"),
     ],
 )
-def test_an_ending_that_bounds_the_logits_is_refused(ending, loss, name):
+def test_an_activation_that_bounds_the_logits_is_refused(ending, loss, name):
     np.savez("a.npz", x_train=X, y_train=np.arange(40) % 2)
     builder(f"return {ending}")
     assert f"ends in {name}, and the loss needs logits" in refusal(*NPZ, *FILE, f"loss={loss}")
 
 
-def test_a_relu_ending_learns_large_targets():
+def test_a_final_relu_learns_large_targets():
     np.savez("a.npz", x_train=X, y_train=X[:, 0] * 1e5 + 5e5)
     builder("return keras.Model(x, layers.Dense(1, 'relu', bias_initializer='ones')(x))")
     run = trained(*NPZ, *FILE, "optimizer.learning_rate=0.1", steps=300)
@@ -297,3 +300,20 @@ def test_a_step_that_xla_cannot_compile_runs_as_a_graph():
     words = *NPZ, *FILE[:2]
     assert sha(trained(*words)) == sha(trained(*words, "compile=graph", "name=graph"))
     assert "Use compile=auto or compile=graph" in refusal(*words, "compile=xla")
+
+
+def test_a_choice_that_an_own_task_never_asks_for_is_refused_and_a_default_is_marked_unused():
+    task = """
+        import dataclasses
+        from runner.tasks.supervised import Supervised
+        class Own(Supervised):
+            def __init__(self, context):
+                def build(shape, outputs):
+                    return keras.Sequential([layers.Flatten(), layers.Dense(outputs)])
+                super().__init__(dataclasses.replace(context, model=build))
+        """
+    write("own.py", HEAD + textwrap.dedent(task))
+    write("conf/task/own.yaml", "_target_: own.Own")
+    run = trained("task=own", "compile=eager", steps=1)
+    assert resumed(run, "train.steps=2").config["task"]["_unused_"] == ["model"]
+    assert "never calls context.model" in refusal("task=own", "model.hidden=[3]")

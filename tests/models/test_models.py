@@ -124,7 +124,7 @@ def test_an_application_that_cannot_be_built_is_refused(overrides, says):
 
 
 @pytest.mark.parametrize("model", ["cnn", "resnet", "application"])
-def test_a_model_for_pictures_refuses_a_table(model):
+def test_a_model_for_images_refuses_a_table(model):
     np.savez("a.npz", x_train=PIXELS[0, :, :, 0], y_train=np.arange(32) % 2)
     assert "Use model=mlp" in refusal("data=npz", "data.path=a.npz", f"model={model}")
 

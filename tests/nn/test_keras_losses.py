@@ -117,6 +117,20 @@ def test_a_masked_model_recovers_its_line_and_is_scored_on_the_real_steps():
     assert run.summary["metrics"]["val/rmse"] < 0.01
 
 
+def test_a_masked_output_of_two_channels_is_scored_as_keras_scores_it():
+    x, y = PADDED[0], np.concatenate([PADDED[1], 10 - 3 * PADDED[1]], -1)
+
+    def make(shape, outputs):
+        return keras.Sequential([keras.Input(shape), layers.Masking(), layers.Dense(2)])
+
+    words = given(make, {"train": (x, y), "val": (x, y)}, {"_target_": "keras.losses.Huber"})
+    run, real = trained(*words, steps=1), REAL[..., 0]
+    answers = np.reshape(runner.load(run, "last")(x), y.shape)
+    expected = float(keras.losses.Huber()(y[real], answers[real]))
+    assert run.summary["metrics"]["val/loss"] == pytest.approx(expected, rel=1e-4)
+    assert run.summary["baseline"]["val/rmse"] == pytest.approx(y[real].var(0).mean() ** 0.5, 1e-4)
+
+
 def test_soft_labels_are_learned_by_cross_entropy():
     y = softmax(X, 1)
     run, model, learned = descended(stack(activation="softmax"), (X, y), RAW)

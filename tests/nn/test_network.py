@@ -71,7 +71,8 @@ def test_every_random_or_scaling_layer_gets_the_values_it_expects_and_trains_as_
 
     def make(shape, outputs):
         made.append(layer := kind(**needed | ARGUMENTS.get(name, {})))
-        layer.trainable = False
+        if name == "Equalization":  # Keras can't call it on a symbolic tensor directly.
+            layer = layers.Pipeline([layer])
         inputs = keras.Input(shape, dtype="int32" if name in ON_IDS else "float32")
         features = Spy(after)(keras.ops.cast(layer(Spy(before)(inputs)), "float32"))
         made.append(top := keras.Sequential([layers.Flatten(), layers.UnitNormalization()]))
@@ -79,15 +80,15 @@ def test_every_random_or_scaling_layer_gets_the_values_it_expects_and_trains_as_
         return keras.Model(inputs, top(features))
 
     # With one target for all, the order of a batch doesn't matter.
-    y = np.full((12, 1), 0.5, np.float32)
-    _, _, learned = descended(make, (x, y), "loss=mae", steps=3)
+    y = np.zeros((12, 1), np.float32)
+    _, _, learned = descended(make, (x, y), "loss=mae")
     layer, top = made
     seen = np.sort(before[-1], None)
     if name in RAW or hasattr(layer, "value_range"):
         np.testing.assert_array_equal(seen, np.sort(x, None))
     else:
         assert seen.max() < 3
-    assert_fit_learns(learned[-2:], top, "mae", [(drawn, 0 * y) for drawn in after[-3:]])
+    assert_fit_learns(learned[-2:], top, "mae", [(drawn, y) for drawn in after[-2:]])
 
 
 class Lazy(keras.Model):

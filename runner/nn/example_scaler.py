@@ -10,8 +10,8 @@ from runner.errors import ConfigError, listed
 from runner.nn.scaling import normalized, restored
 
 
-class Examples:
-    """Scaled, pictures lie in [0, 1], and anything else has mean 0 and variance 1."""
+class ExampleScaler:
+    """Scales examples for a network and back: images to [0, 1], others to mean 0, variance 1."""
 
     def __init__(self, spec: Spec) -> None:
         if spec.inputs:
@@ -20,9 +20,10 @@ class Examples:
                 "Return one of them."
             )
         self.shape, self._scaling = spec.input_shape, spec.input_scaling
-        self._drawable, self.are_pictures = spec.drawable, spec.black_and_white is not None
+        self._drawable, self.are_images = spec.drawable, spec.black_and_white is not None
 
     def scaled(self, raw: tf.Tensor | np.ndarray) -> tf.Tensor:
+        """Raw examples, as a network takes them."""
         x = tf.cast(raw, tf.float32)
         return (x - self._scaling.mean) / self._scaling.scale if self._scaling else x
 
@@ -34,7 +35,7 @@ class Examples:
 
     def squashed(self, output: tf.Tensor) -> tf.Tensor:
         """A network's output as scaled examples."""
-        return tf.sigmoid(output) if self.are_pictures else output
+        return tf.sigmoid(output) if self.are_images else output
 
     def model_input(self) -> tuple[keras.KerasTensor, keras.KerasTensor]:
         """For the exported model: its raw input, and that scaled."""
@@ -43,13 +44,13 @@ class Examples:
 
     def model_output(self, output: keras.KerasTensor) -> keras.KerasTensor:
         """For the exported model: a network's output in the data's own units."""
-        if self.are_pictures:
+        if self.are_images:
             output = keras.layers.Activation("sigmoid", dtype="float32", name="pixels")(output)
         return restored(output, self._scaling)
 
     def drawn(self, made: np.ndarray, real: np.ndarray) -> np.ndarray:
-        """Pictures side by side, or else points among the real ones, which are grey."""
+        """An image of the examples side by side, or else of them as points among the real ones."""
         if not self._drawable:
             return drawing.against(made.reshape(len(made), -1), real.reshape(len(real), -1))
-        low, high = (0, 1) if self.are_pictures else (real.min(), real.max())
+        low, high = (0, 1) if self.are_images else (real.min(), real.max())
         return drawing.grid((made[:64] - low) / max(high - low, 1e-12))
