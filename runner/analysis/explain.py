@@ -62,15 +62,17 @@ def explain(
         return tf.concat([-logits, logits], 1) / 2 if len(labels) > head.outputs else logits
 
     with without_notices(), inputs.refusing_bad_values(str(path or "the data")):
-        maps = grad_cam(trained.model, x, size, logits_of, layer, wanted)
-    probabilities = tf.nn.softmax(maps.logits) if head.classes else tf.sigmoid(maps.logits)
+        layer, heatmaps, classes, logits = grad_cam(
+            trained.model, x, size, logits_of, layer, wanted
+        )
+    probabilities = tf.nn.softmax(logits) if head.classes else tf.sigmoid(logits)
     return Explanation(
-        maps.layer.partition("/")[2] or maps.layer,
+        layer.partition("/")[2] or layer,
         x if source is None else x[source],
-        maps.heatmaps,
+        heatmaps,
         names,
-        [labels[index] for index in maps.classes],
-        probabilities.numpy()[np.arange(len(names)), maps.classes],
+        [labels[index] for index in classes],
+        probabilities.numpy()[np.arange(len(names)), classes],
         truth,
     )
 

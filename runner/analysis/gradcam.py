@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -14,16 +13,6 @@ from runner.errors import ConfigError, suggest
 _AT_ONCE = 8
 
 
-@dataclass(frozen=True)
-class Maps:
-    """A heat map for each image, of its height and width. Its largest value is 1, or all are 0."""
-
-    layer: str
-    heatmaps: np.ndarray
-    classes: np.ndarray
-    logits: np.ndarray
-
-
 def grad_cam(
     model: keras.Model,
     x: Any,
@@ -31,10 +20,11 @@ def grad_cam(
     logits_of: Callable[[Any], tf.Tensor],
     layer: str | None = None,
     wanted: int | None = None,
-) -> Maps:
-    """Return the heat maps of `x` for the class `wanted`, or for each image's predicted class.
+) -> tuple[str, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the layer used, and each image's heat map, class and logits.
 
-    `logits_of` takes the model's output to a logit for each class.
+    A map has the image's `size`, and a largest value of 1 unless it is all 0. It explains the class
+    `wanted`, or else the predicted one. `logits_of` takes the model's output to a logit per class.
     """
     layers = dict(_named(model))
     if not any(map(_convolves, layers.values())):
@@ -63,7 +53,8 @@ def grad_cam(
         fine = tf.image.resize(tf.nn.relu(coarse), size)[..., 0]
         heatmaps = tf.math.divide_no_nan(fine, tf.reduce_max(fine, axis=(1, 2), keepdims=True))
         parts.append((heatmaps, classes, logits))
-    return Maps(name, *map(np.concatenate, zip(*parts, strict=True)))
+    heatmaps, classes, logits = map(np.concatenate, zip(*parts, strict=True))
+    return name, heatmaps, classes, logits
 
 
 def _named(outer: keras.Layer, prefix: str = "") -> Iterator[tuple[str, keras.Layer]]:

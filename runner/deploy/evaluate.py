@@ -1,8 +1,8 @@
 """Scores a checkpoint, on the run's own held-out data or on other data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from runner.config import Config, is_users
 from runner.config.compose import edited
 from runner.config.overrides import Override, parse
 from runner.data import ids, targets, text
-from runner.data.dataset import WITHOUT_TARGETS, Arrays, Source, Spec, Split, each, labelled
+from runner.data.dataset import Arrays, Source, Spec, Split, each, labelled
 from runner.data.prepare import own_splits
 from runner.data.table import dialect, later
 from runner.data.table import targets as table_targets
@@ -32,9 +32,6 @@ _FILES = {"data.path": "test", "data.val_path": "val", "data.test_path": "test"}
 _CHANGEABLE = (*_FILES, *dialect.KEYS, "task.", "device", "threads", "precision")
 # How the run was trained says nothing about the machine that scores it.
 _HERE = ["strategy=single", "device=auto", "threads=auto"]
-
-# From a path, the run's description and how the file is written, to its rows and fingerprint.
-Reader = Callable[[str, Spec, Config], tuple[Split, dict[str, str]]]
 
 
 @dataclass(frozen=True)
@@ -98,10 +95,10 @@ def _splits(run: Run, config: Config, spec: Spec, given: list[str]) -> dict[str,
     if config["task"].get("_any_classes_"):  # It asks only which examples share a class.
         spec = replace(spec, classes=None)
     files = [key for key in given if key in _FILES and config["data"][key[5:]]]
-    read = _READERS.get((spec.encoding or {}).get("kind"))
-    if read and (others := _other_files(read, run, config, spec, files, given)):
-        return others
-    if files and not read:
+    if (spec.encoding or {}).get("kind") in ("table", "text"):
+        if others := _other_files(run, config, spec, files, given):
+            return others
+    elif files:
         splits, fingerprint = own_splits(_source(config, spec))
         if fingerprint != run.summary["data"]:
             held_out = {name: split for name, split in splits.items() if name != "train"}
@@ -126,9 +123,13 @@ def _source(config: Config, spec: Spec) -> Source:
     return data_builder.read_source(config)
 
 
-def _table(path: str, spec: Spec, written: Config) -> tuple[Split, dict[str, str]]:
-    assert spec.encoding
+def _read_as_trained(path: str, spec: Spec, written: Config) -> tuple[Split, dict[str, str]]:
+    """A table's or a text's examples, by the run's encoding, and its fingerprint."""
     encoding = spec.encoding
+    assert encoding
+    if encoding["kind"] == "text":
+        lines = text.lines_in(path, written.get("encoding"))
+        return text.encode(lines, encoding, spec.predicts), text.fingerprint(lines)
     table = later.open_like(path, encoding, **dialect.from_config(written))
     if _has_own_classes(spec):
         rows, known = data_rows(table), encoding["targets"]
@@ -138,30 +139,19 @@ def _table(path: str, spec: Spec, written: Config) -> tuple[Split, dict[str, str
     return later.labelled(table, encoding)
 
 
-def _text(path: str, spec: Spec, written: Config) -> tuple[Split, dict[str, str]]:
-    assert spec.encoding
-    lines = text.lines_in(path, written.get("encoding"))
-    return text.encode(lines, spec.encoding, spec.predicts), text.fingerprint(lines)
-
-
-# Sources that fit an encoding to their training data, by which other files are then read.
-_READERS: dict[Any, Reader] = {"table": _table, "text": _text}
-
-
 def _other_files(
-    read: Reader, run: Run, config: Config, spec: Spec, files: list[str], given: list[str]
+    run: Run, config: Config, spec: Spec, files: list[str], given: list[str]
 ) -> dict[str, Split]:
     """Every row of each file named, unless the only one is the training file in a new place."""
     node, splits = config["data"], {}
     written = {key[5:]: node[key[5:]] for key in given if key in dialect.KEYS}
     for key in files:
-        split, parts = read(node[key[5:]], spec, written)
+        split, parts = _read_as_trained(node[key[5:]], spec, written)
         if key == "data.path" and parts.items() <= run.summary["data"].items():
             continue
         if _FILES[key] in splits:
             raise ConfigError("data.path and data.test_path both name data to test on. Give one.")
-        y = None if spec.predicts in WITHOUT_TARGETS else _targets(split.y, spec)
-        splits[_FILES[key]] = replace(split, y={} if y is None else y)
+        splits[_FILES[key]] = _as_trained(split, spec)
     return splits
 
 
@@ -188,16 +178,12 @@ def _as_trained(split: Split, spec: Spec) -> Split:
     y: Arrays
     if spec.heads:
         y = {name: targets.as_trained(split.y[name], head) for name, head in spec.heads.items()}
+    elif _has_own_classes(spec):
+        y = np.unique(split.y, axis=0, return_inverse=True)[1].ravel()
     else:
-        y = _targets(split.y, spec)
+        y = targets.as_trained(split.y, spec)
     return replace(split, y=y, augmentation=None)
 
 
 def _has_own_classes(spec: Spec) -> bool:
     return spec.predicts == "classes" and spec.classes is None
-
-
-def _targets(y: np.ndarray, spec: Spec) -> np.ndarray:
-    if not _has_own_classes(spec):
-        return targets.as_trained(y, spec)
-    return np.unique(y, axis=0, return_inverse=True)[1].ravel()
