@@ -38,7 +38,7 @@ def refuse_stateful(factory: EnvFactory) -> None:
 
     for wrapper in wrappers:
         for kind, replacement in _REPLACEMENTS.items():
-            if isinstance(wrapper, kind) and wrapper.update_running_mean:
+            if isinstance(wrapper, kind) and wrapper.get_wrapper_attr("update_running_mean"):
                 raise refusal(kind.__name__, replacement)
     if wrappers and env.repeatable:
         env.reset(0)  # An environment that breaks Gymnasium's interface is told so first.

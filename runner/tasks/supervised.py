@@ -98,7 +98,7 @@ class Supervised(Task):
             return {}
         return self._heads.score(self._splits[split], *self._outputs(split))
 
-    def baseline(self, split: str) -> dict[str, float]:
+    def baseline_scores(self, split: str) -> dict[str, float]:
         if split not in self._baselines and {split, "train"} <= self._splits.keys():
             masks = self._outputs(split)[1]
             train = self._splits["train"], masks and self._outputs("train")[1]

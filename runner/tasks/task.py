@@ -94,7 +94,7 @@ class Task(Feed):
     def evaluate(self, split: str) -> dict[str, float]:
         """Return the metrics on `val` or `test`, or nothing where the data has no such split."""
 
-    def baseline(self, split: str) -> dict[str, float]:
+    def baseline_scores(self, split: str) -> dict[str, float]:
         """Return what `evaluate` would for a constant guess, chosen on the training split."""
         return {}
 

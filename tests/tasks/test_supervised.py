@@ -93,8 +93,8 @@ def test_the_baseline_always_guesses_the_commonest_training_class():
     y = np.array([0] * 70 + [1] * 30 + [0] * 10 + [1] * 40)
     task, *_ = task_for(y, "sparse_categorical_crossentropy", "softmax")
     loss = -(0.2 * np.log(0.7) + 0.8 * np.log(0.3))
-    assert task.baseline("val") == pytest.approx({"accuracy": 0.2, "loss": loss})
-    assert task.baseline("test") == {}
+    assert task.baseline_scores("val") == pytest.approx({"accuracy": 0.2, "loss": loss})
+    assert task.baseline_scores("test") == {}
 
 
 def test_the_baseline_of_numbers_guesses_the_training_mean_or_median():
