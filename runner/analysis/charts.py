@@ -193,7 +193,9 @@ def _plot(chart: Chart, axes: Axes, series: Series, low: float = 0, high: float 
     y = np.asarray(series.y, float)
     kept = thinned(y) if series.kind == "line" else np.flatnonzero(np.isfinite(y))
     if series.band:
-        axes.fill_between(x[kept], *np.clip(series.band, low, high)[:, kept], gid=f"band{index}")
+        axes.fill_between(
+            x[kept], *np.array(series.band)[:, kept].clip(low, high), gid=f"band{index}"
+        )
     shape = "-" if series.kind == "line" and len(kept) > 1 else "o"
     axes.plot(x[kept], y[kept].clip(low, high), shape, gid=f"series{index}")
 

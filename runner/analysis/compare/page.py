@@ -110,7 +110,9 @@ def _effect(ranking: Ranking, key: str, styles: Mapping[Row, str]) -> Chart | No
     series, caption = [dots[row] for row in reversed(rows)], "A dot for each run."
     if numeric and (len(places) < len(rows) or len(ranking.keys) == 1):
         xs, caption = sorted(places), "A dot for each run, a line through the best means."
-        series.insert(0, Series("best mean", xs, [places[x][0].estimate.mean for x in xs], "guide"))
+        series.insert(
+            0, Series("best mean", xs, np.array([places[x][0].estimate.mean for x in xs]), "guide")
+        )
     return line_chart(
         f"{ranking.metric} by {key}",
         series,

@@ -75,6 +75,10 @@ class Ranking:
             (Row(group, self.keys, self.metric) for group in grouped),
             key=lambda row: (row.tier, row.unstable, -self.sign * (row.estimate.mean or 0)),
         )
+        # A baseline and an overlap belong to the data, but an older run has recorded neither.
+        summaries = (result.summary for result in cohort.results)
+        self.summary = max(summaries, key=lambda one: ("overlap" in one, bool(one.get("baseline"))))
+        self.baseline: float | None = self.summary.get("baseline", {}).get(self.metric)
         self.leader, *rest = self.rows
         self.leader.tied_with_best = bool(self.leader.scores)
         for row in rest:
@@ -88,11 +92,9 @@ class Ranking:
 
     def no_better_than_guessing(self, row: Row) -> bool:
         """Whether the row's mean is at or behind the score of always guessing the same."""
-        baseline, score = (
-            row.example.summary.get("baseline", {}).get(self.metric),
-            row.estimate.mean,
-        )
-        return baseline is not None and score is not None and self.sign * (score - baseline) < 1e-6
+        if self.baseline is None or row.estimate.mean is None:
+            return False
+        return self.sign * (row.estimate.mean - self.baseline) < 1e-6
 
 
 def higher_is_better(metric: str, results: Sequence[Result]) -> bool:

@@ -48,7 +48,7 @@ def heading(ranking: Ranking) -> str:
     """The metric, which runs are meant, and what their scores must be read against."""
     goal = f"{ranking.metric}, {'higher' if ranking.maximize else 'lower'} is better"
     goal += f" ({ranking.scope})" if ranking.scope else ""
-    return "; ".join([goal, *caveats(ranking.leader.example.summary, ranking.metric)])
+    return "; ".join([goal, *caveats(ranking.summary, ranking.metric)])
 
 
 def settings(ranking: Ranking, row: Row) -> dict[str, str]:
@@ -167,7 +167,7 @@ def _reservations(ranking: Ranking) -> Iterator[str]:
 
 
 def _record(ranking: Ranking, row: Row) -> dict[str, Any]:
-    summary, gap = row.example.summary, asdict(row.difference) if row.difference else {}
+    gap = asdict(row.difference) if row.difference else {}
     return {
         "rank": ranking.rows.index(row) + 1,
         "overrides": [f"{key}={as_typed(value)}" for key, value in row.settings.items()],
@@ -188,8 +188,8 @@ def _record(ranking: Ranking, row: Row) -> dict[str, Any]:
         "note": ", ".join(problems(ranking, row)),
         "command": command(row),
         "folders": [terminal.short_path(result.run.dir) for result in row.results],
-        "baseline": summary.get("baseline", {}).get(ranking.metric),
-        "overlap": summary.get("overlap", {}).get(ranking.metric.partition("/")[0]),
+        "baseline": ranking.baseline,
+        "overlap": ranking.summary.get("overlap", {}).get(ranking.metric.partition("/")[0]),
         "metrics": {name: row.mean(name) for name in ranking.others},
     }
 

@@ -35,7 +35,7 @@ class Difference:
 def estimate(values: Sequence[float]) -> Estimate:
     """As much of an estimate as there are values for."""
     if len(values) < 2:
-        return Estimate(*values)
+        return Estimate(values[0] if values else None)
     middle, std = mean(values), stdev(values)
     half = float(stats.t.isf(LEVEL / 2, len(values) - 1)) * std / math.sqrt(len(values))
     return Estimate(middle, std, (middle - half, middle + half))

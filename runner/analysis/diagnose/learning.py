@@ -16,7 +16,7 @@ _LEAST_STEPS = 100
 _LOPSIDED = 8  # RMSE over MAE, which is 1.25 for normal errors.
 _MUCH_OVERLAP = 0.05
 # The scores that are held against guessing, each with its value for a perfect model.
-_PERFECT = {"val/accuracy": 1, "val/balanced_accuracy": 1, "val/auc": 1, "val/r2": 1, "val/loss": 0}
+_PERFECT = {"accuracy": 1, "balanced_accuracy": 1, "auc": 1, "r2": 1, "loss": 0}
 
 
 def overlaps(history: History) -> Iterator[Finding]:
@@ -119,11 +119,14 @@ def _against_guessing(history: History) -> Iterator[tuple[bool, str]]:
     # examples that guessing gets wrong. A loss and r² are squares of such an effect.
     wrong = sizes.get("val", math.inf) * (1 - commonest or 1)
     luck = float(np.clip(1.5 / math.sqrt(wrong), 0.1, 0.5))
-    for name, perfect in _PERFECT.items():
-        curve, baseline = history.curves.get(name), baselines.get(name)
-        if curve and baseline not in (None, perfect) and np.isfinite(curve.value).any():
-            gains = (curve.value - baseline) / (perfect - baseline)
-            margin = max(0.02, luck**2) if name in ("val/loss", "val/r2") else luck
+    for name, baseline in baselines.items():
+        curve, perfect = history.curves.get(name), _PERFECT.get(score := name.rpartition("/")[2])
+        if not name.startswith("val/") or perfect is None or baseline in (None, perfect):
+            continue
+        if curve and np.isfinite(curve.value).any():
+            # A loss may be negative, as a cosine's is.
+            gains = (curve.value - baseline) / abs(perfect - baseline) * (1 if perfect else -1)
+            margin = max(0.02, luck**2) if score in ("loss", "r2") else luck
             best = np.nanargmax(gains)
             said = f"Its best {name} was {number(curve.value[best])}, where always guessing "
             yield gains[best] >= margin, f"{said}the same scores {number(baseline)}"

@@ -39,8 +39,10 @@ def example_reports(
     if "train" not in experiment.data.splits:
         return [], ["There are no examples to name: the task reads no data set."]
     # Not padding, nor what the task made up, which has row -1.
-    real = np.flatnonzero(np.isin(rows, experiment.data.splits["train"].row) & (weight > 0))
-    if not len(real):
+    real = np.flatnonzero(
+        np.isin(rows, experiment.data.splits["train"].row) & (weight > 0)
+    ).tolist()
+    if not real:
         return [], ["There are no examples to name: its batch is not made of the data's rows."]
     if losses is None:
         return [], ["There are no examples to name: no loss term is per example."]

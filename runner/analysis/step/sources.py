@@ -1,8 +1,7 @@
 """From an example's row to the words that let a user find it in their own data."""
 
-import contextlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,8 +22,11 @@ def locator(experiment: Experiment) -> Locator:
     if not node.get("path"):
         return lambda row: f"example {row} of data={node['kind']}"
     if kind in _BY_ENCODING and not is_users(node):
-        with _without_warnings():
+        logging.disable(logging.WARNING)  # They were given when the data was loaded.
+        try:
             return _BY_ENCODING[kind](experiment)
+        finally:
+            logging.disable(logging.NOTSET)
     return lambda row: f"example {row} of {short_path(Path(node['path']))}"
 
 
@@ -61,15 +63,3 @@ def _line_of_text(experiment: Experiment) -> Locator:
 
 
 _BY_ENCODING = {"images": _image_file, "table": _line_of_table, "text": _line_of_text}
-
-
-@contextlib.contextmanager
-def _without_warnings() -> Iterator[None]:
-    """What there is to say of the data was said when it was loaded."""
-    logger = logging.getLogger("runner.data")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

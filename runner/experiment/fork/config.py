@@ -66,8 +66,7 @@ class ForkComposer(Composer):
 
         fork, typed = config.pop("fork"), {override.key for override in used}
         config = checked(config, resolve=any("${" in override.text for override in used))
-        _check_same_problem(old, config)
-        _check_same_experience(old, config)
+        _check_changes(old, config)
         _warn_of_roles_that_differ(config, typed)
         fork["_planned_"] = [key for key in fork["_planned_"] if key not in typed]
         config = continued(config, ()) | {"fork": fork}  # Which asks for secrets again.
@@ -135,29 +134,26 @@ def _check_allowed(override: Override) -> None:
         raise ConfigError("A fork starts from its origin's config, not a preset. Set each key.")
 
 
-def _check_same_problem(old: Config, new: Config) -> None:
-    changed = differences(old, new)
-    for key in (key for key in changed if not declared(key).forkable):
-        tuning = "; model=pretrained model.path=RUN starts one from a run's weights"
-        raise ConfigError(
-            f"{key} can't change in a fork, whose state belongs to the old one. Start a new run"
-            f"{tuning if old['task']['kind'] == 'supervised' else ''}."
-        )
-    if new["strategy"]["kind"] == "multi_worker":
-        raise ConfigError("A fork runs in one process. Add strategy=single or strategy=mirrored.")
-
-
-def _check_same_experience(old: Config, new: Config) -> None:
-    """A replay buffer holds each step's shaping and weight as they were when it was gathered."""
-    task, changed = old["task"], differences(old, new)
-    if "replay_size" not in task or not old["fork"]["step"]:
-        return
-    for key in changed:
-        if declared(key).buffered or (key == "task.gamma" and task.get("potential")):
+def _check_changes(old: Config, new: Config) -> None:
+    """Refuse a change after which the origin's state would no longer mean what it did."""
+    task = old["task"]
+    # A replay buffer holds each step's shaping and weight as they were when it was gathered.
+    has_buffer = "replay_size" in task and old["fork"]["step"]
+    shaping = ["task.gamma"] if task.get("potential") else []
+    for key in differences(old, new):
+        if not declared(key).forkable:
+            tuning = "; model=pretrained model.path=RUN starts one from a run's weights"
+            raise ConfigError(
+                f"{key} can't change in a fork, whose state belongs to the old one. Start a new "
+                f"run{tuning if task['kind'] == 'supervised' else ''}."
+            )
+        if has_buffer and (declared(key).buffered or key in shaping):
             raise ConfigError(
                 f"{key} can't change in this fork: the replay buffer holds steps that were "
                 "gathered with the old value. Use --step 0, or start a new run."
             )
+    if new["strategy"]["kind"] == "multi_worker":
+        raise ConfigError("A fork runs in one process. Add strategy=single or strategy=mirrored.")
 
 
 def _warn_of_roles_that_differ(config: Config, typed: Collection[str]) -> None:

@@ -249,7 +249,7 @@ def test_losses_of_scaled_and_unscaled_targets_are_not_ranked_together():
 
 def test_a_score_stands_beside_that_of_guessing_and_the_overlap_with_training():
     known = {"baseline": {"val/accuracy": 0.99}, "overlap": {"val": 0.4}}
-    make_run("optimizer=adam", score=0.995, **known)
+    make_run("optimizer=adam", score=0.995)  # As an older run, which recorded neither.
     make_run("optimizer=sgd", score=0.99, **known)
     assert [(row["baseline"], row["overlap"], row["note"]) for row in ranked()] == [
         (0.99, 0.4, ""),

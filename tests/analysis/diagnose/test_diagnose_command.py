@@ -19,7 +19,7 @@ def files(run):
 
 @pytest.mark.slow
 def test_a_healthy_run_gets_a_short_all_clear_and_stays_as_it_was(train):
-    run = train()
+    run = train("compile=graph")
     before = files(run)
     result = cli("diagnose", "last", "--html", "page.html")
     assert (result.code, "All clear" in result.out) == (0, True)
@@ -103,6 +103,7 @@ def test_one_corrupt_row_among_5000_is_found_from_the_command_line(diagnose):
     table[3210, 4] *= 1000
     np.savetxt("table.csv", table, delimiter=",", header="a,b,c,d,y", comments="")
     words = ["train", "data=csv", "data.path=table.csv", "data.target=y", "tracking=none"]
+    words.append("compile=graph")
     assert re.search(r"runner diagnose \S+ +# 1 warning", cli(*words).out)
     [held_out] = diagnose(find_run("last", Path("outputs")))["findings"]
     assert held_out["kind"] == "validation_outliers"

@@ -27,10 +27,10 @@ SLOW_GENERATOR = "task=gan train.steps=600 roles.generator.optimizer.learning_ra
 )
 @pytest.mark.slow
 def test_the_fault_is_named_and_the_advice_helps(train, diagnose, settings, kind):
-    run = train(*settings.split())
+    run = train("compile=graph", *settings.split())
     main = diagnose(run)["findings"][0]
     assert (main["kind"], main["severity"]) == (kind, "warning")
-    better = train(*settings.split(), *main["try"])
+    better = train("compile=graph", *settings.split(), *main["try"])
     assert better.summary["metrics"]["val/loss"] < 0.9 * run.summary["metrics"]["val/loss"]
 
 

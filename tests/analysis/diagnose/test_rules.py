@@ -213,6 +213,15 @@ def test_a_model_no_better_than_guessing_gets_no_all_clear(recorded, curves, lea
 
 
 @pytest.mark.parametrize(
+    ("name", "baseline", "score"), [("loss", -0.2, -0.9), ("kind/accuracy", 0.5, 0.9)]
+)
+def test_a_negative_loss_or_one_outputs_score_can_beat_guessing(recorded, name, baseline, score):
+    for value, kinds in ((score, []), (baseline, ["no_learning"])):
+        run = recorded(points=validation(**{name: [value] * 3}), baseline={f"val/{name}": baseline})
+        assert [finding.kind for finding in examine(run).findings] == kinds
+
+
+@pytest.mark.parametrize(
     ("part", "overrides", "arrays", "severity"),
     [
         (0.4, [], ["x_train", "x_val"], "warning"),
