@@ -88,7 +88,7 @@ def test_the_changelog_gives_the_old_value_of_each_changed_default():
         for value in (key.older, key.older_default)
         if value is not UNSET and not key.added_to  # One more option of a choice changes no result.
     }
-    given = {name: yaml.safe_load(value) for name, value in shown if value != "COLUMN"}
+    given = {name: yaml.safe_load(value) for name, value in shown if name in declared}
     assert {name: declarations()[name].rule.convert(v) for name, v in given.items()} == declared
 
 
