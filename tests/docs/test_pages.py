@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
 from sklearn.datasets import load_digits
@@ -71,6 +72,20 @@ def test_the_python_example_trains_with_a_clip_and_loads_a_model_of_raw_pixels(u
     right = np.argmax(names["model"](digits.images[..., None]), axis=1) == digits.target
     assert names["accuracy"] > 0.95
     assert right.mean() == pytest.approx(0.8 + 0.2 * names["accuracy"], abs=0.005)
+
+
+@pytest.mark.slow
+def test_the_trainer_without_a_config_calls_its_callback_and_resumes():
+    import keras
+
+    [code] = blocks("docs/architecture.md", "python")
+    for steps in (20, 25):
+        keras.backend.clear_session()  # Layers get the names that they have in a new process.
+        exec(code.replace(", 20, ", f", {steps}, "), {})
+    logged = pd.read_parquet("run/metrics")
+    # The inputs have mean 0, so each step takes the bias a fifth of the way to 3.
+    assert list(logged["step"]) == [10, 20, 25]
+    np.testing.assert_allclose(logged["value"], 3 * (1 - 0.8 ** logged["step"]), rtol=1e-5)
 
 
 def test_every_choice_that_shapes_an_update_has_its_formula():
