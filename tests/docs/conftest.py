@@ -12,14 +12,6 @@ from support import write
 NUMBERS = np.random.default_rng(0).normal(size=(30, 3))
 LINES = [f"{a} {b}" for a in ("the", "a", "one", "no") for b in ("ant", "bee", "cat", "doe", "eel")]
 
-HEADS = """
-import keras
-
-def build(input_shape, outputs):
-    inputs = {name: keras.Input(shape, name=name) for name, shape in input_shape.items()}
-    x = keras.layers.Concatenate()(list(inputs.values()))
-    return keras.Model(inputs, {name: keras.layers.Dense(n)(x) for name, n in outputs.items()})
-"""
 HOUSES = """
 import numpy as np
 
@@ -100,7 +92,6 @@ SAMPLES = {
     "reviews": reviews,
     "rows.tfrecord": records,
     "mobilenet.weights.h5": mobilenet,
-    "heads.py": lambda path: write(path, HEADS),
     "houses": own_source,
 }
 
