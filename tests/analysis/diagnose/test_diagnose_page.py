@@ -22,10 +22,10 @@ def test_a_million_steps_make_a_small_page_that_hides_no_spike(page, recorded):
     norms, skipped = np.ones(1_000_000), np.zeros(1_000_000)
     norms[250_000], norms[750_000], skipped[750_000] = 500, np.nan, 1
     points = [
-        (step, f"layer/{name}/kernel/{figure}", 9 if (step, name) == (333_000, HOSTILE) else 1e-3)
+        (step, f"layer/{name}/kernel/{metric}", 9 if (step, name) == (333_000, HOSTILE) else 1e-3)
         for step in range(1000, 1_000_001, 1000)
         for name in ("first", HOSTILE)
-        for figure in ("grad_norm", "weight_norm", "update_ratio")
+        for metric in ("grad_norm", "weight_norm", "update_ratio")
     ]
     changes = {"grad/norm": norms, "grad/norm_clipped": norms, "grad/skipped": skipped}
     settings = f"name={HOSTILE}", "clip=global_norm", "clip.threshold=1000"
