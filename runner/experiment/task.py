@@ -61,8 +61,6 @@ def build_task(config: Config, spec: Spec, splits: Mapping[str, Split]) -> Task:
         task: Task = components.bound(config["task"], "task")(context)
     networks.check_all_built()
     used |= {"model"} if networks.built else set()
-    if any(value is context or value is objective for value in vars(task).values()):
-        used.add("loss")  # It may yet ask for one.
     if is_users(config["task"]):
         _mark_unused(config, spec, [key for key in ("model", "loss") if key not in used])
     if "_run_" in config["model"]:  # Its origin was not read, and tracing copies some weights.
@@ -80,8 +78,8 @@ def _mark_unused(config: Config, spec: Spec, unused: list[str]) -> None:
         if node["kind"] not in ("none", "auto") and flatten(node, ".") != flatten(chosen[key], "."):
             asks = "context.model or context.network" if key == "model" else "context.objective"
             raise ConfigError(
-                f"task={task['kind']} never calls {asks}, so {key}={node['kind']} and its keys "
-                "would do nothing. Remove them."
+                f"task={task['kind']} never calls {asks} in its constructor, so "
+                f"{key}={node['kind']} and its keys would do nothing. Call it, or remove them."
             )
     config["task"] = task | {"_unused_": list(dict.fromkeys([*task.get("_unused_", ()), *unused]))}
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from runner.data.dataset import Source, Split
 from runner.data.prepare import prepare
-from runner.feeds.batches import Batches, over_split
+from runner.feeds.batches import over_split
 from runner.gradients.batch import Batch, Terms
 from runner.gradients.random import Key
 from runner.gradients.role import Role
@@ -18,10 +18,10 @@ from runner.nn.heads import Head, Heads
 from runner.nn.metrics import Metric
 from runner.nn.network import Named, Network
 from runner.nn.objective import KerasLoss, Objective
-from runner.tasks.task import Context, Task
+from runner.tasks.task import Context, DataTask
 
 
-class Supervised(Task):
+class Supervised(DataTask):
     """One role, `model`, which each step updates on one batch of the training split.
 
     The `Network` takes raw inputs to predictions, and its `Heads` compare those with the targets.
@@ -29,7 +29,7 @@ class Supervised(Task):
     """
 
     def __init__(self, context: Context, metrics: Sequence[Metric] = ()) -> None:
-        self._splits, self._batch_size = context.splits, context.batch_size
+        super().__init__(context)
         self._network = network = Network(
             context.model,
             context.spec,
@@ -40,7 +40,7 @@ class Supervised(Task):
             name: Head(output, context.objective(name), context.function, metrics)
             for name, output in network.outputs.items()
         }
-        self._heads = Heads(heads, self._splits.get("train"))
+        self._heads = Heads(heads, context.splits.get("train"))
         self._predict = context.function(lambda x: network.forward(x, training=False))
         self._baselines: dict[str, dict[str, float]] = {}
 
@@ -48,9 +48,6 @@ class Supervised(Task):
         self.model, self.metrics = network.model, self._heads.directions
         if layer := network.raw_input_layer:
             self.notes = {"inputs": f"as they are, since the model has {type(layer).__name__}"}
-        if "train" in self._splits:
-            self._batches = Batches(self._splits["train"], context.batch_size)
-            self.steps_per_epoch = self._batches.steps_per_epoch
 
     @classmethod
     def from_arrays(
@@ -81,11 +78,8 @@ class Supervised(Task):
 
         return cls(Context(data.spec, data.splits, batch_size, given, given, objective), metrics)
 
-    def collect(self, step: int, seed: int) -> tuple[Any, int]:
-        return self._batches.collect(step, seed)
-
     def step(self, inputs: Any, step: tf.Tensor, key: Key, updaters: Mapping[str, Updater]) -> None:
-        updaters["model"].update(self.loss, self._batches.at(inputs, step), step, key)
+        updaters["model"].update(self.loss, self.batches.at(inputs, step), step, key)
 
     def loss(self, batch: Batch, key: Key) -> tuple[Terms, Terms]:
         """The terms of the loss and the training metrics, each with a value for each example."""
@@ -93,23 +87,22 @@ class Supervised(Task):
         predictions, masks = self._network.forward(x, training=True)
         return self._heads.terms(y, predictions, masks, batch.weight)
 
-    def evaluate(self, split: str) -> dict[str, float]:
-        if split not in self._splits:
-            return {}
-        return self._heads.score(self._splits[split], *self._outputs(split))
+    def score(self, data: Split) -> dict[str, float]:
+        return self._heads.score(data, *self._outputs(data))
 
     def baseline_scores(self, split: str) -> dict[str, float]:
-        if split not in self._baselines and {split, "train"} <= self._splits.keys():
-            masks = self._outputs(split)[1]
-            train = self._splits["train"], masks and self._outputs("train")[1]
-            self._baselines[split] = self._heads.baseline(train, (self._splits[split], masks))
+        train, data = self.context.splits.get("train"), self.context.splits.get(split)
+        if train and data and split not in self._baselines:
+            masks = self._outputs(data)[1]
+            train_masks = self._outputs(train)[1] if masks else {}
+            self._baselines[split] = self._heads.baseline((train, train_masks), (data, masks))
         return self._baselines.get(split, {})
 
     def predictions(self, split: str) -> tuple[Any, Any, np.ndarray] | None:
         """A split's targets, what `model` returns for it, and its example weights."""
-        if (data := self._splits.get(split)) is None:
+        if (data := self.context.splits.get(split)) is None:
             return None
-        return *self._heads.in_units(data.y, self._outputs(split)[0]), data.weight
+        return *self._heads.in_units(data.y, self._outputs(data)[0]), data.weight
 
-    def _outputs(self, split: str) -> tuple[Named, Named]:
-        return over_split(self._predict, self._splits[split], self._batch_size)
+    def _outputs(self, data: Split) -> tuple[Named, Named]:
+        return over_split(self._predict, data, self.context.batch_size)

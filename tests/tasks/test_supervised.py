@@ -107,7 +107,8 @@ def test_the_baseline_of_numbers_guesses_the_training_mean_or_median():
         "r2": metrics.r2_score(y[100:], mean),
         "mae": metrics.mean_absolute_error(y[100:], median),
     }
-    assert task_for(y, "mean_squared_error")[0].baseline("val") == pytest.approx(expected, 1e-5)
+    task, *_ = task_for(y, "mean_squared_error")
+    assert task.baseline_scores("val") == pytest.approx(expected, 1e-5)
 
 
 def test_accuracy_is_not_the_main_metric_where_one_class_dominates():
