@@ -1,6 +1,6 @@
 """Folders stored by earlier versions still open. Nothing under tests/formats may be changed.
 
-Format 1 has `run`, stopped at step 20 of 40, and `sweep`, whose job 0000 has the same settings.
+Each format has `run`, stopped at step 20 of 40, and `sweep`, whose job 0000 has the same settings.
 It also has runs on a `table` and a `text`, an `agent` with a longer `fork` of it, and a `search`.
 """
 
@@ -17,10 +17,11 @@ import runner
 from runner import Run, machine
 from runner.data.prepare import hold_out
 from runner.runs.run import Sweep
+from runner.store import FORMAT
 from support import cli, process, store
 
 
-@pytest.fixture(autouse=True, params=[1])
+@pytest.fixture(autouse=True, params=range(1, FORMAT + 1))
 def stored(request):
     shutil.copytree(Path(__file__).with_name("formats") / str(request.param), "outputs")
 
