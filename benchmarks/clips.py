@@ -23,14 +23,14 @@ def main() -> None:
     requests = {
         c: composer.request(parse([*WORKLOADS["mlp"].overrides, f"clip={c}"])) for c in clips
     }
-    programs = {clip: cache.prepare(request.config).program for clip, request in requests.items()}
+    programs = {clip: cache.prepare(request.config).loop for clip, request in requests.items()}
     times: dict[str, list[float]] = {clip: [] for clip in clips}
     for _ in range(ROUNDS):
-        for clip, program in programs.items():
-            inputs, _ = program.collect(0)
+        for clip, loop in programs.items():
+            inputs, _ = loop.collect(0)
             steps = STEPS // 30 if clip == "per_example" else STEPS
             start = time.perf_counter()
-            program.run(inputs, 0, steps)
+            loop.run(inputs, 0, steps)
             times[clip].append((time.perf_counter() - start) / steps)
     rows = [
         (

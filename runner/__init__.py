@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from runner.runs.run import Run
     from runner.tasks.task import Context, Task
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Batch",

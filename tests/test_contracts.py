@@ -118,18 +118,16 @@ class TestEveryComponent:
         pd.testing.assert_frame_equal(cut.trace(), whole.trace(), check_exact=True)
 
     def test_a_skipped_step_leaves_all_state_as_it_was(self, launcher, data, component):
-        program = launcher.cache.prepare(
-            request(*recipe(data, component), "compile=xla").config
-        ).program
-        inputs, _ = program.collect(0)
-        program.run(inputs, 0, late_step(component))
-        before = program.state.snapshot()
+        loop = launcher.cache.prepare(request(*recipe(data, component), "compile=xla").config).loop
+        inputs, _ = loop.collect(0)
+        loop.run(inputs, 0, late_step(component))
+        before = loop.state.snapshot()
         spoil = lambda t: t * np.nan if t.dtype.is_floating and t.shape.rank == 2 else t  # noqa: E731
-        rows, _ = program.run(tf.nest.map_structure(spoil, inputs), late_step(component), 1)
+        rows, _ = loop.run(tf.nest.map_structure(spoil, inputs), late_step(component), 1)
         assert rows["grad/skipped"] == 1
         moved = [
             name
-            for name, value in program.state.snapshot().items()
+            for name, value in loop.state.snapshot().items()
             if not np.array_equal(value, before[name])
         ]
         assert moved == ["model/bad_updates"]

@@ -44,7 +44,7 @@ def exact(train, launcher):
         assert cut.summary["weights_sha256"] == whole.summary["weights_sha256"]
         pd.testing.assert_frame_equal(cut.trace(), whole.trace(), check_exact=True)
         # Where the state really is: TensorFlow falls back to the CPU without a word.
-        state = launcher.cache.prepare(whole.config).program.state.variables
+        state = launcher.cache.prepare(whole.config).loop.state.variables
         assert [name for name, v in state.items() if DEVICE.upper() not in v.device] == []
         return whole
 

@@ -22,7 +22,7 @@ def header(ready: ReadyRun) -> str:
     assert run
     config, runtime = experiment.config, experiment.runtime
     params = sum(
-        math.prod(p.shape) for u in experiment.program.updaters.values() for p in u.params.values()
+        math.prod(p.shape) for u in experiment.loop.updaters.values() for p in u.params.values()
     )
     networks = {} if is_unused(config, "model") else {"model": config["model"]}
     networks |= config["networks"]
@@ -30,13 +30,13 @@ def header(ready: ReadyRun) -> str:
     rows = [
         ("run", short_path(run.dir) + (f", from step {step:,}" if step else "")),
         *_data(experiment),
-        *experiment.program.task.notes.items(),
+        *experiment.loop.task.notes.items(),
         *((label, _choice(node)) for label, node in networks.items() if node["kind"] != "none"),
         ("task", f"{_choice(config['task'])}{loss}: {params:,} trainable parameters"),
     ]
-    for role in experiment.program.updaters:
+    for role in experiment.loop.updaters:
         rows.append(
-            (f"update{experiment.program.suffix(role)}", _update(for_role(config, role), role))
+            (f"update{experiment.loop.suffix(role)}", _update(for_role(config, role), role))
         )
     train = config["train"]
     batch, precision = str(train["batch_size"]), config["precision"]["kind"]
@@ -49,7 +49,7 @@ def header(ready: ReadyRun) -> str:
         ("steps", f"{experiment.steps:,} of batch {batch}, seed {config['seed']}"),
         (
             "device",
-            f"{device}, {precision}, compile {experiment.program.mode}, threads {runtime.threads}",
+            f"{device}, {precision}, compile {experiment.loop.mode}, threads {runtime.threads}",
         ),
     ]
     if uri := tracking_uri(config):

@@ -31,11 +31,11 @@ def leave(experiment: "Experiment", run: Run) -> None:
     tracking = experiment.config["tracking"]
     if tracking["kind"] == "none" or tracking["artifacts"] == "none" or run.sweep:
         return
-    summary, task, spec = run.summary, experiment.program.task, experiment.data.spec
+    summary, task, spec = run.summary, experiment.loop.task, experiment.data.spec
     if task.model is None:
         return
     try:
-        with experiment.program.averaged():
+        with experiment.loop.averaged():
             for report in class_reports(task, spec):
                 _write(report, run)
             step = (summary["best"] or summary)["step"]

@@ -37,7 +37,7 @@ class Experiment:
     config: Config
     data: Dataset
     runtime: Runtime
-    program: "CompiledLoop"
+    loop: "CompiledLoop"
     monitor: "Monitor"
 
     @property
@@ -85,20 +85,20 @@ class ProgramCache:
         key, state = self._starts.get(start, ("", {}))
         if key in self._programs:
             self._programs.move_to_end(key)
-            program = self._programs[key]
-            config = planned(config, _steps_per_epoch(config, program.task, data))
-            experiment = Experiment(config, data, runtime, program, _monitor(config, program.task))
+            loop = self._programs[key]
+            config = planned(config, _steps_per_epoch(config, loop.task, data))
+            experiment = Experiment(config, data, runtime, loop, _monitor(config, loop.task))
             return _restarted(experiment, state)
 
         fresh = _assembled(config, data, runtime, self._first_weights)
-        key, state = program_key(fresh.config) + content, fresh.program.state.snapshot()
-        program = _cached(self._programs, key, self._capacity, lambda: _compiled(fresh))
+        key, state = program_key(fresh.config) + content, fresh.loop.state.snapshot()
+        loop = _cached(self._programs, key, self._capacity, lambda: _compiled(fresh))
         if builds_alike(config) and sum(array.nbytes for array in state.values()) < _SMALL_BYTES:
             self._starts.pop(start, None)
             _cached(self._starts, start, _STARTS, lambda: (key, state))
-        if program is fresh.program:
+        if loop is fresh.loop:
             return fresh
-        return _restarted(replace(fresh, program=program), state)
+        return _restarted(replace(fresh, loop=loop), state)
 
     def _materials(self, config: Config) -> tuple[Config, Dataset, Runtime]:
         config = environment.pinned(origin.pinned(config))
@@ -114,7 +114,7 @@ def _assembled(
 ) -> Experiment:
     import tensorflow as tf
 
-    from runner.experiment.loop import build_program
+    from runner.experiment.loop import build_loop
     from runner.experiment.model import restore_first_weights
     from runner.experiment.task import build_task
 
@@ -129,7 +129,7 @@ def _assembled(
             restore_first_weights(task.roles, first)
         config = planned(config, _steps_per_epoch(config, task, data))
         monitor = _monitor(config, task)
-        return Experiment(config, data, runtime, build_program(config, task, runtime), monitor)
+        return Experiment(config, data, runtime, build_loop(config, task, runtime), monitor)
 
 
 def _compiled(experiment: Experiment) -> "CompiledLoop":
@@ -138,8 +138,8 @@ def _compiled(experiment: Experiment) -> "CompiledLoop":
     from runner.experiment.loop import warm_up
 
     with tf.device(experiment.runtime.device), without_notices():
-        warm_up(experiment.program, experiment.config)
-    return experiment.program
+        warm_up(experiment.loop, experiment.config)
+    return experiment.loop
 
 
 def _restarted(experiment: Experiment, state: "Arrays") -> Experiment:
@@ -147,11 +147,11 @@ def _restarted(experiment: Experiment, state: "Arrays") -> Experiment:
     import tensorflow as tf
 
     values = {"seed": experiment.config["seed"]}
-    for role in experiment.program.updaters:
+    for role in experiment.loop.updaters:
         values |= flatten(for_role(experiment.config, role), f"{role}/")
     with tf.device(experiment.runtime.device):
-        experiment.program.state.restore(state)
-        for name, setting in experiment.program.state.settings.items():
+        experiment.loop.state.restore(state)
+        for name, setting in experiment.loop.state.settings.items():
             setting.assign(values[name])
     return experiment
 

@@ -58,7 +58,7 @@ def check_models(task: Task, checkpoint: Checkpoint, run: Run) -> None:
 
 def check_training(experiment: Experiment, run: Run) -> None:
     """Refuse a resume after an edit to the model, or to anything else that a step computes."""
-    loop, newest = experiment.program, run.checkpoints.latest()
+    loop, newest = experiment.loop, run.checkpoints.latest()
     if not newest or not (record := _record(newest)):
         return
     loop.state.restore(newest.state)

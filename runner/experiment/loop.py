@@ -16,7 +16,7 @@ from runner.training.loop import CompiledLoop, Mode
 log = logging.getLogger(__name__)
 
 
-def build_program(config: Config, task: Task, runtime: Runtime) -> CompiledLoop:
+def build_loop(config: Config, task: Task, runtime: Runtime) -> CompiledLoop:
     """Return the loop for a planned config. Nothing is traced yet."""
     for name in config["roles"].keys() - task.roles.keys():
         raise ConfigError(
@@ -33,12 +33,12 @@ def build_program(config: Config, task: Task, runtime: Runtime) -> CompiledLoop:
     return CompiledLoop(task, updaters, config["seed"], mode, runtime.replicas, settings)
 
 
-def warm_up(program: CompiledLoop, config: Config) -> None:
+def warm_up(loop: CompiledLoop, config: Config) -> None:
     """Compile the loop, as a graph if XLA can't, and warn of variables that get no gradient."""
     try:
-        program.warm_up()
+        loop.warm_up()
     except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
-        if program.mode != "xla":
+        if loop.mode != "xla":
             raise
         if config["compile"] == "xla":
             said = " ".join(error.message.split())
@@ -47,9 +47,9 @@ def warm_up(program: CompiledLoop, config: Config) -> None:
             raise ConfigError(
                 f"XLA can't compile this step: {reason}. Use compile=auto or compile=graph."
             ) from None
-        program.compile("graph")
-        program.warm_up()
-    for updater in program.updaters.values():
+        loop.compile("graph")
+        loop.warm_up()
+    for updater in loop.updaters.values():
         if unreached := [path for path in updater.params if path not in updater.reached]:
             log.warning(
                 "These variables get no gradient, and are left alone: %s.", listed(unreached)

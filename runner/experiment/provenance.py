@@ -38,7 +38,7 @@ def first_summary(
         "baseline": {
             f"{split}/{name}": score
             for split in ("val", "test")
-            for name, score in experiment.program.task.baseline_scores(split).items()
+            for name, score in experiment.loop.task.baseline_scores(split).items()
         },
         "grouped": experiment.data.grouped,
         "project_dir": str(Path.cwd()),

@@ -13,7 +13,7 @@ def setup(experiment: Experiment) -> dict[str, Any]:
     """Return the compile mode, threads, device and versions, as the summary records them."""
     runtime = experiment.runtime
     return {
-        "compile": experiment.program.mode,
+        "compile": experiment.loop.mode,
         "threads": runtime.threads,
         "device": runtime.device,
         **_libraries(),

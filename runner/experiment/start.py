@@ -176,7 +176,7 @@ def _ready(experiment: Experiment, run: Run | None) -> ReadyRun:
 
     config, steps = experiment.config, experiment.steps
     callbacks = for_training(experiment)
-    trainer = Trainer(experiment.program, steps, callbacks, run, config["checkpoint"]["keep"])
+    trainer = Trainer(experiment.loop, steps, callbacks, run, config["checkpoint"]["keep"])
     if trainer.step > steps:
         raise ConfigError(
             f"The run is at step {trainer.step:,}, past train.steps={steps}. Give a larger number."

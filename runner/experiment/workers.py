@@ -21,7 +21,7 @@ def has_workers(config: Config) -> bool:
 
 def follow_chief(experiment: Experiment, step: int) -> None:
     """Give every worker the chief's variables, after checking that all were asked the same."""
-    loop = experiment.program
+    loop = experiment.loop
     # Paths and threads may differ between machines. What the paths hold may not.
     flat = flatten(experiment.config)
     shared = {k: v for k, v in flat.items() if not k.endswith(("path", "_dir", "threads"))}

@@ -20,4 +20,4 @@ def envs():
 @pytest.fixture
 def build(launcher, small):
     """A task's program, not yet compiled."""
-    return lambda *words: launcher.cache.assemble(request(*small(*words)).config).program
+    return lambda *words: launcher.cache.assemble(request(*small(*words)).config).loop

@@ -125,7 +125,7 @@ def test_padding_changes_neither_loss_nor_gradient(launcher, model):
         job = launcher.cache.assemble(request(*words, "compile=eager").config)
         x = job.data.splits["train"].x
         batch = Batch((tf.constant(x), {}), tf.constant(WEIGHTS, tf.float32), tf.range(6))
-        found = job.program.updaters["model"].gradients(job.program.task.loss, batch, key_for(0, 0))
+        found = job.loop.updaters["model"].gradients(job.loop.task.loss, batch, key_for(0, 0))
         results.append(found.terms | found.grads)
     assert all(np.any(value) for value in results[0].values())
     for padded in results[1:]:

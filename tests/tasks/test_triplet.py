@@ -61,7 +61,7 @@ def test_a_batch_without_a_triplet_changes_nothing(train):
 def test_among_many_classes_each_batch_has_positives_and_each_epoch_every_example(launcher):
     np.savez("step.npz", x_train=np.ones((800, 2)), y_train=np.arange(800) % 200)
     config = request("task=triplet", *ONE_STEP).config
-    (_, indices, *_), _ = launcher.cache.assemble(config).program.collect(0)
+    (_, indices, *_), _ = launcher.cache.assemble(config).loop.collect(0)
     first, second = indices.numpy()[:200].reshape(2, 100, 8)
     assert sorted(first.ravel()) == list(range(800)) and (first != second).any()
     assert {len(set(rows % 200)) for rows in first} == {2}

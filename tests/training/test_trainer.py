@@ -263,9 +263,9 @@ def test_epochs_set_the_steps_and_see_each_example_once(train):
 
 
 def test_the_one_compiled_chunk_runs_any_number_of_steps(launcher):
-    program = launcher.cache.prepare(request().config).program
-    inputs, _ = program.collect(0)
-    assert [len(program.run(inputs, 0, count)[0]["step"]) for count in (1, 7, 100)] == [1, 7, 100]
+    loop = launcher.cache.prepare(request().config).loop
+    inputs, _ = loop.collect(0)
+    assert [len(loop.run(inputs, 0, count)[0]["step"]) for count in (1, 7, 100)] == [1, 7, 100]
 
 
 def test_endless_vetoes_end_the_run_and_are_named(train):

@@ -29,7 +29,7 @@ def analyse_step(
     from runner.analysis.step.report import StepReport
     from runner.analysis.step.roles import role_reports
 
-    loop = experiment.program
+    loop = experiment.loop
     with tf.device(experiment.runtime.device):
         inputs, _ = loop.collect(step - 1)
         before = loop.state.snapshot()

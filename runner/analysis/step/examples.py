@@ -52,7 +52,7 @@ def example_reports(
     where, shares = locator(experiment), weight / divisor[divisor > 0].mean()
     found = [
         ExampleReport(int(rows[i]), norm * float(shares[i]), loss, where(int(rows[i])))
-        for i, (norm, loss) in _measured(call, chosen, finite, experiment.program.mode).items()
+        for i, (norm, loss) in _measured(call, chosen, finite, experiment.loop.mode).items()
     ]
     notes = []
     if len(found) < len(real):

@@ -37,7 +37,7 @@ def noise_scales(experiment: Experiment, step: int) -> dict[str, NoiseScale]:
 
     The steps that follow wouldn't do: an epoch's batches share no example, so aren't independent.
     """
-    loop, train = experiment.program, experiment.data.splits.get("train")
+    loop, train = experiment.loop, experiment.data.splits.get("train")
     sums = {role: _GradientSums(updater.params) for role, updater in loop.updaters.items()}
     run = compiled(partial(hooked_step, loop, lambda call: sums[call.role].hold(call)), loop.mode)
     seed, before = int(loop.seed), loop.state.snapshot()

@@ -47,7 +47,7 @@ def role_reports(experiment: Experiment, inputs: Any, step: int) -> dict[str, Ro
     The step runs eagerly, so that its loops and conditions unfold, and twice: to find each role's
     largest gradient, and to look into that one while the weights are as it found them.
     """
-    loop, before = experiment.program, experiment.program.state.snapshot()
+    loop, before = experiment.loop, experiment.loop.state.snapshot()
     taken: dict[str, list[Gradients]] = defaultdict(list)
     seen: Counter[str] = Counter()
     found: dict[str, RoleReport | str] = dict.fromkeys(loop.updaters, "It made no update.")
@@ -88,7 +88,7 @@ def _report(
     call: GradientCall, real: Gradients, experiment: Experiment, update: int, updates: int
 ) -> RoleReport:
     grads, params = unclipped(real), call.differentiate.role.trainable
-    losses, cause = watch_forward_pass(call, experiment.program, real)
+    losses, cause = watch_forward_pass(call, experiment.loop, real)
     layers = [
         {
             "path": path,
@@ -99,7 +99,7 @@ def _report(
         if (grad := grads.get(path)) is not None
     ]
     total, norm = sum(map(float, real.terms.values())), float(norm_of(grads))
-    terms = _by_term(call, real, experiment.program.mode)
+    terms = _by_term(call, real, experiment.loop.mode)
     examples, notes = example_reports(call, losses, cause is None, experiment)
     return RoleReport(update, updates, total, norm, layers, terms, cause, examples, notes)
 

@@ -44,7 +44,7 @@ def check_fit(state: Mapping[str, np.ndarray], then: Config, experiment: Experim
     """Refuse weights that don't fit the experiment. Only a new loss may bring or take away some."""
     old, new = (
         {name: tuple(each[name].shape) for name in each if _part(name).label == _WEIGHTS}
-        for each in (state, experiment.program.state.variables)
+        for each in (state, experiment.loop.state.variables)
     )
     changed = {key.partition(".")[0] for key in _changed(then, experiment)}
     new_loss = "loss" in changed and changed.isdisjoint(("model", "networks", "task"))
@@ -65,7 +65,7 @@ def migrate_state(
     """
     from runner.training.state import host_part
 
-    old, fresh = checkpoint.state, experiment.program.state.snapshot()
+    old, fresh = checkpoint.state, experiment.loop.state.snapshot()
     check_fit(old, then, experiment)
     changed = _changed(then, experiment)
     other_training = any(key.compiled and not key.resumable for key in map(declared, changed))
@@ -81,14 +81,14 @@ def migrate_state(
     parts = {part: part.label == _WEIGHTS or lasts(part) for part in was | now if part.role}
     if any(not keep and part.label != _BAD for part, keep in parts.items()):
         fresh = _built_on(old, experiment)
-    state = {name: fresh[name] for name in experiment.program.state.variables} | host_part(old)
+    state = {name: fresh[name] for name in experiment.loop.state.variables} | host_part(old)
     for name in state.keys() & old.keys():
         if state[name].shape == old[name].shape and parts.get(_part(name), True):
             state[name] = old[name]
 
     # A count of 0 is no news. A role is named, unless the same holds for all.
     told = [(p, k) for p, k in parts.items() if p.label != _BAD or old[f"{p.role}/bad_updates"]]
-    alike, roles = Counter((p.label, keep) for p, keep in told), len(experiment.program.updaters)
+    alike, roles = Counter((p.label, keep) for p, keep in told), len(experiment.loop.updaters)
     kept = {p.label + f" ({p.role})" * (alike[p.label, keep] < roles): keep for p, keep in told}
     kept |= {"the task's own state": True} if host_part(old) else {}
     kept |= {"step": True, "data order and noise": not any(declared(k).reorders for k in changed)}
@@ -118,7 +118,7 @@ def _built_on(state: Mapping[str, np.ndarray], experiment: Experiment) -> dict[s
     """A new run's state around these weights, which an average or an optimizer may copy."""
     import tensorflow as tf
 
-    from runner.experiment.loop import build_program
+    from runner.experiment.loop import build_loop
     from runner.experiment.task import build_task
 
     with tf.device(experiment.runtime.device):
@@ -126,7 +126,7 @@ def _built_on(state: Mapping[str, np.ndarray], experiment: Experiment) -> dict[s
         for name, role in task.roles.items():
             for path, weight in role.weights.items():
                 weight.assign(state.get(f"{name}/weights/{path}", weight.value))
-        return build_program(experiment.config, task, experiment.runtime).state.snapshot()
+        return build_loop(experiment.config, task, experiment.runtime).state.snapshot()
 
 
 def _shapes_by_part(state: Mapping[str, np.ndarray]) -> dict[_Part, dict[str, tuple[int, ...]]]:

@@ -111,7 +111,7 @@ class Fork:
             return checkpoint, Reproduction(step, step)
         experiment = rewind.prepare(self._cache, source, self._asked)
         checkpoint, reproduction = rewind.rewind(experiment, source, step)
-        if name := experiment.program.state.not_finite(checkpoint.state):
+        if name := experiment.loop.state.not_finite(checkpoint.state):
             raise ConfigError(
                 f"After step {step:,}, {name} was no longer finite. Fork from an earlier step; "
                 "`runner diagnose` says where the trouble began."

@@ -94,7 +94,7 @@ def rewind(experiment: Experiment, run: Run, step: int) -> tuple[Checkpoint, Rep
     from runner.training.trainer import Trainer
 
     # Validation goes on as it did, since a schedule may follow it. Nothing may end the run.
-    trainer = Trainer(experiment.program, max(experiment.steps, step + 1), for_replay(experiment))
+    trainer = Trainer(experiment.loop, max(experiment.steps, step + 1), for_replay(experiment))
     if checkpoint := run.checkpoints.nearest(step):
         trainer.restore(checkpoint)
     elif "fork" in experiment.config or "_run_" in experiment.config["model"]:
