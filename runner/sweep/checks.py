@@ -43,6 +43,6 @@ def check_models(executor: Executor, jobs: Sequence[Job], sweep: Path, search: C
     for job in jobs:
         config = job.request.config
         outer = config["checkpoint"]["metric"], config["early_stopping"]["patience"]
-        distinct[job.loop, *outer, config["train"]["epochs"] is None] = job
+        distinct[job.program, *outer, config["train"]["epochs"] is None] = job
     with loading():
         executor.run(JobQueue(distinct.values()), order, handle, lambda: False)

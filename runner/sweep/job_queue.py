@@ -18,7 +18,7 @@ class JobQueue:
             self.add(job)
 
     def __contains__(self, job: Job) -> bool:
-        return job in self._waiting.get(job.loop, ())
+        return job in self._waiting.get(job.program, ())
 
     def __len__(self) -> int:
         return sum(map(len, self._waiting.values())) + self.undrawn()
@@ -29,12 +29,12 @@ class JobQueue:
 
     def add(self, job: Job) -> None:
         """Queue a job behind the others of its program."""
-        self._waiting.setdefault(job.loop, deque()).append(job)
+        self._waiting.setdefault(job.program, deque()).append(job)
 
     def put_back(self, job: Job) -> None:
         """Queue a job that was taken, ahead of all others."""
-        self._waiting = {job.loop: deque[Job]()} | self._waiting
-        self._waiting[job.loop].appendleft(job)
+        self._waiting = {job.program: deque[Job]()} | self._waiting
+        self._waiting[job.program].appendleft(job)
 
     def take(self, compiled: str | None = None, in_use: Collection[str | None] = ()) -> Job | None:
         """The next job for a worker that has `compiled` a program, while others are `in_use`."""

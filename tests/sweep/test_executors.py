@@ -150,8 +150,8 @@ def test_two_workers_compile_each_program_once_whatever_the_order_of_the_jobs():
     queue = JobQueue(Job.numbered(number, each) for number, each in enumerate(configs))
     current, compiled, handed = [None, None], 0, set()
     while job := queue.take(current[worker := len(handed) % 2], current):
-        compiled += job.loop != current[worker]
-        current[worker] = job.loop
+        compiled += job.program != current[worker]
+        current[worker] = job.program
         handed.add(job.name)
     assert (len(handed), compiled) == (18, 6)
 

@@ -37,7 +37,7 @@ class _Slot:
     def __init__(self, pool: "WorkerPool", index: int) -> None:
         self.ready = False
         self.job: Job | None = None
-        self.loop: str | None = None
+        self.program: str | None = None
         self.index = index
         self.worker = pool.spawn(index, lambda event: pool.events.put((self, event)))
 
@@ -96,8 +96,8 @@ class WorkerPool(Executor):
 
     def _hand_out(self, queue: JobQueue, order: MakeOrder, handle: HandleEvent) -> None:
         for slot in (slot for slot in self._slots if slot.ready and not slot.job):
-            if job := queue.take(slot.loop, {other.loop for other in self._slots}):
-                slot.job, slot.loop = job, job.loop
+            if job := queue.take(slot.program, {other.program for other in self._slots}):
+                slot.job, slot.program = job, job.program
                 slot.worker.send(order(job))
                 steps = job.request.config["train"]["steps"]
                 handle(job, {"event": "progress", "step": 0, "steps": steps})
