@@ -65,7 +65,7 @@ def resume(sweep: Sweep, overrides: Sequence[Override], *, retry_failed: bool = 
         repeats = space().repeats([job.request for job in known], seeds) if seeds else []
         executor = choose_executor(composer, typed, settings, project, record["onednn"])
         if settings["search"]["kind"] == "grid":  # A search repeats only its finished trials.
-            unfinished += [job for request in repeats if (job := jobs.add(request))]
+            unfinished += filter(None, map(jobs.add, repeats))
         seeds = list(dict.fromkeys([*record["seeds"], *seeds]))
         queue = make_queue(jobs, unfinished, settings["search"], seeds, space)
         if not queue and (idle := _new_training_keys(record["changes"], changes, known[0])):
