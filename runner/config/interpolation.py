@@ -8,6 +8,8 @@ short, slow hash under `_digests_`.
 import contextlib
 import functools
 import hashlib
+import itertools
+import operator
 import os
 import re
 from collections.abc import Iterator
@@ -53,7 +55,7 @@ def resolve(config: Config, hydra: Config | None = None) -> None:
         node[name], variables = _evaluate(source, path, hydra)
         if not variables or path in _PUBLIC:
             continue
-        if _is_built_in(node, path) and not declared(_dotted(path)).rule.is_open:
+        if _is_built_in(config, path) and not declared(_dotted(path)).rule.is_open:
             node[name] = _parsed(node[name], path)
             continue
         node.setdefault(FROM_ENV, {})[name] = written
@@ -71,7 +73,7 @@ def reopen(config: Config) -> None:
             value, variables = _evaluate(source(), path, None)
             _remember(variables)
             name = _dotted(path)
-            built_in = _is_built_in(node, path)
+            built_in = _is_built_in(config, path)
             node[path[-1]] = convert(declared(name), name, value) if built_in else value
 
 
@@ -83,7 +85,11 @@ def check_environment(config: Config) -> None:
             continue
         written = node[FROM_ENV][name]
         _check_is_set(node, name, dotted)
-        if (then := node.get(DIGESTS, {}).get(name)) and then != _digest(node[name], path):
+        # A relative path has a digest until it is made absolute.
+        if (then := node.get(DIGESTS, {}).get(name)) and _digest(node[name], path) not in (
+            then,
+            None,
+        ):
             raise ConfigError(
                 f"{dotted} is {written}, which now gives another value than the run began with. "
                 f"Set it back. If it has no bearing on training, add '{dotted}={written}'."
@@ -143,7 +149,7 @@ def _built(node: Config, where: str) -> Any:
 def _leaves(node: Config, above: Keys = ()) -> Iterator[tuple[Config, Keys]]:
     """The path of each value that isn't a dictionary, after the dictionary that holds it."""
     for name, value in list(node.items()):
-        if is_option(str(name)) or name in ("_target_", "_args_"):
+        if is_option(str(name)) or name in ("kind", "_target_", "_args_"):
             path = (*above, name)
             yield from _leaves(value, path) if isinstance(value, dict) else [(node, path)]
 
@@ -199,8 +205,12 @@ def _unresolvable(name: object, error: Exception) -> ConfigError:
     return ConfigError(f"Can't resolve {name}: {reason}. Write \\${{ for a plain ${{.")
 
 
-def _is_built_in(node: Config, path: Keys) -> bool:
-    return not is_users(node) or declared(_dotted(path)).always
+def _is_built_in(config: Config, path: Keys) -> bool:
+    """Whether the key is the runner's own, and not a user's option that has the same name."""
+    *outer, parent = itertools.accumulate(path[:-1], operator.getitem, initial=config)
+    if any(map(is_users, outer)):
+        return False
+    return not is_users(parent) or declared(_dotted(path)).always
 
 
 def _parsed(value: Any, path: Keys) -> Any:

@@ -97,7 +97,9 @@ def _text(value: Any) -> str:
 
 
 def _path(value: Any) -> str:
-    return str(expanded(_text(value)).absolute())
+    """A URL, which a user's own code may read, stays as it is."""
+    text = _text(value)
+    return text if re.match(r"[\w+]+://", text) else str(expanded(text).absolute())
 
 
 def _pattern(value: Any) -> str:

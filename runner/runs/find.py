@@ -46,6 +46,11 @@ def top_level(output_dir: Path) -> list[Run | Sweep]:
     return [folder for path in sorted(output_dir.glob("[!.]*")) if (folder := open_folder(path))]
 
 
+def runs_of(folders: Iterable[Run | Sweep]) -> list[Run]:
+    """The single runs among these folders, and the jobs of the sweeps."""
+    return [run for each in folders for run in (each.runs() if isinstance(each, Sweep) else [each])]
+
+
 def summaries(folders: Iterable[Run | Sweep]) -> Iterator[tuple[Run | Sweep, dict[str, Any]]]:
     """Each folder with its summary. One that is damaged is named and passed over."""
     for folder in folders:

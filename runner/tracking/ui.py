@@ -15,8 +15,8 @@ from pathlib import Path
 from runner import terminal
 from runner.errors import ConfigError, RunnerError
 from runner.redaction import redact
-from runner.runs.find import MLFLOW_LINK, summaries, top_level
-from runner.tracking.backlog import runs_of, send
+from runner.runs.find import MLFLOW_LINK, runs_of, summaries, top_level
+from runner.tracking.backlog import send
 from runner.tracking.store import ENVIRONMENT, connectable, embedded_uri, sqlite_file
 
 log = logging.getLogger(__name__)

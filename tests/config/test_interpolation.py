@@ -101,6 +101,39 @@ def test_a_credential_may_be_replaced_but_not_missing(monkeypatch):
         continued(run.config, [])
 
 
+def test_a_users_option_with_the_name_of_a_built_in_key_is_not_stored():
+    words = [f"+data.{key}=${{oc.env:MADE_UP}}" for key in ("cache.url", "size.kind", "tokens")]
+    config = request("data=mine", "+data.cache={}", "+data.size={}", *words).config
+    assert config["data"]["cache"]["url"] == config["data"]["size"]["kind"] == SECRET
+    assert SECRET not in to_yaml(config)
+
+
+@pytest.mark.parametrize("user", ["${oc.env:MADE_UP}", SECRET])
+def test_a_url_reaches_a_users_source_as_its_path_and_is_stored_without_its_secret(user):
+    config = request("data=mine", f"+data.path=https://{user}@example.invalid/x").config
+    assert config["data"]["path"] == f"https://{SECRET}@example.invalid/x"
+    assert SECRET not in to_yaml(config)
+
+
+def test_a_relative_path_from_the_environment_resumes(monkeypatch):
+    monkeypatch.setenv("NET", "net.py:build")
+    run = make_run("model=file", "model.path=${oc.env:NET}")
+    assert continued(run.config, [])["model"]["path"] == f"{Path.cwd()}/net.py:build"
+
+
+@pytest.mark.usefixtures("uploads_in_process")
+def test_sync_reads_the_environment_and_names_a_variable_that_is_missing(monkeypatch):
+    monkeypatch.setenv("WHERE", "sqlite:///elsewhere/mlflow.db")
+    monkeypatch.setenv("TEAM", "vision")
+    run = make_run("tracking.experiment=${oc.env:TEAM}")
+    assert cli("sync", run.dir, "tracking.uri=${oc.env:WHERE}").code == 0
+    client, (sent,) = store("elsewhere")
+    assert client.get_experiment(sent.info.experiment_id).name == "vision"
+    monkeypatch.delenv("TEAM")
+    result = cli("sync", run.dir)
+    assert result.code == 1 and "Set that variable" in result.err
+
+
 def test_a_key_that_is_typed_over_no_longer_comes_from_the_environment():
     config = continued(
         make_run("data=npz", "data.path=${oc.env:MADE_UP}").config, parse(["data.path=/a"])

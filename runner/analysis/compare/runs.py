@@ -6,7 +6,7 @@ from runner import terminal
 from runner.analysis.compare import cohorts, groups, report
 from runner.analysis.compare.ranking import Ranking, higher_is_better
 from runner.errors import ConfigError, suggest
-from runner.runs.find import summaries
+from runner.runs.find import runs_of, summaries
 from runner.runs.run import Run, Sweep
 from runner.store.files import write_text
 
@@ -20,7 +20,7 @@ def compare(
 
     Without metrics, a search is ranked by the one that it searched on.
     """
-    runs = [run for f in folders for run in (f.runs() if isinstance(f, Sweep) else [f])]
+    runs = runs_of(folders)
     sweeps = list(summaries(folder for folder in folders if isinstance(folder, Sweep)))
     if not (results := groups.read(runs)):
         raise ConfigError("There are no runs to compare. `runner runs` lists what there is.")

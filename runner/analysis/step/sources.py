@@ -8,6 +8,7 @@ from pathlib import Path
 from runner.config import is_users
 from runner.experiment.build import Experiment
 from runner.experiment.data import predicts
+from runner.redaction import redact
 from runner.terminal import short_path
 
 Locator = Callable[[int], str]
@@ -27,7 +28,8 @@ def locator(experiment: Experiment) -> Locator:
             return _BY_ENCODING[kind](experiment)
         finally:
             logging.disable(logging.NOTSET)
-    return lambda row: f"example {row} of {short_path(Path(node['path']))}"
+    path = redact(node)["path"]  # It may be a URL with a secret, and the report is stored.
+    return lambda row: f"example {row} of {short_path(Path(path)) if path[0] == '/' else path}"
 
 
 def _image_file(experiment: Experiment) -> Locator:

@@ -6,8 +6,8 @@ from runner import terminal
 from runner.cli.common import RUN_HELP, add_output_dir, split_words
 from runner.config.overrides import parse
 from runner.errors import ConfigError
-from runner.runs.find import find, top_level
-from runner.tracking.backlog import is_untracked, runs_of, send
+from runner.runs.find import find, runs_of, top_level
+from runner.tracking.backlog import is_untracked, send
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

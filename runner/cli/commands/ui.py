@@ -6,6 +6,7 @@ from runner.cli.common import add_output_dir, split_words
 from runner.config.overrides import parse
 from runner.errors import ConfigError
 from runner.redaction import redact_override
+from runner.tracking.backlog import target
 from runner.tracking.store import tracking_uri
 from runner.tracking.ui import serve
 
@@ -26,7 +27,6 @@ def run(arguments: argparse.Namespace) -> int:
             f"`runner ui` shows a whole store, and takes no {redact_override(wrong[0])}. "
             "For another store, give --output-dir or tracking.uri."
         )
-    given = parse(overrides)[-1].value if overrides else None
-    uri = tracking_uri({"tracking": {"kind": "mlflow", "uri": given}, "output_dir": output_dir})
+    uri = tracking_uri(target(output_dir, parse(overrides)))
     assert uri
     return serve(uri, output_dir, arguments.port, open_browser=not arguments.no_browser)
