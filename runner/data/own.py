@@ -15,8 +15,11 @@ _SPLITS = ("train", "val", "test")
 _HOW = "Return {'train': (x, y), 'val': (x, y)}, or a tf.data dataset in place of each pair."
 
 
-def source_of(result: Any, function: str) -> Source:
-    """Return the source that `result` stands for. `function` is its maker's name, for errors."""
+def source_of(result: Any, function: str, apart: bool) -> Source:
+    """Return the source that `result` stands for. `function` is its maker's name, for errors.
+
+    `apart` is `data.group_duplicates`, which asks that no example be on both sides of a split.
+    """
     if isinstance(result, Source):
         return result
     one_split = isinstance(result, tuple) and not any(map(_is_split, result))
@@ -36,7 +39,7 @@ def source_of(result: Any, function: str) -> Source:
     if datasets := {k: v for k, v in given.items() if k in _SPLITS and _is_dataset(v)}:
         from runner.data.pipelines import read_all
 
-        given |= read_all(datasets)
+        given |= read_all(datasets, apart)
     for name in given.keys() & _SPLITS:
         parts = given.pop(name)
         parts = (parts,) if _is_array(parts) or isinstance(parts, Mapping) else parts

@@ -28,8 +28,11 @@ _RESHUFFLED = (
 )
 
 
-def read_all(datasets: Mapping[str, tf.data.Dataset]) -> dict[str, tuple[Any, ...]]:
-    """Return each dataset's (x,), (x, y) or (x, y, weight), as arrays."""
+def read_all(datasets: Mapping[str, tf.data.Dataset], apart: bool) -> dict[str, tuple[Any, ...]]:
+    """Return each dataset's (x,), (x, y) or (x, y, weight), as arrays.
+
+    With `apart`, a held-out dataset that may share examples with train is refused, not warned of.
+    """
     batches, splits, hashes, varying = {}, {}, {}, []
     for name, dataset in datasets.items():
         with _explained(name):
@@ -41,7 +44,10 @@ def read_all(datasets: Mapping[str, tf.data.Dataset]) -> dict[str, tuple[Any, ..
                 varying.append(name)
     for name in (name for name in datasets if name != "train"):
         if not _holds_the_same(batches[name], splits[name], hashes[name]):
-            raise ConfigError(f"The {name} dataset holds other examples each time, {_RESHUFFLED}")
+            changes = f"The {name} dataset holds other examples each time, {_RESHUFFLED}"
+            if apart:
+                raise ConfigError(f"{changes} If train has none, set data.group_duplicates=false.")
+            log.warning(changes)
         # A cache hides that from a second reading.
         if "train" in varying and (shared := np.isin(hashes[name], hashes["train"]).mean()) > 0.1:
             raise ConfigError(

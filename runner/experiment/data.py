@@ -62,7 +62,7 @@ def read_source(config: Config) -> Source:
     if _is_table(node) and (stored := _stored(config)):
         offered["stored"] = stored.encoding
     components.check_call(read, node, "data", **offered)
-    return source_of(read(**offered), node["_target_"])
+    return source_of(read(**offered), node["_target_"], node["group_duplicates"])
 
 
 def inherited_columns(config: Config) -> list[Config] | None:

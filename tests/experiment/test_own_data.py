@@ -141,6 +141,12 @@ def test_take_and_skip_after_a_reshuffle_cannot_leak_training_examples_into_vali
     assert "reshuffle_each_iteration=False" in refusal("data=mine")
 
 
+def test_a_reshuffled_validation_set_is_only_warned_of_as_format_1_trained(project, caplog):
+    body, older = taken_and_skipped(train=NOISY), "data.group_duplicates=false"
+    assert len(loaded(body, project, older).splits["val"]) == 20
+    assert "holds other examples each time" in caplog.text
+
+
 @pytest.mark.parametrize("val", ["", ".shuffle(20).batch(8)", NOISY, NOISY_LAYER])
 def test_fixed_validation_examples_may_be_shuffled_or_augmented(val, project):
     body = taken_and_skipped(", reshuffle_each_iteration=False", val=val)

@@ -41,7 +41,8 @@ KEYS: Keys = {
     "group_duplicates": Key(
         r.FLAG,
         "Copies of an example stay on one side of that split, unless the features take so few "
-        "values that chance explains them. Copies of a line of text always do.",
+        "values that chance explains them. Copies of a line of text always do. `false` also "
+        "accepts a held-out `tf.data` dataset that holds other examples when read twice.",
         forkable=False,
         always=True,
         older=False,
