@@ -52,8 +52,9 @@ def overlap(splits: dict[str, Split]) -> dict[str, float]:
     if len(splits) < 2:
         return {}
     hashes = {name: _hashed(split.y, _inputs(split)) for name, split in splits.items()}
-    train = hashes.pop("train")
-    shares = {name: float(np.isin(held, train).mean()) for name, held in hashes.items()}
+    train = np.sort(hashes.pop("train"))  # Several times quicker than np.isin.
+    nearest = {name: train.take(train.searchsorted(h), mode="clip") for name, h in hashes.items()}
+    shares = {name: float((nearest[name] == held).mean()) for name, held in hashes.items()}
     return {name: share for name, share in shares.items() if share}
 
 

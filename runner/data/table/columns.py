@@ -17,6 +17,8 @@ Type = Literal["number", "date", "category"]
 
 # Up to this many distinct values are few.
 FEW = 20
+# The unit of times of day, which are read as hours since midnight.
+CLOCK = "hh:mm"
 _DATE_NAME = re.compile(r"(?<![a-z])(date|datum|timestamp)|(?<!candi)date$|(ed|[ _])(at|on)$")
 # As in a column that mixes decimal marks, or has units or a < on some of its values.
 _NEARLY_A_NUMBER = r"^[<>~≈]? ?[-+]?[\d.,]+( ?\pL{1,3})?$"
@@ -69,10 +71,10 @@ def typed(cells: Cells, kind: Type, fitted: dict[str, Any] | None = None) -> Col
         gone = cells.missing(among_text=True)
         return Column(cells, kind, np.where(gone[cells.codes], -1, cells.codes))
     unit = fitted.get("unit", "") if fitted else _unit(cells) if kind == "number" else ""
-    if unit:
+    if unit and unit != CLOCK:
         bare = pc.replace_substring_regex(cells.values, rf"\pZ*\Q{unit}\E$", "")
         cells = replace(cells, values=bare)
-    values, strays = _parsed(cells, kind)
+    values, strays = _parsed(cells, kind, unit)
     if strays.any():
         raise _stray(cells, kind, strays, trained=fitted is not None)
     return Column(cells, kind, values[cells.codes], unit)
@@ -96,16 +98,19 @@ def inferred(cells: Cells) -> Column:
 
 
 def _unit(cells: Cells) -> str:
-    """The unit, if every filled cell is a number and that same unit."""
+    """The unit, if every filled cell is a number and that same unit, or is a time of day."""
     filled = cells.values.filter(~cells.missing())
+    if len(filled) and not np.isnan(dates.hours(cells)[~cells.missing()]).any():
+        return CLOCK
     found = pc.extract_regex(filled, r"^[-+]?\d[\d.,]*\pZ?(?P<unit>[\pL°][\pL/²³]{0,7})$")
     units = [] if found.null_count else found.field("unit").unique().to_pylist()
     return units[0] if len(units) == 1 else ""
 
 
-def _parsed(cells: Cells, kind: Type) -> tuple[np.ndarray, np.ndarray]:
+def _parsed(cells: Cells, kind: Type, unit: str = "") -> tuple[np.ndarray, np.ndarray]:
     """Each distinct value as a number, and whether it is neither that nor missing."""
-    values = numbers.parse(cells) if kind == "number" else dates.parse(cells)
+    parse = dates.hours if unit == CLOCK else numbers.parse if kind == "number" else dates.parse
+    values = parse(cells)
     strays = np.isnan(values) & ~cells.missing() & (cells.counts > 0)
     if kind == "number":
         values[np.isin(values, cells.table.dialect.markers)] = np.nan

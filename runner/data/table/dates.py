@@ -86,6 +86,15 @@ def parse(cells: Cells) -> np.ndarray:
     return np.where(cells.missing(), np.nan, seconds)
 
 
+def hours(cells: Cells) -> np.ndarray:
+    """The hours since midnight for each distinct value such as 18:30 or 18.30.00, or else NaN."""
+    found = np.full(len(cells.plain), np.nan)
+    if (is_time := matches(cells.plain, r"^\d\d?(?::\d\d|\.\d\d\.\d\d)")).any():
+        dated = pc.replace_substring_regex(cells.plain.filter(is_time), "^(.)", r"1970-01-01 \1")
+        found[is_time] = _readings(dated)["dmy"] / 3600
+    return found
+
+
 def are_most(text: pa.Array) -> bool:
     """Whether most of the texts are dates that exist."""
     return any((~np.isnan(seconds)).sum() > len(text) / 2 for seconds in _readings(text).values())

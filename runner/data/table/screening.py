@@ -64,7 +64,9 @@ def refuse_marker(column: Column) -> None:
     for end, rest in ((0, distinct[1:]), (-1, distinct[:-1])):
         value, gap = distinct[end], np.abs(rest - distinct[end]).min()
         alone_below_zero = value <= -9 and rest[0] >= 0 and gap > 3 * np.median(np.diff(rest))
-        if value and counts[end] >= 3 and (gap > 3 * np.ptp(rest) or alone_below_zero):
+        # Doses and rates often rise tenfold at each step, so another number must lie further out.
+        ranges = 3 if value < 0 or re.fullmatch(r"9[9.]+", f"{value:g}") else 10
+        if value and counts[end] >= 3 and (gap > ranges * np.ptp(rest) or alone_below_zero):
             raise ConfigError(
                 f"Column {column.name!r} has {value:.15g} in {counts[end]:,} rows, first "
                 f"{column.cells.at(int((column.values == value).argmax()))}, and its other values "

@@ -10,8 +10,8 @@ import numpy as np
 from runner.data import copies
 from runner.data.dataset import Split
 from runner.data.prepare import hold_out
-from runner.data.table.columns import FEW, Column
-from runner.data.table.names import caseless, category_key, is_id
+from runner.data.table.columns import CLOCK, FEW, Column
+from runner.data.table.names import caseless, category_key, is_id, loose
 from runner.data.table.roles import Roles
 from runner.data.table.screening import reason_to_leave_out, steps
 from runner.errors import ConfigError
@@ -23,7 +23,10 @@ log = logging.getLogger(__name__)
 Plan = dict[str, Any]
 
 # Rows share their target if it varies among them by less than this share of its whole variation.
-_SHARED = 0.25
+# An ordinary category, such as a car's model, may explain most of a quantity, but not all of it.
+_SHARED, _SHARED_QUANTITY = 0.25, 0.01
+_MOMENTS = 10
+_INDIVIDUAL = r"(patient|subject|participant|user|customer|speaker)(id|no|nr|num|number|code)?"
 
 
 def check_keys(role: Roles, val_path: str | None, fraction: float) -> None:
@@ -49,23 +52,27 @@ def plan(
     useful = [column for column in inputs if not reason_to_leave_out(column, rows, "auto")]
     # A column that isn't a feature still shows which rows are alike.
     others = role.readable() if np.ptp(y) else []
-    if time := _find_time(others, rows) if "time" in role.automatic else None:
-        others = [column for column in others if names_groups(column)]
+    time = group = None
+    if "time" in role.automatic:
+        time = next((column for column in others if _orders_in_time(column, rows)), None)
+    if "group" in role.automatic:
+        # A lone feature is a lookup, which could learn nothing of a value that was held out.
+        others = [column for column in others if any(c.name != column.name for c in useful)]
+        group = _find_group(others, y, rows, in_time=bool(time))
+    if time and group and len(np.unique(_starts(time, rows, _groups_of(group, rows)))) < _MOMENTS:
+        time = None  # The groups run side by side, so none of them is the latest.
+    if time:
         log.warning(
             f"The rows are in the order of {time.name!r}, so the latest are held out. "
             "data.time=none splits at random."
         )
-    if "group" not in role.automatic:
-        return {"time": time and time.name}
-    # A lone feature is a lookup, which could learn nothing of a value that was held out.
-    others = [column for column in others if any(c.name != column.name for c in useful)]
-    if group := _find_group(others, y, rows) if others else None:
+    if group:
         log.warning(
             f"Rows with the same {group.name!r} share their target, so they stay on one side of "
             "the split. data.group=none splits at random."
         )
-    alike = useful if duplicates and _copies(useful, rows) is not None else []
-    names = [column.name for column in alike]
+    has_copies = duplicates and "group" in role.automatic and _has_copies(useful, rows)
+    names = [column.name for column in useful] if has_copies else []
     return {"time": time and time.name, "group": group and group.name, "copies": names}
 
 
@@ -89,15 +96,10 @@ def held_out(
 
     groups = _copies([*map(named, plan.get("copies", ()))], rows)
     if plan.get("group"):
-        column = named(plan["group"])
-        own = np.where(column.present[rows], column.values[rows], -np.pi - rows)  # A gap is alone.
-        groups = copies.joined(copies.first_rows(own), groups)
+        groups = copies.joined(_groups_of(named(plan["group"]), rows), groups)
     classes = y if y.dtype.kind == "i" else np.zeros(len(rows), int)
     if plan.get("time"):
-        times = np.nan_to_num(named(plan["time"]).values[rows], nan=-np.inf)
-        if groups is not None:  # A group's time is its earliest.
-            np.minimum.at(times, groups, times.copy())
-        held = _latest(times if groups is None else times[groups], fraction)
+        held = _latest_with_classes(_starts(named(plan["time"]), rows, groups), classes, fraction)
     else:
         held = hold_out(classes, fraction, seed, groups)
     held &= np.isin(classes, classes[~held])  # Or a class could not be learned.
@@ -109,48 +111,93 @@ def held_out(
     return held
 
 
-def _find_time(columns: Sequence[Column], rows: np.ndarray) -> Column | None:
-    """The first column of dates, or of numbers named as times, by which the rows are in order."""
-    for column in columns:
-        named = re.search(r"(?<![a-z])(date|time|timestamp)(?![a-z])", caseless(column.name))
-        if column.type == "date" or (column.type == "number" and named):
-            times = column.values[rows][column.present[rows]]
-            later, earlier = (np.diff(times) > 0).sum(), (np.diff(times) < 0).sum()
-            # A few steps may go back, as where one shop's days follow another's.
-            ordered = min(later, earlier) <= (later + earlier) / 10
-            if ordered and len(np.unique(times)) >= 10 and len(times) > len(rows) / 2:
-                return column
-    return None
+def _orders_in_time(column: Column, rows: np.ndarray) -> bool:
+    """Whether the column holds dates, or numbers named as moments, and the rows follow it."""
+    name = caseless(column.name)
+    words = {*re.findall("[a-z]+", name)}
+    if column.type == "date" or words & {"date", "timestamp"} or name in ("time", "year"):
+        steps_back = 0.1  # As where one shop's days follow another's.
+    elif name in ("day", "week", "month") or words & {"time"}:
+        steps_back = 0  # These may go round, as the days of a month do.
+    else:
+        return False
+    times = column.values[rows][column.present[rows]]
+    if column.type == "category" or len(times) <= len(rows) / 2 or column.unit == CLOCK:
+        return False
+    # Unless it counts seconds since 1970 or is named like `time (s)`, `lap_time` is a duration.
+    if not steps_back and words > {"time"} and not name.startswith("time") and times.min() < 1e8:
+        return False
+    later, earlier = (np.diff(times) > 0).sum(), (np.diff(times) < 0).sum()
+    ordered = min(later, earlier) <= steps_back * (later + earlier)
+    return bool(ordered and len(np.unique(times)) >= _MOMENTS)
 
 
-def _find_group(columns: Sequence[Column], y: np.ndarray, rows: np.ndarray) -> Column | None:
+def _find_group(
+    columns: Sequence[Column], y: np.ndarray, rows: np.ndarray, in_time: bool
+) -> Column | None:
     """A column with many values, each on a few rows that share their target, as a patient's do.
 
     An id is preferred, and may have any number of rows for each value.
     """
-    order = np.random.RandomState(0).permutation(len(rows))
+    if not columns:
+        return None
+    order, are_classes = np.random.RandomState(0).permutation(len(rows)), y.dtype.kind == "i"
     usual = steps(y[order]).mean()
+    # Enough pairs that a rare class would have parted some of them by chance.
+    least_pairs = max(FEW, 8 / usual if are_classes else 0)
+    # The pairs in a sample grow with the square of its size.
+    order = order[: int(12 * np.sqrt(least_pairs * len(rows)))]
+    # With one value for each class, a column is only another name for the target.
+    least_values = max(FEW, 2 * len(np.unique(y)) if are_classes else 0)
     found: list[tuple[bool, bool, int, int, Column]] = []
     for column in columns:
-        known = order[column.present[rows[order]]]
-        values, named = column.values[rows[known]], is_id(column.name)
-        count = len(np.unique(values))
-        pairs = len(values) - count
-        # Enough pairs that a rare class would have parted some of them by chance.
-        enough = pairs >= max(FEW, len(rows) / 10, 8 / usual if y.dtype.kind == "i" else 0)
-        if count < FEW or not enough or (len(values) >= 10 * count and not named):
+        values, is_name = column.values[rows][column.present[rows]], names_groups(column)
+        count, named = len(np.unique(values)), _is_named_as_id(column)
+        repeats = len(values) - count >= len(rows) / 10 and (named or len(values) < 10 * count)
+        if count < least_values or not repeats or (in_time and not is_name):
             continue
+        known = order[column.present[rows[order]]]
+        values = column.values[rows[known]]
         change, same = steps(y[known][values.argsort(stable=True)]), np.diff(np.sort(values)) == 0
         # A measurement's neighbouring values have like targets too.
-        measures = not names_groups(column) and change[~same].mean() < usual / 2
-        if change[same].mean() < _SHARED * usual and not measures:
-            found.append((not named, not names_groups(column), count, len(found), column))
+        if same.sum() < least_pairs or (not is_name and change[~same].mean() < usual / 2):
+            continue
+        # In time, a shop's usual sales are known when its next ones are forecast.
+        share = _SHARED if are_classes or (named and not in_time) else _SHARED_QUANTITY
+        if change[same].mean() < share * usual:
+            found.append((not named, not is_name, count, len(found), column))
     return min(found)[-1] if found else None
 
 
 def names_groups(column: Column) -> bool:
     """Whether the column only names its groups, and so says nothing of a group that is new."""
-    return column.type == "category" or is_id(column.name)
+    return column.type == "category" or _is_named_as_id(column)
+
+
+def _is_named_as_id(column: Column) -> bool:
+    return is_id(column.name) or bool(re.fullmatch(_INDIVIDUAL, loose(column.name)))
+
+
+def _groups_of(column: Column, rows: np.ndarray) -> np.ndarray:
+    """For each row, the position of the first with the same value. A gap is a group of its own."""
+    return copies.first_rows(np.where(column.present[rows], column.values[rows], -np.pi - rows))
+
+
+def _starts(column: Column, rows: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """Each row's time, or the earliest time of its group."""
+    times = np.nan_to_num(column.values[rows], nan=-np.inf)
+    if groups is None:
+        return times
+    np.minimum.at(times, groups, times.copy())
+    return times[groups]
+
+
+def _has_copies(inputs: Sequence[Column], rows: np.ndarray) -> bool:
+    """Not if one category settles all inputs, as a town does its region: those are one feature."""
+    if (first := _copies(inputs, rows)) is None:
+        return False
+    categories = (column.values[rows] for column in inputs if column.type == "category")
+    return all(len(np.unique(values)) < len(np.unique(first)) for values in categories)
 
 
 def _copies(inputs: Sequence[Column], rows: np.ndarray) -> np.ndarray | None:
@@ -188,6 +235,17 @@ def _by_time(column: Column, rows: np.ndarray, fraction: float) -> np.ndarray:
         )
     _require_all(column, rows, "data.time")
     return _some(_latest(column.values[rows], fraction), column, "data.time")
+
+
+def _latest_with_classes(times: np.ndarray, classes: np.ndarray, fraction: float) -> np.ndarray:
+    """The latest rows, or the latest of each class where classes were recorded one by one."""
+    held = _latest(times, fraction)
+    if not np.ptp(classes) or len(np.intersect1d(classes[held], classes[~held])) > 1:
+        return held
+    log.warning("The latest rows can't tell classes apart, so each class's latest are held out.")
+    for own in (classes == label for label in np.unique(classes)):
+        held[own] = _latest(times[own], fraction)
+    return held
 
 
 def _latest(times: np.ndarray, fraction: float) -> np.ndarray:

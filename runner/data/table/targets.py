@@ -8,7 +8,7 @@ import numpy as np
 from runner.data.dataset import Arrays, Predicts
 from runner.data.table import features
 from runner.data.table.cells import Table, matches, short
-from runner.data.table.columns import Column, typed
+from runner.data.table.columns import CLOCK, Column, typed
 from runner.data.table.features import Fitted
 from runner.data.targets import guess
 from runner.errors import ConfigError, listed
@@ -20,6 +20,8 @@ _LONGEST_CLASS = 200
 
 def as_written(column: Column, predicts: Predicts | None) -> Column:
     """Classes such as 007 or +1 stay text, since as numbers they would come back rewritten."""
+    if column.unit == CLOCK and predicts != "numbers":
+        return typed(column.cells, "category")
     if column.type != "number" or column.unit or predicts not in (None, "classes", "flags"):
         return column
     numbers = column.values[column.present]

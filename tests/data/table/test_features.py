@@ -96,7 +96,9 @@ def test_a_useless_column_is_left_out_with_a_notice(name, cell, reason, warnings
         ("agent", lambda i: ["007", "7", "12"][i % 3], "category"),
         ("children", lambda i: ["0", "1", "2", "3+"][i % 4], "category"),
         ("floor", lambda i: ["ground", "1", "2", "3"][i % 4], "category"),
-        ("time", lambda i: f"{i % 24:02}.00.00", "category"),
+        ("time", lambda i: f"{i % 24:02}.00.00", "number"),
+        ("shift", lambda i: f"{i % 3 * 8}:00", "category"),
+        ("dose", lambda i: [0, 0.1, 1, 10, 100, 1000][i % 6], "number"),
         ("shipped", lambda i: 45_000 + i * 7919 % 600, "number"),
         ("charge", lambda i: i * 7919 % 100 * 1e-19, "number"),
         ("garden", lambda i: "yes" if i % 3 else None, "category"),
@@ -109,6 +111,15 @@ def test_a_useless_column_is_left_out_with_a_notice(name, cell, reason, warnings
 )
 def test_a_useful_column_is_kept(name, cell, kind, warnings):
     assert fitted(load(with_column(name, map(cell, range(len(ROWS))))))[name]["type"] == kind
+    assert not warnings()
+
+
+@pytest.mark.parametrize("spelling", ["%H.%M.%S", "%H:%M", "%I:%M:%S %p"])
+def test_a_time_of_day_counts_in_hours_and_does_not_order_the_rows(spelling, warnings):
+    minutes = np.arange(len(ROWS)) * 37
+    times = pd.to_datetime(minutes, unit="m").strftime(spelling)
+    split = load(with_column("time", times), "data.features=time", "data.normalize=false").splits
+    np.testing.assert_allclose(split["val"].x[:, 0], minutes[split["val"].row] / 60 % 24, 1e-6)
     assert not warnings()
 
 
@@ -150,7 +161,13 @@ def test_codes_that_differ_in_case_are_not_merged_unasked():
 
 
 @pytest.mark.parametrize(
-    "labels", [["007", "01", "02", "7"], ["+1", "-1"], [f"{code:02}" for code in range(30)]]
+    "labels",
+    [
+        ["007", "01", "02", "7"],
+        ["+1", "-1"],
+        [f"{code:02}" for code in range(30)],
+        [f"{hour:02}:00" for hour in range(24)],
+    ],
 )
 def test_a_targets_labels_are_never_rewritten(labels):
     cells = [labels[i % len(labels)] for i in range(len(ROWS))]

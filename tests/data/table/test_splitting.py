@@ -56,6 +56,7 @@ def test_repeats_that_a_few_values_explain_are_split_at_random():
         ("patient_id", int, 5, coins),
         ("patient", "P{}".format, 4, coins),
         ("PatientID", int, 20, noise),
+        ("subject", int, 15, lambda count, visits: np.sort(coins(count, visits))),
     ],
 )
 def test_rows_that_share_an_id_and_their_target_stay_on_one_side(name, spell, visits, target):
@@ -101,6 +102,65 @@ def test_groups_stay_whole_in_a_split_by_time():
     )
     train, val = rows(load(content))
     assert train.max() < val.min() and (val.min() + 7) % 5 == 0
+
+
+def test_shops_that_run_side_by_side_are_split_by_time_and_keep_their_id():
+    shops, sales = np.arange(30).repeat(50), 4 * noise(30, 50) + noise(1500)
+    dataset = load(columns_csv(day=DAYS[:50] * 30, shop_id=shops, a=noise(1500), kind=sales))
+    assert {*rows(dataset)[1] % 50} == {*range(40, 50)} and "shop_id" in fitted(dataset)
+
+
+def test_patients_seen_on_the_same_days_are_split_by_patient():
+    ids = np.arange(60).repeat(12)
+    dataset = load(columns_csv(day=DAYS[:12] * 60, patient=ids, a=noise(720), kind=coins(60, 12)))
+    assert apart(dataset, 12) and len(dataset.splits["val"]) == 12 * 12
+
+
+@pytest.mark.parametrize("size", [60, 100])
+def test_classes_that_were_recorded_one_by_one_each_give_their_latest_rows(size):
+    _, val = rows(load(columns_csv(day=DAYS, a=noise(300), kind=np.arange(300) // size)))
+    assert val.tolist() == [row for row in range(300) if row % size >= 0.8 * size]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "by_time"),
+    [
+        ("day", range(1, 301), True),
+        ("Year", range(1700, 2000), True),
+        ("Time (s)", np.arange(300) / 10, True),
+        ("event_time", 1_700_000_000 + 60 * np.arange(300), True),
+        ("lap_time", 60 + np.arange(300) / 10, False),
+        ("day", [day.day for day in DAYS], False),
+    ],
+)
+def test_numbers_order_the_rows_in_time_if_they_are_moments(name, values, by_time):
+    dataset = load(columns_csv(**{name: values}, a=noise(300), kind=WALK))
+    assert rows(dataset)[1].min() == 240 if by_time else at_random(dataset, np.zeros(300))
+
+
+def test_a_number_for_each_class_is_no_group():
+    kind = np.arange(500) % 25
+    content = columns_csv(kind_id=kind, a=noise(500), kind=[f"k{i:02}" for i in kind])
+    assert at_random(load(content, "data.exclude=kind_id"), kind)
+
+
+def test_a_category_that_explains_most_of_a_quantity_stays_a_feature():
+    model, age = [f"m{i // 6}" for i in range(900)], noise(900)
+    dataset = load(columns_csv(model=model, age=age, kind=3 * noise(150, 6) + age))
+    assert at_random(dataset, np.zeros(900)) and "model" in fitted(dataset)
+
+
+def test_a_town_and_its_region_are_not_copies():
+    town, region = ([f"n{i // size}" for i in range(1500)] for size in (15, 150))
+    dataset = load(columns_csv(town=town, region=region, kind=noise(100, 15) + noise(1500)))
+    assert at_random(dataset, np.zeros(1500))
+
+
+def test_groups_of_two_are_found_in_a_large_table():
+    content = columns_csv(
+        key=RANDOM.permutation(15_000).repeat(2), a=noise(30_000), kind=coins(15_000, 2)
+    )
+    assert apart(load(content), 2)
 
 
 def test_the_share_of_a_given_file_that_training_has_too_is_measured():
