@@ -1,5 +1,6 @@
 """Fixes every default that depends on the data or on the run's length as a number."""
 
+import bisect
 import copy
 import logging
 import math
@@ -9,6 +10,9 @@ from runner.config import Config, role_views
 from runner.errors import ConfigError
 
 log = logging.getLogger(__name__)
+
+# By its target, and not its name, a user's choice that extends a built-in one counts as that.
+_SCHEDULES = "runner.optim.schedules."
 
 
 def planned(config: Config, steps_per_epoch: int | None) -> Config:
@@ -41,8 +45,15 @@ def planned(config: Config, steps_per_epoch: int | None) -> Config:
 
 def rate_is_spent(schedule: Config, step: int) -> bool:
     """Whether the learning rate is 0 from this step on."""
-    falls = schedule["kind"] in ("cosine", "polynomial") and not schedule.get("cycle")
-    return falls and schedule["final"] == 0 and step >= schedule["warmup"] + schedule["steps"]
+    name = str(schedule.get("_target_")).removeprefix(_SCHEDULES)
+    if name == "piecewise":
+        return schedule["factors"][-1] == 0 and step >= max(schedule["boundaries"], default=0)
+    if name == "linear_cosine":
+        ends_at_0 = schedule["alpha"] == schedule["beta"] == 0
+    else:
+        falls = name in ("cosine", "polynomial") and not schedule.get("cycle")
+        ends_at_0 = falls and schedule["final"] == 0
+    return ends_at_0 and step >= schedule["warmup"] + schedule["steps"]
 
 
 def _idle(config: Config) -> Iterator[str]:
@@ -51,7 +62,7 @@ def _idle(config: Config) -> Iterator[str]:
     if schedule["warmup"] > steps > 0:
         yield f"schedule.warmup is longer than the run's {steps:,} steps."
     if rate_is_spent(schedule, steps - 1):
-        end = schedule["warmup"] + schedule["steps"]
+        end = bisect.bisect(range(steps), False, key=lambda step: rate_is_spent(schedule, step))
         yield f"The schedule reaches 0 at step {end:,}, so the steps after that change no weight."
     if config["optimizer"].get("nesterov") and not config["optimizer"].get("momentum", True):
         yield "optimizer.nesterov has no effect while optimizer.momentum is 0."
@@ -62,7 +73,7 @@ def _idle(config: Config) -> Iterator[str]:
 def _plan_schedule(schedule: Config, steps: int) -> None:
     if schedule.get("steps", 0) is None:
         schedule["steps"] = max(1, steps - schedule["warmup"])
-    if schedule["kind"] == "piecewise" and schedule["boundaries"] is None:
+    if schedule.get("_target_") == _SCHEDULES + "piecewise" and schedule["boundaries"] is None:
         drops = range(1, len(schedule["factors"]))
         schedule["boundaries"] = [int(steps * (1 - 0.5**drop)) for drop in drops]
 

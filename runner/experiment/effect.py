@@ -15,8 +15,10 @@ def goes_on(run: Run, config: Config) -> bool:
     summary, stored = run.summary, run.config
     if summary["status"] != "finished":
         return summary["status"] not in ("diverged", "pruned")
-    longer = any(config["train"][key] != stored["train"][key] for key in ("steps", "epochs"))
-    return longer or config["early_stopping"] != stored["early_stopping"]
+    if summary.get("reason"):  # It stopped early.
+        old, new = (each["early_stopping"]["patience"] or math.inf for each in (stored, config))
+        return new > old
+    return any(config["train"][key] != stored["train"][key] for key in ("steps", "epochs"))
 
 
 def check_effect(run: Run, config: Config) -> None:
@@ -25,22 +27,19 @@ def check_effect(run: Run, config: Config) -> None:
     if not summary["data"]:
         return
     changed = [key for key in differences(stored, config) if not key.startswith("tracking")]
-    fork = command("fork", short_path(run.dir), "--step", str(summary["step"]))
-    status, then, now = summary["status"], stored["train"], config["train"]
-    if status == "finished" and summary.get("reason"):  # It stopped early.
-        old, new = (each["early_stopping"]["patience"] or math.inf for each in (stored, config))
-        ended, advice = new <= old, "Raise early_stopping.patience to go on. "
-    elif status == "finished":
-        ended = (now["steps"], now["epochs"]) == (then["steps"], then["epochs"])
-        advice = "Raise train.steps to go on. "
-    else:
-        ended, advice = status in ("diverged", "pruned"), ""
-    if changed and ended:
+    if changed and not goes_on(run, config):
+        limit = "early_stopping.patience" if summary.get("reason") else "train.steps"
+        advice = f"Raise {limit} to go on. " if summary["status"] == "finished" else ""
         raise ConfigError(
-            f"{run.dir.name} has ended ({status}), so {listed(changed)} would have no effect. "
-            f"{advice}To try other settings from its last step, use `{fork}`."
+            f"{run.dir.name} has ended ({summary['status']}), so {listed(changed)} would have no "
+            f"effect. {advice}To try other settings from its last step, use `{fork_command(run)}`."
         )
-    check_rate(stored, config, fork)
+    check_rate(stored, config, fork_command(run))
+
+
+def fork_command(run: Run) -> str:
+    """Return the command that forks a run at its last step."""
+    return command("fork", short_path(run.dir), "--step", run.summary["step"])
 
 
 def check_rate(stored: Config, config: Config, retry: str) -> None:

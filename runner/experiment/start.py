@@ -15,7 +15,7 @@ from runner.errors import ConfigError
 from runner.experiment import origin
 from runner.experiment.build import Experiment, ProgramCache
 from runner.experiment.data import check_unchanged
-from runner.experiment.effect import check_effect, goes_on
+from runner.experiment.effect import check_effect, check_rate, fork_command, goes_on
 from runner.experiment.fork.start import Fork
 from runner.experiment.origin import SPEC_FILE
 from runner.experiment.provenance import as_changed, first_summary
@@ -155,6 +155,7 @@ def _reopened(
         pinned = origin.continuing(pinned, run)
         check_unchanged(summary["data"], cache.data(pinned), advice)
         experiment = cache.prepare(pinned)
+        check_rate(run.config, experiment.config, fork_command(run))  # Epochs are now steps.
         if experiment.runtime.replicas.is_chief:
             stack.enter_context(run.owned())
         from runner.experiment.edits import check_training, has_own_code

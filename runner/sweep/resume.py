@@ -70,8 +70,8 @@ def resume(sweep: Sweep, overrides: Sequence[Override], *, retry_failed: bool = 
         queue = make_queue(jobs, unfinished, settings["search"], seeds, space)
         if not queue and (idle := _new_training_keys(record["changes"], changes, known[0])):
             raise ConfigError(
-                f"Every job has ended, so {listed(idle)} would have no effect. Raise train.steps "
-                "or add seeds to go on, or start a new sweep."
+                f"Every job has ended, so {listed(idle)} would have no effect. To go on, add "
+                "seeds, or raise train.steps, or the patience that stopped them."
             )
         with closing(executor):
             if queue:
@@ -156,7 +156,8 @@ def _changes(stored: list[str], overrides: Sequence[Override]) -> list[Override]
         if item.key.endswith("path") and isinstance(item.value, str) and "${" not in item.value:
             # Workers run elsewhere.
             item = parse([f"{item.key}={rules.PATH.convert(item.value)}"])[0]
-        changes.pop(item.key, None)
+        for replaced in LENGTHS if item.key in LENGTHS else [item.key]:
+            changes.pop(replaced, None)
         changes[item.key] = item
     return list(changes.values())
 

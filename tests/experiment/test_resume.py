@@ -12,7 +12,7 @@ import runner
 from bench import small_data
 from runner import ConfigError, Run
 from runner.config.overrides import parse
-from support import RUNNER, cli, interrupted_at, request, wait_for
+from support import RUNNER, cli, interrupted_at, request, wait_for, write
 
 TINY = ["model.hidden=[6]", "compile=graph"]
 SHORT = [*TINY, "train.steps=120", "eval.every=20", "checkpoint.every=40"]
@@ -88,6 +88,29 @@ def test_a_longer_run_keeps_the_span_of_its_schedule(train, launcher):
     launcher.resume(run, parse(["train.steps=150"]))
     assert (run.config["schedule"]["steps"], run.config["train"]["steps"]) == (120, 150)
     np.testing.assert_allclose(run.trace()["lr"][120:], 5e-4)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "longer"),
+    [
+        ("schedule=cosine", "train.epochs=9"),
+        ("schedule=mine", "train.steps=150"),
+        ("schedule=piecewise schedule.factors=[1,0]", "train.steps=150"),
+        ("schedule=linear_cosine schedule.beta=0", "train.steps=150"),
+    ],
+)
+def test_no_schedule_that_has_fallen_to_0_is_lengthened(train, schedule, longer):
+    write("conf/schedule/mine.yaml", "defaults: [cosine, _self_]")
+    run = train(*SHORT, *schedule.split())
+    before = run.summary, run.config
+    result = cli("resume", run.dir, longer)
+    assert result.code == 2 and "would be 0" in result.err
+    assert (run.summary, run.config) == before
+
+
+def test_a_fork_that_would_take_no_step_refuses_a_change_to_its_steps(train):
+    result = cli("fork", train(*SHORT).dir, "--step", 120, "clip=global_norm")
+    assert result.code == 2 and "clip" in result.err and "train.steps above 120" in result.err
 
 
 def test_steps_that_would_be_taken_at_rate_0_are_refused_for_a_fork_that_trains(train):

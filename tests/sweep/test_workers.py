@@ -205,6 +205,16 @@ def test_a_sweep_is_not_lengthened_by_steps_at_rate_0(workers_in_threads, begun)
     assert {run.summary["step"] for run in Sweep("outputs/s").runs()} == {2}
 
 
+def test_a_sweeps_newest_length_holds_and_a_patience_alone_is_refused(workers_in_threads):
+    line = ["name=s", "seed=0", "train.steps=2", "tracking=none", "compile=graph"]
+    assert cli("train", "-m", *line, "sweep.workers=1").code == 0
+    for length in ("train.epochs=0.1", "train.steps=9"):
+        assert cli("resume", "s", length).code == 0
+    assert Run("outputs/s/0000").summary["step"] == 9
+    result = cli("resume", "s", "early_stopping.patience=3")
+    assert result.code == 2 and "no effect" in result.err
+
+
 @pytest.mark.slow
 def test_a_moved_sweep_takes_more_seeds_and_more_steps(train, workers_in_threads):
     words = ["compile=graph", "model.hidden=[]"]

@@ -13,7 +13,7 @@ from filelock import FileLock
 from runner.config import Config
 from runner.config.keys import declared
 from runner.config.resume import differences
-from runner.errors import ConfigError
+from runner.errors import ConfigError, listed
 from runner.experiment import origin, runtime
 from runner.experiment.build import Experiment, ProgramCache
 from runner.experiment.data import check_unchanged
@@ -76,6 +76,13 @@ class Fork:
             raise ConfigError(
                 f"The fork would end at step {experiment.steps:,}. Its length counts from the "
                 f"origin's first step, so train.steps must be at least {self._step}."
+            )
+        changed = _changes(source.config, experiment.config | self.as_asked())
+        idle = [key for key in changed if not declared(key).resumable]
+        if idle and experiment.steps == self._step == source.config["train"]["steps"]:
+            raise ConfigError(
+                f"Step {self._step:,} is the origin's last, so {listed(idle, 3)} would have no "
+                f"effect. Add a train.steps above {self._step}, or give an earlier --step."
             )
         if checkpoint := source.checkpoints.nearest(self._step):
             check_fit(checkpoint.state, source.config, experiment)
