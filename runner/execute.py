@@ -23,15 +23,16 @@ if TYPE_CHECKING:
     from runner.training.trainer import Trainer
 
 
+Opening = Callable[[ProgramCache], AbstractContextManager[OpenRun]]
+
+
 class Diverged(RunnerError):
     """Raised by a worker other than the chief, which has no run to return."""
 
     exit_code = 3
 
 
-def in_foreground(
-    opening: Callable[[ProgramCache], AbstractContextManager[OpenRun]], *, quiet: bool = False
-) -> tuple[Run | None, int | None]:
+def in_foreground(opening: Opening, *, quiet: bool = False) -> tuple[Run | None, int | None]:
     """Open a run, fit it and wait for MLflow. Return the run, and any signal that stopped it."""
     stop, callbacks = Stop(), []
     with Uploader() as uploader, contextlib.ExitStack() as stack:

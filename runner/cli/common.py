@@ -4,13 +4,16 @@ import argparse
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runner import terminal
 from runner.errors import ConfigError, listed
 from runner.runs.find import folder_keeping
-from runner.runs.run import Run
 from runner.store.files import write_text
 from runner.tracking.store import STORE_FILE
+
+if TYPE_CHECKING:
+    from runner.execute import Opening
 
 RUN_HELP = "a folder, a name, an id or its start, or `last`"
 
@@ -72,10 +75,12 @@ def write_output(file: Path, text: str) -> None:
     terminal.say(f"Wrote {file}")
 
 
-def conclude(run: Run | None, signal: int | None) -> int:
-    """Print how a run ended, and return the exit code for that."""
+def fit_and_report(opening: "Opening") -> int:
+    """Train the run that `opening` opens, print how it ended, and return the exit code."""
     from runner.console.ending import summary
+    from runner.execute import in_foreground
 
+    run, signal = in_foreground(opening)
     if run:
         terminal.show(summary(run))
     if signal:

@@ -4,7 +4,7 @@ A config is a plain nested dict. Where a group's choice stands, its node holds t
 under `kind`, facts about the choice under names such as `_target_`, and then its options.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from runner.redaction import FROM_ENV
@@ -38,6 +38,13 @@ COPYING = ("networks", "roles")
 def key_of(override: str) -> str:
     """The dotted key of a typed override."""
     return override.partition("=")[0].lstrip("+~")
+
+
+def overridden(overrides: Iterable[str], changes: Collection[str]) -> list[str]:
+    """Typed overrides without those that `changes` replace, followed by the changes."""
+    keys = set(map(key_of, changes))
+    keys |= {"train.epochs"} if "train.steps" in keys else set()
+    return [*(text for text in overrides if key_of(text) not in keys), *changes]
 
 
 def is_option(key: str) -> bool:

@@ -62,10 +62,7 @@ class Composer:
 
     def request(self, overrides: Sequence[Override], *, drop: bool = False) -> RunConfig:
         """The checked config. With `drop`, overrides of keys that its choices lack are dropped."""
-        overrides = [override for override in overrides if not override.is_hydras]
-        for override in overrides:
-            if override.path[0] in SWEEP_SECTIONS:
-                raise ConfigError(f"{override.key} only applies to a sweep. Add -m, or remove it.")
+        overrides = for_one_run(overrides)
         choices = [override for override in overrides if self._picks_a_file(override)]
         edits = [override for override in overrides if override not in choices]
         *parts, hydras = self._from_files(choices)
@@ -201,6 +198,14 @@ class Composer:
         for key, value in composed.items():
             editor.set((str(key),), value, add=True)
         return editor.config
+
+
+def for_one_run(overrides: Sequence[Override]) -> list[Override]:
+    """The overrides without Hydra's own. One that only a sweep takes is refused."""
+    for override in overrides:
+        if override.path[0] in SWEEP_SECTIONS:
+            raise ConfigError(f"{override.key} only applies to a sweep. Add -m, or remove it.")
+    return [override for override in overrides if not override.is_hydras]
 
 
 def edited(config: Config, overrides: Sequence[Override]) -> Config:

@@ -86,10 +86,8 @@ def check_environment(config: Config) -> None:
         written = node[FROM_ENV][name]
         _check_is_set(node, name, dotted)
         # A relative path has a digest until it is made absolute.
-        if (then := node.get(DIGESTS, {}).get(name)) and _digest(node[name], path) not in (
-            then,
-            None,
-        ):
+        then = node.get(DIGESTS, {}).get(name)
+        if then and _digest(node[name], path) not in (then, None):
             raise ConfigError(
                 f"{dotted} is {written}, which now gives another value than the run began with. "
                 f"Set it back. If it has no bearing on training, add '{dotted}={written}'."

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from runner.config import PROJECT, SWEEP_SECTIONS, Config, flatten, key_of
+from runner.config import PROJECT, SWEEP_SECTIONS, Config, flatten, overridden
 from runner.config.compose import RunConfig, edited
 from runner.config.interpolation import check_environment, unmarked
 from runner.config.keys import declarations, declared
@@ -116,9 +116,7 @@ def with_changes(overrides: list[str], changes: Sequence[Override], planned: Con
         flat = flatten(planned)
         fixed = [key for key in flat if declared(key).planned and key != "checkpoint.metric"]
         texts = {key: f"{key}={flat[key]}".replace(" ", "") for key in fixed} | texts
-    changed = {*texts, *(["train.epochs"] if "train.steps" in texts else [])}
-    kept = [text for text in overrides if key_of(text) not in changed]
-    return [*kept, *texts.values()]
+    return overridden(overrides, texts.values())
 
 
 def with_secrets(stored: Any, asked: Any, key: str = "") -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 from runner.config import Config, flatten
 from runner.errors import ConfigError, listed
 from runner.experiment.build import Experiment
-from runner.experiment.setup import setup
+from runner.experiment.provenance import compute_setup
 from runner.nn.fingerprint import Fingerprint, agree, fingerprint
 from runner.runs.run import Run
 from runner.store.checkpoints import Checkpoint
@@ -39,7 +39,7 @@ class CodeRecord(Callback):
     state: dict[str, Any]
 
     def __init__(self, experiment: Experiment) -> None:
-        self._constant = {"sources": _sources(), "setup": setup(experiment)}
+        self._constant = {"sources": _sources(), "setup": compute_setup(experiment)}
         self.state = {}
 
     def on_checkpoint(self, trainer: Trainer) -> None:
@@ -67,7 +67,9 @@ def check_training(experiment: Experiment, run: Run) -> None:
 
     earlier = run.checkpoints.nearest(newest.step - 1) if _edited(record) else None
     # Under another set-up, such as another `compile`, random draws may differ for that reason.
-    if not earlier or not _record(earlier).get("setup") == record["setup"] == setup(experiment):
+    if not earlier or not _record(earlier).get("setup") == record["setup"] == compute_setup(
+        experiment
+    ):
         return
     loop.state.restore(earlier.state)
     trace = run.table("trace").read(earlier.step)

@@ -1,17 +1,19 @@
 """What a run was made with, as its summary records it."""
 
 import functools
+import os
+import platform
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import runner
 from runner.config import Config, flatten
 from runner.config.compose import RunConfig
 from runner.config.overrides import Override
 from runner.config.resume import identity, with_changes
 from runner.experiment.build import Experiment
-from runner.experiment.setup import setup
 
 
 def first_summary(
@@ -43,7 +45,7 @@ def first_summary(
         "grouped": experiment.data.grouped,
         "project_dir": str(Path.cwd()),
         "git": _git_state(str(Path.cwd())),
-        **setup(experiment),
+        **compute_setup(experiment),
     }
 
 
@@ -55,6 +57,31 @@ def as_changed(
     return {
         "overrides": with_changes(summary["overrides"], changes, planned),
         "planned": [key for key in summary.get("planned", []) if key not in typed],
+    }
+
+
+def compute_setup(experiment: Experiment) -> dict[str, Any]:
+    """Return the compile mode, threads, device and versions, which decide the last bits."""
+    runtime = experiment.runtime
+    return {
+        "compile": experiment.loop.mode,
+        "threads": runtime.threads,
+        "device": runtime.device,
+        **_libraries(),
+    }
+
+
+@functools.cache
+def _libraries() -> dict[str, Any]:
+    import keras
+    import numpy
+    import tensorflow
+
+    libraries = {"runner": runner, "tensorflow": tensorflow, "keras": keras, "numpy": numpy}
+    versions = {name: module.__version__ for name, module in libraries.items()}
+    return {
+        "versions": {"python": platform.python_version(), **versions},
+        "onednn": os.environ.get("TF_ENABLE_ONEDNN_OPTS"),
     }
 
 

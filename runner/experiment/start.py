@@ -18,9 +18,8 @@ from runner.experiment.data import check_unchanged
 from runner.experiment.effect import check_effect, check_rate, fork_command, goes_on
 from runner.experiment.fork.start import Fork
 from runner.experiment.origin import SPEC_FILE
-from runner.experiment.provenance import as_changed, first_summary
-from runner.experiment.replay.rewind import enter
-from runner.experiment.setup import setup
+from runner.experiment.provenance import as_changed, compute_setup, first_summary
+from runner.experiment.replay.rewind import config_to_rebuild
 from runner.experiment.workers import follow_chief, has_workers, lost_worker_reported
 from runner.runs.run import Run, to_yaml
 from runner.store.files import to_json, write_text
@@ -145,14 +144,11 @@ def _reopened(
         yield EndedRun(config, run)
         return
 
-    enter(run)
-    # The last bits depend on the number of threads, so `auto` means what it meant before.
-    pinned = config | {"threads": summary["threads"]} if config["threads"] == "auto" else config
+    pinned = config_to_rebuild(run, config)
     with contextlib.ExitStack() as stack:
         if not has_workers(config):  # Otherwise it takes TensorFlow to say which is the chief.
             stack.enter_context(run.owned())
         advice = "Point data.path at the old data, or start a new run."
-        pinned = origin.continuing(pinned, run)
         check_unchanged(summary["data"], cache.data(pinned), advice)
         experiment = cache.prepare(pinned)
         check_rate(run.config, experiment.config, fork_command(run))  # Epochs are now steps.
@@ -166,7 +162,7 @@ def _reopened(
         if ready.run:
             as_asked = {key: config[key] for key in ("threads", "model", "data")}
             write_text(run.dir / "config.yaml", to_yaml(experiment.config | as_asked))
-            record = setup(experiment) | as_changed(summary, changes, experiment.config)
+            record = compute_setup(experiment) | as_changed(summary, changes, experiment.config)
             run.update(status="running", reason=None, **record)
         yield ready
 

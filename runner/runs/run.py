@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from runner.config import PROJECT, flatten, key_of
+from runner.config import PROJECT, flatten, key_of, overridden
 from runner.errors import ConfigError, listed
 from runner.own_code import search_in
 from runner.redaction import redact
@@ -66,13 +66,11 @@ class Run(RunFolder):
         if not (fork := (config := self.config).get("fork")):
             return [*own, *older_overrides(config, own)]
         typed, keys = {key_of(text) for text in own}, flatten(config)
-        typed |= {"train.epochs"} if "train.steps" in typed else set()
 
-        def still_holds(key: str) -> bool:
-            replaced = any(key.startswith(f"{choice}.") for choice in typed) and key not in keys
-            return key not in typed and not replaced
+        def still_exists(key: str) -> bool:
+            return key in keys or not any(key.startswith(f"{choice}.") for choice in typed)
 
-        both = [*(text for text in fork["_arguments_"] if still_holds(key_of(text))), *own]
+        both = overridden((text for text in fork["_arguments_"] if still_exists(key_of(text))), own)
         return [*both, *older_overrides(config, both)]
 
     def command(self) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from runner.config import key_of
+from runner.config import overridden
 from runner.config.compose import RunConfig
 from runner.config.resume import identity
 from runner.errors import ConfigError
@@ -96,9 +96,8 @@ def pinned(request: RunConfig, folders: Mapping[str, str]) -> RunConfig:
     if not node.get("_pretrained_") or folders.get(node["path"], node["path"]) == node["path"]:
         return request
     path = folders[node["path"]]
-    kept = [text for text in request.overrides if key_of(text) != "model.path"]
     config = request.config | {"model": node | {"path": path}}
-    return RunConfig(config, [*kept, f"model.path={path}"], request.flags)
+    return RunConfig(config, overridden(request.overrides, [f"model.path={path}"]), request.flags)
 
 
 def record_failure(job: Job, folder: Path, reason: str, details: str = "") -> None:

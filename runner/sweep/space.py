@@ -9,7 +9,7 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from runner.config import SWEEP_SECTIONS, Config, key_of
+from runner.config import SWEEP_SECTIONS, Config, key_of, overridden
 from runner.config.compose import Composer, RunConfig
 from runner.config.keys import declared
 from runner.config.older import without_older
@@ -80,12 +80,12 @@ class Space:
 
     def with_seed(self, request: RunConfig, seed: int) -> RunConfig:
         """A job with another seed. It is composed anew, since other keys may refer to the seed."""
-        again = self.request(parse([*_seedless(request), f"seed={seed}"]))
+        again = self.request(parse(overridden(request.overrides, [f"seed={seed}"])))
         return RunConfig(with_secrets(again.config, request.config), again.overrides)
 
     def repeats(self, requests: Iterable[RunConfig], seeds: Sequence[int]) -> list[RunConfig]:
         """Each distinct config among these, once for each seed."""
-        distinct = {tuple(_seedless(request)): request for request in requests}
+        distinct = {tuple(overridden(each.overrides, ["seed=0"])): each for each in requests}
         return [self.with_seed(request, seed) for request in distinct.values() for seed in seeds]
 
     def describe(self) -> Iterator[tuple[str, str]]:
@@ -186,10 +186,6 @@ def refuse_swept_settings(overrides: Iterable[Override]) -> None:
         whole_sweeps |= not declared(item.key).identifies
         if item.is_sweep and (whole_sweeps or item.is_hydras):
             raise ConfigError(f"{item.key} holds for the whole sweep, so it takes one value.")
-
-
-def _seedless(request: RunConfig) -> list[str]:
-    return [text for text in request.overrides if not text.lstrip("+").startswith("seed=")]
 
 
 def _extremes(item: Axis) -> list[Override]:

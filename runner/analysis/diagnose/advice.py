@@ -3,7 +3,7 @@
 from runner.analysis.diagnose.history import RoleHistory
 from runner.analysis.diagnose.series import round_number
 from runner.config import is_users
-from runner.config.catalog import Catalog
+from runner.config.catalog import built_in_defaults
 
 
 def setting(key: str, value: float) -> str:
@@ -18,10 +18,8 @@ def rate(role: RoleHistory) -> float:
 
 def usual_rate(role: RoleHistory) -> float:
     """The default rate of a built-in optimizer, and otherwise the configured one."""
-    node, catalog = role.config["optimizer"], Catalog()
-    if is_users(node) or node["kind"] not in catalog.files("optimizer"):
-        return rate(role)
-    return float(catalog.option("optimizer", node["kind"])["learning_rate"])
+    node, defaults = role.config["optimizer"], built_in_defaults("optimizer", "learning_rate")
+    return rate(role) if is_users(node) else float(defaults.get(node["kind"], rate(role)))
 
 
 def set_rate(role: RoleHistory, value: float) -> list[str]:

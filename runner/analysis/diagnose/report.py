@@ -8,6 +8,7 @@ from runner.analysis.diagnose.examine import Diagnosis
 from runner.analysis.diagnose.finding import Finding
 from runner.analysis.diagnose.norms import Distribution
 from runner.analysis.wording import counted, percent, rounded
+from runner.config import overridden
 from runner.runs.run import Run
 from runner.terminal import command, short_path, table
 
@@ -85,16 +86,9 @@ def commands(run: Run, finding: Finding) -> list[tuple[str, str]]:
         fork = command("fork", folder, "--step", max(finding.fork_from, first), *finding.advice)
         rows.append((fork, "# go on from before it"))
     elif finding.advice:
-        rows.append((again(run, *finding.advice), "# start anew"))
+        words = overridden(run.arguments(), finding.advice)
+        rows.append((command("train", *words), "# start anew"))
     return rows
-
-
-def again(run: Run, *changes: str) -> str:
-    """The command for a new run like this one, but for some keys."""
-    replaced = {change.partition("=")[0] for change in changes}
-    replaced |= {"train.epochs"} if "train.steps" in replaced else set()
-    kept = [text for text in run.arguments() if text.partition("=")[0] not in replaced]
-    return command("train", *kept, *changes)
 
 
 def _distribution(name: str, spread: Distribution) -> str:

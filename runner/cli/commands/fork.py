@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from runner import terminal
-from runner.cli.common import RUN_HELP, add_output_dir, conclude, split_words
+from runner.cli.common import RUN_HELP, add_output_dir, fit_and_report, split_words
 from runner.config.overrides import parse
 from runner.errors import ConfigError
 from runner.experiment.fork.config import ForkComposer, base_config
@@ -14,6 +14,7 @@ from runner.runs.run import Run, command_words
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     add = parser.add_argument
     add("run", metavar="RUN", help=RUN_HELP)
     add("--step", type=int, required=True, metavar="N", help="start from the state after N steps")
@@ -24,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Train a fork, or a sweep of forks. Returns the exit code."""
     output_dir, extra, words = split_words(arguments, arguments.overrides)
     words += [word for word in extra if word.startswith("~")]
     if extra := [word for word in extra if word not in words]:
@@ -49,10 +51,9 @@ def run(arguments: argparse.Namespace) -> int:
         terminal.show(terminal.command(*command_words(base["fork"]), *request.overrides))
         return 0
 
-    from runner.execute import in_foreground
     from runner.experiment import start as runs
 
-    return conclude(*in_foreground(lambda cache: runs.start(request, cache)))
+    return fit_and_report(lambda cache: runs.start(request, cache))
 
 
 def _find(arguments: argparse.Namespace, output_dir: Path) -> Run:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from runner.cli.common import RUN_HELP, add_output_dir, conclude, split_words
+from runner.cli.common import RUN_HELP, add_output_dir, fit_and_report, split_words
 from runner.config.overrides import parse
 from runner.errors import ConfigError
 from runner.runs.find import find
@@ -10,6 +10,7 @@ from runner.runs.run import Sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     parser.add_argument("run", metavar="RUN_OR_SWEEP", help=RUN_HELP)
     parser.add_argument(
         "overrides",
@@ -24,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Continue the run or sweep. Returns the exit code."""
     output_dir, extra, overrides = split_words(arguments, arguments.overrides)
     if extra:
         raise ConfigError(
@@ -37,7 +39,6 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.retry_failed:
         raise ConfigError("--retry-failed is for sweeps. A single run is retried without it.")
 
-    from runner.execute import in_foreground
     from runner.experiment import start as runs
 
-    return conclude(*in_foreground(lambda cache: runs.resume(found, cache, parse(overrides))))
+    return fit_and_report(lambda cache: runs.resume(found, cache, parse(overrides)))

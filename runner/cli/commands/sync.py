@@ -11,6 +11,7 @@ from runner.tracking.backlog import is_untracked, send
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     parser.add_argument(
         "words",
         nargs="*",
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Upload the runs, and say how many are up to date. Returns the exit code."""
     output_dir, names, words = split_words(arguments, arguments.words)
     runs = runs_of([find(name, output_dir) for name in names] or top_level(output_dir))
     asked_for = names or "tracking=mlflow" in words

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from runner import terminal
-from runner.cli.common import conclude
+from runner.cli.common import fit_and_report
 from runner.config.catalog import Catalog
 from runner.config.compose import Composer
 from runner.config.overrides import parse
@@ -14,6 +14,7 @@ from runner.runs.run import to_yaml
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     add = parser.add_argument
     add(
         "overrides",
@@ -66,6 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Train a run or a sweep, or only show its config. Returns the exit code."""
     for folder in arguments.config_dir:
         if not folder.is_dir():
             raise ConfigError(f"There is no config folder {folder}.")
@@ -101,7 +103,6 @@ def run(arguments: argparse.Namespace) -> int:
         terminal.show(terminal.command("train", *request.flags, *request.overrides))
         return 0
 
-    from runner.execute import in_foreground
     from runner.experiment import start as runs
 
-    return conclude(*in_foreground(lambda cache: runs.start(request, cache)))
+    return fit_and_report(lambda cache: runs.start(request, cache))

@@ -12,6 +12,7 @@ from runner.tracking.ui import serve
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     parser.add_argument("words", nargs="*", metavar="tracking.uri=URI", help="another store")
     parser.add_argument(
         "--port", type=int, metavar="N", help="default: 5000, or a free one if that is taken"
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Serve the UI until it is interrupted. Returns the exit code."""
     output_dir, names, overrides = split_words(arguments, arguments.words)
     if wrong := names + [text for text in overrides if not text.startswith("tracking.uri=")]:
         raise ConfigError(

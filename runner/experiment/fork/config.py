@@ -11,8 +11,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from runner.config import COPYING, ROLE_KEYS, SWEEP_SECTIONS, Config, flatten, key_of, options
-from runner.config.compose import Composer, RunConfig, checked
+from runner.config import COPYING, ROLE_KEYS, Config, flatten, key_of, options
+from runner.config.compose import Composer, RunConfig, checked, for_one_run
 from runner.config.edit import Editor
 from runner.config.keys import declared
 from runner.config.overrides import Override
@@ -51,7 +51,7 @@ class ForkComposer(Composer):
 
     def request(self, overrides: Sequence[Override], *, drop: bool = False) -> RunConfig:
         """The fork's checked config. With `drop`, overrides that don't apply are left out."""
-        overrides = [override for override in overrides if not override.is_hydras]
+        overrides = for_one_run(overrides)
         for override in overrides:
             _check_allowed(override)
         old = self._reopened({override.key for override in overrides})
@@ -126,8 +126,6 @@ class ForkComposer(Composer):
 
 
 def _check_allowed(override: Override) -> None:
-    if override.path[0] in SWEEP_SECTIONS:
-        raise ConfigError(f"{override.key} only applies to a sweep. Add -m, or remove it.")
     if override.path[0] == "fork":
         raise ConfigError(f"{override.key} can't be set. Name the run, and give --step.")
     if override.key == "experiment":

@@ -50,10 +50,9 @@ class Fork:
         self._cache, self._asked, self._step = cache, config, config["fork"]["step"]
         self._copy = parent / _COPY if Sweep.holds(parent) else None
         self._source = Run(self._copy) if self._copy and Run.holds(self._copy) else _located(config)
-        rewind.enter(self._source)
-        # The last bits depend on the number of threads, so `auto` means what it meant before.
+        # The origin may have been resumed with other threads since a sweep planned this fork.
         threads = config["fork"]["_threads_"] if config["threads"] == "auto" else config["threads"]
-        self.config = origin.continuing(config | {"threads": threads}, self._source)
+        self.config = rewind.config_to_rebuild(self._source, config | {"threads": threads})
 
     def check(self) -> Experiment:
         """Refuse what can't work, before the wait for a replay."""

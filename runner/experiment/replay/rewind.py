@@ -17,8 +17,8 @@ from runner.errors import ConfigError, listed
 from runner.experiment import origin
 from runner.experiment.build import Experiment, ProgramCache
 from runner.experiment.data import check_unchanged
+from runner.experiment.provenance import compute_setup
 from runner.experiment.replay.reproduction import Reproduction, likely_cause
-from runner.experiment.setup import setup
 from runner.runs.run import Run
 from runner.store.checkpoints import Checkpoint
 from runner.training.callback import Callback, Rows
@@ -61,28 +61,32 @@ def config_here(run: Run, overrides: Sequence[Override]) -> Config:
     return continued(run.config, overrides)
 
 
-def enter(run: Run) -> None:
-    """Before TensorFlow starts: find the run's own code, and use the kernels that it did."""
+def config_to_rebuild(run: Run, config: Config) -> Config:
+    """`config` with the threads, origin and data of a stored run. Call it before TensorFlow starts.
+
+    It also has this process find the run's own code, and use the kernels that the run did.
+    """
     summary = run.summary
     run.find_own_code()
     if summary["onednn"] is not None:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", summary["onednn"])
+    # The last bits depend on the number of threads, so `auto` means what it meant before.
+    threads = summary["threads"] if config["threads"] == "auto" else config["threads"]
+    return origin.continuing(config | {"threads": threads}, run)
 
 
 def prepare(cache: ProgramCache, run: Run, here: Config) -> Experiment:
     """The run's experiment. `here` has its secrets, its data's paths, and this process's set-up."""
-    config, summary = with_secrets(run.config, here), run.summary
+    config = with_secrets(run.config, here)
     config["data"] |= {key: here["data"][key] for key in _LOCATION if key in config["data"]}
-    config = continued(config, ()) | {"output_dir": str(run.output_dir)}
-    config["threads"] = summary["threads"] if here["threads"] == "auto" else here["threads"]
+    config = continued(config, ()) | {"threads": here["threads"]}
     lost_gpu = here["device"].startswith("gpu") and not machine.gpus()
     config["device"] = "auto" if lost_gpu else here["device"]
     if config["strategy"]["kind"] == "multi_worker":
         log.warning("The run had several workers and the replay has one, so it won't be exact.")
         config |= {"strategy": Catalog().option("strategy", "single"), "compile": "graph"}
-    enter(run)
-    config = origin.continuing(config, run)
-    check_unchanged(summary["data"], cache.data(config), "Point data.path at the old data.")
+    config = config_to_rebuild(run, config)
+    check_unchanged(run.summary["data"], cache.data(config), "Point data.path at the old data.")
     return cache.prepare(config)
 
 
@@ -128,7 +132,9 @@ class _TraceCheck(Callback):
 
     def __init__(self, experiment: Experiment, run: Run, first: int, last: int) -> None:
         self.every = last
-        self.reproduction = Reproduction(first, first, cause=likely_cause(run, setup(experiment)))
+        self.reproduction = Reproduction(
+            first, first, cause=likely_cause(run, compute_setup(experiment))
+        )
         self._recorded = recorded(run, first)
 
     def on_due(self, trainer: "Trainer") -> None:
