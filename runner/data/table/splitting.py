@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ Plan = dict[str, Any]
 # Rows share their target if it varies among them by less than this share of its whole variation.
 # An ordinary category, such as a car's model, may explain most of a quantity, but not all of it.
 _SHARED, _SHARED_QUANTITY = 0.25, 0.01
-_MOMENTS = 10
+_LEAST_MOMENTS = 10
+_MOMENT = r"(?<![a-z])(date|timestamp)(?![a-z])|^(year|time( \(.*\)|_m?s)?)$"
 _INDIVIDUAL = r"(patient|subject|participant|user|customer|speaker)(id|no|nr|num|number|code)?"
 
 
@@ -54,13 +56,15 @@ def plan(
     others = role.readable() if np.ptp(y) else []
     time = group = None
     if "time" in role.automatic:
-        time = next((column for column in others if _orders_in_time(column, rows)), None)
+        moments = (_moments(role, column) for column in others if column.type != "category")
+        time = next((column for column in moments if _orders_in_time(column, rows)), None)
     if "group" in role.automatic:
         # A lone feature is a lookup, which could learn nothing of a value that was held out.
         others = [column for column in others if any(c.name != column.name for c in useful)]
         group = _find_group(others, y, rows, in_time=bool(time))
-    if time and group and len(np.unique(_starts(time, rows, _groups_of(group, rows)))) < _MOMENTS:
-        time = None  # The groups run side by side, so none of them is the latest.
+    if time and group:  # If the groups run side by side, none of them is the latest.
+        starts = np.unique(_starts(time, rows, _groups_of(group, rows)))
+        time = time if len(starts) >= _LEAST_MOMENTS else None
     if time:
         log.warning(
             f"The rows are in the order of {time.name!r}, so the latest are held out. "
@@ -99,7 +103,8 @@ def held_out(
         groups = copies.joined(_groups_of(named(plan["group"]), rows), groups)
     classes = y if y.dtype.kind == "i" else np.zeros(len(rows), int)
     if plan.get("time"):
-        held = _latest_with_classes(_starts(named(plan["time"]), rows, groups), classes, fraction)
+        starts = _starts(_moments(role, named(plan["time"])), rows, groups)
+        held = _latest_with_classes(starts, classes, fraction)
     else:
         held = hold_out(classes, fraction, seed, groups)
     held &= np.isin(classes, classes[~held])  # Or a class could not be learned.
@@ -111,25 +116,30 @@ def held_out(
     return held
 
 
+def _moments(role: Roles, column: Column) -> Column:
+    """The column, which if it is the year takes in the columns of the month and the day."""
+    if loose(column.name) != "year":
+        return column
+    parts = {loose(c.name): c.values for c in role.readable() if c.type == "number"}
+    months = parts["month"] + parts.get("day", 0) / 32 if "month" in parts else 0
+    return replace(column, values=column.values + months / 13)
+
+
 def _orders_in_time(column: Column, rows: np.ndarray) -> bool:
     """Whether the column holds dates, or numbers named as moments, and the rows follow it."""
-    name = caseless(column.name)
-    words = {*re.findall("[a-z]+", name)}
-    if column.type == "date" or words & {"date", "timestamp"} or name in ("time", "year"):
+    if column.type == "category" or column.unit == CLOCK or column.present[rows].mean() <= 0.5:
+        return False
+    name, times = caseless(column.name), column.values[rows][column.present[rows]]
+    since_1970 = "time" in name and times.min() > 1e8  # Where `lap_time` is only a duration.
+    if column.type == "date" or since_1970 or re.search(_MOMENT, name):
         steps_back = 0.1  # As where one shop's days follow another's.
-    elif name in ("day", "week", "month") or words & {"time"}:
-        steps_back = 0  # These may go round, as the days of a month do.
+    elif name in ("day", "week", "month"):
+        steps_back = 0  # Or they go round, as the days of a month do.
     else:
-        return False
-    times = column.values[rows][column.present[rows]]
-    if column.type == "category" or len(times) <= len(rows) / 2 or column.unit == CLOCK:
-        return False
-    # Unless it counts seconds since 1970 or is named like `time (s)`, `lap_time` is a duration.
-    if not steps_back and words > {"time"} and not name.startswith("time") and times.min() < 1e8:
         return False
     later, earlier = (np.diff(times) > 0).sum(), (np.diff(times) < 0).sum()
     ordered = min(later, earlier) <= steps_back * (later + earlier)
-    return bool(ordered and len(np.unique(times)) >= _MOMENTS)
+    return bool(ordered and len(np.unique(times)) >= _LEAST_MOMENTS)
 
 
 def _find_group(

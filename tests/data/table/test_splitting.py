@@ -138,6 +138,12 @@ def test_numbers_order_the_rows_in_time_if_they_are_moments(name, values, by_tim
     assert rows(dataset)[1].min() == 240 if by_time else at_random(dataset, np.zeros(300))
 
 
+def test_a_date_may_be_spread_over_three_columns():
+    days = [day + timedelta(100) for day in DAYS]
+    parts = {part: [getattr(day, part) for day in days] for part in ("year", "month", "day")}
+    assert rows(load(columns_csv(**parts, kind=WALK)))[1].tolist() == [*range(240, 300)]
+
+
 def test_a_number_for_each_class_is_no_group():
     kind = np.arange(500) % 25
     content = columns_csv(kind_id=kind, a=noise(500), kind=[f"k{i:02}" for i in kind])
