@@ -43,7 +43,7 @@ def main() -> None:
     whole = time.perf_counter() - start
     assert run
     job = cache.prepare(request.config)
-    ours = statistics.median(seconds(lambda: artifacts.leave(job, run)) for _ in range(3))
+    ours = statistics.median(seconds(lambda: artifacts.save(job, run)) for _ in range(3))
     theirs = seconds(lambda: save_with_mlflow(job.loop.task.model))
     print(f"a default run on a table of 13 columns, imports included  {whole:.2f} s")
     print(f"of which the model and the scores by class  {ours:.2f} s, {ours / whole:.1%}")

@@ -88,6 +88,6 @@ class _Artifacts(Callback):
             histograms.draw(self._run)
             if trainer.ending and trainer.ending.status == "finished":
                 try:
-                    artifacts.leave(self._experiment, self._run)
+                    artifacts.save(self._experiment, self._run)
                 except artifacts.ModelNotSaved as error:
                     self._run.update(model_error=redact_text(str(error)))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from runner.data.dataset import Arrays, Split, each, labelled
-from runner.data.stored import Stored, pieces
+from runner.data.lazy import LazyArray, pieces
 from runner.errors import ConfigError, listed
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -43,9 +43,9 @@ def named_arrays(split: Split, name: str) -> dict[str, Any]:
     return inputs | targets | {f"w_{name}": split.weight}
 
 
-def _input(x: np.ndarray | Stored) -> np.ndarray | Stored:
+def _input(x: np.ndarray | LazyArray) -> np.ndarray | LazyArray:
     """As float32, except bytes, which keep images small, and ids that float32 would round."""
-    if isinstance(x, Stored):
+    if isinstance(x, LazyArray):
         return x
     x = x[:, None] if x.ndim == 1 else x
     if x.dtype.kind in "ui" and max(int(x.max()), -int(x.min())) > _EXACT_IN_FLOAT32:
@@ -58,7 +58,7 @@ def _target(y: np.ndarray) -> np.ndarray:
     return np.char.decode(y, "utf-8", "replace") if y.dtype.kind == "S" else y
 
 
-def _check_numbers(array: np.ndarray | Stored, label: str) -> None:
+def _check_numbers(array: np.ndarray | LazyArray, label: str) -> None:
     if array.dtype.kind not in "buif":
         what = "text" if array.dtype.kind in "SU" else f"{array.dtype} values"
         raise ConfigError(f"{label} holds {what}. Convert it to real numbers.")

@@ -5,7 +5,7 @@ from itertools import chain
 import numpy as np
 
 from runner.data.dataset import Arrays, Split, labelled
-from runner.data.stored import pieces
+from runner.data.lazy import pieces
 
 
 def groups(split: Split) -> np.ndarray | None:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
-from runner.data.stored import Stored
+from runner.data.lazy import LazyArray
 
 # classes: one of several. flags: a yes or no for each output. numbers: quantities, which may be
 # standardised. directions: vectors, which may not. tokens: each id of the inputs, from those before
@@ -14,7 +14,7 @@ from runner.data.stored import Stored
 Predicts = Literal["classes", "flags", "numbers", "directions", "tokens", "nothing"]
 WITHOUT_TARGETS = ("tokens", "nothing")
 
-# An array with a row for each example, or a dictionary of them. An input may also be `Stored`.
+# An array with a row for each example, or a dictionary of them. An input may also be `LazyArray`.
 Arrays: TypeAlias = Any
 
 
@@ -73,13 +73,13 @@ class Split:
     @property
     def streamed(self) -> bool:
         """Whether some input stays on disk."""
-        return any(isinstance(array, Stored) for array in labelled(self.x, "x").values())
+        return any(isinstance(array, LazyArray) for array in labelled(self.x, "x").values())
 
     def take(self, indices: np.ndarray) -> Self:
         """The examples at these positions, or in this mask."""
 
-        def taken(array: np.ndarray | Stored) -> np.ndarray | Stored:
-            return array.select(indices) if isinstance(array, Stored) else array[indices]
+        def taken(array: np.ndarray | LazyArray) -> np.ndarray | LazyArray:
+            return array.select(indices) if isinstance(array, LazyArray) else array[indices]
 
         parts = {name: getattr(self, name) for name in ("x", "y", "weight", "row", "hashes")}
         return replace(self, **{k: each(taken, v) for k, v in parts.items() if v is not None})

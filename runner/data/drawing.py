@@ -20,13 +20,13 @@ def grid(images: np.ndarray, columns: int = 8) -> np.ndarray:
     return np.concatenate(np.concatenate(rows, axis=1), axis=1)
 
 
-def against(points: np.ndarray, reference: np.ndarray) -> np.ndarray:
+def scatter_over(points: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """Return a scatter plot of `points` in blue over `reference` in grey."""
     colours = np.repeat([_GREY, _BLUE], [len(reference), len(points)], axis=0)
     return _scatter(np.concatenate([reference, points]), colours, reference)
 
 
-def by_class(points: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def scatter_by_class(points: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Return a scatter plot with a hue for each class."""
     golden = (math.sqrt(5) - 1) / 2  # Successive hues stay far apart, however many there are.
     hues = [colorsys.hsv_to_rgb(c * golden % 1, 0.8, 0.8) for c in range(classes.max() + 1)]

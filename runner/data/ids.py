@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from runner.data.dataset import Source, Split
-from runner.data.stored import pieces
+from runner.data.lazy import pieces
 from runner.errors import ConfigError
 
 _MOST_IDS = 2**20

@@ -16,7 +16,7 @@ from runner import machine, terminal
 from runner.data.dataset import Augmentation, Predicts, Source, Split
 from runner.data.folders import SPLIT_NAMES, class_name, entries, split_in, walk
 from runner.data.image_files import Header, examine, is_image, read_image
-from runner.data.stored import Stored, pieces
+from runner.data.lazy import LazyArray, pieces
 from runner.errors import ConfigError, listed
 
 log = logging.getLogger(__name__)
@@ -268,7 +268,7 @@ def _split(folder: _Folder, encoding: dict[str, Any], cache: bool) -> Split:
         return batch
 
     digest = _sha256(repr(folder.digests).encode())
-    x = Stored(images, np.arange(len(folder.names)), shape, dtype, digest)
+    x = LazyArray(images, np.arange(len(folder.names)), shape, dtype, digest)
     if cache and (needed := int(np.prod(x.shape)) * dtype.itemsize) > machine.memory():
         raise ConfigError(
             f"The images of {folder.path} need {needed / 2**30:.1f} GiB, more memory than is "

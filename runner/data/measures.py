@@ -5,13 +5,13 @@ import hashlib
 import numpy as np
 
 from runner.data.dataset import Scaling
-from runner.data.stored import Stored, pieces
+from runner.data.lazy import LazyArray, pieces
 
 # The reciprocal of a smaller spread would overflow float32.
 _LEAST_SPREAD = 1e-30
 
 
-def input_scaling(x: np.ndarray | Stored, white: float | None, black: float = 0.0) -> Scaling:
+def input_scaling(x: np.ndarray | LazyArray, white: float | None, black: float = 0.0) -> Scaling:
     """The scaling that puts images into [0, 1], and standardises anything else."""
     has_channels = x.ndim == 4 and x.shape[-1] in (1, 3, 4)
     if white is None and x.dtype == np.uint8 and (has_channels or x.ndim == 3):
@@ -25,7 +25,7 @@ def input_scaling(x: np.ndarray | Stored, white: float | None, black: float = 0.
     return standardizing(x)
 
 
-def standardizing(values: np.ndarray | Stored) -> Scaling:
+def standardizing(values: np.ndarray | LazyArray) -> Scaling:
     """Zero mean and unit variance along the last axis. A constant feature is divided by 1."""
     width = values.shape[-1]
     # Measured from the first row, a constant feature has a spread of exactly 0.
@@ -43,10 +43,10 @@ def standardizing(values: np.ndarray | Stored) -> Scaling:
     return Scaling((first + total / rows).tolist(), scale.tolist())
 
 
-def fingerprint(array: np.ndarray | Stored) -> str:
+def fingerprint(array: np.ndarray | LazyArray) -> str:
     """An array's size and hash, in words."""
     digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
-    if isinstance(array, Stored) and array.digest:
+    if isinstance(array, LazyArray) and array.digest:
         digest.update(array.digest.encode())
     else:
         for piece in pieces(array):

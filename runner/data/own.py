@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from runner.data.dataset import Arrays, Source
+from runner.data.lazy import LazyArray
 from runner.data.npz import NAMES, from_arrays
-from runner.data.stored import Stored
 from runner.errors import ConfigError, listed, suggest
 
 _SPLITS = ("train", "val", "test")
@@ -78,7 +78,7 @@ def _arrays(value: Any, label: str) -> Arrays:
 
 
 def _array(value: Any, label: str) -> Any:
-    if isinstance(value, Stored):
+    if isinstance(value, LazyArray):
         return value
     try:
         array = np.asarray(value)

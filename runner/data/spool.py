@@ -8,7 +8,7 @@ import weakref
 
 import numpy as np
 
-from runner.data.stored import Stored
+from runner.data.lazy import LazyArray
 from runner.errors import ConfigError
 
 IN_MEMORY_BYTES = 2**27
@@ -36,11 +36,11 @@ class Spool:
             )
         self._file.write(rows.tobytes())
 
-    def finished(self) -> np.ndarray | Stored:
+    def finished(self) -> np.ndarray | LazyArray:
         """Return all the rows: as an array if they are few, or else still on disk."""
         self._file.seek(0)
         if self._on_disk:
-            return Stored(self._read, np.arange(self._rows), self._shape, self._dtype)
+            return LazyArray(self._read, np.arange(self._rows), self._shape, self._dtype)
         return np.frombuffer(self._file.read(), self._dtype).reshape(self._rows, *self._shape)
 
     @property

@@ -22,7 +22,7 @@ class ModelNotSaved(RunnerError):
     """Training has finished, and its model could not be saved for MLflow."""
 
 
-def leave(experiment: "Experiment", run: Run) -> None:
+def save(experiment: "Experiment", run: Run) -> None:
     """Save the model and its scores by class, or raise `ModelNotSaved`.
 
     The experiment must hold the best checkpoint. A sweep's jobs save nothing, as this takes longer
@@ -51,7 +51,7 @@ def leave(experiment: "Experiment", run: Run) -> None:
 
 
 def discard(run: Run) -> None:
-    """Remove what `leave` saved, which no longer describes a run that trains on."""
+    """Remove what `save` wrote, which no longer describes a run that trains on."""
     for folder in (PENDING, MODEL, _CLASSES):
         shutil.rmtree(run.dir / folder, ignore_errors=True)
 

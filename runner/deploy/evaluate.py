@@ -12,7 +12,7 @@ from runner.config.overrides import Override, parse
 from runner.data import ids, targets, text
 from runner.data.dataset import Arrays, Source, Spec, Split, each, labelled
 from runner.data.prepare import own_splits
-from runner.data.table import dialect, later
+from runner.data.table import dialect, encoder
 from runner.data.table import targets as table_targets
 from runner.data.table.files import data_rows
 from runner.deploy.confusion import ClassReport, class_reports
@@ -130,13 +130,13 @@ def _read_as_trained(path: str, spec: Spec, written: Config) -> tuple[Split, dic
     if encoding["kind"] == "text":
         lines = text.lines_in(path, written.get("encoding"))
         return text.encode(lines, encoding, spec.predicts), text.fingerprint(lines)
-    table = later.open_like(path, encoding, **dialect.from_config(written))
+    table = encoder.open_like(path, encoding, **dialect.from_config(written))
     if _has_own_classes(spec):
         rows, known = data_rows(table), encoding["targets"]
-        found, match_case = later.columns(rows, known), known[0].get("match_case", False)
+        found, match_case = encoder.columns(rows, known), known[0].get("match_case", False)
         if len(present := np.flatnonzero(found[0].present)):
             encoding = encoding | {"targets": table_targets.fit(found, present, match_case)}
-    return later.labelled(table, encoding)
+    return encoder.examples(table, encoding)
 
 
 def _other_files(

@@ -97,10 +97,10 @@ def refusing_bad_values(data: str) -> Iterator[None]:
 def _table(
     path: Path, encoding: Encoding, dialect: Mapping[str, Any], keep: Sequence[str]
 ) -> Inputs:
-    from runner.data.table import later
+    from runner.data.table import encoder
 
-    table = later.open_like(path, encoding, **dialect)
-    inputs, labels = later.model_inputs(table, encoding), {}
+    table = encoder.open_like(path, encoding, **dialect)
+    inputs, labels = encoder.model_inputs(table, encoding), {}
     for name in keep:
         cells = table.cells(table.position(name, "--keep"))
         labels[cells.name] = np.array(cells.values.to_pylist(), object)[cells.codes]

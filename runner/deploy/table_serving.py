@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from mlflow import MlflowException
 
-from runner.data.table import later
+from runner.data.table import encoder
 from runner.deploy.serving import Predictor
 from runner.errors import ConfigError, listed
 
@@ -36,8 +36,8 @@ class TablePredictor(Predictor):
                 # Parsed numbers are spelled with a point, whatever the training file had.
                 parsed = not any(isinstance(value, str) and value for value in values)
                 dialect = {"decimal": "point"} if parsed else {}
-                table = later.from_columns({name: cells}, encoding, **dialect)
-                inputs |= later.model_inputs(table, encoding)
+                table = encoder.from_columns({name: cells}, encoding, **dialect)
+                inputs |= encoder.model_inputs(table, encoding)
         except ConfigError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
         return inputs

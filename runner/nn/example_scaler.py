@@ -51,6 +51,6 @@ class ExampleScaler:
     def drawn(self, made: np.ndarray, real: np.ndarray) -> np.ndarray:
         """An image of the examples side by side, or else of them as points among the real ones."""
         if not self._drawable:
-            return drawing.against(made.reshape(len(made), -1), real.reshape(len(real), -1))
+            return drawing.scatter_over(made.reshape(len(made), -1), real.reshape(len(real), -1))
         low, high = (0, 1) if self.are_images else (real.min(), real.max())
         return drawing.grid((made[:64] - low) / max(high - low, 1e-12))

@@ -8,7 +8,7 @@ import numpy as np
 
 from runner.data import npz
 from runner.data.dataset import Split
-from runner.data.stored import pieces
+from runner.data.lazy import pieces
 from runner.errors import ConfigError, listed
 from runner.rl.actions import Discrete
 from runner.rl.collector import Collector

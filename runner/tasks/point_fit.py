@@ -87,7 +87,7 @@ class PointFit(DataTask):
             csv.writer(text, lineterminator="\n").writerow(map(as_text, self._header))
         np.savetxt(text, points[:, list(self._header.values()) or slice(None)], "%.12g", ",")
         targets = self._in_own_units(train.x[np.arange(0, len(train), -(-len(train) // 4096))])
-        return {"cloud": drawing.against(points, targets), "points.csv": text.getvalue()}
+        return {"cloud": drawing.scatter_over(points, targets), "points.csv": text.getvalue()}
 
     def _fitted(self) -> np.ndarray:
         points = self.points.numpy().astype(np.float64)

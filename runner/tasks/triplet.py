@@ -85,7 +85,7 @@ class Triplet(DataTask):
         data = self.context.splits.get("val", self.context.splits["train"])
         data = data.take(np.arange(0, len(data), -(-len(data) // 2048)))
         embeddings = over_split(self._infer, data, self.context.batch_size)
-        return {"embeddings": drawing.by_class(embeddings, data.y)}
+        return {"embeddings": drawing.scatter_by_class(embeddings, data.y)}
 
 
 def pairs(classes: tf.Tensor, real: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

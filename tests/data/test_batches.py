@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from runner import Batches, ConfigError, RunnerError
 from runner.data.dataset import Augmentation, Split
+from runner.data.lazy import LazyArray
 from runner.data.order import Order
-from runner.data.stored import Stored
 from runner.feeds.augment import augmented
 
 PICTURES = np.random.default_rng(0).integers(1, 256, (400, 6, 5, 3), dtype=np.uint8)
@@ -17,7 +17,7 @@ KEY = tf.constant([1, 2], tf.int64)
 
 
 def on_disk(read=PICTURES.__getitem__):
-    x = Stored(read, np.arange(400), PICTURES.shape[1:], PICTURES.dtype)
+    x = LazyArray(read, np.arange(400), PICTURES.shape[1:], PICTURES.dtype)
     return Split.of(x, np.arange(400))
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.preprocessing import StandardScaler
 
-from runner.data import digits, stored
+from runner.data import digits, lazy
 from runner.data.dataset import Augmentation, Source, Spec, Split
 from runner.data.measures import standardizing
 from runner.data.order import Order
@@ -105,7 +105,7 @@ def test_features_and_targets_are_standardised_on_the_training_split_alone():
 
 
 def test_standardising_in_pieces_is_exact_far_from_zero_and_leaves_a_constant_alone(monkeypatch):
-    monkeypatch.setattr(stored, "_PIECE_VALUES", 14)
+    monkeypatch.setattr(lazy, "_PIECE_VALUES", 14)
     values = np.stack([1e9 + X[:, 0].astype(np.float64), np.full(60, 0.1)], axis=1)
     scaling = standardizing(values)
     assert scaling.scale == [pytest.approx(values[:, 0].std(), rel=1e-6), 1]

@@ -41,11 +41,11 @@ def _image_file(experiment: Experiment) -> Locator:
 
 
 def _line_of_table(experiment: Experiment) -> Locator:
-    from runner.data.table import dialect, files, later
+    from runner.data.table import dialect, encoder, files
 
     node = experiment.config["data"]
     written = dialect.from_config({key: node[key] for key in _WRITTEN if node[key]})
-    table = later.open_like(node["path"], experiment.data.spec.encoding or {}, **written)
+    table = encoder.open_like(node["path"], experiment.data.spec.encoding or {}, **written)
     return replace(files.data_rows(table), file=short_path(Path(node["path"]))).where
 
 

@@ -140,7 +140,7 @@ class Cells:
         return f"{short(self.values[self.codes[row]].as_py())} on {self.table.where(row)}"
 
     def first(self, values: np.ndarray) -> str:
-        """`at` for the first row that holds one of the values in this mask."""
+        """The first cell that holds one of the values in this mask, and its place."""
         return self.at(int(values[self.codes].argmax()))
 
 

@@ -38,7 +38,7 @@ class Column:
 
     @property
     def name(self) -> str:
-        """As in the file."""
+        """The column's name, as the file spells it."""
         return self.cells.name
 
     @property
@@ -81,7 +81,7 @@ def typed(cells: Cells, kind: Type, fitted: dict[str, Any] | None = None) -> Col
 
 
 def inferred(cells: Cells) -> Column:
-    """Numbers or dates if most cells are, and otherwise categories."""
+    """The cells as numbers or dates if most of them are, and otherwise as categories."""
     sample = cells.sample()
     if not numbers.are_most(sample):
         if dates.are_most(sample):

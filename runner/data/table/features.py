@@ -113,7 +113,7 @@ def _levels(column: Column, rows: np.ndarray, match_case: bool) -> Levels:
 
 
 def spellings(column: Column, rows: np.ndarray, match_case: bool) -> Levels:
-    """How often each level is spelled in each way. Says so where it is in more than one."""
+    """How often each level is spelled in each way. Warns of levels with several spellings."""
     levels = _levels(column, rows, match_case)
     if merged := [" = ".join(map(short, level)) for level in levels.values() if len(level) > 1]:
         log.warning(
@@ -133,7 +133,7 @@ def rival_spellings(column: Column, rows: np.ndarray) -> list[list[str]]:
 
 
 def case_matters(column: Column, rows: np.ndarray, match_case: bool | str) -> bool:
-    """`data.match_case` for a feature. By default case tells codes apart, but not words."""
+    """Whether case tells a feature's categories apart. Under `auto` it does for short codes."""
     if isinstance(match_case, bool):
         return match_case
     rivals = (caseless(texts[0]) for texts in rival_spellings(column, rows))

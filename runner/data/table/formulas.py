@@ -7,5 +7,5 @@ _HARMLESS = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]")
 
 
 def as_text(cell: str) -> str:
-    """With an apostrophe in front, where it would be taken for a formula."""
+    """The cell, with an apostrophe in front if it would be taken for a formula."""
     return f"'{cell}" if _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else str(cell)

@@ -16,7 +16,7 @@ def caseless(text: str) -> str:
 
 
 def loose(name: str) -> str:
-    """The same for `Body Mass (g)` and `body_mass_g`, but not for `t-1` and `t1`."""
+    """The name without case or punctuation, so `Mass (g)` is `mass_g`. `t-1` and `t1` differ."""
     return re.sub(r"[\s_()\[\]:]|[-.](?!\d)", "", caseless(name)) or name
 
 
@@ -26,7 +26,7 @@ def is_id(name: str) -> bool:
 
 
 def category_key(text: str, match_case: bool) -> str:
-    """The same for `Yes`, `yes` and `yes.`, and for `3` and `3.0`. A lone letter keeps its case."""
+    """A key that `Yes` and `yes.` share, as do `3` and `3.0`. A lone letter keeps its case."""
     if match_case or len(text) == 1:
         return unicodedata.normalize("NFC", text)
     key = re.sub(r"^(-?\d+)\.0+$", r"\1", caseless(text))

@@ -45,7 +45,7 @@ def reason_to_leave_out(column: Column, rows: np.ndarray, match_case: bool | str
 
 
 def _numbers_rows(column: Column, distinct: np.ndarray, count: int) -> bool:
-    """By its name, or because it counts up by one as a row number does."""
+    """Whether whole numbers identify rows, by the column's name or because they count up by one."""
     name = caseless(column.name)
     if is_id(column.name) or re.fullmatch(r"index|unnamed: 0|__\w+__", name):
         return True
@@ -57,7 +57,7 @@ def _numbers_rows(column: Column, distinct: np.ndarray, count: int) -> bool:
 
 
 def refuse_marker(column: Column) -> None:
-    """Asks about a number such as −999, which repeats and stands apart from all the others."""
+    """Refuses a number such as −999, which repeats and stands apart from all the others."""
     distinct, counts = np.unique(column.values[column.present], return_counts=True)
     if column.type != "number" or len(distinct) < 6:
         return
@@ -93,7 +93,7 @@ def warn_of_outliers(columns: Sequence[Column]) -> None:
         log.warning(f"{' '.join(found)} If a value stands for a gap, name it in data.missing.")
 
 
-def steps(y: np.ndarray) -> np.ndarray:
+def target_changes(y: np.ndarray) -> np.ndarray:
     """Each target's distance to the next: squared, or 0 or 1 for classes, which are integers."""
     change = np.diff(y.reshape(len(y), -1), axis=0)
     return (change != 0 if y.dtype.kind == "i" else np.square(change)).sum(axis=1)
@@ -108,8 +108,12 @@ def warn_of_leaks(columns: Sequence[Column], y: np.ndarray, rows: np.ndarray) ->
         return
     # Even a perfect column must step from each class to the next.
     least, share = (len(np.unique(y)) - 1, 0.02) if y.dtype.kind == "i" else (0, 0.005)
-    bar = least + share * (steps(y).sum() - least)
-    leaks = [c.name for c in columns if steps(y[c.values[rows].argsort(stable=True)]).sum() < bar]
+    bar = least + share * (target_changes(y).sum() - least)
+    leaks = [
+        c.name
+        for c in columns
+        if target_changes(y[c.values[rows].argsort(stable=True)]).sum() < bar
+    ]
     if leaks:
         log.warning(
             f"The target follows almost exactly from column {listed(map(repr, leaks), 5)} alone. "

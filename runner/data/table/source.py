@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from runner.data.dataset import Predicts, Source
-from runner.data.table import dates, features, later, numbers, roles, screening, splitting, targets
+from runner.data.table import dates, encoder, features, numbers, screening, splitting, targets
 from runner.data.table.cells import Table
 from runner.data.table.columns import Column
 from runner.data.table.dialect import Dialect, from_config
+from runner.data.table.encoder import Encoding
 from runner.data.table.features import Fitted
 from runner.data.table.files import data_rows, open_table
-from runner.data.table.later import Encoding
-from runner.data.table.roles import Roles
+from runner.data.table.uses import KEYS, ColumnUses, by_name, names_in
 from runner.errors import ConfigError, listed
 
 log = logging.getLogger(__name__)
@@ -49,35 +49,35 @@ def read(
     """
     if predicts == "tokens":
         raise ConfigError("This task takes sequences of tokens, not a table. Use data=text.")
-    given = {key: keys.pop(key) for key in roles.KEYS if key in keys}
+    given = {key: keys.pop(key) for key in KEYS if key in keys}
     written = from_config(keys)
-    expected = roles.names_in(given) + (later.names_in(stored) if stored else [])
+    expected = names_in(given) + (encoder.names_in(stored) if stored else [])
     table = open_table(path, Dialect(**written), expected)
-    role = Roles(table := data_rows(later.like(table, stored) if stored else table), given)
-    splitting.check_keys(role, val_path, val_fraction)
+    uses = ColumnUses(table := data_rows(encoder.like(table, stored) if stored else table), given)
+    splitting.check_keys(uses, val_path, val_fraction)
     fits = stored["columns"] if stored else inherited
-    inputs = _required_inputs(role, fits) if fits else [*map(role.column, role.candidates)]
+    inputs = _required_inputs(uses, fits) if fits else [*map(uses.column, uses.candidates)]
     if stored:
-        outputs = later.columns(table, stored["targets"])
+        outputs = encoder.columns(table, stored["targets"])
     else:
-        outputs = _targets(role, predicts, inputs)
+        outputs = _targets(uses, predicts, inputs)
     rows = targets.labelled_rows(table, outputs)
     target_fits = stored["targets"] if stored else targets.fit(outputs, rows, match_case)
     y = targets.comparable(outputs, target_fits, rows, predicts)
 
     held, plan = np.zeros(len(rows), bool), stored.get("split", {}) if stored else {}
     if val_fraction and not val_path:
-        plan = plan if stored else splitting.plan(role, inputs, y, rows, group_duplicates)
-        held = splitting.held_out(role, plan, y, rows, val_fraction, split_seed, match_case is True)
+        plan = plan if stored else splitting.plan(uses, inputs, y, rows, group_duplicates)
+        held = splitting.held_out(uses, plan, y, rows, val_fraction, split_seed, match_case is True)
     if y.dtype.kind == "i" and not (known := np.isin(y, y[~held])).all():
         raise targets.unseen_class(outputs[0], rows[known.argmin()])
-    train, weight = rows[~held], role.only("weight", "number")
+    train, weight = rows[~held], uses.only("weight", "number")
 
     if not (encoding := stored):
         if fits:
-            left_out = _not_inherited(role, inputs, fits)
+            left_out = _not_inherited(uses, inputs, fits)
         else:
-            inputs, left_out = _useful_inputs(role, train, match_case, plan.get("group"))
+            inputs, left_out = _useful_inputs(uses, train, match_case, plan.get("group"))
             fits = [
                 features.fit_category(column, train, normalize, match_case, top_categories)
                 if column.type == "category"
@@ -99,58 +99,60 @@ def read(
         }
 
     splits = {
-        name: later.encoded(inputs, outputs, weight, encoding, part)
+        name: encoder.encoded(inputs, outputs, weight, encoding, part)
         for name, part in (("train", train), ("val", rows[held]))
         if len(part)
     }
-    splitter = role.only("group", "category") or role.only("time")
-    fingerprint = later.fingerprint(table, [*outputs, *inputs, weight, splitter])
+    splitter = uses.only("group", "category") or uses.only("time")
+    fingerprint = encoder.fingerprint(table, [*outputs, *inputs, weight, splitter])
     for name, file in (("val", val_path), ("test", test_path)):
         if file:
             given = {key: value for key, value in written.items() if key != "header"}
-            splits[name], parts = later.labelled(later.open_like(file, encoding, **given), encoding)
+            splits[name], parts = encoder.examples(
+                encoder.open_like(file, encoding, **given), encoding
+            )
             fingerprint |= {f"{part} of data.{name}_path": text for part, text in parts.items()}
     return Source(**splits, encoding=encoding, fingerprint=fingerprint)  # type: ignore[arg-type]
 
 
-def _targets(role: Roles, predicts: Predicts | None, inputs: Sequence[Column]) -> list[Column]:
-    """For a task that predicts nothing, a target is only left out of the inputs."""
+def _targets(uses: ColumnUses, predicts: Predicts | None, inputs: Sequence[Column]) -> list[Column]:
+    """The target columns. For a task that predicts nothing there are none."""
     if predicts == "nothing":
         return []
-    if not (places := role.named["target"]):
+    if not (places := uses.named["target"]):
         raise ConfigError(
             "data=csv needs the column to predict. Add data.target=… with one of: "
-            f"{listed(role.table.names, 30)}."
+            f"{listed(uses.table.names, 30)}."
         )
-    outputs = [role.column(index) for index in places]
-    if len(places) == 1 and places[0] not in role.types:
+    outputs = [uses.column(index) for index in places]
+    if len(places) == 1 and places[0] not in uses.types:
         outputs = [targets.as_written(outputs[0], predicts)]
     for index, column in zip(places, outputs, strict=True):
         targets.refuse_doubtful_gaps(column, inputs)
-        if index not in role.types:
+        if index not in uses.types:
             screening.refuse_marker(column)
     return outputs
 
 
 def _useful_inputs(
-    role: Roles, train: np.ndarray, match_case: bool | str, group: str | None
+    uses: ColumnUses, train: np.ndarray, match_case: bool | str, group: str | None
 ) -> tuple[list[Column], dict[str, str]]:
     """The columns to learn from, and why each other one is left out."""
     kept, left_out = [], {}
-    for index in role.candidates:
-        column = role.column(index)
+    for index in uses.candidates:
+        column = uses.column(index)
         reason = screening.reason_to_leave_out(column, train, match_case)
         if column.name == group and splitting.names_groups(column):
             reason = "group"
         # Text that doesn't repeat would be unseen in every new row, so only a type insists on it.
         unique_text = column.type == "category" and reason in ("free text", "identifier")
-        insisted = index in role.types or (index in role.named["features"] and not unique_text)
+        insisted = index in uses.types or (index in uses.named["features"] and not unique_text)
         if reason is None or (insisted and reason != "empty"):
-            role.table.find(column.name)  # A model finds its columns by name, so it must be unique.
+            uses.table.find(column.name)  # A model finds its columns by name, so it must be unique.
             kept.append(column)
-            if index not in role.types:
+            if index not in uses.types:
                 screening.refuse_marker(column)
-        elif unique_text and index in role.named["features"]:
+        elif unique_text and index in uses.named["features"]:
             raise ConfigError(
                 f"data.features names {column.name!r}, whose texts seldom repeat, so as categories "
                 f"they would say nothing of a new row. {_TEXT_ADVICE}"
@@ -161,43 +163,45 @@ def _useful_inputs(
     if not kept:
         has_text = {"free text", "identifier"} & {*left_out.values()}
         raise ConfigError(
-            f"{role.table.file} has no column to learn from. Left out: "
+            f"{uses.table.file} has no column to learn from. Left out: "
             f"{reasons or 'all but the target'}. "
             + (_TEXT_ADVICE if has_text else "Name the columns to use in data.features.")
         )
     if left_out:
         log.warning(f"Left out: {reasons}. To use one, name it in data.numbers or data.categories.")
-    return sorted(kept, key=roles.by_name), left_out
+    return sorted(kept, key=by_name), left_out
 
 
-def _required_inputs(role: Roles, fits: Sequence[Fitted]) -> list[Column]:
-    """The columns that a trained model takes, which `role` then knows as that model's types."""
-    inputs = later.columns(role.table, fits)
+def _required_inputs(uses: ColumnUses, fits: Sequence[Fitted]) -> list[Column]:
+    """The columns that a trained model takes, which `uses` then knows as that model's types."""
+    inputs = encoder.columns(uses.table, fits)
     for column in inputs:
-        place = role.table.position(column.name, "data.path")
-        if place not in role.candidates or role.types.get(place, column.type) != column.type:
+        place = uses.table.position(column.name, "data.path")
+        if place not in uses.candidates or uses.types.get(place, column.type) != column.type:
             raise ConfigError(
                 f"The origin takes column {column.name!r} as an input of type {column.type}, and "
                 "the data keys leave it out or give it another use. Use it as the origin did, or "
                 "train a new model."
             )
-        role.parsed[place] = column
+        uses.parsed[place] = column
     return inputs
 
 
-def _not_inherited(role: Roles, inputs: Sequence[Column], fits: Sequence[Fitted]) -> dict[str, str]:
-    """Says what the origin doesn't know: categories, and the columns that are returned."""
+def _not_inherited(
+    uses: ColumnUses, inputs: Sequence[Column], fits: Sequence[Fitted]
+) -> dict[str, str]:
+    """The columns that the origin doesn't take. Warns of those, and of unseen categories."""
     for column, fitted in zip(inputs, fits, strict=True):
         if column.type == "category":
-            later.known_levels(column, fitted)
+            encoder.known_levels(column, fitted)
     taken = {column.name for column in inputs}
-    if others := [name for i in role.candidates if (name := role.table.names[i]) not in taken]:
+    if others := [name for i in uses.candidates if (name := uses.table.names[i]) not in taken]:
         log.warning("Left out, as the origin doesn't take them: %s.", listed(map(repr, others), 20))
     return dict.fromkeys(others, "not in the origin")
 
 
 def _as_found(table: Table, inputs: Sequence[Column]) -> Dialect:
-    """How the file turned out to be written."""
+    """The table's dialect, with the separator, decimal mark and date order that were detected."""
     dialect, has_dates = table.dialect, any(column.type == "date" for column in inputs)
     return replace(
         dialect,

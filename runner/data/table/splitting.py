@@ -13,8 +13,8 @@ from runner.data.dataset import Split
 from runner.data.prepare import hold_out
 from runner.data.table.columns import CLOCK, FEW, Column
 from runner.data.table.names import caseless, category_key, is_id, loose
-from runner.data.table.roles import Roles
-from runner.data.table.screening import reason_to_leave_out, steps
+from runner.data.table.screening import reason_to_leave_out, target_changes
+from runner.data.table.uses import ColumnUses
 from runner.errors import ConfigError
 
 log = logging.getLogger(__name__)
@@ -31,9 +31,9 @@ _MOMENT = r"(?<![a-z])(date|timestamp)(?![a-z])|^(year|time( \(.*\)|_m?s)?)$"
 _INDIVIDUAL = r"(patient|subject|participant|user|customer|speaker)(id|no|nr|num|number|code)?"
 
 
-def check_keys(role: Roles, val_path: str | None, fraction: float) -> None:
+def check_keys(uses: ColumnUses, val_path: str | None, fraction: float) -> None:
     """Refuses keys that each decide the validation rows."""
-    ways = [key for key in ("group", "time") if role.named[key]]
+    ways = [key for key in ("group", "time") if uses.named[key]]
     if len(chosen := [*ways, *(["val_path"] if val_path else [])]) > 1:
         raise ConfigError(
             f"data.{chosen[0]} and data.{chosen[1]} each decide the validation rows. Remove one."
@@ -46,19 +46,19 @@ def check_keys(role: Roles, val_path: str | None, fraction: float) -> None:
 
 
 def plan(
-    role: Roles, inputs: Sequence[Column], y: np.ndarray, rows: np.ndarray, duplicates: bool
+    uses: ColumnUses, inputs: Sequence[Column], y: np.ndarray, rows: np.ndarray, duplicates: bool
 ) -> Plan:
     """Finds what would leak across a random split, unless a key names the column to split by."""
-    if role.named["group"] or role.named["time"] or not role.automatic:
+    if uses.named["group"] or uses.named["time"] or not uses.automatic:
         return {}
     useful = [column for column in inputs if not reason_to_leave_out(column, rows, "auto")]
     # A column that isn't a feature still shows which rows are alike.
-    others = role.readable() if np.ptp(y) else []
+    others = uses.readable() if np.ptp(y) else []
     time = group = None
-    if "time" in role.automatic:
-        moments = (_moments(role, column) for column in others if column.type != "category")
+    if "time" in uses.automatic:
+        moments = (_moments(uses, column) for column in others if column.type != "category")
         time = next((column for column in moments if _orders_in_time(column, rows)), None)
-    if "group" in role.automatic:
+    if "group" in uses.automatic:
         # A lone feature is a lookup, which could learn nothing of a value that was held out.
         others = [column for column in others if any(c.name != column.name for c in useful)]
         group = _find_group(others, y, rows, in_time=bool(time))
@@ -75,13 +75,13 @@ def plan(
             f"Rows with the same {group.name!r} share their target, so they stay on one side of "
             "the split. data.group=none splits at random."
         )
-    has_copies = duplicates and "group" in role.automatic and _has_copies(useful, rows)
+    has_copies = duplicates and "group" in uses.automatic and _has_copies(useful, rows)
     names = [column.name for column in useful] if has_copies else []
     return {"time": time and time.name, "group": group and group.name, "copies": names}
 
 
 def held_out(
-    role: Roles,
+    uses: ColumnUses,
     plan: Plan,
     y: np.ndarray,
     rows: np.ndarray,
@@ -89,21 +89,21 @@ def held_out(
     seed: int,
     match_case: bool,
 ) -> np.ndarray:
-    """A mask over `rows`: by the column that a key names, or else by the plan."""
-    if column := role.only("group", "category"):
+    """A mask of the validation rows, by the column that a key names or else by the plan."""
+    if column := uses.only("group", "category"):
         return _by_group(column, rows, fraction, seed, match_case)
-    if column := role.only("time"):
+    if column := uses.only("time"):
         return _by_time(column, rows, fraction)
 
     def named(name: str) -> Column:
-        return role.column(role.table.position(name, "The run's split"))
+        return uses.column(uses.table.position(name, "The run's split"))
 
     groups = _copies([*map(named, plan.get("copies", ()))], rows)
     if plan.get("group"):
         groups = copies.joined(_groups_of(named(plan["group"]), rows), groups)
     classes = y if y.dtype.kind == "i" else np.zeros(len(rows), int)
     if plan.get("time"):
-        starts = _starts(_moments(role, named(plan["time"])), rows, groups)
+        starts = _starts(_moments(uses, named(plan["time"])), rows, groups)
         held = _latest_with_classes(starts, classes, fraction)
     else:
         held = hold_out(classes, fraction, seed, groups)
@@ -116,11 +116,11 @@ def held_out(
     return held
 
 
-def _moments(role: Roles, column: Column) -> Column:
+def _moments(uses: ColumnUses, column: Column) -> Column:
     """The column, which if it is the year takes in the columns of the month and the day."""
     if loose(column.name) != "year":
         return column
-    parts = {loose(c.name): c.values for c in role.readable() if c.type == "number"}
+    parts = {loose(c.name): c.values for c in uses.readable() if c.type == "number"}
     months = parts["month"] + parts.get("day", 0) / 32 if "month" in parts else 0
     return replace(column, values=column.values + months / 13)
 
@@ -152,7 +152,7 @@ def _find_group(
     if not columns:
         return None
     order, are_classes = np.random.RandomState(0).permutation(len(rows)), y.dtype.kind == "i"
-    usual = steps(y[order]).mean()
+    usual = target_changes(y[order]).mean()
     # Enough pairs that a rare class would have parted some of them by chance.
     least_pairs = max(FEW, 8 / usual if are_classes else 0)
     # The pairs in a sample grow with the square of its size.
@@ -168,7 +168,10 @@ def _find_group(
             continue
         known = order[column.present[rows[order]]]
         values = column.values[rows[known]]
-        change, same = steps(y[known][values.argsort(stable=True)]), np.diff(np.sort(values)) == 0
+        change, same = (
+            target_changes(y[known][values.argsort(stable=True)]),
+            np.diff(np.sort(values)) == 0,
+        )
         # A measurement's neighbouring values have like targets too.
         if same.sum() < least_pairs or (not is_name and change[~same].mean() < usual / 2):
             continue
@@ -203,7 +206,7 @@ def _starts(column: Column, rows: np.ndarray, groups: np.ndarray | None) -> np.n
 
 
 def _has_copies(inputs: Sequence[Column], rows: np.ndarray) -> bool:
-    """Not if one category settles all inputs, as a town does its region: those are one feature."""
+    """Whether rows repeat. Not if one category settles all inputs, as a town does its region."""
     if (first := _copies(inputs, rows)) is None:
         return False
     categories = (column.values[rows] for column in inputs if column.type == "category")

@@ -19,7 +19,7 @@ _LONGEST_CLASS = 200
 
 
 def as_written(column: Column, predicts: Predicts | None) -> Column:
-    """Classes such as 007 or +1 stay text, since as numbers they would come back rewritten."""
+    """The target, as text if it holds classes such as 007 or +1, which numbers would rewrite."""
     if column.unit == CLOCK and predicts != "numbers":
         return typed(column.cells, "category")
     if column.type != "number" or column.unit or predicts not in (None, "classes", "flags"):
@@ -34,7 +34,7 @@ def as_written(column: Column, predicts: Predicts | None) -> Column:
 
 
 def refuse_doubtful_gaps(column: Column, others: Sequence[Column]) -> None:
-    """`NA` may be a class. It is a gap if a column of numbers or dates has it too."""
+    """Refuses a target with `NA`, which may be a class, unless numbers or dates have it too."""
     cells = column.cells
     if column.type != "category" or cells.table.dialect.missing is not None:
         return

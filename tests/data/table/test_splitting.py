@@ -7,7 +7,7 @@ import pytest
 from table_samples import as_csv, columns_csv, fitted, houses, load, save
 
 from runner.data.prepare import hold_out
-from runner.data.table import later, source
+from runner.data.table import encoder, source
 
 RANDOM = np.random.RandomState(0)
 DAYS = [date(2020, 1, 1) + timedelta(day) for day in range(300)]
@@ -185,8 +185,8 @@ def test_a_stored_encoding_is_used_in_place_of_todays_rules():
     now = source.read(path, stored=stored, **keys)
     assert now.fingerprint == then.fingerprint
     np.testing.assert_array_equal(now.val.x, then.val.x)
-    new = later.from_columns({"day": ["19-01-70"], "a": [1]}, stored)
-    assert later.model_inputs(new, stored)["day"] == [18 * 86400]
+    new = encoder.from_columns({"day": ["19-01-70"], "a": [1]}, stored)
+    assert encoder.model_inputs(new, stored)["day"] == [18 * 86400]
 
 
 def test_a_run_keeps_the_split_that_it_found():

@@ -26,7 +26,7 @@ def names_in(keys: Mapping[str, Any]) -> list[str]:
 
 
 def by_name(column: Column) -> tuple[str, str]:
-    """Sorted by this, the order of the file's columns doesn't change the model."""
+    """A sort key, so that the order of the file's columns doesn't change the model."""
     return loose(column.name), caseless(column.name)
 
 
@@ -36,7 +36,7 @@ def _references(key: str, value: Any) -> list[Any]:
     return [] if value is None else value if isinstance(value, list) else [value]
 
 
-class Roles:
+class ColumnUses:
     """The training table's columns by their use.
 
     Attributes:

@@ -86,7 +86,7 @@ def columns(table: Table, fits: Sequence[Fitted]) -> list[Column]:
     return [typed(table.cells(place), fitted["type"], fitted) for place, fitted in found]
 
 
-def labelled(table: Table, encoding: Encoding) -> tuple[Split, dict[str, str]]:
+def examples(table: Table, encoding: Encoding) -> tuple[Split, dict[str, str]]:
     """Every row that has a target, and the file's fingerprint."""
     table = data_rows(table)
     inputs, outputs = columns(table, encoding["columns"]), columns(table, encoding["targets"])

@@ -11,7 +11,7 @@ _PIECE_VALUES = 2**21
 
 
 @dataclass(frozen=True)
-class Stored:
+class LazyArray:
     """A lazy array: indexing it with a slice or with positions reads those examples.
 
     `read` takes places in the source, and `places` says which of them this array holds. A source
@@ -26,10 +26,12 @@ class Stored:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape that the whole array would have in memory."""
         return (len(self), *self.example_shape)
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     def __len__(self) -> int:
@@ -43,7 +45,7 @@ class Stored:
         return replace(self, places=self.places[indices], digest=None)
 
 
-def pieces(array: np.ndarray | Stored) -> Iterator[np.ndarray]:
+def pieces(array: np.ndarray | LazyArray) -> Iterator[np.ndarray]:
     """Yield the examples in order, a few megabytes at a time."""
     size = max(1, _PIECE_VALUES // max(1, math.prod(array.shape[1:])))
     return (array[start : start + size] for start in range(0, len(array), size))
