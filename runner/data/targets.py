@@ -89,7 +89,7 @@ def _classes(y: np.ndarray, predicts: Predicts) -> np.ndarray:
     if not _is_label(y):
         raise ConfigError(
             "This loss needs one class for each example: text, a whole number or a one-hot row. "
-            "For soft labels use loss=cross_entropy, and for quantities loss=mse."
+            "For quantities use loss=mse, and for soft labels loss=cross_entropy."
         )
     classes = np.unique(y)
     if len(classes) < 2:
