@@ -151,13 +151,20 @@ def _workbook(path: Path, dialect: Dialect, expected: Sequence[str]) -> bytes:
         ) from None
     if sum(filled for _, filled in hits.values()) > 1:
         log.warning("%s has several sheets. Only %r is read.", path.name, sheet.title)
-    width, text = max(map(len, rows), default=0), io.StringIO()
-    check_size(path.name, len(rows), width)
+    check_size(path.name, len(rows), max(map(len, rows), default=0))
+    return _as_csv(rows)
+
+
+def _as_csv(rows: Sequence[Sequence[object]]) -> bytes:
+    """A sheet's rows, one on each line, from the first column that has a value."""
+    filled = {index for row in rows for index, cell in enumerate(row) if cell is not None}
+    first, last, text = min(filled, default=0), max(filled, default=0), io.StringIO()
     for row in rows:
+        cells = ["" if cell is None else " ".join(str(cell).splitlines()) for cell in row]
+        cells = (cells + [""] * (last + 1))[first : last + 1]
         # A lone cell stays a line of its own, so that it may be a title or a footer.
-        is_note = width > 2 and all(cell is None for cell in row[1:])
-        padded = (*row, *[None] * (width - len(row)))
-        csv.writer(text, lineterminator="\n").writerow(row[:1] if is_note else padded)
+        is_note = len(cells) > 2 and not any(cells[1:])
+        csv.writer(text, lineterminator="\n").writerow(cells[:1] if is_note else cells)
     return text.getvalue().encode()
 
 
@@ -186,6 +193,7 @@ def from_text(file: str, columns: dict[str, list[object]], dialect: Dialect) -> 
     """A table of the given cells, each of which is None or is read as its text."""
 
     def text(cell: object) -> bytes:
+        cell = json.dumps(cell) if isinstance(cell, bool) else cell
         return b"" if cell is None else str(cell).encode(errors="replace")
 
     arrays = [pa.chunked_array([[*map(text, cells)]], pa.string()) for cells in columns.values()]

@@ -8,7 +8,18 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from table_samples import HEADER, as_csv, columns_csv, fitted, houses, keys, load, save
+from table_samples import (
+    HEADER,
+    as_csv,
+    columns_csv,
+    fitted,
+    houses,
+    json_lines,
+    keys,
+    load,
+    save,
+    workbook,
+)
 
 from runner.errors import ConfigError
 from support import cli
@@ -369,3 +380,16 @@ def test_a_real_regression_is_near_ridge_in_the_users_units(train):
     bar = np.sqrt(np.mean((ridge.predict(val.iloc[:, :-1]) - val["target"]) ** 2))
     run = train(*keys(target="target"), "train.steps=400", "compile=graph")
     assert run.summary["best"]["metrics"]["val/rmse"] == pytest.approx(bar, rel=0.1)
+
+
+def test_a_sheet_may_have_a_margin_a_footer_and_line_breaks_in_cells():
+    note = "seen\n" + ", ".join("abcdefg")
+    rows = [[None, *row, note if i % 2 else "ok"] for i, row in enumerate(ROWS)]
+    sheet = workbook([*rows, [], [None, "Source: the land registry"]], [None, *HEADER, "note"])
+    same = with_column("note", ["ok", note.replace("\n", " ")] * 60)
+    np.testing.assert_array_equal(load(sheet).splits["val"].x, load(same).splits["val"].x)
+
+
+def test_true_and_false_in_json_lines_are_classes_as_written():
+    content = json_lines([[row[3], row[3] > 3] for row in ROWS], ["rooms", "kind"])
+    assert load(content).spec.classes == ["false", "true"]
