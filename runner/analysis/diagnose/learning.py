@@ -53,8 +53,10 @@ def validation_outliers(history: History, role: RoleHistory) -> Finding | None:
 def overfitting(history: History, role: RoleHistory) -> Finding | None:
     """Validation ended well behind its best, while the training loss kept falling."""
     loss, steps, summary = role.loss[role.finite], role.step[role.finite], history.summary
-    if not history.alone or len(loss) < _LEAST_STEPS:
+    if not history.alone or not len(loss):
         return None
+    # Early scores are partly luck, so in a short run the training loss must have halved.
+    share = 1 if len(loss) >= _LEAST_STEPS else 0.5
     signs = {summary["metric"]: 1 if summary["maximize"] else -1, "val/accuracy": 1, "val/loss": -1}
     for name, sign in signs.items():
         if not (curve := history.curves.get(name)) or not np.isfinite(curve.value).all():
@@ -70,7 +72,7 @@ def overfitting(history: History, role: RoleHistory) -> Finding | None:
             least = max(0.1 * abs(best), 0.1 * (np.median(loss[:5]) - now) - max(best - now, 0))
         elif sign < 0:
             least = max(least, 0.1 * (curve.value[0] - best))
-        if sign * (best - final) > least and now < then:
+        if sign * (best - final) > least and now < min(then, share * then):
             message = (
                 f"{name} was best at step {step:,}, at {rounded(best)}, and ended near "
                 f"{rounded(final)}, while the training loss fell from {rounded(then)} to "

@@ -192,6 +192,15 @@ def test_validation_that_falls_is_overfitting_even_below_the_training_loss(
     assert [one["kind"] for one in diagnose(run)["findings"]] == ["overfitting"] * overfits
 
 
+@pytest.mark.parametrize(("last_loss", "overfits"), [(0.01, True), (0.6, False)])
+def test_a_short_run_overfits_if_its_training_loss_has_halved(
+    recorded, diagnose, last_loss, overfits
+):
+    points = [(20 * n, "val/accuracy", score) for n, score in enumerate([0.94, 0.8, 0.7], 1)]
+    run = recorded(steps=60, changes={"train/loss": np.linspace(0.7, last_loss, 60)}, points=points)
+    assert [one["kind"] for one in diagnose(run)["findings"]] == ["overfitting"] * overfits
+
+
 @pytest.mark.parametrize(
     ("curves", "learned"),
     [
