@@ -181,6 +181,7 @@ class Editor:
             if not isinstance(node, dict):
                 where = _dotted(path[:depth])
                 fix = f" Choose one first: {where}=…" if self.group_at(path[:depth]) else ""
+                fix = f" Give the whole list: '{where}=[…]'" if isinstance(node, list) else fix
                 raise UnknownKey(f"There is no key {_dotted(whole)}: {where} has no keys.{fix}")
         return node
 

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import cast
+
+from omegaconf import OmegaConf
 
 from runner import terminal
-from runner.config import Config
+from runner.config import Config, key_of
 from runner.config.compose import Composer
 from runner.config.keys import declared
 from runner.config.overrides import Override, parse
@@ -105,8 +108,14 @@ def _preset_axes(composer: Composer, overrides: Sequence[Override]) -> list[Over
     presets = [item for item in overrides if item.key == "experiment" and not item.is_sweep]
     if not presets and not composer.config_name:
         return []
-    params = composer.hydra_config(presets).hydra.sweeper.get("params") or {}
-    found = parse((f"{key}={value}" for key, value in params.items()), sweep=True)
+    if not (params := composer.hydra_config(presets).hydra.sweeper.get("params")):
+        return []
+    texts = []
+    for key, written in cast(Config, OmegaConf.to_container(params)).items():
+        # Overrides are stored, so an option that may hold a secret is left for its job to resolve.
+        may_be_secret = "." in key and declared(key_of(key)).rule.is_open
+        texts.append(f"{key}={written if may_be_secret else params[key]}")
+    found = parse(texts, sweep=True)
     return [item for item in found if item.key not in {typed.key for typed in overrides}]
 
 

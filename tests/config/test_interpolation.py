@@ -115,6 +115,15 @@ def test_a_url_reaches_a_users_source_as_its_path_and_is_stored_without_its_secr
     assert SECRET not in to_yaml(config)
 
 
+def test_a_presets_sweep_keeps_a_secret_as_its_interpolation(monkeypatch):
+    monkeypatch.setenv("SEEDS", "1,2")
+    params = {"+loss.licence": "${oc.env:MADE_UP}", "seed": "${oc.env:SEEDS}"}
+    preset = yaml.safe_dump({"hydra": {"sweeper": {"params": params}}})
+    write("conf/experiment/grid.yaml", f"# @package _global_\n{preset}")
+    result = cli("train", "-m", "experiment=grid", "loss=mine", "--dry-run")
+    assert result.out.count("loss.licence=${oc.env:MADE_UP}") == 2 and SECRET not in result.out
+
+
 def test_a_relative_path_from_the_environment_resumes(monkeypatch):
     monkeypatch.setenv("NET", "net.py:build")
     run = make_run("model=file", "model.path=${oc.env:NET}")
