@@ -9,8 +9,12 @@ from runner.config import Config, is_users
 from runner.data.dataset import Spec
 from runner.errors import ConfigError, suggest
 from runner.experiment import model
-from runner.nn import scaling
+from runner.gradients.role import layers_of
 from runner.nn.activations import bounds_logits, final_activation, logits
+from runner.nn.raw_inputs import EXACT, why_raw
+from runner.nn.scaling import restored
+
+_FROM_NOISE = ("decoder", "generator")
 
 
 class Networks:
@@ -52,8 +56,8 @@ class Networks:
                 ) from None
             if is_users(node):
                 model.check_runs_as_written(core, self._config)
-                if self._scaled_twice(name, core, input_shape):
-                    output = core(scaling.restored(inputs, self._spec.input_scaling))
+                if self._scaled_twice(name, core, inputs):
+                    output = core(restored(inputs, self._spec.input_scaling))
         shape: Any = getattr(output, "shape", (None, None))[1:]
         if None in shape or math.prod(shape) != size:
             raise ConfigError(
@@ -77,19 +81,16 @@ class Networks:
             advice = suggest(name, self.built) if self.built else "Remove it."
             raise ConfigError(f"task={self._task} has no network {name}. {advice}")
 
-    def _scaled_twice(self, name: str, core: keras.Model, shape: tuple[int, ...]) -> bool:
+    def _scaled_twice(self, name: str, core: keras.Model, inputs: keras.KerasTensor) -> bool:
         """Whether a built-in task gives scaled examples to a network that expects raw ones."""
         config, spec = self._config, self._spec
-        scaled = spec.input_scaling and shape == spec.input_shape and not is_users(config["task"])
-        if (
-            not scaled
-            or name in ("decoder", "generator")
-            or config["train"]["scale_inputs"] == "always"
-        ):
+        gets_examples = inputs.shape[1:] == spec.input_shape and name not in _FROM_NOISE
+        scaled = gets_examples and spec.input_scaling and not is_users(config["task"])
+        if not scaled or config["train"]["scale_inputs"] == "always":
             return False
-        if isinstance(layer := scaling.raw_input_layer(core), scaling.EXACT):
+        for layer in (layer for layer in layers_of(core) if isinstance(layer, EXACT)):
             raise ConfigError(
                 f"The {name} has {type(layer).__name__}, which needs the data's exact values, and "
                 f"task={self._task} scales them. Set data.normalize=false."
             )
-        return layer is not None
+        return why_raw(core, inputs) is not None

@@ -15,7 +15,15 @@ from runner.errors import ConfigError
 from runner.experiment.origin import Origin
 from runner.gradients.role import layers_of
 from runner.nn.activations import first_input, functional, has_graph
-from runner.nn.network import Builder, input_shapes, output_sizes
+from runner.nn.network import (
+    Builder,
+    input_shapes,
+    named_heads,
+    named_inputs,
+    output_sizes,
+    with_heads,
+    with_input_scaling,
+)
 
 log = logging.getLogger(__name__)
 
@@ -42,18 +50,15 @@ def from_file(origin: Origin, code: str | None, data: Spec) -> tuple[keras.Model
             f"Can't load {source}: {why_not_loaded(error)} "
             "If it has layers of your own, add model.code=FILE.py that defines them."
         ) from None
-    known = replace(data, target_scaling=None, encoding=None)
-    if data.heads:
-        heads = {name: replace(head, target_scaling=None) for name, head in data.heads.items()}
-        known = replace(known, heads=heads)
+    heads = {name: replace(head, target_scaling=None) for name, head in named_heads(data).items()}
+    known = replace(with_heads(data, heads), encoding=None)
     if not has_graph(network):
         return network, known
 
     ends = (layer for layer in network.layers if isinstance(layer, keras.layers.Identity))
     ours = network.name == "model" and any(layer.name.endswith("output") for layer in ends)
     if ours:  # It scales its own inputs.
-        inputs = data.inputs and {k: replace(v, scaling=None) for k, v in data.inputs.items()}
-        known = replace(known, input_scaling=None, inputs=inputs)
+        known = with_input_scaling(known, {})
     cards = {card["name"]: card for card in origin.record["outputs"]}
     result = functional(network).output
     if isinstance(result, dict) and (data.heads or len(result) > 1):
@@ -68,21 +73,16 @@ def from_file(origin: Origin, code: str | None, data: Spec) -> tuple[keras.Model
         unscaled, known = _learned(network.outputs[0], known, card, ours)
     else:
         return network, replace(known, outputs=sum(map(_size, network.outputs)))
-    if any(head.target_scaling for head in (known.heads or {"": known}).values()):
+    if any(head.target_scaling for head in named_heads(known).values()):
         network = keras.Model(network.input, unscaled, name="origin")
     return network, known
 
 
 def unstandardized(data: Spec) -> Spec:
     """The data with only 8-bit pixels scaled, as a file's weights can't expect its statistics."""
-
-    def kept(scaling: Scaling | None) -> Scaling | None:
-        return scaling if scaling == Scaling([0.0], [255.0]) else None
-
-    inputs = data.inputs and {
-        k: replace(v, scaling=kept(v.scaling)) for k, v in data.inputs.items()
-    }
-    return replace(data, input_scaling=kept(data.input_scaling), inputs=inputs)
+    pixels = Scaling([0.0], [255.0])
+    kept = {name: pixels for name, each in named_inputs(data).items() if each.scaling == pixels}
+    return with_input_scaling(data, kept)
 
 
 def why_not_loaded(error: Exception) -> str:
@@ -184,13 +184,10 @@ def _target_names(spec: Spec) -> list[str]:
 
 def _with_units(spec: Spec, known: Spec) -> Spec:
     """A head that is kept goes on answering in the units that it learned."""
-    if spec.heads and known.heads:
-        return replace(
-            spec, heads={k: _with_units(v, known.heads[k]) for k, v in spec.heads.items()}
-        )
-    return (
-        replace(spec, target_scaling=known.target_scaling) if spec.predicts == "numbers" else spec
-    )
+    heads, learned = dict(named_heads(spec)), named_heads(known)
+    for name in (name for name, head in heads.items() if head.predicts == "numbers"):
+        heads[name] = replace(heads[name], target_scaling=learned[name].target_scaling)
+    return with_heads(spec, heads)
 
 
 def _with_head(network: keras.Model, outputs: int | dict[str, int]) -> keras.Model:

@@ -14,7 +14,8 @@ from runner.errors import ConfigError, listed
 from runner.nn import activations
 from runner.nn.activations import PROBABILITIES, final_activation, functional, has_graph
 from runner.nn.lookups import check_ids, is_looked_up
-from runner.nn.scaling import normalized, raw_input_layer, restored
+from runner.nn.raw_inputs import why_raw
+from runner.nn.scaling import normalized, restored
 
 Builder = Callable[[Any, Any], keras.Model]
 # Arrays by the name of their input or output. A lone one is named "".
@@ -49,7 +50,7 @@ class Output:
 class Network:
     """A builder's model, fitted to the data. The builder's own object is left as it is.
 
-    Inputs are scaled unless the model has a layer that expects raw values. With `always_scale`,
+    Inputs are scaled unless the model expects raw values (`why_raw`). With `always_scale`,
     all inputs but ids are. Without `keras_semantics`, a mask on an output is ignored.
 
     Attributes:
@@ -57,7 +58,7 @@ class Network:
         model: From raw inputs to float32 logits, or to numbers in the user's units.
         outputs: What each output is, by name.
         spec: The data's description, with the scaling that this model really gets.
-        raw_input_layer: The layer because of which the inputs are not scaled, if any.
+        why_raw: Why the inputs are not scaled, if the model is the reason.
     """
 
     def __init__(
@@ -70,30 +71,32 @@ class Network:
     ) -> None:
         core, self._uses_masks = build(input_shapes(spec), output_sizes(spec)), keras_semantics
         _check_names(core, spec)
-        inputs = spec.inputs or {"": Input(spec.input_shape, spec.input_scaling)}
+        inputs = named_inputs(spec)
         declared = {name: _declared(core, name, data.shape) for name, data in inputs.items()}
         raw = {name: _raw_input(name, inputs[name].shape, own) for name, own in declared.items()}
-        if not (always_scale or core.built):  # It may make its layers when it is first called.
-            core(lone(raw))
-        self.raw_input_layer = None if always_scale else raw_input_layer(core)
-        fed = {}
-        for name, own in declared.items():
-            if self.raw_input_layer or _takes_ids(core, own):
-                inputs = inputs | {name: replace(inputs[name], scaling=None)}
-            fed[name] = _as_declared(
-                normalized(raw[name], inputs[name].scaling, _prefix(name)), own
-            )
 
-        results = _by_name(core, core(lone(fed)), spec)
+        def scaled_by(scalings: Mapping[str, Scaling | None]) -> Any:
+            each = {name: normalized(raw[name], scalings.get(name), _prefix(name)) for name in raw}
+            return lone({name: _as_declared(each[name], declared[name]) for name in raw})
+
+        self.why_raw = None if always_scale else why_raw(core, scaled_by({}))
+        scalings = {
+            name: data.scaling
+            for name, data in inputs.items()
+            if not (self.why_raw or _takes_ids(core, declared[name]))
+        }
+        fed = scaled_by(scalings)
+
+        results = _by_name(core, core(fed), spec)
         check_ids(core, list(raw.values()), list(results.values()))
         self.outputs = {
             name: _described(name, head, results[name], list(raw.values()), keras_semantics)
-            for name, head in (spec.heads or {"": spec}).items()
+            for name, head in named_heads(spec).items()
         }
         ended = {name: results[name] for name, o in self.outputs.items() if o.activation_removed}
         self.core = activations.without_activations(core, list(ended.values()))
         if self.core is not core:
-            results = _by_name(core, self.core(lone(fed)), spec)
+            results = _by_name(core, self.core(fed), spec)
 
         scaled, in_units = {}, {}
         for name, output in self.outputs.items():
@@ -103,10 +106,7 @@ class Network:
         self._forward = keras.Model(lone(raw), [*scaled.values(), *map(results.get, scaled)])
         self.model = keras.Model(lone(raw), lone(in_units), name="model")
         heads = {name: output.spec for name, output in self.outputs.items()}
-        spec = replace(spec, heads=heads) if spec.heads else heads[""]
-        self.spec = replace(spec, inputs=inputs)
-        if "" in inputs:
-            self.spec = replace(spec, input_scaling=inputs[""].scaling)
+        self.spec = with_input_scaling(with_heads(spec, heads), scalings)
 
     def forward(self, x: Any, training: bool) -> tuple[Named, Named]:
         """Each output as rows of float32 logits or standardised numbers, and the masks of any."""
@@ -138,14 +138,35 @@ def language_model(build: Builder, spec: Spec) -> tuple[keras.Model, keras.Model
     return core, keras.Model(ids, output, name="model")
 
 
+def named_inputs(spec: Spec) -> dict[str, Input]:
+    """The data's inputs by name."""
+    return spec.inputs or {"": Input(spec.input_shape, spec.input_scaling)}
+
+
+def named_heads(spec: Spec) -> dict[str, Spec]:
+    """The data's targets by name."""
+    return spec.heads or {"": spec}
+
+
+def with_input_scaling(spec: Spec, scalings: Mapping[str, Scaling | None]) -> Spec:
+    """The description with the named inputs scaled like this, and any others not at all."""
+    inputs = spec.inputs and {k: Input(v.shape, scalings.get(k)) for k, v in spec.inputs.items()}
+    return replace(spec, inputs=inputs, input_scaling=scalings.get(""))
+
+
+def with_heads(spec: Spec, heads: dict[str, Spec]) -> Spec:
+    """The description with these in the place of its `named_heads`."""
+    return heads.get("") or replace(spec, heads=heads)
+
+
 def input_shapes(spec: Spec) -> Any:
     """A builder's first argument: an example's shape, or a dictionary of them."""
-    return {k: v.shape for k, v in spec.inputs.items()} if spec.inputs else spec.input_shape
+    return lone({name: data.shape for name, data in named_inputs(spec).items()})
 
 
 def output_sizes(spec: Spec) -> Any:
     """A builder's second argument: the number of outputs, or a dictionary of them."""
-    return {k: v.outputs for k, v in spec.heads.items()} if spec.heads else spec.outputs
+    return lone({name: head.outputs for name, head in named_heads(spec).items()})
 
 
 def lone(named: Mapping[str, Any]) -> Any:

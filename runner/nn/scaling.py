@@ -4,28 +4,6 @@ import keras
 from keras import layers
 
 from runner.data.dataset import Scaling
-from runner.gradients.role import layers_of
-
-# These give particular values a meaning, such as an id or the mark of padding.
-EXACT = (
-    layers.Masking,
-    layers.Embedding,
-    layers.CategoryEncoding,
-    layers.IntegerLookup,
-    layers.Hashing,
-    layers.HashedCrossing,
-)
-_SCALING = (layers.Rescaling, layers.Normalization, layers.Discretization)
-
-
-def raw_input_layer(model: keras.Model) -> keras.Layer | None:
-    """A layer, anywhere in the model, that expects the data's own values."""
-    found = (
-        layer
-        for layer in layers_of(model)
-        if isinstance(layer, EXACT + _SCALING) or hasattr(layer, "value_range")
-    )
-    return next(found, None)
 
 
 def normalized(

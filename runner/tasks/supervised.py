@@ -46,8 +46,8 @@ class Supervised(DataTask):
 
         self.roles = {"model": Role(network.core, *self._heads.layers)}
         self.model, self.metrics = network.model, self._heads.directions
-        if layer := network.raw_input_layer:
-            self.notes = {"inputs": f"as they are, since the model has {type(layer).__name__}"}
+        if network.why_raw:
+            self.notes = {"inputs": f"as they are, since the model {network.why_raw}"}
 
     @classmethod
     def from_arrays(

@@ -8,7 +8,10 @@ from keras import layers
 from trials import refusal, resumed, sha, trained
 
 import runner
+from runner.data import dataset
+from runner.data.dataset import Spec
 from runner.experiment.origin import stored_spec
+from runner.nn.network import Network
 from support import Launcher, cli, request, tiered, write
 
 RANDOM = np.random.default_rng(0)
@@ -121,8 +124,11 @@ def test_the_header_says_why_inputs_are_not_scaled_and_a_key_scales_them_anyway(
     np.testing.assert_allclose(model(X), expected, atol=1e-5)
 
 
-def test_an_encoder_that_scales_its_own_input_gets_raw_values():
-    words = given(stack(lambda: layers.Rescaling(1 / 255), layers.Flatten), (PIXELS, LABELS))
+@pytest.mark.parametrize(
+    "scale", [lambda: layers.Rescaling(1 / 255), lambda: layers.Lambda(lambda x: x / 255)]
+)
+def test_an_encoder_that_scales_its_own_input_gets_raw_values(scale):
+    words = given(stack(scale, layers.Flatten), (PIXELS, LABELS))
     model = runner.load(trained(*words, "task=triplet", steps=0))
     kernel, bias = model.get_weights()
     expected = PIXELS.reshape(12, -1) / 255 @ kernel + bias
@@ -188,3 +194,59 @@ def test_an_input_declared_without_axes_is_fed_without_axes():
     model = runner.load(trained(*given(make, (IDS[:, 0], LABELS)), steps=1))
     np.testing.assert_array_equal(model(IDS[:, 0]), made[-1].get_weights()[0][IDS[:, 0]])
     assert made[-1]._inbound_nodes[-1].input_tensors[0].shape == (None,)
+
+
+class Scaling(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.head = keras.Sequential([layers.Flatten(), layers.Dense(2)])
+
+    def call(self, x):
+        return self.head(x / 127.5 - 1)
+
+
+def starting_with(start):
+    def make(shape, outputs):
+        x = keras.Input(shape)
+        return keras.Model(x, layers.Dense(outputs)(layers.Flatten()(start(x))))
+
+    return make
+
+
+PREPROCESSING = {
+    "lambda": starting_with(lambda x: layers.Lambda(lambda x: x / 255)(x)),
+    "reshaped": starting_with(lambda x: layers.Reshape((-1,))(x) - np.arange(48.0, dtype="f")),
+    "resized": starting_with(
+        lambda x: keras.applications.mobilenet_v2.preprocess_input(layers.Resizing(2, 2)(x))
+    ),
+    "bgr": starting_with(keras.applications.resnet50.preprocess_input),
+    "log": starting_with(keras.ops.log1p),
+    "ids": starting_with(lambda x: keras.ops.one_hot(keras.ops.cast(x, "int32"), 256)),
+    "subclass": lambda *_: Scaling(),
+}
+PLAIN = {
+    "batch_norm": starting_with(lambda x: layers.BatchNormalization()(x)),
+    "layer_norm": starting_with(lambda x: layers.LayerNormalization()(x)),
+    "residual": starting_with(lambda x: (x + 0.1 * layers.Dense(3)(x)) / 2),
+    "skip": starting_with(lambda x: 0.5 * layers.Concatenate()([x, layers.Dense(3)(x)])),
+    "square": starting_with(lambda x: x * x),
+    "pooling": starting_with(lambda x: layers.Lambda(lambda x: keras.ops.mean(x, 1))(x)),
+    "dropout": starting_with(lambda x: layers.Dropout(1e-9)(x, training=True)),
+}
+
+
+@pytest.mark.parametrize("name", PREPROCESSING | PLAIN)
+def test_a_model_gets_raw_inputs_only_if_it_preprocesses_them_by_any_means(name):
+    spec = Spec((4, 4, 3), 2, "classes", input_scaling=dataset.Scaling([0.0], [255.0]))
+    network, x = Network((PREPROCESSING | PLAIN)[name], spec), np.float32(PIXELS)
+    expected = network.core(x if name in PREPROCESSING else x / 255)
+    np.testing.assert_allclose(network.model(x), expected, atol=1e-5)
+
+
+def test_a_run_of_a_model_that_preprocesses_says_so_and_loads_as_it_was_trained():
+    model = Scaling()
+    words = given(lambda *_: model, (PIXELS, LABELS))
+    shown = cli("train", "tracking=none", "train.steps=1", "name=run", *words)
+    assert "since the model preprocesses them itself" in shown.out + shown.err
+    x = np.float32(PIXELS)
+    np.testing.assert_allclose(runner.load("outputs/run", "last")(x), model(x), atol=1e-6)

@@ -101,8 +101,9 @@ SECTIONS["train"] = {
     ),
     "scale_inputs": Key(
         r.one_of("auto", "always"),
-        "With `auto`, a model that has a layer such as `Rescaling`, `Masking` or `Embedding` gets "
-        "raw inputs. With `always`, `data.normalize` applies to every input but ids.",
+        "With `auto`, a model that has a layer such as `Rescaling`, `Masking` or `Embedding`, or "
+        "that starts with arithmetic such as `x / 255`, gets raw inputs. With `always`, "
+        "`data.normalize` applies to every input but ids.",
         forkable=False,
         older="always",
     ),

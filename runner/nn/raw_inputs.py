@@ -1,0 +1,70 @@
+"""Whether a model scales or looks up its own inputs, and so must get the data's own values."""
+
+import contextlib
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import layers
+
+from runner.gradients.role import layers_of
+
+# These give particular values a meaning, such as an id or the mark of padding.
+EXACT = (
+    layers.Masking,
+    layers.Embedding,
+    layers.CategoryEncoding,
+    layers.IntegerLookup,
+    layers.Hashing,
+    layers.HashedCrossing,
+)
+_SCALING = (layers.Rescaling, layers.Normalization, layers.Discretization)
+
+# TensorFlow's operations that depend on the units of a lone input, and those that keep its units.
+_ARITHMETIC = ("Mul", "RealDiv", "AddV2", "BiasAdd", "Sub", "Log", "Log1p", "Sqrt")
+_COMPARING = ("Equal", "NotEqual")
+_REARRANGING = (
+    *("Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "EnsureShape", "Transpose", "Pad"),
+    *("StridedSlice", "Slice", "Split", "Unpack", "Pack", "ConcatV2", "Tile", "Reverse", "Resize"),
+)
+
+
+def why_raw(model: keras.Model, inputs: Any) -> str | None:
+    """What shows that a model expects raw values, in words that follow "the model", if anything.
+
+    `inputs` is the nest of Keras tensors that it would be called on.
+    """
+    if not model.built:  # It may make its layers when it is first called.
+        model(inputs)
+    for layer in layers_of(model):
+        if isinstance(layer, EXACT + _SCALING) or hasattr(layer, "value_range"):
+            return f"has {type(layer).__name__}"
+    signature = keras.tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), inputs)
+    predict = tf.function(lambda x: model(x, training=False), autograph=False)
+    with contextlib.suppress(Exception):  # A fault of the model's shows when it is really called.
+        graph = predict.get_concrete_function(signature).graph
+        if _preprocesses(graph, graph.inputs[: len(keras.tree.flatten(inputs))]):
+            return "preprocesses them itself"
+    return None
+
+
+def _preprocesses(graph: tf.Graph, inputs: list[tf.Tensor]) -> bool:
+    """Whether a float input, before it meets any weight, is used in a way that needs its units.
+
+    This reads operations and not layers, so it sees into a `Lambda` or a subclass.
+    """
+    varying = {tensor.name for tensor in inputs}
+    raw = {tensor.name for tensor in inputs if tensor.dtype.is_floating}
+    for op in graph.get_operations():
+        given = varying.intersection(tensor.name for tensor in op.inputs)
+        if (given or op.op_def.is_stateful) and op.type != "Shape":
+            varying.update(tensor.name for tensor in op.outputs)
+        if not given or not given <= raw or "dropout" in op.name:  # That divides by its rate.
+            continue
+        with_constants = sum(tensor.name in given for tensor in op.inputs) == 1
+        to_ids = op.type == "Cast" and op.outputs[0].dtype.is_integer
+        if to_ids or (with_constants and op.type in _ARITHMETIC + _COMPARING):
+            return True
+        if op.type.startswith(_REARRANGING):
+            raw.update(tensor.name for tensor in op.outputs)
+    return False
