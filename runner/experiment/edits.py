@@ -6,21 +6,28 @@ The check goes by results and never by text, so an edit that changes no result i
 import sys
 import sysconfig
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import keras
 import numpy as np
 
 from runner.config import Config, flatten
 from runner.errors import ConfigError, listed
-from runner.experiment.build import Experiment
+from runner.experiment import origin
 from runner.experiment.provenance import compute_setup
+from runner.gradients.role import Role
 from runner.nn.fingerprint import Fingerprint, agree, fingerprint
+from runner.nn.network import Network
 from runner.runs.run import Run
 from runner.store.checkpoints import Checkpoint
 from runner.tasks.task import Task
 from runner.training.callback import Callback
 from runner.training.trainer import Trainer
+
+if TYPE_CHECKING:
+    from runner.experiment.build import Experiment
 
 # Another processor or version changes the last bits, of which half precision has few.
 _TOLERANCE, _HALF_TOLERANCE = 2e-3, 5e-2
@@ -28,8 +35,10 @@ _REPLAYED_STEPS = 2
 
 
 def has_own_code(config: Config) -> bool:
-    """Return whether the run is built by any code of the user's."""
+    """Return whether the run is built by any code of the user's, its origin's included."""
     flat = flatten(config)
+    if config["model"].get("_pretrained_"):
+        flat |= flatten(origin.find(config).record.get("model", {}), "origin.")
     return any(key.endswith("._target_") or ".py" in str(flat[key]) for key in flat)
 
 
@@ -38,25 +47,30 @@ class CodeRecord(Callback):
 
     state: dict[str, Any]
 
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: "Experiment") -> None:
         self._constant = {"sources": _sources(), "setup": compute_setup(experiment)}
         self.state = {}
 
     def on_checkpoint(self, trainer: Trainer) -> None:
+        task = trainer.loop.task
         with trainer.loop.averaged():
-            self.state = {"outputs": _fingerprints(trainer.loop.task), **self._constant}
+            self.state = {"outputs": _fingerprints(task.roles, task.model), **self._constant}
 
 
 def check_models(task: Task, checkpoint: Checkpoint, run: Run) -> None:
     """Refuse models that hold this checkpoint's weights, and give other outputs than they did."""
-    if not (record := _record(checkpoint)):
-        return
-    then, now, tolerance = record["outputs"], _fingerprints(task), _tolerance(run)
-    if not all(agree(then[name], now[name], tolerance) for name in then.keys() & now.keys()):
-        raise _refusal("The model no longer computes what it did", record, run)
+    if record := _record(checkpoint):
+        _compare(_fingerprints(task.roles, task.model), record, run, _tolerance(run.config))
 
 
-def check_training(experiment: Experiment, run: Run) -> None:
+def check_origin(network: Network, checkpoint: Checkpoint, run: Run, config: Config) -> None:
+    """The same for the network of a run that `config` fine-tunes, perhaps in another precision."""
+    if (record := _record(checkpoint)) and _edited(record):
+        now = _fingerprints({"model": Role(network.core)}, network.model)
+        _compare(now, record, run, max(_tolerance(run.config), _tolerance(config)))
+
+
+def check_training(experiment: "Experiment", run: Run) -> None:
     """Refuse a resume after an edit to the model, or to anything else that a step computes."""
     loop, newest = experiment.loop, run.checkpoints.latest()
     if not newest or not (record := _record(newest)):
@@ -78,7 +92,7 @@ def check_training(experiment: Experiment, run: Run) -> None:
         row, _ = loop.run(loop.collect(step)[0], step, 1)
         for name in (name for name in row if name.startswith(("train/loss", "grad/norm"))):
             then = trace[name][i].as_py() if name in trace.column_names else np.nan
-            if not np.isclose(row[name][0], then, rtol=_tolerance(run), equal_nan=True):
+            if not np.isclose(row[name][0], then, rtol=_tolerance(run.config), equal_nan=True):
                 told = f"Step {step + 1:,} now gives {name} {row[name][0]:.4g}, and gave {then:.4g}"
                 raise _refusal(told, record, run)
 
@@ -87,18 +101,22 @@ def _record(checkpoint: Checkpoint) -> dict[str, Any]:
     return checkpoint.progress.get("callbacks", {}).get(CodeRecord.__name__, {})
 
 
-def _fingerprints(task: Task) -> dict[str, Fingerprint]:
+def _fingerprints(roles: Mapping[str, Role], model: keras.Model | None) -> dict[str, Fingerprint]:
     models = {
-        f"{name}/{i}": net
-        for name, role in task.roles.items()
-        for i, net in enumerate(role.networks)
+        f"{name}/{i}": net for name, role in roles.items() for i, net in enumerate(role.networks)
     }
-    models |= {} if task.model is None else {"model": task.model}
-    return {name: fingerprint(model) for name, model in models.items()}
+    models |= {} if model is None else {"model": model}
+    return {name: fingerprint(each) for name, each in models.items()}
 
 
-def _tolerance(run: Run) -> float:
-    return _TOLERANCE if run.config["precision"]["kind"] == "float32" else _HALF_TOLERANCE
+def _compare(now: dict[str, Fingerprint], record: dict[str, Any], run: Run, limit: float) -> None:
+    then = record["outputs"]
+    if not all(agree(then[name], now[name], limit) for name in then.keys() & now.keys()):
+        raise _refusal("The model no longer computes what it did", record, run)
+
+
+def _tolerance(config: Config) -> float:
+    return _TOLERANCE if config["precision"]["kind"] == "float32" else _HALF_TOLERANCE
 
 
 def _sources() -> dict[str, int]:

@@ -13,11 +13,12 @@ from runner import own_code
 from runner.config import Config, for_role, is_users
 from runner.data.dataset import Spec
 from runner.errors import ConfigError, listed
-from runner.experiment import components, origin, pretrained
+from runner.experiment import components, edits, origin, pretrained
 from runner.gradients.role import Role, layers_of
 from runner.nn import frozen
 from runner.nn.lookups import check_looks_back
 from runner.nn.network import Builder, Network
+from runner.runs.run import Run
 
 # What `Model.fit` calls, and a task doesn't.
 _FIT_METHODS = ("train_step", "test_step", "compute_loss", "compute_metrics")
@@ -74,7 +75,10 @@ def restore_first_weights(roles: Mapping[str, Role], first: dict[int, np.ndarray
     """Note new variables' values in `first`, and put back those of variables seen before.
 
     A builder may return layers that it keeps, and a sweep's job must not start from the last one's.
+    Nor must what the last one's groups froze stay frozen.
     """
+    for role in roles.values():
+        role.undo_freezing()
     for weight in (weight for role in roles.values() for weight in role.weights.values()):
         if id(weight) in first:
             weight.assign(first[id(weight)])
@@ -116,7 +120,8 @@ def check_runs_as_written(model: keras.Model, config: Config) -> None:
         )
     if not config["train"]["keras_semantics"]:
         return
-    if own := [m for m in _FIT_METHODS if getattr(type(model), m) is not getattr(keras.Model, m)]:
+    find = inspect.getattr_static  # It also finds a method that was assigned to the object.
+    if own := [m for m in _FIT_METHODS if find(model, m) is not find(keras.Model, m)]:
         raise ConfigError(
             f"{type(model).__name__} overrides {listed(own)}, which would never be called. Move "
             "that into a loss, add_loss or a task of your own, and return a plain keras.Model."
@@ -166,4 +171,5 @@ def _from_run(found: origin.Origin, config: Config) -> tuple[keras.Model, Spec]:
     )
     if found.checkpoint:
         assign({"model": Role(network.core)}, found.checkpoint.state)
+        edits.check_origin(network, found.checkpoint, Run(record["source"]), config)
     return network.core, network.spec

@@ -156,7 +156,7 @@ def _reopened(
             stack.enter_context(run.owned())
         from runner.experiment.edits import check_training, has_own_code
 
-        if has_own_code(config):
+        if has_own_code(experiment.config):
             check_training(experiment, run)
         ready = _ready(experiment, run)
         if ready.run:

@@ -96,7 +96,7 @@ class UpdaterBuilder:
                     f"The groups {listed(owners)} both claim {path}. "
                     "Narrow a match, or add an exclude."
                 )
-        self._role.freeze(
+        self._role.freeze_for_run(
             path for name in nodes if nodes[name]["frozen"] for path in groups.pop(name)
         )
         if not self._role.trainable:

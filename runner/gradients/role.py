@@ -48,6 +48,19 @@ class Role:
             if id(weight) in frozen:
                 weight.trainable = False
 
+    def freeze_for_run(self, paths: Iterable[str]) -> None:
+        """`freeze`, until a later run that is given the same layers calls `undo_freezing`."""
+        before = [part for part in (*self.layers, *self.weights.values()) if part.trainable]
+        self.freeze(paths)
+        for part in (part for part in before if not part.trainable):
+            part._frozen_for_run = True
+
+    def undo_freezing(self) -> None:
+        """Undo any `freeze_for_run`. What the model's own code froze stays so."""
+        for part in (*self.layers, *self.weights.values()):
+            if vars(part).pop("_frozen_for_run", False):
+                part._trainable = True  # A layer's setter would also reach all that is in it.
+
 
 def layers_of(network: keras.Layer) -> list[keras.Layer]:
     """The network and every layer inside it. Keras has no public walk through custom layers."""

@@ -76,3 +76,15 @@ def test_an_edit_that_changes_no_result_is_accepted(run, train):
     edit("net.py", "he_normal", "zeros")
     Launcher().resume(run, parse(["train.steps=9"]))
     assert run.summary["weights_sha256"] == whole
+
+
+def test_fine_tuning_refuses_an_edited_model_both_at_its_start_and_later(run, train):
+    tuning = (*small_data(), "model=pretrained", "model.path=run", "compile=eager", "train.steps=1")
+    edit("net.py", "he_normal", "zeros")
+    tuned = train(*tuning)
+    edit("net.py", '"relu"', '"sigmoid"')
+    for words in (("train", "tracking=none", *tuning), ("resume", tuned.dir, "train.steps=2")):
+        result = cli(*words)
+        assert result.code == 2 and "no longer computes" in result.err and "net.py" in result.err
+    with pytest.raises(runner.ConfigError, match="no longer computes"):
+        runner.load(tuned)

@@ -168,6 +168,30 @@ def test_jobs_that_share_a_model_that_already_exists_each_start_from_its_first_w
     assert len({sha(launcher.train(request(*words, f"name={name}"))) for name in "ab"}) == 1
 
 
+def test_what_one_run_froze_in_a_model_that_already_exists_trains_in_the_next():
+    body = layers.Dense(3, name="fixed", trainable=False), layers.BatchNormalization(name="norm")
+    model = keras.Sequential([keras.Input((3,)), *body, layers.Dense(2, name="head")])
+    words = given(lambda *_: model, (X, LABELS))
+
+    def moved(*groups):
+        before = model.get_weights()
+        trained(*words, *groups, "data.val_fraction=0", steps=1)
+        changed = (
+            w for w, old in zip(model.weights, before, strict=True) if (w.numpy() != old).any()
+        )
+        return {weight.path.split("/")[-2] + "/" + weight.name for weight in changed}
+
+    head = moved("groups.body.exclude=head", "groups.body.frozen=true")
+    assert head == {"head/kernel", "head/bias"}
+    assert moved() - head == {f"norm/{weight.name}" for weight in body[1].weights}
+
+
+def test_a_step_that_was_assigned_to_the_model_is_refused_too():
+    model = stack()((3,), 2)
+    model.train_step = lambda data: {}
+    assert "train_step" in refusal(*given(lambda *_: model, (X, LABELS)))
+
+
 def test_a_table_is_not_scaled_for_a_model_that_scales_it():
     write("a.csv", "a,y\n" + "".join(f"{x},{y}\n" for x, y in zip(X[:, 0], LABELS, strict=True)))
     words = given(stack(lambda: layers.Rescaling(0.5)), None)[::2]
