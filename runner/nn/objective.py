@@ -1,6 +1,7 @@
 """The configured loss: a sum of named, weighted terms, which may be Keras's losses."""
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -38,7 +39,10 @@ class KerasLoss:
             )
         known = filter(None, map(keras_losses.expects, names))
         self.expects = next(known, keras_losses.UNKNOWN)
-        self._takes_logits = options.get("from_logits") or self.expects.predicts is None
+        asks = "from_logits" in inspect.signature(kinds[0]).parameters  # A subclass of the user's.
+        self._takes_logits = options.get(
+            "from_logits", getattr(loss, "from_logits", asks and is_object)
+        )
         self._call = getattr(loss, "call", loss)  # An object's `__call__` averages the batch.
 
     def __call__(self, y: tf.Tensor, prediction: tf.Tensor, output: Output) -> tf.Tensor:

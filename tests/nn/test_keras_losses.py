@@ -157,3 +157,26 @@ def test_one_sigmoid_unit_takes_class_weights(kind):
     words = (RAW, f"loss={kind}", "loss.class_weights=[1,5]")
     _, model, learned = descended(make, (X, YES[:, 0]), *words)
     assert_fit_learns(learned, model, weighted, [(X, YES)] * 2)
+
+
+class Brier(keras.losses.Loss):
+    def call(self, y, probability):
+        return keras.ops.sum(
+            (keras.ops.one_hot(keras.ops.cast(y, "int32"), 3) - probability) ** 2, -1
+        )
+
+
+class BrierFromLogits(Brier):
+    def __init__(self, from_logits=False):
+        super().__init__()
+        self.squash = keras.ops.softmax if from_logits else keras.ops.copy
+
+    def call(self, y, prediction):
+        return super().call(y, self.squash(prediction))
+
+
+@pytest.mark.parametrize("kind", [Brier, BrierFromLogits])
+def test_an_own_subclass_of_loss_learns_from_a_softmax_what_it_does_in_fit(kind):
+    choice = {"_target_": f"{__name__}.{kind.__name__}"}
+    _, model, learned = descended(stack(activation="softmax"), (X, LABELS), RAW, loss=choice)
+    assert_fit_learns(learned, model, kind(), [(X, LABELS)] * 2)
