@@ -2,7 +2,6 @@
 
 import math
 
-from runner.config import role_views
 from runner.experiment.build import Experiment
 from runner.experiment.edits import CodeRecord, has_own_code
 from runner.training.callback import Callback
@@ -34,7 +33,7 @@ def for_training(experiment: Experiment) -> list[Callback]:
 def for_replay(experiment: Experiment, patience: int | None = None) -> list[Callback]:
     """Return the callbacks whose work a checkpoint holds. Without a patience, none ends the run."""
     config, monitor = experiment.config, experiment.monitor
-    warmups = [view["schedule"]["warmup"] for _, view in role_views(config)]
+    warmups = [updater.warmup for updater in experiment.loop.updaters.values()]
     if config["task"]["kind"] == "vae":
         warmups.append(config["task"]["warmup"])
     return [

@@ -25,6 +25,7 @@ class Group:
         self.optimizer, self.params, self.rate = optimizer, params, rate
         self._multiplier = multiplier
         self._scheduled = callable(optimizer._learning_rate)
+        self.warmup: int = getattr(optimizer._learning_rate, "warmup_steps", 0)
         if not optimizer.built:
             optimizer.build(list(params.values()))
 

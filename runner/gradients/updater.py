@@ -1,4 +1,8 @@
-"""One update of one role, from a loss function to new weights. Every task trains through this."""
+"""One update of one role, from a loss function to new weights. Every task trains through this.
+
+A role is a set of variables with one loss and one optimizer, such as a GAN's generator. A new clip
+or transform is a function for the `Chain`, and a YAML file in conf/ that names it.
+"""
 
 import keras
 import tensorflow as tf
@@ -68,7 +72,7 @@ class Updater:
 
     def apply(self, gradients: Gradients, step: tf.Tensor, key: Key) -> None:
         """Measure, transform and clip the gradient, and move the weights if the guard allows."""
-        unclipped = gradients.unclipped or gradients.grads
+        unclipped = gradients.unclipped or gradients.grads  # A per-example clip has acted already.
         loss, norm = tf.add_n(list(gradients.terms.values())), joint_norm(unclipped.values())
         scale = {"loss_scale": self.guard.scale.value.read_value()} if self.guard.scale else {}
 
@@ -77,6 +81,7 @@ class Updater:
         go = self.guard.check(loss, norm, kept=chained.keep & tf.math.is_finite(clipped_norm))
 
         # Nothing has changed so far, so a skipped update only has to leave out what follows.
+        # First comes what layers (batch norm's statistics) and transforms asked to have assigned.
         assignable = self.differentiate.forward.assignable
         assigned = [(assignable[path].value, new) for path, new in gradients.assigned.items()]
         for variable, new in [*assigned, *chained.state]:
@@ -96,6 +101,11 @@ class Updater:
                 "lr": self.optimizers.rate * factor,
             }
         )
+
+    @property
+    def warmup(self) -> int:
+        """How many steps the learning rate warms up for, by `schedule` or an optimizer's own."""
+        return max([self.schedule.warmup, *(one.warmup for one in self.optimizers.groups.values())])
 
     @property
     def learned(self) -> dict[str, tf.Variable]:

@@ -10,7 +10,7 @@ from bench import small_data
 from runner.config.overrides import parse
 from runner.store import HISTOGRAM_EDGES
 from runner.training import trainer
-from support import interrupted_at, request
+from support import interrupted_at, request, write
 
 GRAPH = "compile=graph"
 NOISY = [
@@ -172,6 +172,14 @@ def test_early_stopping_waits_for_the_warm_up(train):
     # No gain is enough: the first validation that counts sets the mark, and three more end the run.
     assert train(*settings).summary["step"] == 10 + 30
     assert train(*settings, "schedule.warmup=200").summary["step"] == 200 + 30
+
+    schedule = (
+        "keras.optimizers.schedules.CosineDecay(0.0, 900, warmup_target=0.01, warmup_steps=100)"
+    )
+    write("own.py", f"import keras\ndef sgd(): return keras.optimizers.SGD({schedule})")
+    write("conf/optimizer/own.yaml", "_target_: own.sgd")
+    own = [word for word in settings if not word.startswith("optimizer")]
+    assert train(*own, "optimizer=own").summary["step"] == 100 + 30
 
 
 @pytest.mark.slow

@@ -69,7 +69,8 @@ class BestCheckpoint(Callback):
             trainer.progress.best = {"step": trainer.step, "metrics": dict(scores)}
 
     def _rank(self, scores: Mapping[str, float]) -> tuple[float, float]:
-        return self._monitor.score(scores), -scores.get("val/loss", 0.0)
+        # Rounded, since equal means may differ in their last bits with the order of their sums.
+        return float(f"{self._monitor.score(scores):.12g}"), -scores.get("val/loss", 0.0)
 
 
 class EarlyStopping(Callback):
