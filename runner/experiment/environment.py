@@ -1,4 +1,4 @@
-"""A task's environment in the place of data: checked and describe before TensorFlow loads."""
+"""A task's environment in the place of data: checked and described before TensorFlow loads."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

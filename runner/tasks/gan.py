@@ -15,6 +15,7 @@ import tensorflow as tf
 from runner.data.dataset import Split
 from runner.feeds.batches import Batches
 from runner.gradients.batch import Batch, Terms
+from runner.gradients.penalties import unit_slope
 from runner.gradients.random import Key, fold, key_for, normal, uniform
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
@@ -78,10 +79,8 @@ class Gan(DataTask):
 
         def examples(turn: tf.Tensor | int) -> Batch:
             batch = self.batches.at(inputs, step, turn)
-            real, mix = (
-                self._examples.scaled(batch.data[0]),
-                uniform(fold(key, "mix", turn), [size]),
-            )
+            real = self._examples.scaled(batch.data[0])
+            mix = uniform(fold(key, "mix", turn), [size])
             return batch._replace(data=(real, noise(turn).data, mix))
 
         def update_discriminator(turn: tf.Tensor | int) -> None:
@@ -114,20 +113,12 @@ class Gan(DataTask):
         terms = {"real": self._losses.real(on_real), "fake": self._losses.fake(on_fake)}
         if self.gradient_penalty:
             mix = tf.reshape(mix, [-1] + [1] * len(self._examples.shape))
-            norms = self._gradient_norms(fake + mix * (real - fake))
-            terms["gradient_penalty"] = self.gradient_penalty * tf.square(norms - 1)
+            penalty = unit_slope(self._discriminate, fake + mix * (real - fake))
+            terms["gradient_penalty"] = self.gradient_penalty * penalty
         metrics = {"real_score": on_real, "fake_score": on_fake}
         if self.loss != "wasserstein":  # Under which a score's sign means nothing.
             metrics["accuracy"] = tf.reduce_mean(tf.cast([on_real > 0, on_fake < 0], tf.float32), 0)
         return terms, metrics
-
-    def _gradient_norms(self, x: tf.Tensor) -> tf.Tensor:
-        """‖∇ₓ D(x)‖. A loss scale multiplies the finished loss, so it never enters this tape."""
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(x)
-            scores = self._discriminate(x)
-        squares = tf.square(tape.gradient(scores, x))
-        return tf.sqrt(tf.reduce_sum(squares, list(range(1, x.shape.rank))) + 1e-12)
 
     def _generate(self, noise: tf.Tensor, training: bool = True) -> tf.Tensor:
         return self._examples.squashed(self.generator(noise, training=training))

@@ -25,7 +25,8 @@ class Supervised(DataTask):
     """One role, `model`, which each step updates on one batch of the training split.
 
     The `Network` takes raw inputs to predictions, and its `Heads` compare those with the targets.
-    `metrics` are scored on held-out data, besides the loss and the usual ones.
+    `metrics` are scored on held-out data, besides the loss and the usual ones. The role holds
+    `network.core`, the builder's model, and `model` adds the scaling of inputs and targets.
     """
 
     def __init__(self, context: Context, metrics: Sequence[Metric] = ()) -> None:
@@ -84,7 +85,7 @@ class Supervised(DataTask):
     def loss(self, batch: Batch, key: Key) -> tuple[Terms, Terms]:
         """The terms of the loss and the training metrics, each with a value for each example."""
         x, y = batch.data
-        predictions, masks = self._network.forward(x, training=True)
+        predictions, masks = self._network.forward(x, training=True)  # Masks mark padded steps.
         return self._heads.terms(y, predictions, masks, batch.weight)
 
     def score(self, data: Split) -> dict[str, float]:

@@ -14,12 +14,12 @@ from runner.gradients.replicas import Replicas
 from runner.gradients.updater import Updater
 from runner.nn.graph import as_graph
 from runner.tasks.task import Task
+from runner.training.callback import Rows
 from runner.training.state import State
 
 MAX_CHUNK = 4096
 
 Mode = Literal["xla", "graph", "eager"]
-Rows = dict[str, np.ndarray]
 
 
 class CompiledLoop:
@@ -75,7 +75,7 @@ class CompiledLoop:
         """Return whether some role has had too many bad updates in a row."""
         return tf.reduce_any([updater.guard.diverged() for updater in self.updaters.values()])
 
-    def why_diverged(self, rows: Mapping[str, np.ndarray]) -> str:
+    def why_diverged(self, rows: Rows) -> str:
         """Return the cause of the divergence with which these rows end."""
         role = next(name for name, updater in self.updaters.items() if updater.guard.diverged())
         for name in (f"train/loss{self.suffix(role)}", f"grad/norm{self.suffix(role)}"):

@@ -1,4 +1,10 @@
-"""The outer loop: chunks of compiled steps, with callbacks and checkpoints between them."""
+"""The outer loop: chunks of compiled steps, with callbacks and checkpoints between them.
+
+In a chunk, `CompiledLoop` calls the task's `step` with the task's own inputs (`collect`), a random
+key made of the seed and the step, and an `Updater` for each role. All that happens between chunks,
+even validation and picking the best step, is a `Callback`. A checkpoint holds `loop.state` (the
+variables and the task's `host_state`) and `progress` (the step and each callback's `state`).
+"""
 
 import contextlib
 import time
@@ -42,7 +48,7 @@ class Trainer:
         self.recorder = Recorder()
         self.stop = Stop()
         self.ending: Ending | None = None
-        self._pace = 1
+        self._chunk_steps = 1  # Adjusted so that a chunk takes `_CHUNK_SECONDS`.
         self._inputs: Any = None
         self._inputs_until = 0
         self._due: list[Callback] = []
@@ -75,13 +81,12 @@ class Trainer:
         """Put the variables, the feed and the callbacks back to where a checkpoint has them."""
         self.loop.state.restore(checkpoint.state)
         self.progress = Progress.from_json(checkpoint.progress)
-        self.add()
+        self._restore_callbacks()
 
     def add(self, *callbacks: Callback) -> None:
         """Add callbacks before `fit`. Each gets the state that the checkpoint has for it."""
         self.callbacks += callbacks
-        for name, callback in self._stateful().items():
-            callback.state = self.progress.callbacks.get(name, callback.state)
+        self._restore_callbacks()
 
     def checkpoint(self) -> Checkpoint:
         """Return a copy of all that a resume needs."""
@@ -102,8 +107,8 @@ class Trainer:
     def _train(self) -> Ending:
         for callback in self.callbacks:
             callback.on_start(self)
-        ending = self._save() if self.step == 0 else None
-        if self.loop.diverged():  # Killed between its last checkpoint and its summary.
+        ending = self._save() if self.step == 0 else None  # So that any step can be replayed.
+        if self.loop.diverged():  # It had diverged, and was killed before its summary said so.
             ending = Ending("diverged", "too many updates in a row were bad")
         while not ending:
             ending = self._reason_to_stop() or self._chunk()
@@ -114,14 +119,14 @@ class Trainer:
             return Ending("finished")
         # Several workers must stop together, and end their chunks at the same steps.
         ending = self.stop.ending
-        stopping, slowest = self.loop.replicas.largest([bool(ending), -self._pace])
-        self._pace = -int(slowest)
+        stopping, slowest = self.loop.replicas.largest([bool(ending), -self._chunk_steps])
+        self._chunk_steps = -int(slowest)
         return (ending or Ending("interrupted", "another worker stopped")) if stopping else None
 
     def _chunk(self) -> Ending | None:
         """Run steps until something is due, and then call the callbacks."""
         stops = (callback.next_stop(self) for callback in self.callbacks)
-        rows, diverged = self._run_until(min(self.steps, self.step + self._pace, *stops))
+        rows, diverged = self._run_until(min(self.steps, self.step + self._chunk_steps, *stops))
         periodic = [] if diverged else self.callbacks
         self._due = [one for one in periodic if one.every and self.step % one.every == 0]
         for callback in self._due:
@@ -140,9 +145,9 @@ class Trainer:
         count, started = end - self.step, time.perf_counter()
         rows, diverged = self._steps(self.step, end)
         seconds = time.perf_counter() - started
-        if count == self._pace or seconds > _CHUNK_SECONDS:
+        if count == self._chunk_steps or seconds > _CHUNK_SECONDS:
             fitting = count * _CHUNK_SECONDS / seconds
-            self._pace = int(np.clip(fitting, 1, min(16 * count, MAX_CHUNK)))
+            self._chunk_steps = int(np.clip(fitting, 1, min(16 * count, MAX_CHUNK)))
         self.progress.step += len(rows["step"])
         self.progress.window.add(rows, seconds)
         with self.progress.timed("saving"):
@@ -165,6 +170,7 @@ class Trainer:
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, diverged
 
     def _save(self, *, hold: bool = False) -> Ending | None:
+        """With `hold`, it is written a little later, as a better best may soon replace it."""
         self._checkpoint_wanted = False
         with self.progress.timed("saving"):
             checkpoint = self.checkpoint()
@@ -184,6 +190,10 @@ class Trainer:
         self.recorder.flush(self.progress, weights_sha256=self.loop.state.weights_sha256())
         for callback in self.callbacks:
             callback.on_end(self)
+
+    def _restore_callbacks(self) -> None:
+        for name, callback in self._stateful().items():
+            callback.state = self.progress.callbacks.get(name, callback.state)
 
     def _stateful(self) -> dict[str, Callback]:
         """The callbacks that have state, by their class, which is numbered if it comes again."""

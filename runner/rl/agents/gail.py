@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from runner.gradients.batch import Batch, Terms
+from runner.gradients.penalties import unit_slope
 from runner.gradients.random import Key, fold, uniform
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
@@ -67,13 +68,10 @@ class GAIL(TRPO):
         logits = self.discriminator(tf.concat([ours, theirs], 0), training=True)[:, 0]
         on_ours, on_theirs = tf.split(logits, 2)
         terms = {"cross_entropy": tf.nn.softplus(on_ours) + tf.nn.softplus(-on_theirs)}
-        if self.gradient_penalty:  # (‖∇D‖ − 1)² between the two. Gulrajani et al. 2017.
+        if self.gradient_penalty:
             between = mix * ours + (1 - mix) * theirs
-            with tf.GradientTape(watch_accessed_variables=False) as tape:
-                tape.watch(between)
-                scores = self.discriminator(between, training=False)
-            slope = tf.sqrt(tf.reduce_sum(tape.gradient(scores, between) ** 2, -1) + 1e-12)
-            terms["gradient_penalty"] = self.gradient_penalty * (slope - 1) ** 2
+            penalty = unit_slope(lambda x: self.discriminator(x, training=False), between)
+            terms["gradient_penalty"] = self.gradient_penalty * penalty
         right = tf.cast(on_ours < 0, tf.float32) + tf.cast(on_theirs > 0, tf.float32)
         return terms, {"accuracy": right / 2}
 

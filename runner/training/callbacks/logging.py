@@ -52,14 +52,10 @@ class LayerMetrics(Callback):
         with trainer.progress.timed("saving"), np.errstate(all="ignore"):
             loop, after, metrics = trainer.loop, _weights(trainer.loop), {}
             for role, updater in loop.updaters.items():
-                squared_norms = value_of(updater.squared_norms)
+                squared_norms, suffix = value_of(updater.squared_norms), loop.suffix(role)
                 for path, squared in zip(updater.params, squared_norms, strict=True):
-                    old, new, suffix = (
-                        self._before[role, path],
-                        after[role, path],
-                        loop.suffix(role),
-                    )
-                    size, moved = _norm(new), _norm(new - old)
+                    new = after[role, path]
+                    size, moved = _norm(new), _norm(new - self._before[role, path])
                     metrics[f"layer/{path}/grad_norm{suffix}"] = math.sqrt(squared)
                     metrics[f"layer/{path}/weight_norm{suffix}"] = size
                     metrics[f"layer/{path}/update_ratio{suffix}"] = moved / size if size else 0.0
