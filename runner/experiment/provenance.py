@@ -6,18 +6,20 @@ import platform
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import runner
 from runner.config import Config, flatten
 from runner.config.compose import RunConfig
 from runner.config.overrides import Override
 from runner.config.resume import identity, with_changes
-from runner.experiment.build import Experiment
+
+if TYPE_CHECKING:
+    from runner.experiment.build import Experiment
 
 
 def first_summary(
-    request: RunConfig, experiment: Experiment, changes: Sequence[Override]
+    request: RunConfig, experiment: "Experiment", changes: Sequence[Override]
 ) -> dict[str, Any]:
     """Return the summary that a new run begins with."""
     asked = {"overrides": request.overrides, "planned": _planned(request.config, experiment.config)}
@@ -60,7 +62,7 @@ def as_changed(
     }
 
 
-def compute_setup(experiment: Experiment) -> dict[str, Any]:
+def compute_setup(experiment: "Experiment") -> dict[str, Any]:
     """Return the compile mode, threads, device and versions, which decide the last bits."""
     runtime = experiment.runtime
     return {
