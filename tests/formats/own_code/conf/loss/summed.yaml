@@ -1,0 +1,3 @@
+_target_: keras.losses.LogCosh
+_predicts_: numbers
+reduction: sum

@@ -1,0 +1,80 @@
+task:
+  kind: supervised
+  _target_: runner.tasks.supervised.Supervised
+model:
+  kind: file
+  _target_: the function in model.path
+  _from_file_: true
+  path: /project/own.py:masked
+data:
+  kind: padded
+  _target_: own.padded
+  val_fraction: 0.25
+  split_seed: 0
+  normalize: false
+loss:
+  kind: summed
+  _target_: keras.losses.LogCosh
+  _predicts_: numbers
+  reduction: sum
+  weight: 1.0
+optimizer:
+  kind: sgd
+  _target_: keras.optimizers.SGD
+  learning_rate: 0.001
+  momentum: 0.0
+  nesterov: false
+  weight_decay: null
+schedule:
+  kind: constant
+  _target_: runner.optim.schedules.constant
+  warmup: 0
+clip:
+  kind: none
+  _target_: null
+precision:
+  kind: float32
+  _policy_: float32
+strategy:
+  kind: single
+  _target_: runner.gradients.replicas.single
+tracking:
+  kind: none
+name: masked
+seed: 0
+output_dir: /project/outputs
+device: auto
+compile: eager
+threads: 1
+train:
+  steps: 2
+  epochs: null
+  max_time: null
+  batch_size: 4
+  accumulate: 1
+transforms: {}
+penalties: {}
+constraints: {}
+groups: {}
+roles: {}
+networks: {}
+no_decay: null
+average:
+  decay: null
+nonfinite:
+  policy: skip
+  patience: 100
+eval:
+  every: 1
+early_stopping:
+  patience: null
+  min_delta: 0.0
+log:
+  every: 1
+  layers: true
+  histograms: false
+checkpoint:
+  every: 1
+  minutes: 10.0
+  keep: 3
+  metric: val/loss
