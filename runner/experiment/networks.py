@@ -65,8 +65,10 @@ class Networks:
                 f"{where}={node['kind']} in Dense(outputs), or choose another with "
                 f"networks.{name}=…"
             )
-        if (activation := final_activation(output, [inputs])) in ("sigmoid", "softmax"):
-            output = logits(core, output, activation)
+        keras_semantics = self._config["train"]["keras_semantics"]
+        activation = final_activation(output, [inputs], keras_semantics)
+        if activation in ("sigmoid", "softmax"):
+            output = logits(core, output, activation, keras_semantics)
         elif bounds_logits(activation):
             raise ConfigError(
                 f"The {name} ends in {activation}, and task={self._task} adds the activation that "

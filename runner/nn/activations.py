@@ -4,7 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
+
+from runner.nn.fingerprint import probe
 
 # The activation that turns logits into probabilities, for each kind of target that has them.
 PROBABILITIES = {"classes": "softmax", "flags": "sigmoid"}
@@ -13,6 +16,9 @@ NEVER_NEGATIVE = ("relu", "softplus", "exp", "exponential")
 # TensorFlow's operations that can't return every number, and those that only pass values on.
 _BOUNDED = ("Softmax", "Sigmoid", "Relu", "Relu6", "Softplus", "Tanh", "Exp", "Abs")
 _PASSIVE = ("Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "EnsureShape")
+# These scale, shift or pool what came before, as an ensemble's average does.
+_ARITHMETIC = ("AddV2", "AddN", "Sub", "Mul", "RealDiv")
+_POOLING = ("Mean", "Sum", "Max", "Pack", "ConcatV2")
 
 
 def has_graph(layer: object) -> bool:
@@ -25,18 +31,36 @@ def functional(model: keras.Model) -> keras.Model:
     return getattr(model, "_functional", model)
 
 
-def final_activation(output: keras.KerasTensor, inputs: list[keras.KerasTensor]) -> str:
-    """The name of the last activation, such as `linear` or `softmax`, or else `unknown`."""
+def final_activation(
+    output: keras.KerasTensor, inputs: list[keras.KerasTensor], keras_semantics: bool
+) -> str:
+    """The name of the last activation, such as `linear` or `softmax`, or else `unknown`.
+
+    With `keras_semantics`, an average of softmaxes or sigmoids counts as one, and an output whose
+    range or units the model sets by arithmetic is `custom`.
+    """
     *_, last = _producers(output)
-    if isinstance(last, keras.layers.Dense | keras.layers.Activation):
-        return str(getattr(last.activation, "__name__", "custom"))
-    # Anything may happen inside other layers, so look at the operations that they run.
-    operation = traced(inputs, output).outputs[0].op
-    while operation.type in _PASSIVE:
-        operation = operation.inputs[0].op
-    if operation.type in _BOUNDED:
-        return operation.type.lower()
-    return "linear" if operation.type in ("MatMul", "BiasAdd") else "unknown"
+    name = _activation_of(last)
+    if name and (hasattr(keras.activations, name) or not keras_semantics):
+        return name
+    # Anything may happen in other layers and functions, so look at the operations that they run.
+    tensor = traced(inputs, output).outputs[0]
+    while tensor.op.type in _PASSIVE:
+        tensor = tensor.op.inputs[0]
+    if tensor.op.type in _BOUNDED:
+        return tensor.op.type.lower()
+    if tensor.op.type in ("MatMul", "BiasAdd"):
+        return "linear"
+    if not keras_semantics:
+        return "unknown"
+    parts = _combined(tensor)
+    if parts in ({"Softmax"}, {"Sigmoid"}):
+        (values,) = probe(keras.Model(inputs, output, name="probe"))
+        normalized = parts == {"Sigmoid"} or np.allclose(values.sum(-1), 1, atol=0.02)
+        if normalized and values.min() >= 0 and values.max() <= 1:
+            return parts.pop().lower()
+    has_units = tensor.op.type in _ARITHMETIC and any(map(_is_constant, tensor.op.inputs))
+    return "custom" if name or has_units or parts <= set(_BOUNDED) else "unknown"
 
 
 def bounds_logits(activation: str) -> bool:
@@ -56,9 +80,9 @@ def traced(inputs: list[keras.KerasTensor], outputs: Any) -> tf.Graph:
 def without_activations(model: keras.Model, outputs: Sequence[keras.KerasTensor]) -> keras.Model:
     """A model with the same variables, less the final activation of each of these outputs.
 
-    Only the outputs that `is_removable` accepts are changed, and the model itself never is.
+    `is_removable` must accept each. The model itself is not changed.
     """
-    paths = [list(_producers(output)) for output in outputs if is_removable(output)]
+    paths = [list(_producers(output)) for output in outputs]
 
     def call(operation: keras.Operation, *arguments: Any, **keywords: Any) -> Any:
         if any(operation is path[-1] for path in paths):
@@ -79,13 +103,16 @@ def without_activations(model: keras.Model, outputs: Sequence[keras.KerasTensor]
     return rebuilt(model) if paths else model
 
 
-def is_removable(output: keras.KerasTensor) -> bool:
-    """Whether its final activation is a layer's, or a layer, that nothing else depends on."""
+def is_removable(output: keras.KerasTensor, keras_semantics: bool) -> bool:
+    """Whether it comes from the softmax or sigmoid of a stock layer, which nothing else reads."""
     *_, last = path = list(_producers(output))
-    plain = isinstance(last, keras.layers.Dense | keras.layers.Activation)
+    if type(last) in (keras.layers.Dense, keras.layers.Activation):
+        is_plain = _activation_of(last) in ("softmax", "softmax_v2", "sigmoid")  # tf.nn's too.
+    else:
+        is_plain = type(last).__name__ in ("Softmax", "Sigmoid")
+    regularized = keras_semantics and getattr(last, "activity_regularizer", None)
     users = (call.operation for producer in path[1:] for call in producer._outbound_nodes)
-    is_activation = plain or type(last).__name__ in ("Softmax", "Sigmoid")
-    return is_activation and all(user in path for user in users)
+    return is_plain and not regularized and all(user in path for user in users)
 
 
 def inverted(output: keras.KerasTensor, activation: str) -> keras.KerasTensor:
@@ -97,9 +124,11 @@ def inverted(output: keras.KerasTensor, activation: str) -> keras.KerasTensor:
     return keras.ops.log(probability / (1 - probability))
 
 
-def logits(model: keras.Model, output: keras.KerasTensor, activation: str) -> keras.KerasTensor:
+def logits(
+    model: keras.Model, output: keras.KerasTensor, activation: str, keras_semantics: bool
+) -> keras.KerasTensor:
     """The logits of a model's only output, which ends in this softmax or sigmoid."""
-    if not is_removable(output):
+    if not is_removable(output, keras_semantics):
         return inverted(output, activation)
     return without_activations(model, [output])(first_input(output))
 
@@ -110,8 +139,26 @@ def first_input(output: keras.KerasTensor) -> keras.KerasTensor:
     return operation._inbound_nodes[call].input_tensors[0]
 
 
+def _activation_of(layer: keras.Operation) -> str | None:
+    plain = isinstance(layer, keras.layers.Dense | keras.layers.Activation)
+    return getattr(layer.activation, "__name__", "custom") if plain else None
+
+
+def _is_constant(tensor: tf.Tensor) -> bool:
+    return tf.get_static_value(tensor) is not None
+
+
+def _combined(tensor: tf.Tensor) -> set[str]:
+    """The kinds of operation whose results were scaled, added or pooled to give this tensor."""
+    if tensor.op.type in _PASSIVE:
+        return _combined(tensor.op.inputs[0])
+    if tensor.op.type not in _ARITHMETIC + _POOLING:
+        return {tensor.op.type}
+    return {kind for part in tensor.op.inputs if not _is_constant(part) for kind in _combined(part)}
+
+
 def _linear_twin(dense: keras.layers.Dense) -> keras.layers.Dense:
-    twin = type(dense).from_config(dense.get_config() | {"activation": "linear"})
+    twin = keras.layers.Dense.from_config(dense.get_config() | {"activation": "linear"})
     variables = {weight.name: weight for weight in dense.weights}
     twin.add_weight = lambda *_, name, **__: variables[name]
     return twin

@@ -31,7 +31,8 @@ def agree(one: Fingerprint, other: Fingerprint, tolerance: float) -> bool:
     return True
 
 
-def _outputs(model: keras.Layer, ranges: tuple[int, ...]) -> list[list[float]]:
+def probe(model: keras.Layer, ranges: tuple[int, ...] = _RANGES["narrow"]) -> list[np.ndarray]:
+    """Return the model's outputs for made-up examples, one from 0 up to each of `ranges`."""
     random = np.random.RandomState(0)  # Its draws are the same in every version of NumPy.
 
     def made_up(like: Any) -> np.ndarray:
@@ -45,6 +46,9 @@ def _outputs(model: keras.Layer, ranges: tuple[int, ...]) -> list[list[float]]:
         declared = keras.KerasTensor(model.get_build_config()["input_shape"])
     with keras.StatelessScope():  # Neither seeds nor a recurrent state move on.
         outputs = model(keras.tree.map_structure(made_up, declared), training=False)
-    arrays = [np.asarray(output, np.float64) for output in keras.tree.flatten(outputs)]
-    rows = np.hstack([array.reshape(len(array), -1) for array in arrays])
+    return [np.asarray(output, np.float64) for output in keras.tree.flatten(outputs)]
+
+
+def _outputs(model: keras.Layer, ranges: tuple[int, ...]) -> list[list[float]]:
+    rows = np.hstack([array.reshape(len(array), -1) for array in probe(model, ranges)])
     return rows[:, np.unique(np.linspace(0, rows.shape[1] - 1, _VALUES, dtype=int))].tolist()

@@ -12,7 +12,13 @@ import tensorflow as tf
 from runner.data.dataset import Input, Scaling, Spec
 from runner.errors import ConfigError, listed
 from runner.nn import activations
-from runner.nn.activations import PROBABILITIES, final_activation, functional, has_graph
+from runner.nn.activations import (
+    PROBABILITIES,
+    final_activation,
+    functional,
+    has_graph,
+    is_removable,
+)
 from runner.nn.lookups import check_ids, is_looked_up
 from runner.nn.raw_inputs import why_raw
 from runner.nn.scaling import normalized, restored
@@ -93,14 +99,18 @@ class Network:
             name: _described(name, head, results[name], list(raw.values()), keras_semantics)
             for name, head in named_heads(spec).items()
         }
-        ended = {name: results[name] for name, o in self.outputs.items() if o.activation_removed}
-        self.core = activations.without_activations(core, list(ended.values()))
+        cut = {
+            name: results[name]
+            for name, output in self.outputs.items()
+            if output.activation_removed and is_removable(results[name], keras_semantics)
+        }
+        self.core = activations.without_activations(core, list(cut.values()))
         if self.core is not core:
             results = _by_name(core, self.core(fed), spec)
 
         scaled, in_units = {}, {}
         for name, output in self.outputs.items():
-            inverts = name in ended and not activations.is_removable(ended[name])
+            inverts = output.activation_removed and name not in cut
             scaled[name] = _flat(name, results[name], output, inverts)
             in_units[name] = restored(scaled[name], output.spec.target_scaling, _prefix(name))
         self._forward = keras.Model(lone(raw), [*scaled.values(), *map(results.get, scaled)])
@@ -119,7 +129,9 @@ class Network:
         return dict(zip(self.outputs, results[:count], strict=True)), masks
 
 
-def language_model(build: Builder, spec: Spec) -> tuple[keras.Model, keras.Model]:
+def language_model(
+    build: Builder, spec: Spec, keras_semantics: bool = True
+) -> tuple[keras.Model, keras.Model]:
     """The builder's model, and that from int32 ids to the float32 logits of each next one."""
     shape = (spec.input_shape[0] - 1,)
     core = build(shape, spec.outputs)
@@ -127,8 +139,8 @@ def language_model(build: Builder, spec: Spec) -> tuple[keras.Model, keras.Model
     ids = keras.Input(shape if own is None else own.shape[1:2], dtype="int32", name="input")
     output = core(ids)
     check_ids(core, [ids], output)
-    if (activation := final_activation(output, [ids])) == "softmax":
-        output = activations.logits(core, output, activation)
+    if (activation := final_activation(output, [ids], keras_semantics)) == "softmax":
+        output = activations.logits(core, output, activation, keras_semantics)
     elif activations.bounds_logits(activation) and activation != "log_softmax":
         raise ConfigError(
             f"The model ends in {activation}, and the loss needs logits. End it without an "
@@ -255,7 +267,7 @@ def _described(
     name: str, head: Spec, tensor: keras.KerasTensor, inputs: list[Any], keras_semantics: bool
 ) -> Output:
     """An output that fits its targets, which are scaled so that its activation can reach them."""
-    activation, shape = final_activation(tensor, inputs), tensor.shape[1:]
+    activation, shape = final_activation(tensor, inputs, keras_semantics), tensor.shape[1:]
     label = f"The output {name}" if name else "The model"
     if activation == "softmax" and (shape == (1,) or head.predicts == "flags" or head.outputs == 1):
         raise ConfigError(

@@ -23,7 +23,8 @@ class Sequence(DataTask):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        core, model = language_model(self.context.model, self.context.spec)
+        context = self.context
+        core, model = language_model(context.model, context.spec, context.keras_semantics)
         self.model = self._model = model
         self.roles = {"model": Role(core)}
         self.metrics = {"perplexity": "min", "loss": "min", "accuracy": "max"}

@@ -3,6 +3,7 @@ import inspect
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from against_fit import assert_fit_learns, descended, given, stack
 from keras import layers
 from trials import refusal, resumed, sha, trained
@@ -274,3 +275,46 @@ def test_a_run_of_a_model_that_preprocesses_says_so_and_loads_as_it_was_trained(
     assert "since the model preprocesses them itself" in shown.out + shown.err
     x = np.float32(PIXELS)
     np.testing.assert_allclose(runner.load("outputs/run", "last")(x), model(x), atol=1e-6)
+
+
+class Head(layers.Dense):
+    def __init__(self, units):
+        super().__init__(units, "softmax")
+
+
+def two(x, units, activation):
+    return [layers.Dense(units, activation)(x) for _ in range(2)]
+
+
+SOFTMAXES = {
+    "tensorflow's": lambda x: layers.Dense(2, tf.nn.softmax)(x),
+    "subclassed": lambda x: Head(2)(x),
+    "regularized": lambda x: layers.Dense(2, "softmax", activity_regularizer="l2")(x),
+    "ensemble": lambda x: layers.Average()(two(x, 2, "softmax")),
+    "pooled": lambda x: keras.ops.mean(layers.Dense(2, "softmax")(x[..., None]), 1),
+}
+SIGMOIDS = {
+    "function": lambda x: layers.Dense(1, lambda y: keras.ops.sigmoid(y))(x),
+    "largest": lambda x: keras.ops.max(layers.Dense(1, "sigmoid")(x[..., None]), 1),
+}
+
+
+def ending_in(end):
+    return lambda shape, _: keras.Model(x := keras.Input(shape), end(x))
+
+
+@pytest.mark.parametrize("name", SOFTMAXES | SIGMOIDS)
+def test_probabilities_are_learned_as_in_fit_however_the_model_makes_them(name):
+    make, x = ending_in((SOFTMAXES | SIGMOIDS)[name]), X - 5
+    _, model, learned = descended(make, (x, LABELS), "data.normalize=false")
+    loss = "sparse_categorical_crossentropy" if name in SOFTMAXES else "binary_crossentropy"
+    assert_fit_learns(learned, model, loss, [(x, LABELS)] * 2)
+
+
+@pytest.mark.parametrize(
+    "units", [lambda y: 4 * keras.ops.sigmoid(y) + 1, lambda y: layers.Rescaling(2.0, 3.0)(y)]
+)
+def test_a_model_that_sets_the_units_of_its_output_answers_in_them(units):
+    spec = Spec((3,), 1, "numbers", target_scaling=dataset.Scaling([3.0], [1.5]))
+    network = Network(ending_in(lambda x: units(layers.Dense(1)(x))), spec)
+    np.testing.assert_allclose(network.model(X), network.core(X), rtol=1e-6)
