@@ -65,12 +65,12 @@ def from_file(origin: Origin, code: str | None, data: Spec) -> tuple[keras.Model
         outputs, heads = {}, {}
         for name, output in result.items():
             assumed = (known.heads or {}).get(name, Spec((), 0, "numbers"))
-            outputs[name], heads[name] = _learned(output, assumed, cards.get(name), ours)
+            outputs[name], heads[name] = _without_units(output, assumed, cards.get(name), ours)
         known = replace(known, outputs=sum(head.outputs for head in heads.values()), heads=heads)
         unscaled: Any = outputs
     elif len(network.outputs) == 1:
         card = next(iter(cards.values()), None)
-        unscaled, known = _learned(network.outputs[0], known, card, ours)
+        unscaled, known = _without_units(network.outputs[0], known, card, ours)
     else:
         return network, replace(known, outputs=sum(map(_size, network.outputs)))
     if any(head.target_scaling for head in named_heads(known).values()):
@@ -91,7 +91,7 @@ def why_not_loaded(error: Exception) -> str:
     return " ".join(cause.split())[:200]
 
 
-def _learned(
+def _without_units(
     output: keras.KerasTensor, assumed: Spec, card: dict[str, Any] | None, ours: bool
 ) -> tuple[keras.KerasTensor, Spec]:
     """An output from before it is put into the user's units, and what the file says of it."""

@@ -79,10 +79,12 @@ class Batches(Feed):
         return batch._replace(weight=tf.where(is_real, batch.weight, 0.0))
 
 
-def over_split(function: Callable[[Any], Any], split: Split, batch_size: int) -> Any:
-    """Return `function` of the split's inputs, which it is given a few batches at a time."""
-    values = sum(math.prod(x.shape[1:]) for x in labelled(split.x, "x").values())
-    size = min(max(4 * batch_size, 2**20 // values), len(split))
+def over_split(
+    function: Callable[[Any], Any], split: Split, batch_size: int, values: int = 2**20
+) -> Any:
+    """Return `function` of the split's inputs, given four batches or `values` numbers at a time."""
+    width = sum(math.prod(x.shape[1:]) for x in labelled(split.x, "x").values())
+    size = min(max(4 * batch_size, values // width), len(split))
     # The last part is filled up, so that one graph serves them all.
     parts = np.resize(np.arange(len(split)), (-(-len(split) // size), size))
     results = [function(each(operator.itemgetter(rows), split.x)) for rows in parts]

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from runner.data.dataset import Split
 from runner.data.tokens import BOUNDARY
+from runner.feeds.batches import over_split
 from runner.gradients.batch import Batch, Terms
 from runner.gradients.random import Key
 from runner.gradients.role import Role
@@ -44,10 +45,8 @@ class Sequence(DataTask):
         return {"cross_entropy": losses}, {"accuracy": right}
 
     def score(self, data: Split) -> dict[str, float]:
-        # Logits are large, so a few batches at a time. The last part is filled up to that size.
-        size = min(4 * self.context.batch_size, len(data))
-        parts = np.resize(np.arange(len(data)), (-(-len(data) // size), size))
-        means = np.concatenate([self._score(data.x[part]) for part in parts], axis=1, dtype=float)
+        # Logits are far larger than ids, so only a few batches at a time.
+        means = np.array(over_split(self._score, data, self.context.batch_size, values=0), float)
         weight = data.weight * np.count_nonzero(data.x[:, 1:], axis=1)
         with np.errstate(all="ignore"):
             loss, accuracy = np.average(means[:, weight.nonzero()[0]], 1, weight[weight > 0])
