@@ -20,8 +20,8 @@ from runner.nn.lookups import check_looks_back
 from runner.nn.network import Builder, Network
 from runner.runs.run import Run
 
-# What `Model.fit` calls, and a task doesn't.
-_FIT_METHODS = ("train_step", "test_step", "compute_loss", "compute_metrics")
+# What Keras's own loops call, and a task doesn't.
+_FIT_METHODS = ("train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")
 
 
 def builder(config: Config, spec: Spec) -> tuple[Builder, Spec, bool]:

@@ -70,7 +70,7 @@ def test_every_loss_of_keras_learns_what_fit_learns_or_is_refused(name):
         ("KLDivergence", {}, ONE_HOT, None, "needs probabilities"),
         ("Dice", {}, YES, "sigmoid", "one number for a whole batch"),
         ("SparseCategoricalCrossentropy", {"ignore_class": 0}, LABELS, None, "ignore_class"),
-        ("SparseCategoricalCrossentropy", {}, softmax(X, 1), None, "For soft labels"),
+        ("SparseCategoricalCrossentropy", {}, softmax(X, 1), None, "for soft labels"),
     ],
 )
 def test_what_would_mean_something_else_here_is_refused(name, options, y, activation, says):

@@ -137,7 +137,9 @@ def test_an_encoder_that_scales_its_own_input_gets_raw_values(scale):
     np.testing.assert_allclose(model(PIXELS), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("method", ["train_step", "test_step", "compute_loss", "compile"])
+@pytest.mark.parametrize(
+    "method", ["train_step", "test_step", "predict_step", "compute_loss", "compile"]
+)
 def test_what_only_fit_would_run_is_refused(method):
     def make(shape, outputs):
         own = {} if method == "compile" else {method: lambda *_: None}
