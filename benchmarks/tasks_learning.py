@@ -31,7 +31,7 @@ def best(run: runner.Run) -> str:
 
 
 def test_loss(run: runner.Run) -> str:
-    return f"test/loss {run.summary['metrics']['test/loss']:.2f}"
+    return f"test/loss {run.summary['best']['metrics']['test/loss']:.2f}"
 
 
 def modes(run: runner.Run) -> str:

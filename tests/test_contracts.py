@@ -40,13 +40,47 @@ COMPONENTS = [
     "average.decay=0.9",
 ]
 QUICK = ["clip=percentile", "optimizer=adam", "schedule=plateau"]
-# Keras's own optimizers and stateless schedules, of which CI runs others.
+# Each costs a compilation, so CI runs a few of each group, and any new one. These are the rest.
+OPTIMIZERS = [
+    "adadelta",
+    "adafactor",
+    "adagrad",
+    "adamax",
+    "adamw",
+    "amsgrad",
+    "ftrl",
+    "lamb",
+    "lion",
+    "momentum",
+    "muon",
+    "nadam",
+    "optimistic_adam",
+    "rmsprop",
+    "sgd",
+]
+SCHEDULES = [
+    "constant",
+    "cosine",
+    "cosine_restarts",
+    "exponential",
+    "inverse_time",
+    "linear_cosine",
+    "piecewise",
+    "polynomial",
+]
+OTHERS = {
+    "transforms": ["multiply", "zero_above"],
+    "penalties": ["gradient_norm", "l1"],
+    "constraints": ["non_negative", "unit_norm", "value_range"],
+}
 ALIKE = [
-    *(f"optimizer={kind}" for kind in ("adadelta", "adamax", "amsgrad", "lamb", "lion", "rmsprop")),
     *(
-        f"schedule={kind}"
-        for kind in ("exponential", "inverse_time", "linear_cosine", "polynomial")
+        f"clip={kind}"
+        for kind in ("none", "value", "norm", "average_norm", "adaptive", "per_example")
     ),
+    *(f"optimizer={kind}" for kind in OPTIMIZERS),
+    *(f"schedule={kind}" for kind in SCHEDULES),
+    *(f"{group}=[{kind}]" for group, kinds in OTHERS.items() for kind in kinds),
 ]
 
 
@@ -142,9 +176,10 @@ def test_every_optimizer_lowers_the_loss_with_its_defaults(train, optimizer):
     assert loss[-45:].mean() < 0.7 * loss[:5].mean()
 
 
-@pytest.mark.parametrize("precision", choices("precision"))
+@pytest.mark.parametrize(
+    "precision", tiered(choices("precision"), exhaustive=["float32", "mixed_bfloat16"])
+)
 @pytest.mark.parametrize("mode", ["xla", "graph", "eager"])
-@pytest.mark.slow
 def test_every_optimizer_runs_in_every_mode_and_precision(train, data, mode, precision):
     """Each gets a layer of one network, so that one compilation covers them all."""
     optimizers = choices("optimizer")

@@ -15,6 +15,8 @@ from support import choices, interrupted_at, process, request, tiered, write
 
 COMMON = ["train.steps=8", "eval.every=4", "compile=graph", "tracking=none", "seed=1"]
 TASKS = choices("task")
+# Variants of agents that CI runs.
+ALIKE = ["reinforce", "ddpg", "trpo", "gail"]
 MIXED = [kind for kind in choices("precision") if kind != "float32"]
 # XLA takes long to compile, so the tests of resuming and of float16 share one such program.
 UNDER_XLA = {
@@ -32,10 +34,12 @@ def losses_and_norms(run):
 
 
 @pytest.fixture(scope="module")
-def swept(tmp_path_factory):
+def swept(tmp_path_factory, request):
     """One real sweep, in which each task's job takes over the program of another seed's."""
     folder = tmp_path_factory.mktemp("sweep")
-    for task in TASKS:
+    chosen = (item for item in request.session.items if "swept" in item.fixturenames)
+    tasks = sorted({item.callspec.params["task"] for item in chosen})
+    for task in tasks:
         preset = {"defaults": [{"override /task": task}]}
         for override in parse([*COMMON[:3], *SMALL[task]]):
             node = functools.reduce(lambda n, k: n.setdefault(k, {}), override.path[:-1], preset)
@@ -44,7 +48,7 @@ def swept(tmp_path_factory):
             folder / f"conf/experiment/small_{task}.yaml",
             f"# @package _global_\n{yaml.dump(preset)}",
         )
-    presets = ",".join(f"small_{task}" for task in TASKS)
+    presets = ",".join(f"small_{task}" for task in tasks)
     words = f"experiment={presets}", "seed=0,1", "tracking=none", "sweep.workers=1", "name=all"
     result = process("train", "-m", *words, cwd=folder)
     assert result.code == 0, result.err
@@ -59,7 +63,7 @@ def solo(launcher, tmp_path_factory, task):
     return run
 
 
-@pytest.mark.parametrize("task", tiered(TASKS, quick=["vae"]), scope="class")
+@pytest.mark.parametrize("task", tiered(TASKS, ["vae"], ALIKE), scope="class")
 class TestEveryTask:
     @pytest.mark.parametrize("precision", tiered(UNDER_XLA, ["mixed_float16"], ["float32"]))
     def test_resume_is_exact(self, train, launcher, task, precision):

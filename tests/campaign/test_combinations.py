@@ -48,7 +48,7 @@ EXTRAS = [
 ]
 
 
-def combination(chance):
+def combination(chance, modes):
     task = chance.choice(["supervised", *choices("task")])
     words = [f"task={task}", *SMALL[task], "train.steps=8", "eval.every=4"]
     if task in MODELS and (model := chance.choice(MODELS[task])) != "mlp":
@@ -61,7 +61,7 @@ def combination(chance):
     for group in ("transforms", "penalties", "constraints"):
         if chance.random() < 0.25:
             words.append(f"{group}=[{chance.choice(choices(group))}]")
-    words.append(f"compile={chance.choice(['auto', 'xla', 'graph', 'graph', 'eager'])}")
+    words.append(f"compile={chance.choice(modes)}")
     for extra in EXTRAS:
         if chance.random() < 0.15 and not (task == "point_fit" and re.search("model|bias", extra)):
             words += extra.split()
@@ -89,9 +89,10 @@ def test_an_operation_that_xla_lacks_is_named(train):
 
 @pytest.mark.slow
 def test_random_combinations(train, size, chance, count):
-    endings, faults, tries = Counter(), [], size(15, 500)
+    endings, faults, tries = Counter(), [], size(10, 500)
+    modes = size(["graph", "eager"], ["auto", "xla", "graph", "graph", "eager"])
     for _ in range(tries):
-        words = combination(chance)
+        words = combination(chance, modes)
         try:
             endings[ending(train(*words))] += 1
         except runner.ConfigError as error:

@@ -66,7 +66,7 @@ def test_a_disk_that_fills_up(train):
     assert [entry.info.status for entry in store()[1]] == ["FINISHED"]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_read_only_folder_is_read_and_never_half_written(launcher):
     interrupted_at(launcher, 60, *SHORT, "name=job")
     *read, resumed, trained = mounted(
@@ -181,7 +181,7 @@ def test_two_resumes_of_one_run_at_once(train, launcher):
     assert run.trace().equals(whole.trace())
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_runs_started_at_once_on_a_new_store_in_an_odd_place(train, size, count):
     folder, many = Path("mes données/100% #1 %20 ?"), size(2, 8)
     folder.mkdir(parents=True)

@@ -236,7 +236,7 @@ def test_settings_that_cannot_work_are_refused(override, says):
     assert says in refusal(*IMAGES, override)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_an_augmented_run_is_the_same_resumed_or_held_in_memory():
     colour_folders()
     quick = ("model.hidden=[]", "optimizer=sgd", "compile=graph", "train.batch_size=128")
@@ -266,7 +266,7 @@ def test_resuming_says_which_folder_changed_and_follows_one_that_moved():
     assert resumed(run, "train.steps=4", "data.path=moved").summary["step"] == 4
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_process_that_is_still_reading_ahead_ends_cleanly():
     colour_folders(each=300)
     result = process("train", *AUGMENTED, "tracking=none", "train.steps=40")

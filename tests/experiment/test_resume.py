@@ -29,7 +29,9 @@ def started(*words):
     return child
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.exhaustive)]
+)
 @pytest.mark.slow
 def test_a_signal_saves_first_and_a_live_run_cannot_be_resumed(number):
     child = started("train", "name=job", "train.steps=1e8", *TINY, "tracking=none")

@@ -245,7 +245,7 @@ def sparse_and_dense(overrides, rows):
     return results
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("clip", CLIPS)
 @settings(max_examples=3)
 @given(rows=st.lists(st.integers(0, 4), min_size=1, max_size=4))

@@ -149,7 +149,7 @@ def test_two_worker_processes_match_one_device_and_only_the_chief_writes(whole, 
     assert_same_run(Run(folder), whole)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_losing_a_worker_ends_the_other_and_resuming_both_finishes(train):
     recipe = [*small_data(150, weighted=True), *RECIPE, "train.steps=1500", "checkpoint.every=50"]
     survivor, *resumed = in_namespace("kill", *recipe, "name=pair")
@@ -165,7 +165,7 @@ def test_losing_a_worker_ends_the_other_and_resuming_both_finishes(train):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_workers_with_different_configs_refuse_to_train():
     for worker in in_namespace(
         "finish", *small_data(), *RECIPE, "optimizer.learning_rate=0.1{index}"

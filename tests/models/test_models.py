@@ -90,7 +90,7 @@ def test_an_application_starts_from_a_file_saved_with_or_without_its_top(file, t
         np.testing.assert_array_equal(ours, theirs)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_frozen_application_resumes_and_loads_after_its_weights_file_is_gone(project):
     colour_folders(each=5)
     saved = mobilenet(include_top=False, input_shape=(32, 32, 3), pooling="avg")

@@ -65,7 +65,9 @@ class Spy(keras.Layer):
 
 
 @pytest.mark.filterwarnings("ignore:.*mask attached")
-@pytest.mark.parametrize("name", tiered(LAYERS, quick=["Rescaling", "RandomBrightness"]))
+@pytest.mark.parametrize(
+    "name", tiered(LAYERS, ["Rescaling", "RandomBrightness"], ["Equalization"])
+)
 def test_every_random_or_scaling_layer_gets_the_values_it_expects_and_trains_as_in_fit(name):
     kind = getattr(layers, name)
     parameters = inspect.signature(kind).parameters.items()

@@ -81,7 +81,7 @@ def test_a_schedule_scales_the_step_and_not_the_weights(optimizer):
 
 
 @pytest.mark.parametrize("optimizer", choices("optimizer"))
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_every_key_changes_the_update(optimizer):
     node = options(Catalog().option("optimizer", optimizer))
     needs = ["optimizer.momentum=0.8"] if "nesterov" in node else []

@@ -38,7 +38,7 @@ def test_a2c_learns_to_balance_and_evaluate_agrees(train):
     assert trace["env/return"].dropna().iloc[0] < 40 and metrics["test/return"] > 200
     assert metrics["env/steps"] == trace["train/weight/actor"].sum()
     scores = json.loads(cli("evaluate", run.dir, "--json").out)
-    assert scores["test/return"] == metrics["test/return"]
+    assert scores["test/return"] == run.summary["best"]["metrics"]["test/return"]
     assert scores["val/return"] == run.summary["best"]["metrics"]["val/return"]
     shorter = cli("evaluate", run.dir, "task.time_limit=30", "task.eval_seed=1", "--json")
     assert json.loads(shorter.out)["test/return"] == 30
@@ -46,7 +46,7 @@ def test_a2c_learns_to_balance_and_evaluate_agrees(train):
     assert other.code == 2 and "other observations or actions" in other.err
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_killed_run_resumes_as_an_unbroken_one(train, launcher, small, project):
     words = small("dqn", "train.steps=1500", "checkpoint.every=100", "eval.every=500")
     words += ["task.normalize_observations=true", "task.replay_size=300", "compile=graph"]
@@ -80,7 +80,7 @@ def test_an_exported_policy_takes_raw_observations_and_needs_only_keras(train, s
     assert '"runner' not in zipfile.ZipFile("policy.keras").read("config.json").decode()
     model = keras.saving.load_model("policy.keras")
     returns = [by_hand(model, "Pendulum-v1", seed, 12) for seed in evaluation_seeds("test", 2, 0)]
-    assert np.mean(returns) == pytest.approx(run.summary["metrics"]["test/return"], 1e-4)
+    assert np.mean(returns) == pytest.approx(run.summary["best"]["metrics"]["test/return"], 1e-4)
     np.save("states.npy", states := np.float32([[1, 0, 0], [0, 1, -3]]))
     assert cli("predict", run.dir, "states.npy", "--output", "actions.csv").code == 0
     np.testing.assert_allclose(pd.read_csv("actions.csv")["prediction"], model(states)[:, 0], 1e-5)

@@ -41,7 +41,7 @@ def assert_finished_and_tracked(jobs):
     assert [run.info.status for run in store()[1]] == ["FINISHED"] * (jobs + 1)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_two_node_ray_sweep_checks_what_is_shared_and_outlives_a_node(train):
     pytest.importorskip("ray", reason="needs the ray extra")
     # Enough work that the second node's worker is ready before the first has done it all.
@@ -74,7 +74,7 @@ def test_a_ray_address_where_nothing_listens_is_refused_at_once():
     assert "No Ray cluster answers" in result.err
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_requeued_slurm_job_saves_and_continues(train):
     pytest.importorskip("submitit", reason="needs the slurm extra")
     program_on_path("slurmctld")

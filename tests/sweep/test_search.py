@@ -135,7 +135,7 @@ def test_pruning_compares_equal_shares_of_runs_of_any_length(steps, offset, prun
     assert next(behind, None) == pruned_at
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_pruning_search_killed_and_resumed_ends_as_an_unbroken_one(
     background, workers_in_threads, uploads_in_process
 ):

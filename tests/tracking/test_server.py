@@ -129,7 +129,7 @@ def logged_points(run):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_training_outlasts_the_server_and_every_point_arrives_once(server):
     words = ["name=long", "train.steps=100000000", "log.every=2000", "eval.every=10000"]
     words += [

@@ -95,7 +95,7 @@ def test_a_damaged_trace_is_named(recorded):
     assert (result.code, file.name in result.err) == (2, True)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_one_corrupt_row_among_5000_is_found_from_the_command_line(diagnose):
     random = np.random.default_rng(7)
     table = random.normal(size=(5000, 5))

@@ -38,7 +38,14 @@ def weights(run, step):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "how",
-    ["compile=xla", "train.batch_size=16 train.accumulate=2 strategy=mirrored strategy.replicas=2"],
+    [
+        "compile=graph",
+        pytest.param("compile=xla", marks=pytest.mark.exhaustive),
+        pytest.param(
+            "train.batch_size=16 train.accumulate=2 strategy=mirrored strategy.replicas=2",
+            marks=pytest.mark.exhaustive,
+        ),
+    ],
 )
 def test_layers_terms_and_examples_agree_with_numpy(train, analyse, contents, how):
     x, y, _ = line()
@@ -89,7 +96,7 @@ def test_the_noise_scale_matches_the_closed_form(train, launcher, noise):
     assert (found.batches, found.value) == (200, pytest.approx(exact, rel=0.2))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_with_dropout_under_xla_it_is_the_very_step_that_ran(train, analyse):
     x, y, _ = line()
     np.savez("line.npz", x_train=x, y_train=y)
@@ -173,7 +180,7 @@ def test_a_line_of_text_is_named_by_its_file_and_weighed_by_its_tokens(train, an
     assert len(others) == 4 and "line 3 of poems/a.txt" in [each.source for each in others]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_an_overflow_is_traced_to_its_layer_and_its_row(train, analyse):
     x, y, _ = line(32)
     x[5] = 6e4

@@ -148,7 +148,7 @@ def test_a_fork_rescues_a_run_that_diverged(train, fork):
     assert "count of bad updates" in at_the_end.summary["fork"]["reset"]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_fine_tuned_fork_outlives_both_of_its_origins(train, launcher, fork, analyse):
     base = train(*PLAIN)
     tuned = train("model=pretrained", f"model.path={base.dir}", *PLAIN[1:])
@@ -165,6 +165,7 @@ def test_a_fine_tuned_fork_outlives_both_of_its_origins(train, launcher, fork, a
     assert cli("export", forked.dir, "--output", "model.keras").code == 0
 
 
+@pytest.mark.exhaustive
 def test_a_replay_that_differs_says_so(train, fork, analyse, caplog):
     original = train(*PLAIN)
     first = original.checkpoints.read(0)
@@ -185,7 +186,7 @@ def test_a_damaged_or_missing_checkpoint_is_passed_over(train, fork):
     assert (sha(forked), forked.summary["fork"]["replay"]["from_step"]) == (sha(original), 0)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_running_fork_can_be_forked_and_a_killed_one_resumed(train, launcher, fork, analyse):
     original = interrupted_at(launcher, 20, *PLAIN, "train.steps=10000000")
     command = [*RUNNER, "fork", original.dir, "--step", "7", "name=live", "checkpoint.every=50"]
