@@ -63,11 +63,16 @@ def check_models(task: Task, checkpoint: Checkpoint, run: Run) -> None:
         _compare(_fingerprints(task.roles, task.model), record, run, _tolerance(run.config))
 
 
+def was_edited(checkpoint: Checkpoint) -> bool:
+    """Return whether a file of the user's, among those imported, has changed since it was saved."""
+    return bool((record := _record(checkpoint)) and _edited(record))
+
+
 def check_origin(network: Network, checkpoint: Checkpoint, run: Run, config: Config) -> None:
     """The same for the network of a run that `config` fine-tunes, perhaps in another precision."""
-    if (record := _record(checkpoint)) and _edited(record):
+    if was_edited(checkpoint):
         now = _fingerprints({"model": Role(network.core)}, network.model)
-        _compare(now, record, run, max(_tolerance(run.config), _tolerance(config)))
+        _compare(now, _record(checkpoint), run, max(_tolerance(run.config), _tolerance(config)))
 
 
 def check_training(experiment: "Experiment", run: Run) -> None:

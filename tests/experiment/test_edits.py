@@ -52,7 +52,12 @@ def edit(file, old, new):
 def test_a_model_that_computes_something_else_is_refused_everywhere(run, change):
     before = run.summary
     edit(*change)
-    for words in ("export run --output m.keras", "evaluate run", "resume run train.steps=9"):
+    for words in (
+        "export run --output m.keras",
+        "evaluate run",
+        "resume run train.steps=9",
+        "fork run --step 3",
+    ):
         result = cli(*words.split())
         assert result.code == 2
         assert "no longer computes" in result.err and change[0] in result.err
@@ -69,6 +74,7 @@ def test_an_edit_that_only_changes_training_is_refused_on_resume_alone(run, chan
     np.testing.assert_array_equal(runner.load(run)(x), expected)
     with pytest.raises(runner.ConfigError, match=f"Step 4 now gives .*{change[0]}"):
         Launcher().resume(run, parse(["train.steps=9"]))
+    assert cli("fork", "run", "--step", 3).code == 0
 
 
 def test_an_edit_that_changes_no_result_is_accepted(run, train):

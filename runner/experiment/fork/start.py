@@ -18,6 +18,7 @@ from runner.experiment import origin, runtime
 from runner.experiment.build import Experiment, ProgramCache
 from runner.experiment.data import check_unchanged
 from runner.experiment.fork.migrate import check_fit, migrate_state
+from runner.experiment.load import load_task
 from runner.experiment.replay import rewind
 from runner.experiment.replay.reproduction import Reproduction
 from runner.runs.run import Run, Sweep
@@ -84,7 +85,11 @@ class Fork:
                 f"effect. Add a train.steps above {self._step}, or give an earlier --step."
             )
         if checkpoint := source.checkpoints.nearest(self._step):
+            from runner.experiment.edits import was_edited
+
             check_fit(checkpoint.state, source.config, experiment)
+            if was_edited(checkpoint):
+                load_task(source, checkpoint.step)  # It refuses a model that computes otherwise.
         return experiment
 
     def start(self, prepare: Callable[[], Experiment]) -> ForkStart:
