@@ -176,9 +176,8 @@ def test_every_optimizer_lowers_the_loss_with_its_defaults(train, optimizer):
     assert loss[-45:].mean() < 0.7 * loss[:5].mean()
 
 
-@pytest.mark.parametrize(
-    "precision", tiered(choices("precision"), exhaustive=["float32", "mixed_bfloat16"])
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("precision", choices("precision"))
 @pytest.mark.parametrize("mode", ["xla", "graph", "eager"])
 def test_every_optimizer_runs_in_every_mode_and_precision(train, data, mode, precision):
     """Each gets a layer of one network, so that one compilation covers them all."""

@@ -75,7 +75,7 @@ class TestEveryTask:
         pd.testing.assert_frame_equal(cut.trace(), whole.trace(), check_exact=True)
         assert cut.summary["best"] == whole.summary["best"]
 
-    @pytest.mark.slow
+    @pytest.mark.exhaustive
     def test_a_sweeps_job_equals_the_run_alone(self, swept, solo, task):
         other, same = (swept[task, seed].summary["weights_sha256"] for seed in (0, 1))
         assert other != same == solo.summary["weights_sha256"]

@@ -116,7 +116,7 @@ def stage_hit(run, victim, trained):
     return "uploading" if run.summary["status"] == "finished" else "training"
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_real_runs(train, size, chance, count):
     """Each run is killed at several stages, and continued by `resume` or the same command."""
     recipe = [*STATEFUL, "schedule.warmup=50", "train.steps=12000", "checkpoint.every=300"]

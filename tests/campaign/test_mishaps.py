@@ -172,7 +172,7 @@ def at_once(*commands, **keywords):
     return [Result(child.returncode, *said) for child, said in zip(children, streams, strict=True)]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_two_resumes_of_one_run_at_once(train, launcher):
     run, whole = interrupted_at(launcher, 60, *SHORT, "name=job"), train(*SHORT)
     first, second = sorted(at_once(*[["resume", "job"]] * 2), key=lambda result: result.code)

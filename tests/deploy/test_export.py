@@ -49,7 +49,7 @@ def export(run, *words):
     return result
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_every_format_gives_predicts_answers_with_and_without_this_package(classifier, train):
     rows = houses(30, seed=2)
     rows[0][1], rows[1][0], rows[2][4] = "Basel", None, None

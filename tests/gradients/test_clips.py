@@ -195,7 +195,7 @@ PIECES = {
 SHAPES = [(3, 2), (4,)]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("clip", CLIPS)
 @settings(max_examples=8)
 @given(seed=st.integers(0, 2**32 - 1), exponent=st.sampled_from([-20, -2, -0.3, 0, 0.5, 3, 25]))

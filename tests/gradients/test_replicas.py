@@ -138,7 +138,7 @@ def in_namespace(scenario, *overrides):
     return json.loads(done.stdout)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_two_worker_processes_match_one_device_and_only_the_chief_writes(whole, project):
     data = small_data(150, weighted=True)
     workers = in_namespace("finish", *data, *RECIPE)

@@ -34,7 +34,7 @@ def test_an_answer_at_each_step_depends_on_that_step_and_those_before(kind):
 @pytest.mark.parametrize(
     ("kind", "form"), [("lstm", "ids"), ("gru", "features"), ("transformer", "ids")]
 )
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_model_learns_which_of_two_tokens_came_first(kind, form):
     random = np.random.default_rng(0)
     rows = [random.permutation(length) + 1 for length in random.integers(3, 6, 300)]

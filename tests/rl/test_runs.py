@@ -31,7 +31,7 @@ def by_hand(model, name, seed, time_limit=None):
     return total
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a2c_learns_to_balance_and_evaluate_agrees(train):
     run = train("task=a2c", "train.steps=600", "task.val_episodes=5", "task.test_episodes=20")
     metrics, trace = run.summary["metrics"], run.trace()

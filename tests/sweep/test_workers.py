@@ -116,7 +116,7 @@ def test_a_fault_that_only_tensorflow_can_see_stops_the_sweep_before_its_first_j
     assert not Path("outputs").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_jobs_that_diverge_raise_or_are_killed_are_recorded_and_can_be_retried(
     uploads_in_process, request
 ):
@@ -215,7 +215,7 @@ def test_a_sweeps_newest_length_holds_and_a_patience_alone_is_refused(workers_in
     assert result.code == 2 and "no effect" in result.err
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_moved_sweep_takes_more_seeds_and_more_steps(train, workers_in_threads):
     words = ["compile=graph", "model.hidden=[]"]
     words += ["optimizer.learning_rate=0.01,0.1", "data.split_seed=${seed}", "train.steps=20"]

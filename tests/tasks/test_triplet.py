@@ -89,7 +89,7 @@ def test_evaluate_scores_classes_that_training_never_saw(train, source):
     assert json.loads(result.out) == {"test/recall_at_1": pytest.approx(expected)}
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_it_beats_pca_on_held_out_digits(train, launcher):
     run = train("task=triplet", "train.steps=500")
     splits = launcher.cache.data(run.config).splits

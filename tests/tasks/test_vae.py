@@ -33,7 +33,7 @@ def test_one_step_is_the_gradient_of_the_negative_elbo(train, reconstruction):
     assert_all_close(after, descended(lambda p: sum(terms(p)), before), atol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_it_learns_and_sends_images_to_mlflow():
     assert cli("train", "task=vae", "train.steps=1500", "task.warmup=1000").code == 0
     client, (tracked,) = store()

@@ -37,7 +37,7 @@ def take_screenshot(page, file):
     page.screenshot(path=file, clip={"x": 0, "y": 0, "width": 1500, "height": 660})
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_ui_opens_on_a_sweeps_gradient_norms_and_shows_no_dead_run_as_running(
     page, workers_in_threads, uploads_in_process
 ):

@@ -48,7 +48,7 @@ def test_the_defaults_learn_digits(train):
     assert list(run.trace()["step"]) == list(range(1, 2001))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_clipping_rescues_the_demo(train):
     for seed in range(3):
         final = {

@@ -25,7 +25,7 @@ SLOW_GENERATOR = "task=gan train.steps=600 roles.generator.optimizer.learning_ra
         ("data.val_fraction=0.97", "overfitting"),
     ],
 )
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_fault_is_named_and_the_advice_helps(train, diagnose, settings, kind):
     run = train("compile=graph", *settings.split())
     main = diagnose(run)["findings"][0]
@@ -34,7 +34,7 @@ def test_the_fault_is_named_and_the_advice_helps(train, diagnose, settings, kind
     assert better.summary["metrics"]["val/loss"] < 0.9 * run.summary["metrics"]["val/loss"]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_lopsided_gan_is_diagnosed_role_by_role_before_it_has_ended(launcher, train, diagnose):
     run = interrupted_at(launcher, 400, *SLOW_GENERATOR.split(), "eval.every=100")
     result = diagnose(run)

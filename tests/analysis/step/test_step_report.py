@@ -82,6 +82,7 @@ def test_layers_terms_and_examples_agree_with_numpy(train, analyse, contents, ho
     assert role["grad_norm"] == pytest.approx(run.trace()["grad/norm"][4], 1e-5)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("noise", [0.5, 6.0])
 def test_the_noise_scale_matches_the_closed_form(train, launcher, noise):
     """With d inputs of N(0, 1), the bias among them, and an error e in the weights, |G|² = 4|e|²
@@ -140,6 +141,7 @@ def test_what_a_task_draws_in_its_step_is_drawn_again(train, analyse):
     assert analyse(run, 2).roles["model"].loss == pytest.approx(run.trace()["train/loss"][1], 1e-5)
 
 
+@pytest.mark.exhaustive
 def test_one_corrupt_row_among_5000_is_named_by_its_line(train, analyse):
     x, y, _ = line(5000, 3, noise=0.1)
     y[3210] *= 1000

@@ -84,7 +84,7 @@ sys.exit(main(sys.argv[1:]))
         (lambda: categories(1000, 1001), "past the limit of 1,000,000,000 values"),
     ],
 )
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_input_past_a_limit_is_refused_under_a_memory_cap(write, message):
     write()
     command = [sys.executable, "-P", "-c", CAPPED, "train", *keys(), "tracking=none"]
