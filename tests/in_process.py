@@ -18,9 +18,7 @@ def upload_in_process(monkeypatch):
             services.setdefault(uploader, Service()).watch(**message)
 
     def finish(uploader):
-        service = services.pop(uploader, Service())
-        service.round(final=True)
-        return service.report()
+        return services.pop(uploader, Service()).finish()
 
     monkeypatch.setattr(Uploader, "_send", send)
     monkeypatch.setattr(Uploader, "_finish", finish)

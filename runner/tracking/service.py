@@ -1,7 +1,7 @@
 """The uploading process. It reads what to watch from standard input, one JSON object a line.
 
-When its input ends, even because the trainer was killed, it sends what is left, prints how each
-folder fared, and exits.
+Told to finish, it sends what is left, prints how each folder fared, and waits for more. When its
+input ends, even because the trainer was killed, it sends what is left and exits.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ import threading
 import time
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from runner.tracking.sync import RunSync
 
 _LONGEST_PAUSE = 32
+# The seconds before a first round. Work that ends sooner is uploaded in one pass, and not two.
+_FIRST_PAUSE = 0.2
 # The seconds between the last round's tries, while a server says that it is overloaded.
 _LAST_PAUSES = (1, 2, 4, 8)
 # How long the workers of a killed sweep get to stop, so that their runs aren't left "running".
@@ -48,6 +51,11 @@ class Service:
         self._syncs: dict[str, RunSync] = {}
         self._failures: Counter[str] = Counter()
         self._rounds = 0
+
+    @property
+    def idle(self) -> bool:
+        """Whether it has nothing to upload."""
+        return not self._syncs
 
     @property
     def busy(self) -> bool:
@@ -73,6 +81,22 @@ class Service:
         connection = self._connections.setdefault(uri, Connection(uri, own))
         self._syncs[folder] = RunSync(Path(folder), tracking, connection)
 
+    def finish(self, again: Sequence[dict[str, Any]] = ()) -> dict[str, Any]:
+        """Send the rest and forget all folders. Returns how each fared, and notices for the user.
+
+        `again` has the arguments of `watch` for folders that may have run anew since they ended.
+        """
+        for watch in again:
+            if watch["folder"] not in self._syncs:
+                self.watch(**watch)
+        self.round(final=True)
+        errors, self.errors, self._syncs, self.pause = self.errors, {}, {}, 1
+        self._failures.clear()
+        notices = [each.notice for each in self._connections.values() if each.notice]
+        for connection in self._connections.values():
+            connection.notice = None
+        return {"errors": errors, "notices": notices}
+
     def round(self, *, final: bool) -> None:
         """Upload what is new. A store that is down is tried once, however many folders wait."""
         self._rounds += 1
@@ -84,11 +108,6 @@ class Service:
             elif is_due and not self._upload(folder, final):
                 down[sync.connection] = self.errors[folder]
         self.pause = min(2 * self.pause, _LONGEST_PAUSE) if down else 1
-
-    def report(self) -> dict[str, Any]:
-        """How each folder fared, and what else the user should be told."""
-        notices = [each.notice for each in self._connections.values() if each.notice]
-        return {"errors": self.errors, "notices": notices}
 
     def _upload(self, folder: str, final: bool) -> bool:
         """Returns False if the store, and not the folder, is at fault."""
@@ -119,7 +138,9 @@ class Service:
 
 def main() -> None:
     """Serve the process that started this one, and exit."""
-    # Read from the start, and print only at the end, so the trainer never blocks on a full pipe.
+    # Read from the start, and reply only when asked, so neither side blocks on a full pipe.
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
     messages: queue.Queue[dict[str, Any] | None] = queue.Queue()
     threading.Thread(target=_listen, args=(messages,), daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # Lets temporary files be removed.
@@ -127,31 +148,37 @@ def main() -> None:
     warnings.simplefilter("ignore")
     gc.disable()  # Importing MLflow makes no garbage, and looking for it takes a third of the time.
 
-    service, orderly = Service(), False
+    service = Service()
     next_round = 0.0
     while True:
         try:
-            message = messages.get(timeout=max(next_round - time.monotonic(), 0))
+            pause = None if service.idle else max(next_round - time.monotonic(), 0)
+            message = messages.get(timeout=pause)
         except queue.Empty:
             service.round(final=False)
             next_round = time.monotonic() + service.pause
             continue
-        if message is None or (orderly := "end" in message):
+        if message is None:
             break
+        with contextlib.suppress(OSError):  # The one that it began in may have been deleted.
+            os.chdir(message.pop("cwd"))
         if not gc.isenabled():
             service.preload(message["uri"])
             gc.freeze()
             gc.enable()
-        if "folder" in message:
+        if "finish" in message:
+            report = service.finish(message["finish"])
+            with contextlib.suppress(BrokenPipeError):
+                print(json.dumps(report), file=replies, flush=True)
+        elif "folder" in message:
+            next_round = time.monotonic() + _FIRST_PAUSE if service.idle else next_round
             service.watch(**message)
 
     service.round(final=True)
     deadline = time.monotonic() + _SECONDS_FOR_ORPHANS
-    while not orderly and service.busy and time.monotonic() < deadline:
+    while service.busy and time.monotonic() < deadline:
         time.sleep(0.2)
         service.round(final=False)
-    with contextlib.suppress(BrokenPipeError):
-        print(f"\n{json.dumps(service.report())}", flush=True)
     os._exit(0)  # Tearing MLflow down takes longer than the upload.
 
 

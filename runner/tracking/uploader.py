@@ -3,34 +3,31 @@
 Training only writes its folder, so a slow or absent store can't slow or stop it.
 """
 
-import contextlib
-import json
 import logging
-import os
-import subprocess
-import sys
 from pathlib import Path
 from typing import Any, Self
 
 from runner.config import Config
 from runner.runs.run import Sweep
-from runner.terminal import command, say, short_path
-from runner.tracking.store import ENVIRONMENT, NO_RETRIES, embedded_uri, tracking_uri
+from runner.terminal import command, short_path
+from runner.tracking import process
+from runner.tracking.store import embedded_uri, tracking_uri
 
 log = logging.getLogger(__name__)
-
-_SECONDS_OF_SILENCE = 10
 
 
 class Uploader:
     """Has another process upload folders to MLflow as they are written.
 
     Leaving the `with` block waits for the upload. `failures` then has what couldn't be sent.
+    With `keep`, the process stays for the next uploader, which then needn't wait for MLflow to
+    load, and a folder may end and run again any number of times within the block.
     """
 
-    def __init__(self) -> None:
-        self._process: subprocess.Popen[str] | None = None
-        self._watched: list[str] = []
+    def __init__(self, *, keep: bool = False) -> None:
+        self._keep = keep
+        self._service: process.ServiceProcess | None = None
+        self._watched: dict[str, dict[str, Any]] = {}
         self.failures: dict[str, str] = {}
 
     def __enter__(self) -> Self:
@@ -41,15 +38,15 @@ class Uploader:
 
     def preload(self, config: Config) -> None:
         """Check the store's address and start loading MLflow. Nothing is written to it yet."""
-        if (uri := tracking_uri(config)) and not self._process:
-            self._send({"uri": uri})
+        if (store := _store(config)) and not self._service:
+            self._send(store)
 
     def watch(self, folder: Path, config: Config) -> None:
         """Keep the store in step with a run's or a sweep's folder until its work has ended."""
-        if uri := tracking_uri(config):
-            path, own = str(folder.absolute()), uri == embedded_uri(Path(config["output_dir"]))
-            self._watched.append(path)
-            self._send({"uri": uri, "folder": path, "tracking": config["tracking"], "own": own})
+        if store := _store(config):
+            path = str(folder.absolute())
+            self._watched[path] = store | {"folder": path, "tracking": config["tracking"]}
+            self._send(self._watched[path])
 
     def close(self) -> None:
         """Wait for the upload, and warn of what couldn't be sent."""
@@ -62,22 +59,24 @@ class Uploader:
 
     def _finish(self) -> dict[str, Any]:
         """The service's report, or one that blames its crash for every watched folder."""
-        if not (process := self._process):
-            return {"errors": {}, "notices": []}
-        self._send({"end": True})
-        watched, self._watched, self._process = self._watched, [], None
-        if not watched:
-            process.terminate()
+        service, watched, self._service, self._watched = self._service, self._watched, None, {}
+        report: dict[str, Any] = {"errors": {}, "notices": []}
+        if not service or service.released:
+            return report
         try:
-            output, errors = process.communicate(timeout=_SECONDS_OF_SILENCE)
-        except subprocess.TimeoutExpired:
-            say("Waiting for MLflow. Ctrl-C leaves the upload to finish in the background.")
-            output, errors = process.communicate()
-        for line in output.splitlines():
-            if line.startswith('{"errors"'):
-                return dict(json.loads(line))
-        crash = (errors.strip().splitlines() or ["The uploading process ended early."])[-1]
-        return {"errors": dict.fromkeys(watched, crash), "notices": []}
+            if watched:
+                service.send({"finish": list(watched.values()) if self._keep else []})
+                report = service.reply()
+        except ChildProcessError as crash:
+            report["errors"] = dict.fromkeys(watched, str(crash))
+        except BaseException:
+            service.release()
+            raise
+        if self._keep:
+            process.keep(service)
+        else:
+            service.close()
+        return report
 
     def _warn(self) -> None:
         paths = [Path(folder) for folder in self.failures]
@@ -95,18 +94,13 @@ class Uploader:
         )
 
     def _send(self, message: dict[str, Any]) -> None:
-        if not self._process:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "runner.tracking.service"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                text=True,
-                errors="replace",
-                env=NO_RETRIES | dict(os.environ) | ENVIRONMENT,
-                start_new_session=True,  # Out of reach of Ctrl-C, so that it can record the stop.
-            )
-        assert self._process.stdin
-        with contextlib.suppress(BrokenPipeError):  # `close` reports it.
-            self._process.stdin.write(json.dumps(message) + "\n")
-            self._process.stdin.flush()
+        if not self._service or self._service.released:
+            self._service = process.take(message["uri"], message["own"])
+        self._service.send(message)
+
+
+def _store(config: Config) -> dict[str, Any] | None:
+    """The address of a config's store, and whether that is its output folder's own."""
+    if not (uri := tracking_uri(config)):
+        return None
+    return {"uri": uri, "own": uri == embedded_uri(Path(config["output_dir"]))}
