@@ -51,6 +51,10 @@ class Result:
         """The value in `metrics`, if it is finite."""
         return _finite(self.metrics.get(metric))
 
+    def best(self, metric: str) -> float | None:
+        """The value at the best checkpoint, if it was measured there and is finite."""
+        return _finite((self.summary["best"] or {}).get("metrics", {}).get(metric))
+
     def final(self, metric: str) -> float | None:
         """The value at the last step, if it was measured there and is finite."""
         return _finite(self.summary["metrics"].get(metric))

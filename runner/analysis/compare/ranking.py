@@ -42,7 +42,7 @@ class Row:
         self._counted = finished or usable
         self.scores = {result.seed: scored[result.seed] for result in self._counted}
         self.estimate = statistics.estimate(list(self.scores.values()))
-        self.final = _mean_of_all([result.final(metric) for result in self._counted])
+        self.final = self.spread(metric, "last").mean
         self.seconds = mean(result.summary["seconds"] for result in self._counted or results)
         # The run to repeat is the lowest seed that counted, since the best would be a lucky one.
         self.example = (self._counted or results)[0]
@@ -57,7 +57,12 @@ class Row:
 
     def mean(self, metric: str) -> float | None:
         """The mean of any metric over the runs that count, or None if one of them lacks it."""
-        return _mean_of_all([result.score(metric) for result in self._counted])
+        return _estimate_of_all([result.score(metric) for result in self._counted]).mean
+
+    def spread(self, metric: str, when: str) -> statistics.Estimate:
+        """The estimate of any metric at the `best` checkpoint or the `last` step."""
+        value = Result.best if when == "best" else Result.final
+        return _estimate_of_all([value(result, metric) for result in self._counted])
 
 
 class Ranking:
@@ -115,6 +120,6 @@ def _problem(result: Result, metric: str) -> str:
     return "nan" if metric in result.metrics else "unscored"
 
 
-def _mean_of_all(values: Sequence[float | None]) -> float | None:
+def _estimate_of_all(values: Sequence[float | None]) -> statistics.Estimate:
     known = [value for value in values if value is not None]
-    return mean(known) if known and len(known) == len(values) else None
+    return statistics.estimate(known if len(known) == len(values) else [])

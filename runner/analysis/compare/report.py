@@ -56,29 +56,33 @@ def settings(ranking: Ranking, row: Row) -> dict[str, str]:
     return {key: as_shown(row.settings.get(key, _NOTHING)) for key in ranking.keys}
 
 
+def number(value: float | None, scale: float, sign: str = "") -> str:
+    """A value with as many decimals as give `scale` four digits, so that a column lines up."""
+    if value is None:
+        return _NOTHING
+    decimals = max(0, 3 - math.floor(math.log10(abs(scale)))) if scale else 4
+    plain = decimals <= 7 and abs(value) < 1e6
+    return f"{value:{sign}.{decimals}f}" if plain else f"{value:{sign}.4g}"
+
+
 def cells(ranking: Ranking, row: Row) -> dict[str, str]:
     """A row's numbers by column, as the terminal and the page show them."""
 
-    def number(value: float | None, sign: str = "", metric: str = ranking.metric) -> str:
-        if value is None:
-            return _NOTHING
-        size = abs(ranking.leader.mean(metric) or 0)
-        decimals = max(0, 3 - math.floor(math.log10(size))) if size else 4
-        plain = decimals <= 7 and abs(value) < 1e6
-        return f"{value:{sign}.{decimals}f}" if plain else f"{value:{sign}.4g}"
+    def shown(value: float | None, sign: str = "", metric: str = ranking.metric) -> str:
+        return number(value, ranking.leader.mean(metric) or 0, sign)
 
     interval, difference = row.estimate.interval, row.difference
-    gap = number(difference.mean if difference else None, "+")
+    gap = shown(difference.mean if difference else None, "+")
     if difference and difference.interval:
-        gap += f" ± {number(difference.interval[1] - difference.mean)}"
+        gap += f" ± {shown(difference.interval[1] - difference.mean)}"
     return {
         "runs": str(len(row.results)),
-        "mean": number(row.estimate.mean),
-        "std": number(row.estimate.std),
-        f"{CONFIDENCE} interval": f"[{', '.join(map(number, interval))}]" if interval else _NOTHING,
-        "final": number(row.final),
+        "mean": shown(row.estimate.mean),
+        "std": shown(row.estimate.std),
+        f"{CONFIDENCE} interval": f"[{', '.join(map(shown, interval))}]" if interval else _NOTHING,
+        "final": shown(row.final),
         "vs best": gap,
-        **{name: number(row.mean(name), metric=name) for name in ranking.others},
+        **{name: shown(row.mean(name), metric=name) for name in ranking.others},
         "time": terminal.duration(row.seconds),
     }
 

@@ -19,7 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     goal = parser.add_mutually_exclusive_group().add_argument
     goal("--maximize", action="store_const", const=True, help="higher is better")
     goal("--minimize", action="store_const", const=False, dest="maximize", help="lower is better")
-    add("--json", action="store_true", help="print JSON instead of the table")
+    form = parser.add_mutually_exclusive_group().add_argument
+    form("--json", action="store_true", help="print JSON instead of the table")
+    form("--markdown", action="store_true", help="print a table for a paper, in Markdown")
+    form("--latex", action="store_true", help="print a table for a paper, in LaTeX")
     add("--csv", type=output_path, metavar="FILE", help="also write the table as CSV")
     add("--html", type=output_path, metavar="FILE", help="also write a page with charts")
     add_output_dir(parser)
@@ -36,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
             "--output-dir if they are elsewhere."
         )
 
-    from runner.analysis.compare import report
+    from runner.analysis.compare import paper, report
     from runner.analysis.compare.runs import compare
 
     rankings, warnings = compare(folders, arguments.metric, arguments.maximize)
@@ -53,6 +56,8 @@ def run(arguments: argparse.Namespace) -> int:
         write_output(arguments.html, html(rankings, warnings, title))
     if arguments.json:
         print(to_json(report.records(rankings)))
+    elif arguments.markdown or arguments.latex:
+        print((paper.markdown if arguments.markdown else paper.latex)(rankings))
     else:
         terminal.show(report.text(rankings))
     return 0
