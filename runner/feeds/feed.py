@@ -11,6 +11,8 @@ class Feed(ABC):
     """Supplies the inputs of a span of steps, and has a position that a checkpoint holds."""
 
     steps_per_epoch: int | None = None
+    # Why the run can't be repeated bit for bit, if so. It may be set at any step.
+    exact_reason: str | None = None
 
     @abstractmethod
     def collect(self, step: int, seed: int) -> tuple[Any, int]:
@@ -29,3 +31,6 @@ class Feed(ABC):
         """Go back to an earlier `host_state`."""
         if state:
             raise NotImplementedError("A task with host_state needs restore_host_state too.")
+
+    def stop_workers(self) -> None:  # noqa: B027
+        """End any threads and processes. `host_state` stays, and `collect` starts them again."""

@@ -51,6 +51,9 @@ class Recorder:
     def flush(self, progress: Progress, **summary: Any) -> None:
         """Write all that is pending, and then the summary."""
 
+    def inexact(self, reason: str) -> None:
+        """Record, for good, why the run can't be repeated bit for bit."""
+
     def end(self, ending: Ending) -> None:
         """Record the run's status."""
 
@@ -74,7 +77,8 @@ class FolderRecorder(Recorder):
         if not folder.holds(folder.dir):
             folder.create(folder.dir, {"step": 0, "metrics": {}, "best": None}, {})
         with folder.owned():
-            folder.update(status="running", reason=None, steps=self._total_steps)
+            exact = folder.summary.get("exact", True)
+            folder.update(status="running", reason=None, steps=self._total_steps, exact=exact)
             folder.checkpoints.set_aside_after(self._first_step)
             for name, table in self._tables.items():
                 table.truncate(self._first_rows.get(name, 0))
@@ -135,6 +139,9 @@ class FolderRecorder(Recorder):
             **summary,
         )
         self._flushed = time.monotonic()
+
+    def inexact(self, reason: str) -> None:
+        self._folder.update(exact=False, exact_reason=reason)
 
     def end(self, ending: Ending) -> None:
         self._folder.update(status=ending.status, reason=ending.reason)

@@ -74,6 +74,8 @@ class Trainer:
                 with contextlib.suppress(OSError):  # The disk may be the very trouble.
                     self.recorder.end(_ending_of(error))
                 raise
+            finally:
+                self.loop.task.stop_workers()
             self.recorder.end(self.ending)
         return self.ending
 
@@ -173,6 +175,8 @@ class Trainer:
         """With `hold`, it is written a little later, as a better best may soon replace it."""
         self._checkpoint_wanted = False
         with self.progress.timed("saving"):
+            if reason := self.loop.task.exact_reason:
+                self.recorder.inexact(reason)
             checkpoint = self.checkpoint()
             if name := self.loop.state.not_finite(checkpoint.state):
                 return Ending("diverged", f"{name} was no longer finite")
