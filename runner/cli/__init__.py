@@ -27,6 +27,7 @@ COMMANDS = {
     "predict": "Make predictions for new data",
     "export": "Write a model that loads without this package",
     "gradcam": "Show where a convolutional classifier looks",
+    "clean": "Free the space of checkpoints that runs no longer need",
     "init": "Write a small project with its own model, data and conf/",
     "sync": "Send MLflow whatever it lacks of these runs",
     "ui": "Open the MLflow UI on this project's runs",

@@ -27,6 +27,13 @@ class Role:
         return {path: weight for path, weight in self.weights.items() if weight.trainable}
 
     @property
+    def frozen(self) -> list[keras.Variable]:
+        """The weights that don't train. A trainable layer's statistics are not among them."""
+        still = {id(w) for layer in self.layers if not layer.trainable for w in layer.weights}
+        fixed = (weight for weight in self.weights.values() if not weight.trainable)
+        return [w for w in fixed if id(w) in still or w.name in ("kernel", "bias", "embeddings")]
+
+    @property
     def layers(self) -> list[keras.Layer]:
         """The networks and all the layers inside them."""
         return [layer for network in self.networks for layer in layers_of(network)]

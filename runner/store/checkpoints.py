@@ -1,10 +1,15 @@
-"""Checkpoints: one `.npz` file each, with named arrays and the run's progress as JSON."""
+"""Checkpoints: one `.npz` file each, with named arrays and the run's progress as JSON.
+
+Frozen weights are written once, to `frozen.npz`, and a checkpoint holds only their hashes. One that
+has changed since then is in the checkpoint like any other array.
+"""
 
 import errno
+import hashlib
 import json
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +21,8 @@ from runner.store.files import replacing
 
 log = logging.getLogger(__name__)
 
-_PROGRESS = "progress.json"
+FROZEN_FILE = "frozen.npz"
+_PROGRESS, _HASHES = "progress.json", "frozen.json"
 _SPREAD = 5
 
 
@@ -26,10 +32,11 @@ class DamagedCheckpoint(ConfigError):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A run's state after some step: named arrays, and its progress as JSON."""
+    """A run's state after some step: named arrays, its progress, and which arrays are frozen."""
 
     state: Mapping[str, np.ndarray]
     progress: dict[str, Any]
+    frozen: Collection[str] = ()
 
     @property
     def step(self) -> int:
@@ -47,6 +54,7 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self.frozen_file = folder.parent / FROZEN_FILE
 
     def file(self, step: int) -> Path:
         """Where the checkpoint of a step is, or would be."""
@@ -62,31 +70,41 @@ class Checkpoints:
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Write a checkpoint, whole or not at all."""
-        arrays: dict[str, Any] = {
-            # NumPy's files have no bfloat16, and float32 holds each of its values.
-            **{
-                name: array.astype(np.float32) if array.dtype.name == "bfloat16" else array
-                for name, array in checkpoint.state.items()
-            },
-            _PROGRESS: np.array(json.dumps(checkpoint.progress).encode()),
+        # NumPy's files have no bfloat16, and float32 holds each of its values.
+        arrays = {
+            name: array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+            for name, array in checkpoint.state.items()
         }
-        with replacing(self.file(checkpoint.step)) as file:
-            np.savez(file, **arrays)
+        shared = self._share({name: arrays[name] for name in checkpoint.frozen})
+        own = {name: array for name, array in arrays.items() if name not in shared}
+        records = {_PROGRESS: checkpoint.progress} | ({_HASHES: shared} if shared else {})
+        _write(self.file(checkpoint.step), own, records)
+
+    def _share(self, frozen: Mapping[str, np.ndarray]) -> dict[str, str]:
+        """The hashes of those arrays that the frozen file holds. The first call writes it."""
+        if not frozen:
+            return {}
+        hashes = {name: _hash(array) for name, array in frozen.items()}
+        if not self.frozen_file.exists():
+            _write(self.frozen_file, frozen, {_HASHES: hashes})
+        try:
+            held = _read(self.frozen_file, [_HASHES])[_HASHES]
+        except DamagedCheckpoint:
+            return {}
+        return dict(sorted(hashes.items() & held.items()))
 
     def read(self, step: int) -> Checkpoint:
         """The checkpoint of one step."""
-        path = self.file(step)
-        try:
-            with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-                state = dict(archive)
-            return Checkpoint(state, json.loads(state.pop(_PROGRESS).item()))
-        except MemoryError:
-            raise
-        except Exception as error:  # The zip reader and NumPy's header parser raise many kinds.
-            if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT, errno.EINVAL):
-                # This may pass, so it is no reason to go back to an older one.
-                raise ConfigError(f"Can't read {path}: {error.strerror}.") from None
-            raise DamagedCheckpoint(f"The checkpoint {path} is missing or damaged.") from None
+        state = _read(self.file(step))
+        progress, hashes = state.pop(_PROGRESS, None), state.pop(_HASHES, {})
+        if progress is None:
+            raise DamagedCheckpoint(f"The checkpoint {self.file(step)} is missing or damaged.")
+        if hashes:
+            frozen = _read(self.frozen_file, [_HASHES, *hashes])
+            if not hashes.items() <= frozen.pop(_HASHES).items():
+                raise DamagedCheckpoint(f"{self.frozen_file} is from another run.")
+            state |= frozen
+        return Checkpoint(state, progress, list(hashes))
 
     def latest(self) -> Checkpoint | None:
         """The newest whole checkpoint."""
@@ -143,3 +161,28 @@ class Checkpoints:
         for later in self.steps():
             if later > step:
                 self.file(later).replace(self.file(later).with_suffix(".damaged"))
+
+
+def _hash(array: np.ndarray) -> str:
+    return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()[:32]
+
+
+def _write(path: Path, arrays: Mapping[str, Any], records: Mapping[str, Any]) -> None:
+    texts = {name: np.array(json.dumps(record).encode()) for name, record in records.items()}
+    with replacing(path) as file:
+        np.savez(file, **{**arrays, **texts})
+
+
+def _read(path: Path, names: Collection[str] | None = None) -> dict[str, Any]:
+    """The arrays and records with these names, or all that the file has."""
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+            found = {name: archive[name] for name in names or archive}
+        return found | {k: json.loads(found[k].item()) for k in found.keys() & {_PROGRESS, _HASHES}}
+    except MemoryError:
+        raise
+    except Exception as error:  # The zip reader and NumPy's header parser raise many kinds.
+        if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT, errno.EINVAL):
+            # This may pass, so it is no reason to go back to an older one.
+            raise ConfigError(f"Can't read {path}: {error.strerror}.") from None
+        raise DamagedCheckpoint(f"The checkpoint {path} is missing or damaged.") from None

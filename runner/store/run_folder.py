@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runner.errors import ConfigError
+from runner.store.files import PARTIAL
 from runner.store.folder import Folder
 
 if TYPE_CHECKING:
@@ -61,6 +63,11 @@ class RunFolder(Folder):
         from runner.store.checkpoints import Checkpoints
 
         return Checkpoints(self.dir / "checkpoints")
+
+    def leftovers(self) -> list[Path]:
+        """Return the files that a killed process had half written."""
+        starts = ("trace/.", "metrics/.", "histograms/.", "checkpoints/.", ".frozen.")
+        return [file for start in starts for file in self.dir.glob(f"{start}*{PARTIAL}")]
 
     def checkpoint(self, which: str | int) -> Checkpoint:
         """Return `best`, `last` or a step's, and never an earlier one in place of a lost one."""

@@ -28,7 +28,10 @@ def results(folder: Run | Sweep, amount: str) -> dict[str, Path]:
         files["config.yaml"] = folder.dir / "config.yaml"
         if last := folder.checkpoints.latest():
             files["checkpoints/best.npz"] = folder.checkpoints.file(last.best_step)
-            if amount == "all":
+            files[folder.checkpoints.frozen_file.name] = folder.checkpoints.frozen_file
+            summary = folder.summary
+            cleaned = summary["status"] == "finished" and last.step < summary["step"]
+            if amount == "all" and not cleaned:
                 files["checkpoints/last.npz"] = folder.checkpoints.file(last.step)
     return files
 

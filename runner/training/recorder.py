@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from runner.store.checkpoints import Checkpoint
-from runner.store.files import PARTIAL, replacing, write_text
+from runner.store.files import replacing, write_text
 from runner.store.run_folder import RunFolder
 from runner.training.progress import Progress
 from runner.training.stop import Ending
@@ -82,9 +82,8 @@ class FolderRecorder(Recorder):
             folder.checkpoints.set_aside_after(self._first_step)
             for name, table in self._tables.items():
                 table.truncate(self._first_rows.get(name, 0))
-            for name in (*self._tables, "checkpoints"):
-                for leftover in (folder.dir / name).glob(f".*{PARTIAL}"):
-                    leftover.unlink()
+            for leftover in folder.leftovers():
+                leftover.unlink()
             yield
 
     def trace(self, rows: Mapping[str, np.ndarray]) -> None:

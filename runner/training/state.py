@@ -21,7 +21,7 @@ class State:
 
     Attributes:
         learned: Weights and the state of optimizers and transforms. A skipped update keeps them.
-        frozen: The weights of layers that don't train.
+        frozen: The weights that don't train, other than the statistics of layers that do.
         progress: What moves on whether or not an update is skipped, such as the loss scale.
         settings: Numbers that can change without compiling again, such as a learning rate.
         host: The feed, whose position and buffers are NumPy arrays.
@@ -37,8 +37,7 @@ class State:
         self.host = task
         self._roles = [updater.role for updater in updaters.values()]
         for role, updater in updaters.items():
-            still = (layer for layer in updater.role.layers if not layer.trainable)
-            frozen = {id(weight.value) for layer in still for weight in layer.weights}
+            frozen = {id(weight.value) for weight in updater.role.frozen}
             for name, variable in updater.learned.items():
                 kind = self.frozen if id(variable) in frozen else self.learned
                 kind[f"{role}/{name}"] = variable

@@ -95,7 +95,8 @@ class Trainer:
         for callback in self.callbacks:
             callback.on_checkpoint(self)
         self.progress.callbacks |= {name: one.state for name, one in self._stateful().items()}
-        return Checkpoint(self.loop.state.snapshot(), self.progress.to_json())
+        state = self.loop.state
+        return Checkpoint(state.snapshot(), self.progress.to_json(), list(state.frozen))
 
     def request_checkpoint(self) -> None:
         """Have a checkpoint saved once every callback has seen this step."""

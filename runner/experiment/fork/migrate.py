@@ -96,7 +96,8 @@ def migrate_state(
     if experiment.config["early_stopping"]["patience"]:
         kept["early stopping's count"] = same_goal
     progress = _progress(checkpoint.progress, same_goal)
-    return Checkpoint(state, progress), kept | {"best checkpoint": False}
+    frozen = list(experiment.loop.state.frozen)
+    return Checkpoint(state, progress, frozen), kept | {"best checkpoint": False}
 
 
 def _changed(then: Config, experiment: Experiment) -> set[str]:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import logging
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -182,4 +182,4 @@ def _fill(folder: Path, source: Run, checkpoint: Checkpoint, unscored: bool = Fa
             table.append(dict(zip(history.column_names, history.columns, strict=True)))
             table.flush()
         rows[name] = len(table)
-    run.checkpoints.save(Checkpoint(checkpoint.state, checkpoint.progress | {"rows": rows}))
+    run.checkpoints.save(replace(checkpoint, progress=checkpoint.progress | {"rows": rows}))
