@@ -21,6 +21,7 @@ output_dir: outputs
 device: auto
 compile: auto
 threads: auto
+metrics: []
 
 train:
   steps: 2000

@@ -49,7 +49,7 @@ def descended(make, data, *overrides, loss=None, steps=2):
 
     words = (*given(recording, data, loss), *PLAIN, f"train.batch_size={len(data[0])}")
     run = trained(*words, *overrides, steps=steps)
-    model, first = made[:2]
+    model, first = made[-2:]
     learned = model.get_weights()
     model.set_weights(first)
     return run, model, learned

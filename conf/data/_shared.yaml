@@ -3,3 +3,4 @@ val_fraction: 0.2
 split_seed: 0
 normalize: true
 group_duplicates: true
+class_weight: none

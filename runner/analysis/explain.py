@@ -122,10 +122,11 @@ def _head(run: Run, spec: Spec, label: str | None) -> tuple[str | None, Spec]:
     """The first output that classifies, or the first that has this class."""
     heads: dict[Any, Spec] = spec.heads or {None: spec}
     heads = {name: head for name, head in heads.items() if head.predicts in ("classes", "flags")}
+    heads = {name: head for name, head in heads.items() if not head.positions}
     if not heads or run.config["task"]["kind"] != "supervised":
         raise ConfigError(
             "Grad-CAM explains a classifier, and this run trained none. Choose a run of "
-            "task=supervised whose targets are classes."
+            "task=supervised that has a class for each example."
         )
     for name, head in heads.items():
         if label is None or label in _labels(head):

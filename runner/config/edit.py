@@ -103,7 +103,7 @@ class Editor:
             parent[key] = {}
         elif key == "kind" and self.group_at(path[:-1]):
             self.set(path[:-1], value)
-        elif add and self._is_in_users(path):
+        elif (add and self._is_in_users(path)) or path == ("data", "class_weight"):
             parent[key] = value
         elif isinstance(self._child(parent, path, path), dict) and not self._is_in_users(path):
             if not isinstance(value, dict):

@@ -119,11 +119,16 @@ def _duration(value: Any) -> float:
     return float(POSITIVE.convert(value))
 
 
+def _component(value: Any) -> dict[str, Any]:
+    return _require(isinstance(value, dict) and isinstance(value.get("_target_"), str), value)
+
+
 ANY = Rule("any value", lambda value: value)
 NULL = Rule("null", lambda value: _require(value is None, value), is_open=False)
 FLAG = Rule("true or false", lambda value: _require(isinstance(value, bool), value), is_open=False)
 TEXT = Rule("text", _text)
 NAME = Rule("a name", _text, is_open=False)
+COMPONENT = Rule("a mapping with a _target_", _component)
 PATH = Rule("a path", _path)
 PATTERN = Rule("a regular expression", _pattern)
 DURATION = Rule("seconds, or a time such as 90s, 1h30m or 01:30:00", _duration, is_open=False)

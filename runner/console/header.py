@@ -91,7 +91,8 @@ def _data(experiment: Experiment) -> list[tuple[str, str]]:
 
 def _targets(spec: Spec) -> str:
     if spec.classes:
-        return f"{len(spec.classes)} classes"
+        each = f" at each of {spec.positions}" if spec.positions else ""
+        return f"{len(spec.classes)} classes{each}"
     return f"{spec.outputs} {spec.predicts.rstrip('s')}" + "s" * (spec.outputs > 1)
 
 

@@ -125,6 +125,10 @@ class Spec:
     For a dictionary of inputs, `inputs` takes the place of `input_shape` and `input_scaling`. For a
     dictionary of targets, `heads` describes each as if it were the only one, and `outputs` is their
     total. `vocabulary` counts the ids, where the inputs are rows of what may be ids.
+
+    `positions` are the axes of pixels or tokens that each have a class, and `outputs` then counts
+    the classes. The label `ignore_class` is no class, and is encoded as -1. `target_shape` and
+    `target_dtype` describe one example's target as the source gave it.
     """
 
     input_shape: tuple[int, ...]
@@ -138,6 +142,15 @@ class Spec:
     inputs: dict[str, Input] | None = None
     heads: dict[str, "Spec"] | None = None
     vocabulary: int | None = None
+    positions: tuple[int, ...] = ()
+    ignore_class: str | int | None = None
+    target_shape: tuple[int, ...] = ()
+    target_dtype: str = "float32"
+
+    @property
+    def one_hot(self) -> bool:
+        """Whether the source gave each class as a row, one-hot or soft."""
+        return self.predicts == "classes" and self.target_shape[len(self.positions) :] > (1,)
 
     @property
     def drawable(self) -> bool:
@@ -165,6 +178,8 @@ class Spec:
         return replace(
             cls(**saved),
             input_shape=tuple(saved["input_shape"]),
+            positions=tuple(saved.get("positions", ())),
+            target_shape=tuple(saved.get("target_shape", ())),
             input_scaling=scaling(saved["input_scaling"]),
             target_scaling=scaling(saved["target_scaling"]),
             inputs={k: Input(tuple(v["shape"]), scaling(v["scaling"])) for k, v in inputs.items()}
@@ -177,7 +192,7 @@ class Spec:
 class Dataset:
     """The splits that a task trains and is scored on, and their description.
 
-    Inputs are raw. Targets are class indices, or float32 of shape (examples, outputs). `overlap`
+    Inputs are raw. Targets are class indices, or float32 with a last axis of `outputs`. `overlap`
     gives, for each held-out split that has any, the share of its examples that training has too.
     `grouped` says that the split differs from a plain random one, to keep copies on one side.
     """

@@ -21,6 +21,8 @@ from runner.errors import ConfigError, listed
 
 # What the loss needs: one kind of target, or a kind for each of its terms. None is a guess.
 Wanted = Predicts | Mapping[str, Predicts | None] | None
+# The label that each term of the loss ignores, if any.
+Ignored = Mapping[str, str | int | None]
 
 
 def prepare(
@@ -32,8 +34,9 @@ def prepare(
     normalize: bool = True,
     group_duplicates: bool = True,
     soft_labels: bool = False,
+    ignored: Ignored | None = None,
 ) -> Dataset:
-    """The data set that a source gives. All keywords but `soft_labels` are the config's keys."""
+    """The data set that a source gives. The last two keywords follow from the loss."""
     splits, prints = own_splits(source)
     vocabulary = ids.vocabulary(source, required=predicts == "tokens")
     if predicts == "tokens":
@@ -41,7 +44,7 @@ def prepare(
     elif predicts == "nothing":
         kinds = _strata(splits)
     elif labelled(splits["train"].y, "y"):
-        splits, kinds = _encoded(splits, predicts, soft_labels)
+        splits, kinds = _encoded(splits, predicts, soft_labels, ignored or {})
     else:
         raise ConfigError(
             "The data lacks y_train. Give both x_train and y_train, or choose a task that needs "
@@ -50,9 +53,10 @@ def prepare(
     groups = None
     if "val" not in splits and val_fraction:
         whole = splits["train"]
-        labels = (_head(whole, name).y for name, kind in kinds.items() if kind[1] is not None)
+        classified = (name for name, kind in kinds.items() if kind[1] is not None)
+        labels = (targets.class_of(_head(whole, name).y) for name in classified)
         groups = copies.groups(whole) if group_duplicates else None
-        strata = targets.class_of(next(labels, np.zeros(len(whole), int)))
+        strata = next((y for y in labels if y.ndim == 1), np.zeros(len(whole), int))
         held = hold_out(strata, val_fraction, split_seed, groups)
         val = replace(whole.take(held), augmentation=None)
         splits |= {"train": whole.take(~held), "val": val}
@@ -68,7 +72,15 @@ def prepare(
     elif predicts == "nothing":
         spec, splits = Spec((), 0, "nothing"), {k: replace(v, y={}) for k, v in splits.items()}
     else:
-        heads = {name: _described(_head(train, name).y, *k, normalize) for name, k in kinds.items()}
+        heads = {}
+        for name, (kind, classes) in kinds.items():
+            given = _head(source.train, name).y
+            heads[name] = replace(
+                _described(_head(train, name).y, kind, classes, normalize),
+                ignore_class=_ignored_by(ignored or {}, name),
+                target_shape=given.shape[1:],
+                target_dtype=given.dtype.name if given.dtype.kind in "bui" else "float32",
+            )
         total = sum(head.outputs for head in heads.values())
         spec = Spec((), total, "numbers", heads=heads) if isinstance(train.y, dict) else heads[""]
     scaled = normalize and (source.white is not None or source.encoding is None)
@@ -136,13 +148,13 @@ def for_one_target(wanted: Wanted) -> Predicts | None:
 
 
 def _encoded(
-    splits: dict[str, Split], wanted: Wanted, soft_labels: bool
+    splits: dict[str, Split], wanted: Wanted, soft_labels: bool, ignored: Ignored
 ) -> tuple[dict[str, Split], dict[str, tuple[Predicts, np.ndarray | None]]]:
     """The splits with encoded targets, and each target's kind and classes. A lone one is ''."""
     y = splits["train"].y
     if not isinstance(y, dict):
         predicts = for_one_target(wanted) or targets.guess(y, soft_labels)
-        splits, classes = targets.encode(splits, predicts, soft_labels)
+        splits, classes = targets.encode(splits, predicts, soft_labels, _ignored_by(ignored, ""))
         return splits, {"": (predicts, classes)}
     encoded, kinds = {}, {}
     for head in y:
@@ -152,7 +164,8 @@ def _encoded(
         predicts = for_one_target(own) or targets.guess(y[head], soft_labels)
         try:
             alone = {name: _head(split, head) for name, split in splits.items()}
-            encoded[head], classes = targets.encode(alone, predicts, soft_labels)
+            ignore_class = _ignored_by(ignored, head)
+            encoded[head], classes = targets.encode(alone, predicts, soft_labels, ignore_class)
         except ConfigError as error:
             raise ConfigError(f"For the output {head}: {error}") from None
         kinds[head] = predicts, classes
@@ -160,6 +173,13 @@ def _encoded(
         name: replace(split, y={head: encoded[head][name].y for head in y})
         for name, split in splits.items()
     }, kinds
+
+
+def _ignored_by(ignored: Ignored, head: str) -> str | int | None:
+    labels = {ignored[head]} if head in ignored else set(ignored.values())
+    if len(labels) > 1:
+        raise ConfigError(f"Give the losses {listed(ignored)} the same ignore_class.")
+    return next(iter(labels), None)
 
 
 def _as_sequences(splits: dict[str, Split], vocabulary: int | None) -> dict[str, Split]:
@@ -189,5 +209,6 @@ def _described(
     if classes is None:
         scaling = standardizing(y) if normalize and predicts == "numbers" else None
         return Spec((), y.shape[1], predicts, target_scaling=scaling)
-    counts = np.bincount(targets.class_of(y), minlength=len(classes)).tolist()
-    return Spec((), 1 if predicts == "flags" else len(classes), predicts, classes.tolist(), counts)
+    labels, outputs = targets.class_of(y), 1 if predicts == "flags" else len(classes)
+    counts = np.bincount(labels[labels >= 0], minlength=len(classes)).tolist()
+    return Spec((), outputs, predicts, classes.tolist(), counts, positions=labels.shape[1:])

@@ -9,6 +9,7 @@ from runner.data.dataset import Predicts, Spec, Split
 from runner.errors import ConfigError, listed
 
 MAX_GUESSED_CLASSES = 20
+_MAX_LABEL = 2**20
 
 
 def guess(y: np.ndarray, soft_labels: bool = False) -> Predicts:
@@ -16,19 +17,22 @@ def guess(y: np.ndarray, soft_labels: bool = False) -> Predicts:
 
     With `soft_labels`, rows of probabilities are classes too.
     """
-    if y.dtype.kind == "U" or _one_hot(y) or (soft_labels and _probabilities(y)):
+    if y.dtype.kind == "U" or (y.ndim == 2 and _one_hot(y)) or (soft_labels and _probabilities(y)):
         return "classes"
     few = y.ndim == 1 and _whole(y) and len(np.unique(y)) <= MAX_GUESSED_CLASSES
     return "classes" if few else "numbers"
 
 
 def class_of(y: np.ndarray) -> np.ndarray:
-    """The number of each example's class, which for soft labels is the likeliest."""
-    return y if y.ndim == 1 else y.argmax(1)
+    """The class numbers of encoded targets. That of a soft label is its likeliest class."""
+    return y.argmax(-1) if y.ndim > 1 and y.dtype.kind == "f" else y
 
 
 def encode(
-    splits: dict[str, Split], predicts: Predicts, soft_labels: bool = False
+    splits: dict[str, Split],
+    predicts: Predicts,
+    soft_labels: bool = False,
+    ignore_class: str | int | None = None,
 ) -> tuple[dict[str, Split], np.ndarray | None]:
     """The splits with encoded targets, and the sorted class names if there are classes."""
 
@@ -37,9 +41,13 @@ def encode(
 
     y, all_targets = splits["train"].y, [split.y for split in splits.values()]
     if predicts == "classes" and all(map(_one_hot, all_targets)):
-        return encoded(class_of), np.arange(y.shape[1])
+        return encoded(lambda y: _from_rows(y, ignore_class)), np.arange(y.shape[-1])
     if predicts == "classes" and soft_labels and all(map(_probabilities, all_targets)):
-        return encoded(_rows), np.arange(y.shape[1])
+        return encoded(lambda y: _from_rows(y, ignore_class, soft=True)), np.arange(y.shape[-1])
+    as_they_are = y.ndim > 1 or ignore_class is not None
+    if predicts == "classes" and as_they_are and all(_is_label(y.ravel()) for y in all_targets):
+        classes = _own_numbers(all_targets, ignore_class)
+        return encoded(lambda y: _numbered(y, classes.tolist(), ignore_class)), classes
     if predicts == "classes" or (predicts == "flags" and _is_label(y)):
         classes = _classes(y, predicts)
         return {name: _indexed(s, name, classes) for name, s in splits.items()}, classes
@@ -60,10 +68,10 @@ def as_trained(y: np.ndarray, head: Spec) -> np.ndarray:
     """Other targets encoded as a run's were. They need not have all of its classes."""
     rows = y.reshape(len(y), -1)
     if head.classes:
-        if y.ndim == 1:
-            return _numbered(y, head.classes)
-        if y.shape[1:] == (len(head.classes),) and _probabilities(y):
-            return class_of(y) if _one_hot(y) else _rows(y)
+        if y.shape[1:] in (head.positions, (*head.positions, 1)):
+            return _numbered(y, head.classes, head.ignore_class)
+        if y.shape[1:] == (*head.positions, len(head.classes)) and _probabilities(y):
+            return _from_rows(y, head.ignore_class, soft=not _one_hot(y))
     elif y.dtype.kind != "U" and rows.shape[1] == head.outputs:
         return _multi_label(y) if head.predicts == "flags" else _rows(y)
     trained = f"{len(head.classes)} classes" if head.classes else f"{head.outputs} {head.predicts}"
@@ -74,15 +82,38 @@ def as_trained(y: np.ndarray, head: Spec) -> np.ndarray:
     )
 
 
-def _numbered(labels: np.ndarray, classes: Sequence[object]) -> np.ndarray:
-    found, codes = np.unique(labels, return_inverse=True)
-    index = {name: i for i, name in enumerate(classes)}
+def _from_rows(y: np.ndarray, ignore_class: object, soft: bool = False) -> np.ndarray:
+    if not soft:
+        return _numbered(y.argmax(-1), range(y.shape[-1]), ignore_class)
+    if ignore_class is not None:
+        raise ConfigError("loss.ignore_class names a label, and these are soft. Remove it.")
+    return y.astype(np.float32)
+
+
+def _own_numbers(labels: Sequence[np.ndarray], ignore_class: object) -> np.ndarray:
+    """The classes 0, 1, 2… up to the highest label, so that each label keeps its number."""
+    found = {label for y in labels for label in np.unique(y).tolist()} - {ignore_class}
+    if found and labels[0].dtype.kind == "U":
+        return np.array(sorted(found))
+    if not found or min(found) < 0 or not 0 < max(found) < _MAX_LABEL:
+        raise ConfigError(
+            f"The labels must count two classes or more from 0, and are: {listed(sorted(found))}. "
+            "If one marks what has no label, name it in loss.ignore_class."
+        )
+    return np.arange(int(max(found)) + 1)
+
+
+def _numbered(labels: np.ndarray, classes: Sequence[object], ignore_class: object) -> np.ndarray:
+    labels = labels[..., 0] if labels.shape[1:][-1:] == (1,) else labels
+    found = np.unique(labels)
+    index = {name: i for i, name in enumerate(classes)} | {ignore_class: -1}
     if unknown := [repr(name) for name in found.tolist() if name not in index]:
         raise ConfigError(
             f"The data has classes that the model wasn't trained on: {listed(unknown)}. "
             f"Leave out those examples. The model knows: {listed(classes)}."
         )
-    return np.array([index[name] for name in found.tolist()])[codes]
+    numbers = np.array([index[name] for name in found.tolist()], "i4" if labels.ndim > 1 else "i8")
+    return numbers[np.searchsorted(found, labels)]
 
 
 def _classes(y: np.ndarray, predicts: Predicts) -> np.ndarray:
@@ -137,8 +168,8 @@ def _multi_label(y: np.ndarray) -> np.ndarray:
 
 def _probabilities(y: np.ndarray) -> bool:
     """Whether each row is a distribution, to within the rounding of numbers written as text."""
-    is_matrix = y.ndim == 2 and y.dtype.kind != "U"
-    return is_matrix and y.min() >= 0 and np.allclose(y.sum(1), 1, rtol=0, atol=0.011)
+    has_rows = y.ndim > 1 and y.shape[-1] > 1 and y.dtype.kind != "U"
+    return has_rows and y.min() >= 0 and np.allclose(y.sum(-1), 1, rtol=0, atol=0.011)
 
 
 def _one_hot(y: np.ndarray) -> bool:

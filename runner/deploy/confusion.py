@@ -37,8 +37,9 @@ class ClassReport:
 
 
 def class_reports(task: Any, spec: Spec) -> Iterator[ClassReport]:
-    """Yield a report for each held-out split and each output that has classes."""
+    """Yield a report for each held-out split and each output that has a class for each example."""
     heads: dict[Any, Spec] = spec.heads or {None: spec}
+    heads = {name: head for name, head in heads.items() if not head.positions}
     classes = {name: list(map(str, head.classes)) for name, head in heads.items() if head.classes}
     for split in ("val", "test") if classes and hasattr(task, "predictions") else ():
         if (found := task.predictions(split)) is None:
@@ -47,7 +48,7 @@ def class_reports(task: Any, spec: Spec) -> Iterator[ClassReport]:
         for name, labels in classes.items():
             true, logits = (y, output) if name is None else (y[name], output[name])
             title = split if name is None else f"{split}/{name}"
-            yield _report(title, labels, true, np.asarray(logits), weight)
+            yield _report(title, labels, true, np.asarray(logits), weight * (true >= 0))
 
 
 def _report(

@@ -18,7 +18,10 @@ def decode(
             columns |= _untargeted(outputs[output["name"]], output, keep_shapes)
             continue
         prefix = "" if output["name"] is None else f"{output['name']}_"
-        decoded = _decoded(outputs[output["name"]], output)
+        if "positions" in output:
+            decoded = _by_position(outputs[output["name"]], output, keep_shapes)
+        else:
+            decoded = _decoded(outputs[output["name"]], output)
         columns |= {prefix + name: values for name, values in decoded.items()}
     return columns
 
@@ -37,6 +40,17 @@ def _decoded(values: np.ndarray, output: dict[str, Any]) -> dict[str, np.ndarray
         yes = {f"prediction{n}": (values[:, i] > 0).astype(np.int64) for i, n in enumerate(names)}
         return yes | {f"probability{name}": expit(values[:, i]) for i, name in enumerate(names)}
     return {f"prediction{name}": values[:, i] for i, name in enumerate(names)}
+
+
+def _by_position(
+    logits: np.ndarray, output: dict[str, Any], keep_shapes: bool
+) -> dict[str, np.ndarray]:
+    """The likeliest class of each pixel or token."""
+    classes = np.array(output["classes"])
+    labels = classes[logits.reshape(-1, output["size"] // len(classes), len(classes)).argmax(-1)]
+    if keep_shapes:
+        return {"prediction": labels.reshape(-1, *output["positions"])}
+    return {f"prediction_{i}": column for i, column in enumerate(labels.T)}
 
 
 def _untargeted(

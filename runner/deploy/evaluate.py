@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from runner.tasks.task import Task
 
 _FILES = {"data.path": "test", "data.val_path": "val", "data.test_path": "test"}
-_CHANGEABLE = (*_FILES, *dialect.KEYS, "task.", "device", "threads", "precision")
+_CHANGEABLE = (*_FILES, *dialect.KEYS, "task.", "metrics", "device", "threads", "precision")
 # How the run was trained says nothing about the machine that scores it.
 _HERE = ["strategy=single", "device=auto", "threads=auto"]
 

@@ -71,6 +71,7 @@ def of_task(
     elif encoding and encoding["kind"] == "table":
         model, inputs = (on_matrices if packed else on_columns)(model, encoding["columns"])
     outputs = _named(model, "output", run)
+    spec = task.spec if isinstance(task, Supervised) else spec  # A model may add classes.
     # What another task's model returns is not about the data's targets, so it stays numbers.
     heads: dict[Any, Spec] = (
         (spec.heads or {None: spec}) if isinstance(task, Supervised | Sequence) else {}
@@ -114,10 +115,13 @@ def _named(model: "keras.Model", side: str, run: Run) -> dict[str | None, "keras
 
 def _output(name: str | None, tensor: "keras.KerasTensor", head: Spec | None) -> dict[str, Any]:
     targets = (head.encoding or {}).get("targets", []) if head else []
-    return {
+    output = {
         "name": name,
-        "size": head.outputs if head else math.prod(tensor.shape[1:]),
+        "size": head.outputs if head and not head.positions else math.prod(tensor.shape[1:]),
         "predicts": head.predicts if head else "numbers",
         "classes": head.classes if head else None,
         "columns": [target["name"] for target in targets],
-    } | ({} if head else {"shape": list(tensor.shape[1:]), "dtype": tensor.dtype})
+    }
+    if not head:
+        return output | {"shape": list(tensor.shape[1:]), "dtype": tensor.dtype}
+    return output | ({"positions": list(head.positions)} if head.positions else {})

@@ -68,7 +68,7 @@ class ProgramCache:
         columns = data_builder.inherited_columns(config)
         read = [config["data"], environment.settings(config)]
         key = json.dumps(
-            [*read, data_builder.predicts(config), data_builder.takes_soft_labels(config), columns]
+            [*read, data_builder.predicts(config), data_builder.for_loss(config), columns]
         )
         return _cached(self._data, key, 1, lambda: data_builder.load(config))
 
@@ -117,9 +117,15 @@ def _assembled(
     from runner.experiment.loop import build_loop
     from runner.experiment.model import restore_first_weights
     from runner.experiment.task import build_task
+    from runner.nn.network import NeedsClasses
 
     with tf.device(runtime.device):
-        task = build_task(config, data.spec, data.splits)
+        try:
+            task = build_task(config, data.spec, data.splits)
+        except NeedsClasses as error:
+            if not (other := data_builder.with_classes(config, error.head)):
+                raise
+            return _assembled(other, data_builder.load(other), runtime, first)
         is_table = (data.spec.encoding or {}).get("kind") == "table"
         if "inputs" in task.notes and is_table and config["data"]["normalize"]:
             # The model expects raw values, and a table is scaled as it is read.
@@ -173,6 +179,10 @@ def _monitor(config: Config, task: "Task") -> "Monitor":
     if metric not in known:
         raise ConfigError(
             f"checkpoint.metric={metric} is not a validation metric here. {suggest(metric, known)}"
+        )
+    if known[metric] is None:
+        raise ConfigError(
+            f"Is a higher {metric} better? Give its entry in metrics a direction, max or min."
         )
     return Monitor(metric, maximize=known[metric] == "max")
 

@@ -73,6 +73,21 @@ def callable_of(
     return function() if inspect.isclass(locate(node, where)) else function
 
 
+def instance(node: Config, where: str) -> Any:
+    """`callable_of`, for a node whose options no choice's file has checked."""
+    function = bound(node, where)
+    if not inspect.isclass(locate(node, where)):
+        return function
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError) as error:
+        cause = error.__cause__ or error
+        raise ConfigError(
+            f"Can't make {name_of(node)} from the keys in {where}: {cause}."
+        ) from None
+    return call(node, where)
+
+
 def call(
     node: Config, where: str, *arguments: Any, without: tuple[str, ...] = (), **replaced: Any
 ) -> Any:

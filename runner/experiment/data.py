@@ -24,7 +24,7 @@ def load(config: Config) -> Dataset:
     if config["data"]["kind"] == "none":
         return Dataset({}, Spec((), 0, "nothing"), {"data": "none"})
     preparation = {key: config["data"][key] for key in _PREPARATION}
-    preparation["soft_labels"] = takes_soft_labels(config)
+    preparation |= for_loss(config)
     data, stored = prepare(read_source(config), predicts(config), **preparation), _stored(config)
     return replace(data, spec=_scaled_as(stored, data.spec)) if stored else data
 
@@ -51,7 +51,7 @@ def read_source(config: Config) -> Source:
         import keras
 
         keras.utils.set_random_seed(node["split_seed"])  # An unseeded shuffle must repeat too.
-    read = components.bound(node, "data", without=_PREPARATION)
+    read = components.bound(node, "data", without=(*_PREPARATION, "class_weight"))
     # A source that splits or scales for itself asks for these by naming them as parameters.
     asked = inspect.signature(read).parameters
     offered: dict[str, Any] = {key: node[key] for key in _PREPARATION if key in asked}
@@ -85,12 +85,24 @@ def predicts(config: Config) -> Wanted:
     return kinds if config["loss"]["kind"] == "sum" else kinds[config["loss"]["kind"]]
 
 
-def takes_soft_labels(config: Config) -> bool:
-    """Whether the loss can learn from a row of probabilities for each example."""
-    return not (is_unused(config, "loss") or config["task"].get("_predicts_")) and any(
-        term["kind"] in ("auto", "cross_entropy") or _expects(config, term).one_hot
-        for term in loss_terms(config).values()
-    )
+def for_loss(config: Config) -> dict[str, Any]:
+    """Whether the loss can learn from rows of probabilities, and the labels that it ignores."""
+    if is_unused(config, "loss") or config["task"].get("_predicts_"):
+        return {}
+    terms = loss_terms(config)
+    return {
+        "soft_labels": any(
+            term["kind"] in ("auto", "cross_entropy") or _expects(config, term).one_hot
+            for term in terms.values()
+        ),
+        "ignored": {name: ignored_class(config, term) for name, term in terms.items()},
+    }
+
+
+def ignored_class(config: Config, term: Config) -> str | int | None:
+    """The label that counts for nothing in a term of the loss. A user's code sees to its own."""
+    is_ours = config["train"]["keras_semantics"] or str(term["_target_"]).startswith("runner.")
+    return term.get("ignore_class") if is_ours and not is_users(term) else None
 
 
 def _expects(config: Config, term: Config) -> keras_losses.Expects:
@@ -102,7 +114,8 @@ def with_loss_chosen(config: Config, spec: Spec) -> Config:
     """The config with `loss=auto` replaced by the loss that suits the targets."""
 
     def suited(head: Spec) -> Config:
-        return Catalog().option("loss", "cross_entropy" if head.classes else "mse")
+        node = Catalog().option("loss", "cross_entropy" if head.classes else "mse")
+        return node | ({"_guessed_": True} if is_users(config["model"]) else {})
 
     if is_unused(config, "loss"):
         return config
@@ -113,6 +126,14 @@ def with_loss_chosen(config: Config, spec: Spec) -> Config:
         return config | {"loss": suited(spec)}
     terms = {name: suited(head) for name, head in spec.heads.items()}
     return config | {"loss": Catalog().option("loss", "sum") | {"terms": terms}}
+
+
+def with_classes(config: Config, head: str) -> Config | None:
+    """The config with cross-entropy for this output, if `loss=auto` had guessed another loss."""
+    loss, wanted = config["loss"], Catalog().option("loss", "cross_entropy")
+    if not loss.get("terms", {}).get(head, loss).get("_guessed_"):
+        return None
+    return config | {"loss": loss | {"terms": loss["terms"] | {head: wanted}} if head else wanted}
 
 
 def terms_for(config: Config, head: str | None) -> dict[str, Config]:

@@ -1,6 +1,7 @@
 """Makes the configured model's builder, which may start from an origin's network and weights."""
 
 import inspect
+import math
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
@@ -152,6 +153,8 @@ def _for_data(config: Config, spec: Spec, shape: Any, outputs: Any) -> keras.Mod
             f"model={node['kind']} doesn't take sequences of tokens. "
             "Choose model=gru, model=lstm or model=transformer."
         )
+    if spec.positions and not is_users(node):  # It has one flat output.
+        outputs *= math.prod(spec.positions)
     model = built(node, shape if isinstance(shape, dict) else tuple(shape), outputs, **more)
     if is_users(node):
         check_runs_as_written(model, config)

@@ -13,10 +13,12 @@ from runner.config.catalog import Catalog
 from runner.data.dataset import Spec, Split
 from runner.errors import ConfigError
 from runner.experiment import components, model
-from runner.experiment.data import terms_for, with_loss_chosen
+from runner.experiment.data import ignored_class, terms_for, with_loss_chosen
+from runner.experiment.metrics import build_metrics
 from runner.experiment.networks import Networks
 from runner.nn.objective import KerasLoss, Objective
 from runner.runs.run import Run
+from runner.tasks.supervised import Supervised
 from runner.tasks.task import Context, Task
 
 
@@ -29,10 +31,8 @@ def build_task(config: Config, spec: Spec, splits: Mapping[str, Split]) -> Task:
 
     def objective(head: str | None = None) -> Objective:
         used.add("loss")
-        terms = {
-            name: (node["weight"], _loss(node, config["train"]["keras_semantics"]))
-            for name, node in terms_for(config, head).items()
-        }
+        nodes = terms_for(config, head)
+        terms = {name: (node["weight"], _loss(node, config)) for name, node in nodes.items()}
         return Objective(terms, spec.heads[head] if spec.heads and head else spec)
 
     def build_model(shape: Any, outputs: Any) -> keras.Model:
@@ -57,9 +57,14 @@ def build_task(config: Config, spec: Spec, splits: Mapping[str, Split]) -> Task:
             eager=config["compile"] == "eager",
             always_scale=always_scale,
             keras_semantics=config["train"]["keras_semantics"],
+            metrics=lambda head: build_metrics(config["metrics"], head),
+            class_weight=config["data"].get("class_weight", "none"),
         )
         task: Task = components.bound(config["task"], "task")(context)
     networks.check_all_built()
+    asked = {"metrics": config["metrics"], "data.class_weight": context.class_weight != "none"}
+    for key in (key for key in asked if asked[key] and not isinstance(task, Supervised)):
+        raise ConfigError(f"task={config['task']['kind']} has no use for {key}. Remove it.")
     used |= {"model"} if networks.built else set()
     if is_users(config["task"]):
         _mark_unused(config, spec, [key for key in ("model", "loss") if key not in used])
@@ -84,12 +89,15 @@ def _mark_unused(config: Config, spec: Spec, unused: list[str]) -> None:
     config["task"] = task | {"_unused_": list(dict.fromkeys([*task.get("_unused_", ()), *unused]))}
 
 
-def _loss(node: Config, keras_semantics: bool) -> Callable[..., tf.Tensor]:
+def _loss(node: Config, config: Config) -> Callable[..., tf.Tensor]:
     """A term of the loss. One that has `from_logits` is told that it gets them."""
     target = components.locate(node, "loss")
     asked = inspect.signature(target).parameters
     told = {"from_logits": True} if "from_logits" in asked else {}
-    loss = components.bound(node, "loss", without=("weight",), **told)
+    # Whatever has the ignored label gets a weight of 0, which no function needs to know.
+    handled = ignored_class(config, node) is not None or node["_target_"].startswith("runner.")
+    without = ("weight", "ignore_class") if handled else ("weight",)
+    loss = components.bound(node, "loss", without=without, **told)
     if inspect.isclass(target):
         components.check_call(loss, node, "loss")
         loss = loss()
@@ -97,7 +105,7 @@ def _loss(node: Config, keras_semantics: bool) -> Callable[..., tf.Tensor]:
         offered = dict.fromkeys(asked.keys() & {"sample_weight", "spec"})
         components.check_call(loss, node, "loss", "y", "prediction", **offered)
     is_keras = isinstance(loss, keras.losses.Loss) or node["_target_"].startswith("keras.")
-    return KerasLoss(loss) if is_keras and keras_semantics else loss
+    return KerasLoss(loss) if is_keras and config["train"]["keras_semantics"] else loss
 
 
 @contextlib.contextmanager

@@ -1,18 +1,18 @@
-"""The interface of a metric, and the metrics that every supervised run reports."""
+"""The interface of a metric, and the metrics that every regressor reports."""
 
 from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
-Direction = Literal["max", "min"]
+# Which way is better. None is for a metric that doesn't say.
+Direction = Literal["max", "min"] | None
 
 
 class Metric(Protocol):
     """A score of predictions against targets. A `keras.metrics.Metric` fits it.
 
-    A classifier's predictions are probabilities, and its targets class numbers or, if it is
-    multi-label, a number from 0 to 1 for each output. Quantities are in the user's units.
+    Quantities are in the user's units. `keras_metrics.update` says how classes are given.
     """
 
     name: str
@@ -45,25 +45,9 @@ class ArrayMetric:
         return self._function(*arrays)
 
 
-def default_metrics(classifies: bool) -> list[Metric]:
-    """Accuracy for a classifier, and otherwise RMSE, MAE and R²."""
-    if classifies:
-        return [ArrayMetric(accuracy, "max")]
+def regression_metrics() -> list[Metric]:
+    """RMSE, MAE and R²."""
     return [ArrayMetric(rmse, "min"), ArrayMetric(mae, "min"), ArrayMetric(r2, "max")]
-
-
-def direction(metric: Metric) -> Direction:
-    """Which way is better: a metric's `direction`, or what Keras records for its own."""
-    return getattr(metric, "direction", "max" if vars(metric).get("_direction") == "up" else "min")
-
-
-def accuracy(y: np.ndarray, probability: np.ndarray, weight: np.ndarray) -> float:
-    """The share of right classes, or of right labels. A prediction with a NaN is wrong."""
-    if y.ndim == 1:
-        right = probability.argmax(1) == y
-    else:
-        right = ((probability > 0.5) == (y > 0.5)).mean(1)
-    return float(np.average(right * ~np.isnan(probability).any(1), weights=weight))
 
 
 def rmse(y: np.ndarray, prediction: np.ndarray, weight: np.ndarray) -> float:

@@ -28,9 +28,20 @@ Builder = Callable[[Any, Any], keras.Model]
 Named = dict[str, Any]
 
 
+class NeedsClasses(ConfigError):
+    """The output `head` has several values for each number of its targets."""
+
+    def __init__(self, message: str, head: str = "") -> None:
+        super().__init__(message)
+        self.head = head
+
+
 @dataclass(frozen=True)
 class Output:
-    """One output of a model: its targets, its shape for an example, and its final activation."""
+    """One output of a model: its targets, its final activation, and its shape.
+
+    That is the shape for an example or, where each position has a class, for a position.
+    """
 
     spec: Spec
     shape: tuple[int, ...]
@@ -119,7 +130,7 @@ class Network:
         self.spec = with_input_scaling(with_heads(spec, heads), scalings)
 
     def forward(self, x: Any, training: bool) -> tuple[Named, Named]:
-        """Each output as rows of float32 logits or standardised numbers, and the masks of any."""
+        """Each output as float32 logits or standardised numbers, and the masks of any."""
         results, count = self._forward(x, training=training), len(self.outputs)
         masks = {
             name: tf.reshape(mask, (-1, math.prod(result.shape[1 : mask.shape.rank])))
@@ -269,19 +280,24 @@ def _described(
     """An output that fits its targets, which are scaled so that its activation can reach them."""
     activation, shape = final_activation(tensor, inputs, keras_semantics), tensor.shape[1:]
     label = f"The output {name}" if name else "The model"
-    if activation == "softmax" and (shape == (1,) or head.predicts == "flags" or head.outputs == 1):
+    if activation == "softmax" and (
+        shape[-1:] == (1,) or head.predicts == "flags" or head.outputs == 1
+    ):
         raise ConfigError(
             f"{label} ends in softmax, which suits two or more classes with an output for each. "
             "Use loss=cross_entropy and Dense(outputs), or end it without the softmax."
         )
-    if (head.predicts, head.outputs, shape) == ("classes", 2, (1,)):
+    if (head.predicts, head.outputs, shape) == ("classes", 2, (*head.positions, 1)):
         # One unit's sigmoid is the softmax of the logits (0, that unit).
         return Output(head, (2,), "softmax" if activation == "sigmoid" else activation, label)
-    if None in shape or math.prod(shape) != head.outputs:
-        raise ConfigError(
-            f"{label} returns shape {shape} for each example, and the data needs "
-            f"({head.outputs},). End it in Dense(outputs)."
-        )
+    keeps_numbers = head.classes == list(range(head.outputs)) and not head.one_hot
+    if keeps_numbers and (head.positions or head.ignore_class is not None):
+        width = shape[-1] if shape and shape[:-1] == head.positions else None
+        if width and (unseen := width - head.outputs) > 0:  # Such as a vocabulary's last words.
+            counts = [*(head.class_counts or ()), *[0] * unseen]
+            head = replace(head, outputs=width, classes=list(range(width)), class_counts=counts)
+    _check_shape(name, label, shape, head)
+    shape = (head.outputs,) if head.positions else shape
     scaling = head.target_scaling
     if scaling and len(shape) > 1 and keras_semantics:
         scaling = _pooled(scaling, shape[-1])
@@ -290,6 +306,23 @@ def _described(
     elif activation not in ("linear", "unknown"):  # A sigmoid can't reach standardised targets.
         scaling = None
     return Output(replace(head, target_scaling=scaling), shape or (1,), activation, label)
+
+
+def _check_shape(name: str, label: str, shape: tuple[Any, ...], head: Spec) -> None:
+    needed = (*head.positions, head.outputs)
+    has_size = None not in shape and math.prod(shape) == math.prod(needed)
+    if has_size and (not head.positions or shape == needed or len(shape) == 1):
+        return
+    wrong = f"{label} returns shape {shape} for each example, and the data needs {needed}."
+    each_position = len(shape) > 1 and head.target_shape in (shape[:-1], (*shape[:-1], 1))
+    if head.predicts == "numbers" and each_position:
+        raise NeedsClasses(f"{wrong} For a class at each position, use loss=cross_entropy.", name)
+    if head.positions:
+        raise ConfigError(
+            f"{wrong} End it in `outputs` channels. If a label marks what has no class, use "
+            "loss=cross_entropy loss.ignore_class=LABEL."
+        )
+    raise ConfigError(f"{wrong} End it in Dense(outputs).")
 
 
 def _pooled(scaling: Scaling, channels: int) -> Scaling:
@@ -302,14 +335,15 @@ def _pooled(scaling: Scaling, channels: int) -> Scaling:
 
 
 def _flat(name: str, tensor: keras.KerasTensor, output: Output, inverts: bool) -> keras.KerasTensor:
-    """Float32 of shape (examples, outputs). With `inverts`, from probabilities to logits."""
-    one_unit = tensor.shape[1:] == (1,) and output.shape == (2,)
+    """Float32 of shape (examples, *positions, outputs). `inverts` takes probabilities to logits."""
+    positions = output.spec.positions
+    one_unit = tensor.shape[1:] == (*positions, 1) and output.shape == (2,)
     if inverts:
         tensor = activations.inverted(tensor, "sigmoid" if one_unit else output.activation)
     if one_unit:
-        tensor = keras.ops.pad(tensor, [[0, 0], [1, 0]])
-    if tensor.ndim != 2:
-        tensor = keras.ops.reshape(tensor, (-1, output.spec.outputs))
+        tensor = keras.ops.pad(tensor, [*[[0, 0]] * (tensor.ndim - 1), [1, 0]])
+    if tensor.ndim != 2 + len(positions):
+        tensor = keras.ops.reshape(tensor, (-1, *positions, output.spec.outputs))
     return keras.layers.Identity(dtype="float32", name=f"{_prefix(name)}output")(tensor)
 
 

@@ -15,6 +15,8 @@ from runner.nn import keras_losses
 from runner.nn.activations import PROBABILITIES, bounds_logits
 from runner.nn.network import Output
 
+_OF_LOGITS = ("logits", "probabilities")
+
 
 class KerasLoss:
     """A Keras loss, which is given targets and predictions in the form that `Model.fit` would."""
@@ -32,11 +34,6 @@ class KerasLoss:
                 "over its examples. Remove that. For a sum, set loss.weight to the batch size."
             )
         options = getattr(loss, "_fn_kwargs", None) or getattr(loss, "keywords", {})
-        if options.get("ignore_class") is not None:
-            raise ConfigError(
-                f"The loss {self._name} has ignore_class, and classes are numbered anew here. "
-                "Remove it, and leave those examples out or give them a weight of 0."
-            )
         known = filter(None, map(keras_losses.expects, names))
         self.expects = next(known, keras_losses.UNKNOWN)
         asks = "from_logits" in inspect.signature(kinds[0]).parameters  # A subclass of the user's.
@@ -52,7 +49,7 @@ class KerasLoss:
             y = tf.one_hot(y, spec.outputs)
         if form != "standardized":
             y, prediction = output.in_units(y), output.in_units(prediction)
-        if (output.activation_removed or form == "logits") and not self._takes_logits:
+        if (output.activation_removed or form in _OF_LOGITS) and not self._takes_logits:
             prediction = keras.activations.get(PROBABILITIES[spec.predicts])(prediction)
         if y.shape.rank > 1 and prediction.shape[1] == spec.outputs:
             y, prediction = (tf.reshape(each, (-1, *output.shape)) for each in (y, prediction))
@@ -72,17 +69,12 @@ class KerasLoss:
                 f"The loss {self._name} is for {self.expects.predicts}, and the targets are taken "
                 f"as {predicts}. Write _predicts_: {self.expects.predicts} in its file."
             )
-        if form == "probabilities" and not output.activation_removed:
-            raise ConfigError(
-                f"The loss {self._name} needs probabilities. Use a model of your own that ends in "
-                f"{PROBABILITIES[predicts]}."
-            )
         if form == "rates" and output.activation == "linear":
             raise ConfigError(
                 f"The loss {self._name} takes the logarithm of the prediction, which a linear last "
                 "layer can make negative. Use a model of your own that ends in softplus."
             )
-        if form == "logits" or self._takes_logits:
+        if form in _OF_LOGITS or self._takes_logits:
             _check_logits(output)
 
 

@@ -1,6 +1,8 @@
 """Supervised learning: predict classes or numbers from inputs."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import keras
@@ -14,22 +16,27 @@ from runner.gradients.batch import Batch, Terms
 from runner.gradients.random import Key
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
+from runner.nn.class_weights import class_weights
 from runner.nn.heads import Head, Heads
+from runner.nn.keras_metrics import for_outputs
 from runner.nn.metrics import Metric
-from runner.nn.network import Named, Network
+from runner.nn.network import Named, Network, named_heads
 from runner.nn.objective import KerasLoss, Objective
 from runner.tasks.task import Context, DataTask
+
+# Logits for each pixel or token may not all fit in memory, so this many are scored at a time.
+_LOGITS_PER_PART = 2**22
 
 
 class Supervised(DataTask):
     """One role, `model`, which each step updates on one batch of the training split.
 
     The `Network` takes raw inputs to predictions, and its `Heads` compare those with the targets.
-    `metrics` are scored on held-out data, besides the loss and the usual ones. The role holds
-    `network.core`, the builder's model, and `model` adds the scaling of inputs and targets.
+    The role holds `network.core`, the builder's model, and `model` adds the scaling of inputs and
+    targets.
     """
 
-    def __init__(self, context: Context, metrics: Sequence[Metric] = ()) -> None:
+    def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._network = network = Network(
             context.model,
@@ -37,9 +44,14 @@ class Supervised(DataTask):
             always_scale=context.always_scale,
             keras_semantics=context.keras_semantics,
         )
+        self.spec, outputs = network.spec, network.outputs
+        metrics = for_outputs(context.metrics, outputs)
+        weights = class_weights(context.class_weight, named_heads(self.spec))
         heads = {
-            name: Head(output, context.objective(name), context.function, metrics)
-            for name, output in network.outputs.items()
+            name: Head(
+                output, context.objective(name), context.function, metrics[name], weights.get(name)
+            )
+            for name, output in outputs.items()
         }
         self._heads = Heads(heads, context.splits.get("train"))
         self._predict = context.function(lambda x: network.forward(x, training=False))
@@ -77,25 +89,28 @@ class Supervised(DataTask):
         def given(*_: Any) -> keras.Model:
             return model
 
-        return cls(Context(data.spec, data.splits, batch_size, given, given, objective), metrics)
+        parts = data.spec, data.splits, batch_size, given, given, objective
+        return cls(Context(*parts, metrics=lambda _: metrics))
 
     def step(self, inputs: Any, step: tf.Tensor, key: Key, updaters: Mapping[str, Updater]) -> None:
-        updaters["model"].update(self.loss, self.batches.at(inputs, step), step, key)
+        batch = self.batches.at(inputs, step)
+        labelled = self._heads.labelled(batch.data[1], batch.weight)
+        updaters["model"].update(partial(self.loss, labelled=labelled), batch, step, key)
 
-    def loss(self, batch: Batch, key: Key) -> tuple[Terms, Terms]:
+    def loss(self, batch: Batch, key: Key, labelled: Named | None = None) -> tuple[Terms, Terms]:
         """The terms of the loss and the training metrics, each with a value for each example."""
         x, y = batch.data
         predictions, masks = self._network.forward(x, training=True)  # Masks mark padded steps.
-        return self._heads.terms(y, predictions, masks, batch.weight)
+        return self._heads.terms(y, predictions, masks, batch.weight, labelled or {})
 
     def score(self, data: Split) -> dict[str, float]:
-        return self._heads.score(data, *self._outputs(data))
+        return self._heads.score((part, *self._outputs(part)) for part in self._parts(data))
 
     def baseline_scores(self, split: str) -> dict[str, float]:
         train, data = self.context.splits.get("train"), self.context.splits.get(split)
         if train and data and split not in self._baselines:
-            masks = self._outputs(data)[1]
-            train_masks = self._outputs(train)[1] if masks else {}
+            masks = over_split(self._masks, data, self.context.batch_size)
+            train_masks = over_split(self._masks, train, self.context.batch_size) if masks else {}
             self._baselines[split] = self._heads.baseline((train, train_masks), (data, masks))
         return self._baselines.get(split, {})
 
@@ -107,3 +122,12 @@ class Supervised(DataTask):
 
     def _outputs(self, data: Split) -> tuple[Named, Named]:
         return over_split(self._predict, data, self.context.batch_size)
+
+    def _masks(self, x: Any) -> Named:
+        return self._predict(x)[1]
+
+    def _parts(self, data: Split) -> Iterator[Split]:
+        heads = [output.spec for output in self._network.outputs.values() if output.spec.positions]
+        logits = sum(math.prod(head.positions) * head.outputs for head in heads)
+        count = min(math.ceil(len(data) * logits / _LOGITS_PER_PART), len(data))
+        yield from map(data.take, np.array_split(np.arange(len(data)), count)) if heads else [data]

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import keras
 import numpy as np
@@ -17,6 +17,7 @@ from runner.gradients.random import Key, key_for
 from runner.gradients.role import Role, by_path
 from runner.gradients.updater import Updater
 from runner.nn.graph import as_graph
+from runner.nn.metrics import Direction, Metric
 from runner.nn.objective import Objective
 
 
@@ -33,7 +34,8 @@ class Context:
     where that is set, and otherwise `model`. It returns float32 values of that shape, before any
     activation.
 
-    `always_scale` and `keras_semantics` say how a `Network` treats the model.
+    `always_scale` and `keras_semantics` say how a `Network` treats the model. `metrics(spec)`
+    makes the configured metrics for an output, and `class_weight` is that key of the data.
     """
 
     spec: Spec
@@ -45,6 +47,8 @@ class Context:
     eager: bool = False
     always_scale: bool = False
     keras_semantics: bool = True
+    metrics: Callable[[Spec], Sequence[Metric]] = lambda spec: ()
+    class_weight: Any = "none"
 
     def function(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Make a graph of code outside the step, such as evaluation, unless `compile=eager`.
@@ -80,7 +84,7 @@ class Task(Feed):
     # What else a checkpoint must hold that no role trains, such as a target network.
     untrained: Sequence[keras.Layer | keras.Variable] = ()
     # What `evaluate` returns, and which way is better. The first is the main metric.
-    metrics: Mapping[str, Literal["max", "min"]]
+    metrics: Mapping[str, Direction]
     # Rows for the run's header, by label: what was decided in building the task.
     notes: Mapping[str, str] = {}
 

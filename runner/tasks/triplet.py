@@ -37,7 +37,7 @@ class Triplet(DataTask):
     margin: float
 
     def __post_init__(self) -> None:
-        if self.context.spec.heads:
+        if self.context.spec.heads or self.context.spec.positions:
             raise ConfigError("task=triplet needs one class for each example. Return one target.")
         super().__post_init__()
         examples = ExampleScaler(self.context.spec)

@@ -67,9 +67,7 @@ def test_every_loss_of_keras_learns_what_fit_learns_or_is_refused(name):
     [
         ("LogCosh", {"reduction": "sum"}, COUNTS, None, "reduction=sum"),
         ("Poisson", {}, COUNTS, None, "ends in softplus"),
-        ("KLDivergence", {}, ONE_HOT, None, "needs probabilities"),
         ("Dice", {}, YES, "sigmoid", "one number for a whole batch"),
-        ("SparseCategoricalCrossentropy", {"ignore_class": 0}, LABELS, None, "ignore_class"),
         ("SparseCategoricalCrossentropy", {}, softmax(X, 1), None, "for soft labels"),
     ],
 )

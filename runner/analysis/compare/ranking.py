@@ -12,7 +12,7 @@ from runner.analysis.compare.groups import Group, Result, as_shown
 from runner.errors import ConfigError
 
 _HIGHER = {"accuracy", "r2", "auc", "f1", "precision", "recall", "speed"}
-_HIGHER |= {"return", "reward", "diversity"}
+_HIGHER |= {"return", "reward", "diversity", "iou"}
 _LOWER = {"loss", "error", "entropy", "perplexity", "mse", "rmse", "mae", "huber", "std"}
 _LOWER |= {"frechet", "chamfer", "kl", "reconstruction"}
 

@@ -47,6 +47,13 @@ KEYS: Keys = {
         always=True,
         older=False,
     ),
+    "class_weight": Key(
+        r.one_of("none", "balanced") | r.list_of(r.NON_NEGATIVE) | r.mapping_to(r.NON_NEGATIVE),
+        "Multiplies the training loss by class, as in `Model.fit`: a list in sorted order, or "
+        "`{cat:5}` with 1 for the others. `balanced` gives each class the same total.",
+        always=True,
+        older="none",
+    ),
     "size": Key(
         r.one_of("auto") | _SIDE | r.Rule("[height,width]", _height_and_width, is_open=False),
         "Images are stretched to this. `auto` keeps the size if all training images share one of "

@@ -54,6 +54,12 @@ SECTIONS[""] = {
     "threads": _Outer(
         r.one_of("auto") | r.whole(1, 1024), "CPU threads. `auto` is every core that it may use."
     ),
+    "metrics": _Outer(
+        r.list_of(r.NAME | r.COMPONENT),
+        "[More scores](metrics.md#more-metrics) on held-out data, as in `'metrics=[auc,recall]'`.",
+        compiled=True,
+        older=[],
+    ),
     "transforms": _Section("Changes to the gradients, in order: a list, or named entries."),
     "penalties": _Section("Terms added to the loss: a list, or named entries."),
     "constraints": _Section("Limits on the weights after each update: a list, or named entries."),

@@ -28,6 +28,12 @@ SECTIONS["loss"] = {
         older=None,
         added_to="binary_cross_entropy",
     ),
+    "ignore_class": Key(
+        r.whole(-(2**31)) | r.TEXT | r.NULL,
+        "A label that counts for nothing in the loss and the scores, such as 255 or -100.",
+        forkable=False,
+        older=None,
+    ),
     "delta": Key(r.POSITIVE, "The error at which the loss turns from squared to absolute."),
     "quantile": Key(r.INSIDE_UNIT, "The quantile to predict."),
     "power": Key(r.number("a number from 1 up", lambda x: x >= 1), "The error's exponent."),
