@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from runner.api import load, train
+    from runner.calls.fit import fit
     from runner.errors import ConfigError, RunnerError
     from runner.feeds.batches import Batches
     from runner.gradients.batch import Batch
@@ -29,6 +30,7 @@ __all__ = [
     "Task",
     "Transform",
     "Transformed",
+    "fit",
     "load",
     "train",
 ]
@@ -44,6 +46,7 @@ _MODULES = {
     "Task": "tasks.task",
     "Transform": "gradients.chain",
     "Transformed": "gradients.chain",
+    "fit": "calls.fit",
     "load": "api",
     "train": "api",
 }

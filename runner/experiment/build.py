@@ -101,6 +101,8 @@ class ProgramCache:
         return _restarted(replace(fresh, loop=loop), state)
 
     def _materials(self, config: Config) -> tuple[Config, Dataset, Runtime]:
+        if config["task"]["kind"] == "fit":
+            raise ConfigError("task=fit trains what a program gives runner.fit. Run that program.")
         config = environment.pinned(origin.pinned(config))
         data = self.data(config)
         config = data_builder.with_loss_chosen(config, data.spec)

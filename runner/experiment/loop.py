@@ -1,7 +1,6 @@
 """Builds a task's updaters and the compiled loop around them."""
 
 import logging
-import re
 
 import tensorflow as tf
 
@@ -11,7 +10,7 @@ from runner.experiment.runtime import Runtime
 from runner.experiment.updater import UpdaterBuilder
 from runner.gradients.role import seed_states
 from runner.tasks.task import Task
-from runner.training.loop import CompiledLoop, Mode
+from runner.training.loop import CompiledLoop, Mode, xla_refusal
 
 log = logging.getLogger(__name__)
 
@@ -41,12 +40,7 @@ def warm_up(loop: CompiledLoop, config: Config) -> None:
         if loop.mode != "xla":
             raise
         if config["compile"] == "xla":
-            said = " ".join(error.message.split())
-            lacking = re.search(r"No registered '(\w+)' OpKernel", said)
-            reason = f"it lacks the operation {lacking[1]}" if lacking else said[:300]
-            raise ConfigError(
-                f"XLA can't compile this step: {reason}. Use compile=auto or compile=graph."
-            ) from None
+            raise xla_refusal(error) from None
         loop.compile("graph")
         loop.warm_up()
     for updater in loop.updaters.values():

@@ -45,8 +45,7 @@ def first_summary(
             for name, score in experiment.loop.task.baseline_scores(split).items()
         },
         "grouped": experiment.data.grouped,
-        "project_dir": str(Path.cwd()),
-        "git": _git_state(str(Path.cwd())),
+        **provenance_of_project(),
         **compute_setup(experiment),
     }
 
@@ -64,13 +63,19 @@ def as_changed(
 
 def compute_setup(experiment: "Experiment") -> dict[str, Any]:
     """Return the compile mode, threads, device and versions, which decide the last bits."""
-    runtime = experiment.runtime
-    return {
-        "compile": experiment.loop.mode,
-        "threads": runtime.threads,
-        "device": runtime.device,
-        **_libraries(),
-    }
+    return environment_of(
+        experiment.loop.mode, experiment.runtime.threads, experiment.runtime.device
+    )
+
+
+def environment_of(mode: str, threads: int, device: str) -> dict[str, Any]:
+    """Return those three, and the versions, under their names in a summary."""
+    return {"compile": mode, "threads": threads, "device": device, **_libraries()}
+
+
+def provenance_of_project() -> dict[str, Any]:
+    """Return the working directory, and the commit that it is at."""
+    return {"project_dir": str(Path.cwd()), "git": _git_state(str(Path.cwd()))}
 
 
 @functools.cache

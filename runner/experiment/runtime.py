@@ -104,6 +104,14 @@ def start(config: Config) -> Runtime:
     return Runtime(device, threads, replicas)
 
 
+def in_use() -> tuple[int, str]:
+    """Return the threads and the device of a TensorFlow that the caller has set up."""
+    import tensorflow as tf
+
+    threads = int(tf.config.threading.get_intra_op_parallelism_threads()) or machine.cores()
+    return threads, "/device:GPU:0" if tf.config.get_visible_devices("GPU") else "/device:CPU:0"
+
+
 def _trigger_precision_notice(policy: str) -> None:
     """oneDNN says once that a CPU lacks a 16-bit type. Better now than in the midst of a run."""
     import tensorflow as tf

@@ -46,12 +46,7 @@ class UpdaterBuilder:
             if replicas.count > 1 and isinstance(layer, keras.layers.BatchNormalization):
                 layer.synchronized = True
 
-        transforms = {
-            f"transforms/{name}": self._transform(node, f"transforms.{name}", node.get("_clip_"))
-            for name, node in config["transforms"].items()
-        }
-        if clip.get("_target_"):
-            transforms["clip"] = self._transform(clip, "clip", is_clip=True)
+        transforms = self.transforms()
         scale = LossScale(**scaling) if (scaling := options(config["precision"])) else None
         differentiate = Differentiator(
             self._role,
@@ -72,9 +67,7 @@ class UpdaterBuilder:
             self._check_custom_update(groups)
             optimizers, schedule = CustomUpdate(average), Schedule()
         else:
-            curve = components.callable_of(config["schedule"], "schedule", without=("warmup",))
-            schedule = Schedule(curve, config["schedule"]["warmup"])
-            optimizers = self._optimizers(groups, average)
+            schedule, optimizers = self.schedule(), self._optimizers(groups, average)
         return Updater(
             self._name,
             self._role,
@@ -84,6 +77,23 @@ class UpdaterBuilder:
             guard=NonFiniteGuard(**config["nonfinite"], scale=scale),
             schedule=schedule,
             keep_gradients=config["log"]["histograms"],
+        )
+
+    def transforms(self) -> dict[str, MaskedTransform]:
+        """The role's transforms by name, and last its clip."""
+        transforms = {
+            f"transforms/{name}": self._transform(node, f"transforms.{name}", node.get("_clip_"))
+            for name, node in self._config["transforms"].items()
+        }
+        if (clip := self._config["clip"]).get("_target_"):
+            transforms["clip"] = self._transform(clip, "clip", is_clip=True)
+        return transforms
+
+    def schedule(self) -> Schedule:
+        """The role's schedule."""
+        node = self._config["schedule"]
+        return Schedule(
+            components.callable_of(node, "schedule", without=("warmup",)), node["warmup"]
         )
 
     def _freeze_groups(self) -> dict[str, Params]:

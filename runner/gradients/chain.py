@@ -113,6 +113,11 @@ class Chain:
             for key, variable in transform.state.items()
         }
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it leaves every gradient as it is."""
+        return not self._transforms
+
     def __call__(
         self, grads: Grads, params: Mapping[str, keras.Variable], step: tf.Tensor, key: Key
     ) -> Chained:

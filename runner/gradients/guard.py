@@ -46,9 +46,11 @@ class NonFiniteGuard:
         scale: LossScale | None = None,
     ) -> None:
         self.scale = scale
-        self._zeroes = policy == "zero"
+        self.zeroes = policy == "zero"
         self._stops = policy == "stop"
         self._patience = patience
+        # Whether the latest `check` met an overflow that a smaller loss scale may mend.
+        self.overflow: tf.Tensor | bool = False
         self._bad = tf.Variable(0, dtype=tf.int64, trainable=False)
 
     @property
@@ -62,7 +64,7 @@ class NonFiniteGuard:
 
     def sanitize(self, grads: Grads) -> Grads:
         """The gradients, with 0 for their non-finite entries if that is the policy."""
-        return {path: finite_or(g, 0.0) for path, g in grads.items()} if self._zeroes else grads
+        return {path: finite_or(g, 0.0) for path, g in grads.items()} if self.zeroes else grads
 
     def check(self, loss: tf.Tensor, norm: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
         """Whether to apply this update. `kept` is false if the chain vetoed or ruined it."""
@@ -73,13 +75,14 @@ class NonFiniteGuard:
         if self.scale:
             overflow = loss_finite & ~grads_finite & self.scale.can_shrink()
             self.scale.adjust(finite)
+        self.overflow = overflow
 
         bad = tf.where(finite & kept, tf.zeros_like(self._bad), self._bad + 1)
         if self._stops:
             bad = tf.where(finite, bad, tf.constant(self._patience, tf.int64))
         # Once diverged, stay so: a later update in the same step must not hide it.
         self._bad.assign(tf.where(overflow | self.diverged(), self._bad, bad))
-        return kept & (~overflow if self._zeroes else finite)
+        return kept & (~overflow if self.zeroes else finite)
 
 
 def finite_or(values: tf.Tensor, fallback: tf.Tensor | float) -> tf.Tensor:

@@ -22,6 +22,7 @@ from tensorflow.python.framework import random_seed
 from tensorflow.python.ops import gen_random_ops, random_ops_util, stateful_random_ops
 from tensorflow.python.ops.control_flow_v2_func_graphs import WhileBodyFuncGraph
 
+from runner.gradients.patches import Patches
 from runner.gradients.random import Key, fold, layer_seed
 
 _thread = threading.local()  # Each replica is traced in a thread of its own.
@@ -29,16 +30,20 @@ _thread = threading.local()  # Each replica is traced in a thread of its own.
 
 @contextlib.contextmanager
 def keyed(
-    key: Key | None, seeds: Sequence[keras.Variable] = (), advance: bool = False
+    key: Key | None,
+    seeds: Sequence[keras.Variable] = (),
+    advance: bool = False,
+    stateful: Sequence[keras.Variable] = (),
 ) -> Iterator[None]:
     """Random operations within the block draw from `key`. With None, they are left as they are.
 
     Each draw is independent of the others, except that operations or generators which were given
     the same seed draw alike. `seeds` are the states of the seed generators that checkpoints hold.
     With `advance`, those that were given a seed use and advance their state, as under `Model.fit`.
+    The generators whose states are in `stateful` always do.
     """
     outer = getattr(_thread, "draws", None)
-    _thread.draws = None if key is None else _Draws(key, seeds, advance)
+    _thread.draws = None if key is None else _Draws(key, seeds, advance, stateful)
     try:
         with _PATCHES:
             yield
@@ -49,10 +54,17 @@ def keyed(
 class _Draws:
     """Hands out seeds in one `keyed` block. A public method replaces the `original` it is given."""
 
-    def __init__(self, key: Key, seeds: Sequence[keras.Variable], advance: bool) -> None:
+    def __init__(
+        self,
+        key: Key,
+        seeds: Sequence[keras.Variable],
+        advance: bool,
+        stateful: Sequence[keras.Variable],
+    ) -> None:
         self._key, self._graph = key, _current_graph()
         self._indices = {id(state): index for index, state in enumerate(seeds)}
         self._advancing = set(self._indices) if advance else set()
+        self._stateful = set(map(id, stateful))
         self._counts: Counter[int | None] = Counter()
         self._op_seed: int | None = None
 
@@ -68,7 +80,8 @@ class _Draws:
     def keras_generator(self, original: Any, generator: Any, ordered: bool = True) -> tf.Tensor:
         state, given = id(generator.state), generator._initial_seed
         # A stateless scope can't carry a new state out of a loop or a condition.
-        if given is not None and state in self._advancing and _current_graph() is self._graph:
+        advances = given is not None and state in self._advancing
+        if state in self._stateful or (advances and _current_graph() is self._graph):
             return original(generator, ordered)
         if given is None:
             seed = layer_seed(self._folded(), self._indices.setdefault(state, len(self._indices)))
@@ -157,43 +170,23 @@ _STATELESS: dict[str, Callable[..., tf.Tensor]] = {
 }
 
 
-class _Patches:
-    """The swapped attributes, which are in place while any thread is in a `keyed` block."""
+def _within_block(method: Callable[..., Any], first: Any = None) -> Callable[..., Any]:
+    """Calls `method` of this thread's draws, with `first` in the place of the original."""
 
-    def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
-        self._swaps: list[tuple[Any, str, Any, Any]] = []
-        self._add(seed_generator.SeedGenerator, "next", _Draws.keras_generator)
-        self._add(seed_generator, "global_seed_generator", _Draws.keras_global_generator)
-        self._add(tf.random.Generator, "_prepare_key_counter", _Draws.tf_generator)
-        self._add(random_seed, "get_seed", _Draws.get_seed)
-        self._add(Function, "__call__", _Draws.tf_function)
-        for name, stateless in _STATELESS.items():
-            self._add(gen_random_ops, name, _Draws.operation, stateless)
+    def replacement(original: Any, *args: Any, **kwargs: Any) -> Any:
+        draws = getattr(_thread, "draws", None)
+        if draws is None or draws.iterations() is None:
+            return original(*args, **kwargs)
+        return method(draws, first or original, *args, **kwargs)
 
-    def _add(self, owner: Any, name: str, method: Callable[..., Any], first: Any = None) -> None:
-        original = getattr(owner, name)
-
-        @tf.autograph.experimental.do_not_convert
-        def replacement(*args: Any, **kwargs: Any) -> Any:
-            draws = getattr(_thread, "draws", None)
-            if draws is None or draws.iterations() is None:
-                return original(*args, **kwargs)
-            return method(draws, first or original, *args, **kwargs)
-
-        self._swaps.append((owner, name, original, replacement))
-
-    def __enter__(self) -> None:
-        self._count_user(1)
-
-    def __exit__(self, *_: object) -> None:
-        self._count_user(-1)
-
-    def _count_user(self, change: int) -> None:
-        with self._lock:
-            self._users += change
-            for owner, name, original, replacement in self._swaps:
-                setattr(owner, name, replacement if self._users else original)
+    return replacement
 
 
-_PATCHES = _Patches()
+_PATCHES = Patches(
+    (seed_generator.SeedGenerator, "next", _within_block(_Draws.keras_generator)),
+    (seed_generator, "global_seed_generator", _within_block(_Draws.keras_global_generator)),
+    (tf.random.Generator, "_prepare_key_counter", _within_block(_Draws.tf_generator)),
+    (random_seed, "get_seed", _within_block(_Draws.get_seed)),
+    (Function, "__call__", _within_block(_Draws.tf_function)),
+    *((gen_random_ops, name, _within_block(_Draws.operation, f)) for name, f in _STATELESS.items()),
+)

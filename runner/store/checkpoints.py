@@ -149,11 +149,14 @@ class Checkpoints:
             )
         return self.read(int(which))
 
-    def prune(self, newest: Checkpoint, keep: int, total_steps: int) -> None:
-        """Keep the last few, the best, and the earliest in each fifth of the run."""
+    def prune(self, newest: Checkpoint, keep: int, total_steps: int | None) -> None:
+        """Keep the last few, the best, the pinned, and the earliest in each fifth of the run."""
         steps = [step for step in self.steps() if step <= newest.step]
-        spread = {step * _SPREAD // max(total_steps, 1): step for step in reversed(steps)}
-        for step in set(steps) - {*steps[-keep:], newest.best_step, *spread.values()}:
+        spread = {
+            step * _SPREAD // max(total_steps or newest.step, 1): step for step in reversed(steps)
+        }
+        kept = {*steps[-keep:], newest.best_step, *newest.progress.get("pinned", ())}
+        for step in set(steps) - kept - set(spread.values()):
             self.file(step).unlink()
 
     def set_aside_after(self, step: int) -> None:

@@ -1,6 +1,7 @@
 """The inner loop: a task and its updaters, compiled to run many steps in one call."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from runner.blas import one_blas_thread
+from runner.errors import ConfigError
 from runner.gradients.keyed import keyed
 from runner.gradients.random import fold, key_for
 from runner.gradients.replicas import Replicas
@@ -156,3 +158,11 @@ class CompiledLoop:
             row, diverged = self._step(inputs, tf.constant(start + len(metrics), tf.int64))
             metrics.append(row.numpy())
         return np.stack(metrics), diverged
+
+
+def xla_refusal(error: tf.errors.OpError) -> ConfigError:
+    """Return the error for a step that XLA was asked for, and can't compile."""
+    said = " ".join(error.message.split())
+    lacking = re.search(r"No registered '(\w+)' OpKernel", said)
+    reason = f"it lacks the operation {lacking[1]}" if lacking else said[:300]
+    return ConfigError(f"XLA can't compile this step: {reason}. Use compile=auto or compile=graph.")

@@ -17,6 +17,7 @@ class Progress:
         metrics: The latest value of each metric.
         best: The `step` and `metrics` of the best validation.
         callbacks: Each callback's `state`, by the name of its class.
+        pinned: Steps whose checkpoints are never pruned.
         window: The sums of the trace since metrics were last logged.
     """
 
@@ -25,6 +26,7 @@ class Progress:
     best: dict[str, Any] | None = None
     validated_at: int | None = None
     callbacks: dict[str, Any] = field(default_factory=dict)
+    pinned: list[int] = field(default_factory=list)
     window: Window = field(default_factory=Window)
     timing: dict[str, float] = field(
         default_factory=lambda: dict.fromkeys(("data", "steps", "evaluation", "saving"), 0.0)

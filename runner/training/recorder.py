@@ -62,7 +62,7 @@ class FolderRecorder(Recorder):
     """Goes on from `checkpoint`. Opening it drops whatever the folder holds from later on."""
 
     def __init__(
-        self, folder: RunFolder, checkpoint: Checkpoint | None, keep: int, total_steps: int
+        self, folder: RunFolder, checkpoint: Checkpoint | None, keep: int, total_steps: int | None
     ) -> None:
         self._folder, self._keep, self._total_steps = folder, keep, total_steps
         self._first_step = checkpoint.step if checkpoint else -1

@@ -25,6 +25,8 @@ from runner.training.stop import Ending, Stop
 
 # Chunks aim at this length, so that the progress bar and Ctrl-C feel immediate.
 _CHUNK_SECONDS = 0.25
+# The length of a run whose data will say when it ends.
+UNKNOWN_STEPS = 2**62
 
 
 class Trainer:
@@ -145,13 +147,13 @@ class Trainer:
         return None
 
     def _run_until(self, end: int) -> tuple[Rows, bool]:
-        count, started = end - self.step, time.perf_counter()
+        is_full, started = end - self.step == self._chunk_steps, time.perf_counter()
         rows, diverged = self._steps(self.step, end)
-        seconds = time.perf_counter() - started
-        if count == self._chunk_steps or seconds > _CHUNK_SECONDS:
+        count, seconds = len(rows["step"]), time.perf_counter() - started
+        if is_full or seconds > _CHUNK_SECONDS:
             fitting = count * _CHUNK_SECONDS / seconds
             self._chunk_steps = int(np.clip(fitting, 1, min(16 * count, MAX_CHUNK)))
-        self.progress.step += len(rows["step"])
+        self.progress.step += count
         self.progress.window.add(rows, seconds)
         with self.progress.timed("saving"):
             self.recorder.trace(rows)

@@ -54,8 +54,8 @@ class LayerMetrics(Callback):
             for role, updater in loop.updaters.items():
                 squared_norms, suffix = value_of(updater.squared_norms), loop.suffix(role)
                 for path, squared in zip(updater.params, squared_norms, strict=True):
-                    new = after[role, path]
-                    size, moved = _norm(new), _norm(new - self._before[role, path])
+                    new = after[role, path]  # An eager step may have only just made its role.
+                    size, moved = _norm(new), _norm(new - self._before.get((role, path), new))
                     metrics[f"layer/{path}/grad_norm{suffix}"] = math.sqrt(squared)
                     metrics[f"layer/{path}/weight_norm{suffix}"] = size
                     metrics[f"layer/{path}/update_ratio{suffix}"] = moved / size if size else 0.0

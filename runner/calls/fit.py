@@ -1,0 +1,55 @@
+"""`runner.fit`."""
+
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import keras
+
+from runner.calls import settings
+from runner.calls.call import Call, intercepted
+from runner.calls.train import Options, train
+from runner.config.overrides import Override, parse
+from runner.errors import ConfigError
+from runner.keras_fit.function import model_for
+from runner.terminal import say, short_path
+from runner.tracking.uploader import Uploader
+
+
+def fit(
+    model: keras.Model | Callable[..., Any],
+    *args: Any,
+    name: str | None = None,
+    overrides: Sequence[str] = (),
+    state: Mapping[str, Any] | None = None,
+    **kwargs: Any,
+) -> keras.callbacks.History:
+    """Do what `model.fit(*args, **kwargs)` does, as a run. The history's `run` is that run.
+
+    With a `name`, running the same program again continues the run. `overrides` are those of
+    `runner train`, such as `clip=global_norm`, and beat the call. A hand-written step may stand in
+    the model's place, with all that it changes in `state`. SIGINT and SIGTERM take effect once the
+    run has saved.
+    """
+    typed = parse(overrides)
+    if name is not None and not any(override.key == "name" for override in typed):
+        typed.append(Override(f"name={name}", "", "name", name))
+    request = settings.request_for(typed)
+    if not isinstance(model, keras.Model):
+        model = model_for(model, state)
+    elif state is not None:
+        raise ConfigError("state is for a hand-written step. A model's is found, so remove it.")
+
+    def handle(call: Call) -> keras.callbacks.History:
+        with Uploader(keep=True) as uploader:
+            uploader.preload(request.config)
+            options = Options(opened=lambda run, config: uploader.watch(run.dir, config))
+            history = train(call, typed, request, options)
+        if call.given.verbose and history.run:
+            say(f"Recorded in {short_path(history.run.dir)}")
+        if options.stop.signal:
+            signal.raise_signal(options.stop.signal)
+        return history
+
+    with intercepted(handle):
+        return model.fit(*args, **kwargs)

@@ -1,0 +1,84 @@
+"""What a fit's run says of it, in its config and its summary."""
+
+import copy
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+from keras.src.callbacks.monitor_callback import MonitorCallback
+
+from runner.calls import describe
+from runner.calls.call import Call
+from runner.config import Config
+from runner.config.keys import declared
+from runner.config.overrides import Override
+from runner.errors import ConfigError
+from runner.keras_fit.trainer import metric_name
+from runner.redaction import redact_override
+from runner.runs.run import Run
+from runner.training.callbacks.evaluation import Monitor
+
+_HIGHER_IS_BETTER = re.compile("acc|auc|precision|recall|f1|f_?beta|iou|r2|dice|psnr|ssim|reward")
+_PARTS = {
+    "model": "another model, loss or optimizer",
+    "data": "other data",
+    "arguments": "other arguments or callbacks",
+    "overrides": "other overrides",
+    "seed": "another seed",
+}
+
+
+def identity(
+    call: Call, model: Any, overrides: Sequence[Override], seed: int | None
+) -> dict[str, Any]:
+    """Return what must be the same for a call to be the one that a named run has had."""
+    arguments = [describe.of_arguments(call), call.given.epochs, call.given.batch_size]
+    typed = (one for one in overrides if declared(one.key).identifies and one.key != "name")
+    return {
+        "model": describe.digest(model),
+        "data": describe.of_data(call),
+        "arguments": describe.digest(arguments),
+        "overrides": sorted(redact_override(one.text) for one in typed),
+        "seed": seed,
+    }
+
+
+def check_same(run: Run, then: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    """Refuse a call whose identity isn't that of the fit that the run has in its place."""
+    for part, words in _PARTS.items():
+        old, new = then[part], now[part]
+        words += f" ({' '.join(old) or 'none'})" if part == "overrides" else ""
+        if old != new and not (part == "seed" and None in (old, new)):
+            raise ConfigError(
+                f"{run.dir} was trained with {words}. Choose another name, or delete that folder."
+            )
+
+
+def config_of(
+    call: Call, planned: Config, model: Config, optimizers: Mapping[str, Config], size: int | None
+) -> Config:
+    """Return the config to store: the overrides' settings, and the call itself under `fit`."""
+    config = copy.deepcopy(planned) | {"fit": model | describe.of_arguments(call)}
+    config["train"] |= {"epochs": call.given.epochs} | ({"batch_size": size} if size else {})
+    config["optimizer"] = next(iter(optimizers.values()), config["optimizer"])
+    for name, node in optimizers.items():
+        if len(optimizers) > 1 or "optimizer" in config["roles"].get(name, {}):
+            config["roles"].setdefault(name, {})["optimizer"] = node
+    return config
+
+
+def monitor_of(model: keras.Model, hooks: Any, asked: str | None) -> Monitor:
+    """Return the metric that picks the best checkpoint, and which way is better."""
+    kinds = (keras.callbacks.EarlyStopping, keras.callbacks.ModelCheckpoint)
+    watchers = [one for kind in kinds for one in hooks.callbacks if isinstance(one, kind)]
+    metric = asked or (metric_name(watchers[0].monitor) if watchers else "val/loss")
+    for one in hooks.callbacks:
+        watches = isinstance(one, MonitorCallback) and metric_name(one.monitor) == metric
+        if watches and one.mode != "auto":
+            return Monitor(metric, one.mode == "max")
+    name = metric.partition("/")[2]
+    metrics = (part for one in model.metrics for part in getattr(one, "metrics", [one]))
+    said = (getattr(one, "_direction", None) for one in metrics if one.name == name)
+    direction = next(filter(None, said), None)
+    return Monitor(metric, direction == "up" if direction else bool(_HIGHER_IS_BETTER.search(name)))

@@ -1,0 +1,178 @@
+"""What overrides do to a call of `fit`: to its arguments, its optimizers and its updates."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+
+from runner.calls.call import Call
+from runner.config import Config, for_role
+from runner.config.compose import Composer, RunConfig
+from runner.config.keys import convert, declared
+from runner.config.overrides import Override, parse
+from runner.errors import ConfigError, listed, suggest
+from runner.experiment import components
+from runner.experiment.updater import UpdaterBuilder
+from runner.gradients.chain import Chain
+from runner.gradients.guard import NonFiniteGuard
+from runner.keras_fit.optimizers import inner_of
+from runner.keras_fit.updater import KerasUpdater, role_of
+from runner.redaction import redact_override
+
+_OF_A_ROLE = ("optimizer", "schedule", "clip", "transforms")
+# The call, or the process that makes it, has decided everything else.
+ACTING = (
+    *_OF_A_ROLE,
+    *("name", "seed", "output_dir", "tracking", "compile", "nonfinite", "early_stopping", "log"),
+    *("checkpoint", "train.epochs", "train.batch_size", "train.max_time"),
+)
+_INSTEAD = {
+    "train.steps": "Use train.epochs, or the argument steps_per_epoch.",
+    "train.accumulate": "Use optimizer.gradient_accumulation_steps.",
+    "average": "Use optimizer.use_ema=true.",
+    "eval": "Use the argument validation_freq.",
+    "precision": "Call keras.mixed_precision.set_global_policy before the model is built.",
+}
+
+
+def request_for(overrides: Sequence[Override], also: Sequence[str] = ()) -> RunConfig:
+    """Return the config that overrides ask of a fit. `also` names more keys that may be set."""
+    composer = Composer()
+    for override in overrides:
+        role, key = _split(override)
+        starts = _OF_A_ROLE if role else (*ACTING, *also)
+        if not any(f"{key}.".startswith(f"{start}.") for start in starts):
+            if declared(key) is declared("unknown"):
+                composer.request([override])  # It names the key that may have been meant.
+            fix = _INSTEAD.get(key, _INSTEAD.get(key.partition(".")[0]))
+            raise ConfigError(
+                f"{override.key} can't act on a fit, whose model, data and step are the caller's. "
+                + (fix or f"These can: {listed(starts, len(starts))}.")
+            )
+    composed = [one for one in overrides if not _edits_own_optimizer(one, overrides)]
+    request = composer.request([*parse(["task=fit"]), *composed])
+    for view in (request.config, *request.config["roles"].values()):
+        if view.get("clip", {}).get("_per_example_"):
+            raise ConfigError(
+                "clip=per_example needs each example's gradient, and a model's own step hands over "
+                "their sum. Use clip=global_norm, or `runner train model=file`."
+            )
+    return RunConfig(request.config, [redact_override(one.text) for one in overrides])
+
+
+def override_arguments(call: Call, config: Config, overrides: Sequence[Override]) -> None:
+    """Put the epochs and the batch size that were typed in the place of the call's."""
+    typed, train = {override.key for override in overrides}, config["train"]
+    if "train.epochs" in typed:
+        if train["epochs"] is None or train["epochs"] % 1:
+            raise ConfigError(f"A fit takes whole epochs, not train.epochs={train['epochs']}.")
+        call.given.epochs = int(train["epochs"])
+    if "train.batch_size" in typed:
+        if not all(hasattr(part, "shape") for part in keras.tree.flatten(call.given.x)):
+            raise ConfigError(
+                "train.batch_size can't act on data that comes in batches. Change it where they "
+                "are made."
+            )
+        call.given.batch_size = train["batch_size"]
+
+
+def override_optimizers(
+    optimizers: Mapping[str, keras.Optimizer], config: Config, overrides: Sequence[Override]
+) -> None:
+    """Replace or change optimizers, by the names of their roles. Each stays the same object."""
+    typed = [
+        (*_split(one), one) for one in overrides if _split(one)[1].split(".")[0] == "optimizer"
+    ]
+    unused = {one.key: "" for *_, one in typed if _edits_own_optimizer(one, overrides)}
+    changed = []
+    for name, outer in optimizers.items():
+        optimizer, new = inner_of(outer), None
+        own = [entry for entry in typed if entry[0] in ("", name, "model")]
+        if any(key == "optimizer" for _, key, _ in own):
+            node = _view(config, name)["optimizer"]
+            new = components.call(node, "optimizer")
+        elif own:
+            known, changes = optimizer.get_config(), {}
+            for _, key, one in sorted(own, key=lambda entry: entry[0]):
+                if (option := key.removeprefix("optimizer.")) in known:
+                    changes[option] = convert(declared(key), one.key, one.value)
+                    unused.pop(one.key, None)
+                elif one.key in unused:
+                    close = ["learning_rate"] if option == "lr" else known.keys() - {"name"}
+                    unused[one.key] = f"{type(optimizer).__name__} has no {option}. " + suggest(
+                        option, close
+                    )
+            new = _with(optimizer, changes) if changes else None
+        changed += [(outer, new)] if new else []
+    for key, why in unused.items():
+        raise ConfigError(f"{key} can't act. {why or no_role(key.split('.')[1], optimizers)}")
+    for outer, new in changed:
+        _become(outer, new)
+
+
+def no_role(name: str, roles: Mapping[str, Any]) -> str:
+    """Return the words for a role that a step doesn't have."""
+    return f"The step has no role {name}. {suggest(name, roles if len(roles) > 1 else ['model'])}"
+
+
+def updater_for(config: Config, name: str, optimizer: keras.Optimizer) -> KerasUpdater:
+    """Return the updater that a planned config asks for around a user's optimizer."""
+    view, role = _view(config, name), role_of(optimizer)
+    builder, node = UpdaterBuilder(name, role, view), view["schedule"]
+    is_constant = node["kind"] == "constant" and not node["warmup"]
+    return KerasUpdater(
+        name,
+        role,
+        optimizer,
+        chain=Chain(builder.transforms()),
+        guard=NonFiniteGuard(**view["nonfinite"]),
+        schedule=None if is_constant else builder.schedule(),
+        keep_gradients=view["log"]["histograms"],
+    )
+
+
+def _view(config: Config, name: str) -> Config:
+    """A step's only role is `model`. Whether it is the only one shows once the step has run."""
+    return for_role(config, name if name in config["roles"] else "model")
+
+
+def _split(override: Override) -> tuple[str, str]:
+    """Its role, if it has one, and the rest of its key."""
+    first, *rest = override.path
+    return (rest[0], ".".join(rest[1:])) if first == "roles" and rest else ("", override.key)
+
+
+def _edits_own_optimizer(override: Override, overrides: Sequence[Override]) -> bool:
+    role, key = _split(override)
+    chosen = {("", "optimizer"), (role, "optimizer")} & set(map(_split, overrides))
+    return key.startswith("optimizer.") and not chosen
+
+
+def _with(optimizer: keras.Optimizer, changes: Config) -> keras.Optimizer | None:
+    """A new optimizer with these options, or None if this one could take them."""
+    if changes.keys() == {"learning_rate"} and not callable(optimizer._learning_rate):
+        optimizer.learning_rate = changes["learning_rate"]
+        return None
+    settings = optimizer.get_config()
+    if callable(optimizer._learning_rate):
+        settings["learning_rate"] = optimizer._learning_rate
+    try:
+        new = type(optimizer).from_config(settings | changes)
+    except ValueError as error:
+        raise ConfigError(f"{type(optimizer).__name__} refuses its overrides: {error}") from None
+    vars(new).update({k: v for k, v in vars(optimizer).items() if k.startswith("_exclude_from")})
+    if optimizer.built:  # It keeps the state that it has, where the new options have the same.
+        new.build(optimizer._trainable_variables)
+        old = {variable.name: variable for variable in optimizer.variables}
+        for variable in new.variables:
+            if variable.name in old.keys() - {"learning_rate"}:
+                variable.assign(old[variable.name])
+    return new
+
+
+def _become(outer: keras.Optimizer, new: keras.Optimizer) -> None:
+    """In place, since a step may refer to its optimizer in any way."""
+    if outer is not inner_of(outer):
+        new = type(outer)(new, outer.initial_scale, outer.dynamic_growth_steps, outer.name)
+    object.__setattr__(outer, "__class__", type(new))
+    object.__setattr__(outer, "__dict__", vars(new))

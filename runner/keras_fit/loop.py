@@ -1,0 +1,191 @@
+"""Runs a Keras step over the batches of a block, many to a call where it can."""
+
+import contextlib
+import copy
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from runner.errors import ConfigError
+from runner.keras_fit.data import Epochs
+from runner.keras_fit.step import Result, Step
+from runner.nn.graph import as_graph
+from runner.training.loop import MAX_CHUNK, Mode, xla_refusal
+
+# XLA would drop these checks, and would answer an id that is out of range with some other row.
+_CHECKS = {"Assert", "CheckNumerics", "CheckNumericsV2", "ResourceGather"}
+
+
+class Outcome(NamedTuple):
+    """A row for each step that was taken, the last one's logs, and whether it diverged."""
+
+    rows: np.ndarray
+    logs: Any
+    diverged: bool
+
+
+class _Trace(NamedTuple):
+    step: Callable[[Any, tf.Tensor], Result]
+    function: Any
+
+
+class StepLoop:
+    """Compiles a step for each kind of batch that it meets.
+
+    Batches like the first run in a loop, which is what `mode` applies to. Others run one to a call,
+    as a graph. Left open, the mode follows from the traced step and from `worth_xla`. No choice
+    depends on timing, since each changes the last bits.
+    """
+
+    def __init__(self, step: Step, mode: Mode | None, *, worth_xla: bool = False) -> None:
+        self.step, self.mode, self._asked, self._worth_xla = step, mode or "graph", mode, worth_xla
+        self._was_checked = False
+        self.clear()
+
+    def clear(self) -> None:
+        """Have the step traced anew."""
+        self._first: Any = None
+        self._source: Any = None
+        self._in_loop: bool | None = None
+        self._by_form: dict[Any, Callable[..., Outcome]] = {}
+        self._traces: list[tuple[Any, _Trace]] = []
+        self._functions: dict[Any, Callable[..., Outcome]] = {}
+
+    def prepare(self, data: Epochs) -> None:
+        """Trace and compile for the next batch, and change nothing."""
+        if self.mode != "eager":
+            self._function(data)
+
+    def run(self, data: Epochs, step: int, count: int) -> Outcome:
+        """Take up to `count` steps on the next batches of the block. `step` counts from 0."""
+        if self.mode == "eager":
+            return self._once(data, step, self.step.eagerly)
+        return self._function(data)(data, step, count)
+
+    def _once(self, data: Epochs, step: int, call: Callable[..., Result]) -> Outcome:
+        logs, row, diverged = call(_batch(data), tf.constant(step, tf.int64))
+        return Outcome(row.numpy()[None], logs, bool(diverged))
+
+    def _function(self, data: Epochs) -> Callable[..., Outcome]:
+        if data.source is not self._source:  # That of a later fit.
+            self._source, self._by_form = data.source, {}
+        if (form := data.block.form) not in self._by_form:
+            spec = _spec(_batch(data))
+            self._first = spec if self._first is None else self._first
+            trace = self._trace(spec)
+            looped = spec == self._first and data.block.stacked is not None and self._loops(trace)
+            kind = (id(trace), looped, bool(data.source.arrays))
+            if kind not in self._functions:
+                self._functions[kind] = self._looped(trace, data) if looped else self._single(trace)
+            self._by_form[form] = self._functions[kind]
+        return self._by_form[form]
+
+    def _trace(self, spec: Any) -> _Trace:
+        """Like Keras's, it leaves open the sizes in which this batch differs from the first."""
+        with contextlib.suppress(ValueError, TypeError):  # It has another structure.
+            spec = tf.nest.map_structure(_common, spec, self._first)
+        for known, trace in self._traces:
+            if known == spec:
+                return trace
+        try:
+            self._traces.append((spec, _Trace(*self.step.traced(spec))))
+        except (TypeError, AttributeError, NotImplementedError, RecursionError) as error:
+            error.add_note("If the step can't be traced, add compile=eager to the overrides.")
+            raise
+        return self._traces[-1][1]
+
+    def _loops(self, trace: _Trace) -> bool:
+        """Choose the mode, and return whether to run in a loop."""
+        if self._in_loop is not None:
+            return self._in_loop
+        graph = trace.function.graph.as_graph_def()
+        nodes = [*graph.node, *(n for inner in graph.library.function for n in inner.node_def)]
+        operations, layers = {node.op for node in nodes}, self.step.model._flatten_layers()
+        logs = tf.nest.flatten(trace.function.structured_outputs.logs)
+        fixed = all(isinstance(x, tf.Tensor) and x.shape.is_fully_defined() for x in logs)
+        # On a CPU, convolutions are slower in any loop, and many times slower under XLA.
+        slow = any("Conv" in name for name in operations) and not tf.config.get_visible_devices(
+            "GPU"
+        )
+        loops = self._in_loop = fixed and (self._asked == "xla" or not slow)
+        if not self._asked:
+            fits = all(x.supports_jit and not isinstance(x, keras.layers.Embedding) for x in layers)
+            suits = self._worth_xla and fits and not operations & _CHECKS
+            self.mode = "xla" if loops and (suits or self.step.model.jit_compile) else "graph"
+        elif self._asked == "xla" and not loops:
+            raise ConfigError("XLA needs logs of fixed shapes. Use compile=auto.")
+        return loops
+
+    def _single(self, trace: _Trace) -> Callable[..., Outcome]:
+        specs, _ = trace.function.structured_input_signature
+        function = tf.function(trace.step, autograph=False).get_concrete_function(*specs)
+        return lambda data, step, _: self._once(data, step, function)
+
+    def _looped(self, trace: _Trace, data: Epochs) -> Callable[..., Outcome]:
+        present = [leaf is not None for leaf in data.block.batches[0]]
+        make_batch = data.source.batch_maker(data.block.layout)
+        outputs = trace.function.structured_outputs
+
+        def chunk(span: tf.Tensor, *tensors: tf.Tensor) -> Any:
+            stacked, arrays = tensors[: sum(present)], list(tensors[sum(present) :])
+            offset, count, start = tf.unstack(span)
+
+            def body(done: tf.Tensor, rows: tf.Tensor, *_: Any) -> tuple[Any, ...]:
+                parts = (tf.gather(part, offset + done) for part in stacked)
+                batch = make_batch([next(parts) if there else None for there in present], arrays)
+                logs, row, diverged = trace.step(batch, start + done)
+                rows = tf.tensor_scatter_nd_update(rows, [[done]], [row])
+                return done + 1, rows, diverged, *tf.nest.flatten(logs)
+
+            rows = tf.zeros((stacked[0].shape[0] if stacked else MAX_CHUNK, *outputs.row.shape))
+            logs = [tf.zeros(x.shape, x.dtype) for x in tf.nest.flatten(outputs.logs)]
+            return tf.while_loop(
+                lambda done, _, diverged, *__: (done < count) & ~diverged,
+                body,
+                (tf.zeros((), tf.int64), rows, False, *logs),
+                parallel_iterations=1,
+            )
+
+        def run(data: Epochs, step: int, count: int) -> Outcome:
+            span = tf.constant([data.offset, count, step], tf.int64)
+            done, rows, diverged, *logs = compiled(span, *data.block.stacked, *data.source.arrays)
+            rows = rows.numpy()[: done.numpy()]
+            if self.mode == "xla" and not (self._was_checked or rows[:, 0].all()):
+                self._check(trace, data, step, int(rows[:, 0].argmin()))
+            return Outcome(rows, tf.nest.pack_sequence_as(outputs.logs, logs), bool(diverged))
+
+        compiled = as_graph(chunk, jit_compile=self.mode == "xla")
+        if self.mode == "xla":
+            try:
+                run(data, 0, 0)
+            except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
+                if self._asked:
+                    raise xla_refusal(error) from None
+                self.mode, compiled = "graph", as_graph(chunk)
+        return run
+
+    def _check(self, trace: _Trace, data: Epochs, step: int, index: int) -> None:
+        """Take the first bad step again as a graph, which raises where XLA only makes a NaN."""
+        self._was_checked, there = True, copy.copy(data)
+        there.offset += index
+        before = [(variable, variable.read_value()) for variable in trace.function.variables]
+        self._single(trace)(there, step + index, 1)
+        for variable, value in before:
+            variable.assign(value)
+
+
+def _batch(data: Epochs) -> Any:
+    leaves = data.block.batches[data.offset]
+    leaves = [tf.constant(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
+    return data.source.batch_maker(data.block.layout)(leaves, data.source.arrays)
+
+
+def _spec(batch: Any) -> Any:
+    return tf.nest.map_structure(lambda x: x if x is None else tf.type_spec_from_value(x), batch)
+
+
+def _common(spec: Any, first: Any) -> Any:
+    return spec and (spec.most_specific_common_supertype([first]) or spec)

@@ -1,0 +1,126 @@
+"""Catches the updates that a user's step hands to its optimizers."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras.optimizers import LossScaleOptimizer
+from keras.src.optimizers.base_optimizer import BaseOptimizer
+
+from runner.gradients.patches import Patches
+
+_thread = threading.local()
+
+
+@dataclass(frozen=True)
+class Update:
+    """One call of an optimizer's `apply`.
+
+    `loss` is what a tape first differentiated for these variables, if one did. Like the gradients,
+    it includes any loss scale. `apply` takes gradients, and does what the call would have.
+    """
+
+    optimizer: keras.Optimizer
+    grads: list[Any]
+    variables: list[Any]
+    loss: tf.Tensor | None
+    apply: Callable[[list[Any]], None]
+
+
+@contextlib.contextmanager
+def intercepted(handler: Callable[[Update], None] | None) -> Iterator[None]:
+    """Within the block, this thread's updates go to `handler`. Their optimizers are built first."""
+    outer = vars(_thread).copy()
+    _thread.handler, _thread.losses = handler, []
+    try:
+        with _PATCHES:
+            yield
+    finally:
+        vars(_thread).update({"handler": None} | outer)
+
+
+def _apply(original: Any, optimizer: Any, grads: Any, trainable_variables: Any = None) -> None:
+    handler, grads = getattr(_thread, "handler", None), list(grads)
+    is_valid = any(g is not None for g in grads) and (optimizer.built or trainable_variables)
+    if not (handler and is_valid):
+        return original(optimizer, grads, trainable_variables)
+    variables = list(trainable_variables or optimizer._trainable_variables)
+    if not optimizer.built:
+        with keras.src.backend.name_scope(optimizer.name, caller=optimizer):
+            optimizer.build(variables)
+        optimizer.built = True
+    optimizer._check_variables_are_known(variables)
+
+    ids = {id(value_variable(variable)) for variable in variables}
+    losses = [loss for sources, loss in _thread.losses if sources & ids and _is_in_reach(loss)]
+    _thread.losses = [entry for entry in _thread.losses if not entry[0] & ids]
+
+    def apply(grads: list[Any]) -> None:
+        with intercepted(None):  # A wrapper calls its inner optimizer.
+            original(optimizer, grads, variables)
+
+    return handler(Update(optimizer, grads, variables, losses[0] if losses else None, apply))
+
+
+def _gradient(
+    original: Any, tape: Any, target: Any, sources: Any, *more: Any, **options: Any
+) -> Any:
+    result = original(tape, target, sources, *more, **options)
+    if getattr(_thread, "handler", None):
+        ids = {id(value_variable(source)) for source in tf.nest.flatten(sources)}
+        terms = [tf.reduce_sum(tf.cast(term, tf.float32)) for term in tf.nest.flatten(target)]
+        _thread.losses.append((ids, tf.add_n(terms)))
+    return result
+
+
+def _is_in_reach(tensor: tf.Tensor) -> bool:
+    """A tensor of a loop or a condition that has ended is not."""
+    graph = tf.compat.v1.get_default_graph()
+    while graph is not None and tf.is_symbolic_tensor(tensor) and graph is not tensor.graph:
+        graph = getattr(graph, "outer_graph", None)
+    return graph is not None
+
+
+_PATCHES = Patches(
+    (BaseOptimizer, "apply", _apply),
+    (LossScaleOptimizer, "apply", _apply),
+    (tf.GradientTape, "gradient", _gradient),
+)
+
+
+def value_variable(variable: Any) -> Any:
+    """Return the `tf.Variable` inside a Keras variable. Anything else is returned as it is."""
+    return variable._value if isinstance(variable, keras.Variable) else variable
+
+
+def inner_of(optimizer: keras.Optimizer) -> keras.Optimizer:
+    """Return the optimizer that a loss scale wraps, or else the optimizer itself."""
+    return optimizer.inner_optimizer if isinstance(optimizer, LossScaleOptimizer) else optimizer
+
+
+def held_optimizers(holder: Any) -> dict[str, keras.Optimizer]:
+    """Return the optimizers in a model's attributes, however nested, by the names of those."""
+    found: dict[str, keras.Optimizer] = {}
+    seen: set[int] = set()
+    queue: list[tuple[tuple[str, ...], Any]] = [((), holder)]
+    for path, value in queue:
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        parts: Any = ()
+        if inner := getattr(value, "_inner_optimizers", None):
+            parts = enumerate(inner)
+        elif isinstance(value, keras.Optimizer):
+            found["_".join(path)] = value
+        elif hasattr(value, "given_state"):
+            parts = value.given_state().items()
+        elif isinstance(value, keras.Model):
+            parts = (item for item in vars(value).items() if not item[0].startswith("_"))
+        elif isinstance(value, Mapping | list | tuple):
+            parts = value.items() if isinstance(value, Mapping) else enumerate(value)
+        queue += [((*path, str(name)), part) for name, part in parts]
+    return found

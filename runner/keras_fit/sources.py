@@ -1,0 +1,182 @@
+"""What `Model.fit` accepts as data, behind one interface."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras.src.trainers import data_adapters
+from keras.src.trainers.data_adapters import array_slicing, data_adapter_utils
+from keras.src.trainers.data_adapters.data_adapter import DataAdapter
+
+from runner.feeds.passes import Passes
+
+# Larger arrays stay where they are, and each batch is copied from them.
+_DEVICE_BYTES = 2**30
+
+BatchMaker = Callable[[list[Any], list[tf.Tensor]], Any]
+
+
+class Source(DataAdapter):
+    """Batches from `iterable`, which is called for each pass. Keras's `EpochIterator` reads it.
+
+    Attributes:
+        capacity: The most batches that are read before one of them is trained on.
+        arrays: If the data lies on the device, its arrays. A batch is then its row numbers.
+    """
+
+    def __init__(
+        self,
+        iterable: Callable[[], Iterable[Any]],
+        length: Callable[[], int | None],
+        capacity: int,
+        adapter: DataAdapter | None = None,
+    ) -> None:
+        self.get_numpy_iterator, self._length = iterable, length
+        self.capacity = capacity
+        self.arrays: list[tf.Tensor] = []
+        self.examples: int | None = None
+        self.examples_in_batch: int | None = None
+        self._adapter, self._ended = adapter or DataAdapter(), False
+
+    @property
+    def num_batches(self) -> int | None:
+        """The batches in a pass, if that is known."""
+        return self._length()
+
+    def on_epoch_begin(self) -> None:
+        """Pass the hook on to a `PyDataset`."""
+        self._adapter.on_epoch_begin()
+
+    def on_epoch_end(self) -> None:
+        """Hold the hook back, as the last batches that were read have yet to be trained on."""
+        self._ended = True
+
+    def end_epoch(self) -> None:
+        """Call the hook that was held back, if there is one."""
+        if self._ended:
+            self._ended = False
+            self._adapter.on_epoch_end()
+
+    def leaves(self, batch: Any) -> list[Any]:
+        """Return a batch's parts: the dense ones as NumPy arrays that nothing else will change."""
+        return [_plain(leaf) for leaf in tf.nest.flatten(batch)]
+
+    def batch_maker(self, layout: Any) -> BatchMaker:
+        """Return the function from tensors for a batch's leaves, and `arrays`, to a step's data."""
+        return lambda leaves, _: tf.nest.pack_sequence_as(layout, leaves)
+
+
+class _Objects(Source):
+    """Anything at all, for a hand-written step that runs eagerly."""
+
+    def leaves(self, batch: Any) -> list[Any]:
+        return [Opaque(batch)]
+
+    def batch_maker(self, layout: Any) -> BatchMaker:
+        return lambda leaves, _: leaves[0].value
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A batch that reaches the step just as it was made."""
+
+    value: Any
+
+
+class _Arrays(Source):
+    """Arrays, which are shuffled anew for each pass by `seed`."""
+
+    def __init__(self, adapter: Any, seed: Sequence[int]) -> None:
+        super().__init__(self._pass, lambda: adapter.num_batches, 1024)
+        sliceable = array_slicing.convert_to_sliceable(adapter._inputs, "tensorflow")
+        self._layout = keras.tree.lists_to_tuples(sliceable)
+        self._sizes = self.examples, self.examples_in_batch = (
+            adapter._num_samples,
+            adapter.batch_size,
+        )
+        self._shuffle, self._seed, self._passes = adapter._shuffle, seed, itertools.count()
+        leaves = [leaf for leaf in tf.nest.flatten(self._layout) if leaf is not None]
+        dense = all(isinstance(leaf, np.ndarray | tf.Tensor) for leaf in leaves)
+        if dense and sum(getattr(leaf, "nbytes", 0) for leaf in leaves) < _DEVICE_BYTES:
+            self.arrays = [tf.convert_to_tensor(leaf) for leaf in leaves]
+
+    def leaves(self, batch: Any) -> list[Any]:
+        return [batch] if self.arrays else super().leaves(batch)
+
+    def batch_maker(self, layout: Any) -> BatchMaker:
+        if not self.arrays:
+            return super().batch_maker(layout)
+        present = tf.nest.map_structure(lambda part: part is not None, self._layout)
+
+        def gather(leaves: list[Any], arrays: list[tf.Tensor]) -> Any:
+            parts = (tf.gather(array, leaves[0]) for array in arrays)
+            return tf.nest.map_structure(lambda there: next(parts) if there else None, present)
+
+        return gather
+
+    def _pass(self) -> Iterator[Any]:
+        (count, size), by_batch = self._sizes, self._shuffle == "batch"
+        random = np.random.default_rng([*self._seed, next(self._passes)])
+        order = random.permutation(count) if self._shuffle and not by_batch else np.arange(count)
+        for start in range(0, count, size):
+            rows = order[start : start + size]
+            rows = random.permutation(rows) if by_batch else rows
+            yield rows if self.arrays else keras.tree.traverse(partial(_rows, rows), self._layout)
+
+
+def keras_source(x: Any, seed: Sequence[int] | None = None, **arguments: Any) -> Source:
+    """Return the source for these arguments of Keras's data adapters, or raise what Keras would.
+
+    Without a `seed` it is validation data, where a pipeline's draws may be the same in each pass.
+    """
+    adapter = data_adapters.get_data_adapter(x, **arguments)
+    if isinstance(adapter, data_adapters.ArrayDataAdapter):
+        return _Arrays(adapter, seed or ())
+    dataset, length = adapter.get_tf_dataset(), lambda: adapter.num_batches
+    # Keras's datasets around these two read ahead by a time that varies, even past an epoch's end.
+    if isinstance(adapter, data_adapters.PyDatasetAdapter):
+        return Source(adapter._get_iterator, length, 32, adapter)
+    if isinstance(adapter, data_adapters.GeneratorDataAdapter):
+        return Source(adapter.generator, length, 32)
+    passes = dataset if seed is None else Passes(dataset)
+    return Source(lambda: passes, length, 256)
+
+
+def iterable_source(batches: Iterable[Any] | None, *, eager: bool) -> Source:
+    """Return the source for a hand-written step's loop over `batches`, or over nothing.
+
+    Like that loop, it makes no batch before the step ahead of it is done.
+    """
+    length = len(batches) if isinstance(batches, Sized) else None
+    if batches is None:
+        return Source(lambda: itertools.repeat(()), lambda: None, 1024)
+    capacity = 256 if isinstance(batches, Sequence) else 1
+    return (_Objects if eager else Source)(lambda: batches, lambda: length, capacity)
+
+
+def _rows(rows: np.ndarray, part: Any) -> Any:
+    if isinstance(part, array_slicing.TensorflowSparseWrapper):
+        return array_slicing.slice_tensorflow_sparse_wrapper(part, rows)
+    if isinstance(part, np.ndarray):
+        return part[rows]
+    return tf.gather(part, rows) if tf.is_tensor(part) else None
+
+
+def _plain(leaf: Any) -> Any:
+    if isinstance(leaf, tf.Tensor):
+        return np.asarray(leaf._numpy(), object if leaf.dtype == tf.string else None)
+    if leaf is None or isinstance(leaf, tf.experimental.Optional):
+        return None
+    if tf.is_tensor(leaf):
+        return leaf
+    if data_adapter_utils.is_scipy_sparse(leaf):
+        return data_adapter_utils.scipy_sparse_to_tf_sparse(leaf)
+    if not hasattr(leaf, "__array__"):
+        return _plain(tf.convert_to_tensor(leaf))
+    array = np.array(leaf)  # A generator may fill the same array again.
+    return array.astype(object) if array.dtype.kind in "SU" else array

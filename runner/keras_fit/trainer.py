@@ -1,0 +1,380 @@
+"""The epochs, validation and callbacks of `Model.fit`, as a `Trainer` that records and resumes."""
+
+import contextlib
+import logging
+import math
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
+
+import keras
+import numpy as np
+from keras.src.utils.python_utils import pythonify_logs
+
+from runner.errors import ConfigError, suggest
+from runner.keras_fit.attributes import Attributes, decoded, encoded
+from runner.keras_fit.data import Epochs
+from runner.keras_fit.hooks import Batches
+from runner.keras_fit.program import KerasProgram
+from runner.store.checkpoints import Checkpoint
+from runner.training.callback import Callback, Rows
+from runner.training.progress import Progress
+from runner.training.recorder import Recorder
+from runner.training.stop import Ending
+from runner.training.trainer import UNKNOWN_STEPS, Trainer
+
+log = logging.getLogger(__name__)
+
+_HOST = "host/"
+_NOT_REPEATED = "the {} data gave other batches when it was read again to resume at step {:,}"
+_HOW_TO_REPEAT = "Seed what is random in it, and draw from tf.random in no parallel map."
+
+
+@dataclass
+class Fit:
+    """One call of `fit`, as live objects.
+
+    Attributes:
+        validation: The validation data or, for a model with its own `evaluate`, a function.
+        hooks: Keras's callbacks.
+        number: How many fits this run has had before.
+    """
+
+    data: Epochs
+    validation: Epochs | Callable[[], dict[str, Any]] | None
+    hooks: keras.callbacks.CallbackList
+    epochs: int
+    initial_epoch: int = 0
+    validation_freq: int | list[int] = 1
+    number: int = 0
+
+    def steps(self, steps_per_call: int) -> int | None:
+        """Return how many steps it takes if nothing stops it, where that is known."""
+        epochs, each = max(self.epochs - self.initial_epoch, 0), self.data.steps
+        if each is None:
+            return None if epochs else 0
+        whole = math.ceil(each / steps_per_call) * steps_per_call
+        return epochs * min(whole, self.data.source.num_batches or whole)
+
+
+@dataclass
+class _Position:
+    """Where a fit is. `kept` says of this epoch's steps whether any was, and the last."""
+
+    first_epoch: int
+    epoch: int
+    begun: bool = False
+    batch: int = 0
+    digests: list[int] = field(default_factory=lambda: [0, 0])
+    kept: tuple[bool, bool] = (False, True)
+    logs: Any = field(default_factory=dict)
+    epoch_logs: Any = None
+
+
+class KerasTrainer(Trainer):
+    """Takes one `Fit` of a run, which may have had earlier ones.
+
+    `checkpoint` is the run's newest, if it has one. If that is from this fit, it is resumed.
+    `begin` is called once the step is known to trace, and returns where to record it. With `pin`,
+    the last checkpoint of each fit is kept for good, so that a rerun can return it.
+
+    The trainer's own callbacks hear of each epoch whose logs have `metric`, as a validation.
+    """
+
+    loop: KerasProgram
+
+    def __init__(
+        self,
+        program: KerasProgram,
+        fit: Fit,
+        callbacks: Sequence[Callback] = (),
+        checkpoint: Checkpoint | None = None,
+        begin: Callable[["KerasTrainer"], Recorder] = lambda _: Recorder(),
+        *,
+        pin: bool = False,
+    ) -> None:
+        super().__init__(program, UNKNOWN_STEPS, callbacks)
+        self.call, self.model, self._begin, self.pins = fit, program.model, begin, pin
+        self.metric, self.needs_metric, self.skipped = "val/loss", False, 0
+        self._training = Batches("train", program.training, fit.data, fit.hooks)
+        self._validation = None
+        if isinstance(fit.validation, Epochs):
+            self._validation = Batches("test", program.validation, fit.validation, fit.hooks)
+        self._position = _Position(fit.initial_epoch, fit.initial_epoch)
+        self._has_begun = self._is_prepared = False
+
+        self.model.stop_training = False
+        self._attributes = Attributes([self.model, *fit.hooks.callbacks])
+        self._random = Attributes(
+            [SimpleNamespace(python=random._inst, numpy=np.random.mtrand._rand)]
+        )  # type: ignore[attr-defined]
+        self._resumed = None
+        self._ends: list[int] = []
+        if checkpoint:
+            self.progress = Progress.from_json(checkpoint.progress)
+            self._restore_callbacks()
+            self._ends = fit_ends(checkpoint, fit.number)
+            self._resumed = checkpoint if fit_number(checkpoint) == fit.number else None
+        self.first_step = self._ends[fit.number - 1] if fit.number else 0
+        steps = fit.steps(self.model.steps_per_execution)
+        self.steps = UNKNOWN_STEPS if steps is None else self.first_step + steps
+
+    def fit(self) -> Ending:
+        with contextlib.ExitStack() as self._stack:
+            self._stack.callback(self.call.data.end_epoch)
+            return super().fit()
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Put the model and Keras's callbacks back to a checkpoint, without moving the data."""
+        if not self._is_prepared:
+            self._prepare()
+            names = {name for name in checkpoint.state if not name.startswith(_HOST)}
+            if self.loop.mode == "eager" and names - self.loop.state.variables.keys():
+                self.loop.training.run(self.call.data, 0, 1)  # Only a step makes its variables.
+        self.loop.state.restore(checkpoint.state)
+        saved, arrays = checkpoint.progress["callbacks"]["fit"], _host(checkpoint)
+        self._attributes.restore(saved["attributes"], arrays)
+        self._position = _Position(**decoded(saved["position"], arrays))
+        self._training.logs = self._position.logs
+
+    def return_finished(self, checkpoint: Checkpoint) -> None:
+        """Leave the model, the callbacks and the random state as this fit did, and call no hook."""
+        self._mute(True)
+        self.call.data.reset()
+        self.restore(checkpoint)
+        self._random.restore(checkpoint.progress["callbacks"]["fit"]["random"], _host(checkpoint))
+
+    def read_again(self) -> None:
+        """Read the data as far as the fit had come at the checkpoint that was restored."""
+        position, data, validation = self._position, self.call.data, self._validation
+        for epoch in range(position.first_epoch, position.epoch):
+            data.skip()
+            data.end_epoch()
+            if validation and self.model._should_eval(epoch, self.call.validation_freq):
+                validation.data.reset()
+                validation.data.skip()
+                validation.data.end_epoch()
+        data.skip(position.batch)
+
+    def checkpoint(self) -> Checkpoint:
+        position, data = self._position, self.call.data
+        position.batch, position.logs = data.batch, self._training.logs
+        position.digests = self._digests()
+        attributes, arrays = self._attributes.saved()
+        randoms, more = self._random.saved()
+        self.progress.callbacks["fit"] = {
+            "number": self.call.number,
+            "ends": self._ends,
+            "position": encoded(vars(position), arrays),
+            "attributes": attributes,
+            "random": randoms,
+        }
+        self.progress.pinned = self._ends if self.pins else []
+        checkpoint = super().checkpoint()
+        host = {_HOST + name: array for name, array in (arrays | more).items()}
+        return Checkpoint({**checkpoint.state, **host}, checkpoint.progress)
+
+    def log(self, metrics: Mapping[str, float]) -> None:
+        """Record a window's means. Where Keras has a name for an epoch's, these get another."""
+        taken = {"train/loss", *(f"train/{name}" for name in self._training.logs or ())}
+        super().log({k.replace("/", "/batch_", k in taken): v for k, v in metrics.items()})
+
+    def _train(self) -> Ending:
+        model, fit, hooks = self.model, self.call, self.call.hooks
+        fit.data.reset()
+        self.loop.follow_keras()
+        hooks.on_train_begin()
+        self._attributes.saved()
+        if self._resumed:
+            self._resume(self._resumed)
+        else:
+            first = model._initial_epoch or fit.initial_epoch  # `BackupAndRestore` sets it.
+            self._position = _Position(first, first)
+        position, ending = self._position, None
+        while position.begun or not (position.epoch >= fit.epochs or ending or self._is_stopped()):
+            ending = self._epoch()
+            if ending and ending.status == "interrupted":
+                return ending
+        self._start()
+        if isinstance(model.optimizer, keras.Optimizer) and model.optimizer.built and fit.epochs:
+            model.optimizer.finalize_variable_values(model.trainable_weights)
+        hooks.on_train_end(position.epoch_logs)
+        self._ends = [*self._ends[: fit.number], self.step]
+        if self.steps == UNKNOWN_STEPS:
+            self.steps = self.step
+            self.recorder.flush(self.progress, steps=self.steps)
+        stopped = "a callback stopped it" if position.epoch < fit.epochs else None
+        return ending or Ending("finished", stopped)
+
+    def _is_stopped(self) -> bool:
+        return self.model.stop_training and self._position.epoch > self._position.first_epoch
+
+    def _epoch(self) -> Ending | None:
+        model, position, training = self.model, self._position, self._training
+        if not position.begun:
+            model.reset_metrics()
+            self.call.hooks.on_epoch_begin(position.epoch)
+            self.loop.follow_keras()
+            position.begun, position.kept = True, (False, True)
+        self._start()
+        ending = None
+        while not ending and training.goes_on():
+            self.steps = max(self.steps, self.step + 1)
+            ending = self._chunk() or self.stop.ending
+        if ending and ending.status == "interrupted":
+            return ending
+        training.end_epoch()
+
+        # What a skipped step added to the metrics is undone, but it may be all there is to report.
+        is_hidden = not position.kept[1] and (model.stop_training or not position.kept[0])
+        logs = training.logs or {}
+        logs = dict(logs if is_hidden else model._get_metrics_result_or_logs(logs))
+        validation = self.call.validation
+        if validation and model._should_eval(position.epoch, self.call.validation_freq):
+            with self.progress.timed("evaluation"):
+                scores = validation() if callable(validation) else self._validate()
+            logs |= {f"val_{name}": value for name, value in scores.items()}
+        self._end_epoch(logs)
+        if self.progress.best_step == self.step or self._checkpoint_wanted:
+            ending = self._save(hold=not self._checkpoint_wanted) or ending
+        return ending or (self.stop.ending if position.epoch < self.call.epochs else None)
+
+    def _end_epoch(self, logs: dict[str, Any]) -> None:
+        """Call the hook, and record the logs with whatever callbacks added to them."""
+        position, history = self._position, getattr(self.call.hooks._history, "history", {})
+        before = {name: len(values) for name, values in history.items()}
+        self.call.hooks.on_epoch_end(position.epoch, logs)
+        position.epoch, position.begun, position.epoch_logs = position.epoch + 1, False, logs
+        added = {
+            name: past[-1] for name, past in history.items() if len(past) > before.get(name, 0)
+        }
+        scores = {
+            metric_name(name): value
+            for name, value in pythonify_logs(logs | added).items()
+            if isinstance(value, float)
+        }
+        super().log(scores)
+        is_complete = not self.call.validation or any(name.startswith("val/") for name in scores)
+        if self.metric in scores:
+            for callback in self.callbacks:
+                callback.on_validation(self, scores)
+        elif self.needs_metric and is_complete:
+            raise ConfigError(f"This fit has no {self.metric}. {suggest(self.metric, scores)}")
+
+    def _steps(self, step: int, end: int) -> tuple[Rows, bool]:
+        parts: list[tuple[list[str], np.ndarray]] = []
+        training, at, diverged = self._training, step, False
+        with self.progress.timed("steps"):
+            while not (parts and (at >= end or diverged or not training.goes_on())):
+                rows, _, diverged = training.run(at, end - at)
+                parts.append((self.loop.train_step.columns, rows))
+                at += len(rows)
+        training.show_progress()
+        columns = {"step": np.arange(step + 1, at + 1)} | _by_name(parts)
+        kept = columns.pop("kept") > 0
+        self.skipped += int((~kept).sum())
+        self._position.kept = self._position.kept[0] or bool(kept.any()), bool(kept[-1])
+        return columns, diverged
+
+    def _validate(self) -> dict[str, Any]:
+        assert self._validation
+        model, batches, hooks = self.model, self._validation, self.call.hooks
+        batches.data.reset()
+        model.stop_evaluating = False
+        hooks.on_test_begin()
+        model.reset_metrics()
+        while batches.goes_on():
+            batches.run(batches.data.batch, batches.data.block.capacity)
+        batches.end_epoch()
+        logs = pythonify_logs(model._get_metrics_result_or_logs(batches.logs))
+        hooks.on_test_end(logs)
+        return logs
+
+    def _prepare(self) -> None:
+        """Trace the step. As in Keras, that is after the first hooks, which may change it."""
+        self._is_prepared = True
+        if self.call.data.available():
+            self.loop.training.prepare(self.call.data)
+
+    def _start(self) -> None:
+        if self._has_begun:
+            return
+        self._has_begun = True
+        if not self._resumed:
+            if self._position.begun:
+                self._prepare()
+            for updater in self.loop.updaters.values():  # An earlier fit may have diverged.
+                updater.guard.progress["bad_updates"].assign(0)
+        self.recorder = self._begin(self)
+        self._stack.enter_context(self.recorder.open())
+        for callback in self.callbacks:
+            callback.on_start(self)
+        if self.step == 0 and not self._resumed:
+            self._save()
+
+    def _resume(self, checkpoint: Checkpoint) -> None:
+        saved, hooks = checkpoint.progress["callbacks"]["fit"], self.call.hooks
+        at = _Position(**decoded(saved["position"], _host(checkpoint)))
+        randoms = self._random.saved()[0]
+        self._mute(True)
+        # The hook may set up what isn't saved. What it changes of the rest is put back after it.
+        if at.begun and at.epoch == at.first_epoch:
+            hooks.on_epoch_begin(at.epoch)
+        self.restore(checkpoint)
+        self.read_again()
+        # Data that draws from the global generators has drawn for the batches that it read ahead.
+        data_draws = at.begun and randoms != self._random.saved()[0]
+        if at.begun and at.epoch > at.first_epoch:
+            hooks.on_epoch_begin(at.epoch)
+            self.restore(checkpoint)
+        if not data_draws:
+            self._random.restore(saved["random"], _host(checkpoint))
+        self._mute(False)
+        for name, then, now in zip(
+            ("training", "validation"), at.digests, self._digests(), strict=True
+        ):
+            if then != now and not self.loop.task.exact_reason:
+                self.loop.task.exact_reason = reason = _NOT_REPEATED.format(name, self.step)
+                log.warning("The run goes on, but not exactly: %s. %s", reason, _HOW_TO_REPEAT)
+
+    def _mute(self, muted: bool) -> None:
+        for batches in filter(None, [self._training, self._validation]):
+            batches.mute(muted)
+
+    def _digests(self) -> list[int]:
+        return [self.call.data.digest, self._validation.data.digest if self._validation else 0]
+
+
+def metric_name(name: str) -> str:
+    """Return the name under which one of Keras's logs is recorded, such as `val/loss`."""
+    return f"val/{name.removeprefix('val_')}" if name.startswith("val_") else f"train/{name}"
+
+
+def fit_number(checkpoint: Checkpoint) -> int:
+    """Return how many fits the run had before the one that saved this checkpoint."""
+    return int(checkpoint.progress["callbacks"]["fit"]["number"])
+
+
+def fit_ends(checkpoint: Checkpoint, number: int) -> list[int]:
+    """Return the last step of each fit that has ended, as fit `number` finds them.
+
+    One that was cut off counts as ended if a later one has begun.
+    """
+    ends = checkpoint.progress["callbacks"]["fit"]["ends"]
+    return [*ends, *[checkpoint.step] * (number - len(ends))]
+
+
+def _host(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
+    return {name.removeprefix(_HOST): array for name, array in checkpoint.state.items()}
+
+
+def _by_name(parts: list[tuple[list[str], np.ndarray]]) -> dict[str, np.ndarray]:
+    """An eager step may gain columns, which are 0 in the rows before."""
+    names = parts[0][0]
+    if all(columns == names for columns, _ in parts):
+        return dict(zip(names, np.concatenate([rows for _, rows in parts]).T.copy(), strict=True))
+    each = [dict(zip(columns, row, strict=True)) for columns, rows in parts for row in rows]
+    names = [name for row in each for name in row]
+    return {k: np.array([row.get(k, 0) for row in each], np.float32) for k in dict.fromkeys(names)}

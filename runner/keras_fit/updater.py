@@ -1,0 +1,139 @@
+"""Measures, guards and clips what a user's step hands to one of its optimizers."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+from keras.optimizers import LossScaleOptimizer
+
+from runner.gradients.chain import Chain, Grads
+from runner.gradients.differentiate import Gradients
+from runner.gradients.guard import LossScale, NonFiniteGuard
+from runner.gradients.optimizers import OptimizerGroups
+from runner.gradients.random import Key
+from runner.gradients.role import Role
+from runner.gradients.schedule import Schedule
+from runner.gradients.updater import Updater
+from runner.keras_fit.optimizers import Update, inner_of, value_variable
+
+
+class Move(NamedTuple):
+    """Whether the guard allows an update, and the function that makes it."""
+
+    go: tf.Tensor
+    apply: Callable[[], None]
+
+
+class KerasUpdater(Updater):
+    """An `Updater` around an optimizer that stays the user's.
+
+    That optimizer's own schedule, clipping, average, accumulation and loss scale act as in Keras,
+    after `chain`. Without a chain, it gets the very gradients that the step gave it.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        role: Role,
+        optimizer: keras.Optimizer,
+        *,
+        chain: Chain | None = None,
+        guard: NonFiniteGuard | None = None,
+        schedule: Schedule | None = None,
+        keep_gradients: bool = False,
+    ) -> None:
+        self.optimizer, self._pending = optimizer, _Pending(optimizer)
+        parts: dict[str, Any] = {"chain": chain, "guard": guard, "schedule": schedule}
+        super().__init__(name, role, self._pending, keep_gradients=keep_gradients, **parts)
+        self._has_schedule = schedule is not None
+        if isinstance(optimizer, LossScaleOptimizer):
+            self.guard.scale = _KerasLossScale(optimizer)
+
+    @property
+    def bookkeeping(self) -> list[tf.Variable]:
+        """The variables that record an update, whether or not it is kept."""
+        records = (self.step_metrics.totals, self.squared_norms, *self.last_grads.values())
+        return [*self.progress.values(), *records]
+
+    def prepare(self, update: Update, step: tf.Tensor, key: Key) -> Move:
+        """Do all that `apply` does but move the weights."""
+        known = {id(param.value): path for path, param in self.params.items()}
+        paths = [known.get(id(value_variable(variable)), "") for variable in update.variables]
+        scale = self.optimizer.scale_loss(1.0)
+        changes = self.guard.zeroes or not self.chain.is_empty
+        grads = {
+            path: _summed(grad, dense=changes or bool(self.last_grads)) / tf.cast(scale, grad.dtype)
+            for path, grad in zip(paths, update.grads, strict=True)
+            if path and grad is not None
+        }
+        loss = tf.zeros(()) if update.loss is None else update.loss / scale
+        self.apply(Gradients(grads, {"loss": loss}, weight=1.0), step, key)
+        chained, factor, go = self._pending.update
+
+        def apply() -> None:
+            new = {p: g * tf.cast(scale, g.dtype) for p, g in chained.items()} if changes else {}
+            with self._rate_times(factor) if self._has_schedule else contextlib.nullcontext():
+                update.apply([new.get(p, g) for p, g in zip(paths, update.grads, strict=True)])
+
+        return Move(go, apply)
+
+    @contextlib.contextmanager
+    def _rate_times(self, factor: tf.Tensor) -> Iterator[None]:
+        attributes, rate = vars(inner_of(self.optimizer)), self._pending.rate * factor
+        own, attributes["_learning_rate"] = attributes["_learning_rate"], lambda: rate
+        try:
+            yield
+        finally:
+            attributes["_learning_rate"] = own
+
+
+def role_of(optimizer: keras.Optimizer) -> Role:
+    """Return the variables that a built optimizer trains."""
+
+    def as_keras(variable: Any) -> keras.Variable:
+        if isinstance(variable, keras.Variable):
+            return variable
+        name = variable.name.removesuffix(":0").replace("/", "_")
+        return keras.Variable(variable, dtype=variable.dtype.name, name=name)
+
+    return Role(*map(as_keras, optimizer._trainable_variables))
+
+
+class _Pending(OptimizerGroups):
+    """Holds what it is asked to apply."""
+
+    def __init__(self, optimizer: keras.Optimizer) -> None:
+        super().__init__(None, {})
+        self._optimizer = optimizer
+
+    @property
+    def state(self) -> dict[str, tf.Variable]:
+        return {f"optimizer/{i}": v.value for i, v in enumerate(self._optimizer.variables)}
+
+    def apply(self, grads: Grads, factor: tf.Tensor, go: tf.Tensor) -> None:
+        self.rate = tf.cast(self._optimizer.learning_rate, tf.float32) + 0.0
+        self.update = grads, factor, go
+
+
+class _KerasLossScale(LossScale):
+    """A `LossScaleOptimizer`'s scale. That raises it itself, but never sees a skipped update."""
+
+    def __init__(self, optimizer: LossScaleOptimizer) -> None:
+        self._optimizer, self.value, self._dynamic = optimizer, optimizer.dynamic_scale.value, True
+
+    @property
+    def progress(self) -> dict[str, tf.Variable]:
+        return {}
+
+    def adjust(self, finite: tf.Tensor) -> None:
+        tf.cond(finite, lambda: None, self._optimizer._stateful_handle_non_finite_grads)
+
+
+def _summed(grad: Any, *, dense: bool) -> tf.Tensor:
+    """A gradient with its duplicate rows added up. A norm needs no more than the rows it has."""
+    if dense or not isinstance(grad, tf.IndexedSlices):
+        return tf.convert_to_tensor(grad)
+    rows, places = tf.unique(grad.indices)
+    return tf.math.unsorted_segment_sum(grad.values, places, tf.size(rows))
