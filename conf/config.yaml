@@ -22,6 +22,7 @@ device: auto
 compile: auto
 threads: auto
 metrics: []
+callbacks: {}
 
 train:
   steps: 2000

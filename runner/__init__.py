@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from runner.gradients.role import Role
     from runner.runs.run import Run
     from runner.tasks.task import Context, Task
+    from runner.training.callback import Callback
 
 __version__ = "0.2.0"
 
 __all__ = [
     "Batch",
     "Batches",
+    "Callback",
     "ConfigError",
     "Context",
     "Role",
@@ -38,6 +40,7 @@ __all__ = [
 _MODULES = {
     "Batch": "gradients.batch",
     "Batches": "feeds.batches",
+    "Callback": "training.callback",
     "ConfigError": "errors",
     "Context": "tasks.task",
     "Role": "gradients.role",

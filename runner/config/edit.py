@@ -103,7 +103,7 @@ class Editor:
             parent[key] = {}
         elif key == "kind" and self.group_at(path[:-1]):
             self.set(path[:-1], value)
-        elif (add and self._is_in_users(path)) or path == ("data", "class_weight"):
+        elif (add and self._is_in_users(path)) or _is_free(path):
             parent[key] = value
         elif isinstance(self._child(parent, path, path), dict) and not self._is_in_users(path):
             if not isinstance(value, dict):
@@ -168,7 +168,15 @@ class Editor:
 
     def _remove(self, path: Keys) -> None:
         parent, above = self._node(path[:-1], path), _local(path)[:-1]
-        if above not in (*LISTS, ("groups",), ("roles",), ("networks",), ("tracking", "tags")):
+        named = (
+            *LISTS,
+            ("groups",),
+            ("roles",),
+            ("networks",),
+            ("callbacks",),
+            ("tracking", "tags"),
+        )
+        if above not in named:
             raise ConfigError(f"{_dotted(path)} can't be removed. Give it another value instead.")
         self._child(parent, path, path)
         del parent[path[-1]]
@@ -197,6 +205,8 @@ class Editor:
                 parent[key] = copy.deepcopy(self.config["model"])
             elif _local(above) == ("groups",):
                 parent[key] = dict(NEW_GROUP)
+            elif path[0] == "callbacks" and above:
+                parent[key] = {}
             elif above == ("tracking", "tags"):
                 parent[key] = None
             else:
@@ -233,6 +243,11 @@ class Editor:
         if is_users(parent):
             return f"To pass it to {parent['_target_']}, write +{_dotted(whole)}=…"
         return f"The keys there are: {listed(siblings, limit=30)}." if siblings else "Remove it."
+
+
+def _is_free(path: Keys) -> bool:
+    """Whether the key takes any value, with no choice's file to say which keys are in it."""
+    return path == ("data", "class_weight") or (path[0] == "callbacks" and len(path) > 1)
 
 
 def _local(path: Keys) -> Keys:

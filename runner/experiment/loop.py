@@ -29,7 +29,11 @@ def build_loop(config: Config, task: Task, runtime: Runtime) -> CompiledLoop:
         updaters[name] = builder.build(seeds, runtime.replicas)
         settings |= builder.settings
     mode = _mode(config, task, runtime)
-    return CompiledLoop(task, updaters, config["seed"], mode, runtime.replicas, settings)
+    loop = CompiledLoop(task, updaters, config["seed"], mode, runtime.replicas, settings)
+    if config["callbacks"]:  # They may change a rate, so checkpoints must hold it.
+        rates = {f"{name}/learning_rate": one.optimizers.rate for name, one in updaters.items()}
+        loop.state.progress |= rates
+    return loop
 
 
 def warm_up(loop: CompiledLoop, config: Config) -> None:

@@ -111,6 +111,10 @@ def _created(
     else:
         experiment = cache.prepare(_changed(request.config, changes, cache))
         stored = experiment.config
+    if experiment.config["callbacks"]:  # So that a bad one is refused before there is a folder.
+        from runner.experiment.callbacks import configured
+
+        configured(experiment, writes=True)
     if not experiment.runtime.replicas.is_chief:
         yield _ready(experiment, None)
         return

@@ -28,7 +28,7 @@ class Batches:
         self._kind, self._hooks, self._model = kind, hooks, loop.step.model
         self._group = self._model.steps_per_execution
         self._has_hooks = type(hooks) is not _callbacks.CallbackList or any(
-            _watches_batches(callback, kind) for callback in hooks.callbacks
+            watches_batches(callback, kind) for callback in hooks.callbacks
         )
         self.mute(False)
 
@@ -75,7 +75,7 @@ class Batches:
         return self._model.stop_training if self._kind == "train" else self._model.stop_evaluating
 
 
-def _watches_batches(callback: Any, kind: str) -> bool:
+def watches_batches(callback: Any, kind: str) -> bool:
     names = [f"on_{kind}_batch_begin", f"on_{kind}_batch_end"]
     names += ["on_batch_begin", "on_batch_end"] if kind == "train" else []
     own = {getattr(hook, "__func__", hook) for hook in (getattr(callback, n, None) for n in names)}

@@ -20,10 +20,12 @@ class Callback:
         every: `on_due` fires at each multiple of this many steps. They count from the run's first
             step, so a resume changes nothing.
         state: Values for JSON, which each checkpoint saves and a resume puts back.
+        arrays: The same for arrays, in a callback that has `state`.
     """
 
     every: int | None = None
     state: dict[str, Any] | None = None
+    arrays: Mapping[str, np.ndarray] = {}
 
     def next_stop(self, trainer: Trainer) -> int:
         """Return the step at which the next chunk must end, at the latest."""

@@ -44,7 +44,7 @@ class CompiledLoop:
         self.replicas = replicas or Replicas()
         self.seed = tf.Variable(seed, dtype=tf.int64, trainable=False)
         self.state = State(task, updaters, {"seed": self.seed, **(settings or {})})
-        self._columns: list[str] = []
+        self.columns: list[str] = []  # The names of a step's metrics, once it is traced.
         self.compile(mode)
 
     def compile(self, mode: Mode) -> None:
@@ -70,7 +70,7 @@ class CompiledLoop:
             self._chunk = self._chunk or self._flat_loop(inputs)
             done, buffer, diverged = (result.numpy() for result in self._chunk(*arguments))
             rows = buffer[:done]
-        columns = {name: rows[:, i].copy() for i, name in enumerate(self._columns)}
+        columns = {name: rows[:, i].copy() for i, name in enumerate(self.columns)}
         return {"step": np.arange(start + 1, start + len(rows) + 1), **columns}, bool(diverged)
 
     def diverged(self) -> tf.Tensor:
@@ -124,8 +124,8 @@ class CompiledLoop:
 
     def _step(self, inputs: Any, step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         metrics = self.step(inputs, step, self.updaters)
-        self._columns = sorted(metrics)
-        row = tf.stack([tf.cast(metrics[name], tf.float32) for name in self._columns])
+        self.columns = sorted(metrics)
+        row = tf.stack([tf.cast(metrics[name], tf.float32) for name in self.columns])
         return row, self.diverged()
 
     def _flat_loop(self, inputs: Any) -> Callable[..., Any]:
@@ -147,7 +147,7 @@ class CompiledLoop:
         return tf.while_loop(
             lambda done, _, diverged: (done < count) & ~diverged,
             body,
-            (tf.zeros((), tf.int64), tf.zeros((MAX_CHUNK, len(self._columns))), False),
+            (tf.zeros((), tf.int64), tf.zeros((MAX_CHUNK, len(self.columns))), False),
             parallel_iterations=1,
         )
 

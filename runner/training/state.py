@@ -14,6 +14,7 @@ from runner.tasks.task import Task, other_variables
 Arrays = Mapping[str, np.ndarray]
 
 _HOST = "host/"
+CALLBACKS = f"{_HOST}callbacks/"  # Their arrays are the trainer's to restore.
 
 
 class State:
@@ -69,7 +70,7 @@ class State:
 
     def not_finite(self, snapshot: Arrays) -> str | None:
         """Return the name of an array that training has made non-finite, if there is one."""
-        changing = (name for name in snapshot if name not in self.frozen)
+        changing = (k for k in snapshot if k not in self.frozen and not k.startswith(CALLBACKS))
         return next((name for name in changing if not np.isfinite(snapshot[name]).all()), None)
 
     def weights_sha256(self) -> str:
@@ -83,4 +84,5 @@ class State:
 
 def host_part(snapshot: Arrays) -> dict[str, np.ndarray]:
     """Return the arrays of a snapshot that belong to the feed."""
-    return {name: array for name, array in snapshot.items() if name.startswith(_HOST)}
+    names = (k for k in snapshot if k.startswith(_HOST) and not k.startswith(CALLBACKS))
+    return {name: snapshot[name] for name in names}

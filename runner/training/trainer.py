@@ -21,6 +21,7 @@ from runner.training.callback import Callback, Rows
 from runner.training.loop import MAX_CHUNK, CompiledLoop
 from runner.training.progress import Progress
 from runner.training.recorder import FolderRecorder, Recorder
+from runner.training.state import CALLBACKS
 from runner.training.stop import Ending, Stop
 
 # Chunks aim at this length, so that the progress bar and Ctrl-C feel immediate.
@@ -55,6 +56,7 @@ class Trainer:
         self._inputs_until = 0
         self._due: list[Callback] = []
         self._checkpoint_wanted = False
+        self._arrays: dict[str, np.ndarray] = {}  # Those that the checkpoint has for callbacks.
         checkpoint = folder.checkpoint_to_resume() if folder else None
         if checkpoint:
             self.restore(checkpoint)
@@ -85,6 +87,7 @@ class Trainer:
         """Put the variables, the feed and the callbacks back to where a checkpoint has them."""
         self.loop.state.restore(checkpoint.state)
         self.progress = Progress.from_json(checkpoint.progress)
+        self._arrays = {k: v for k, v in checkpoint.state.items() if k.startswith(CALLBACKS)}
         self._restore_callbacks()
 
     def add(self, *callbacks: Callback) -> None:
@@ -98,7 +101,10 @@ class Trainer:
             callback.on_checkpoint(self)
         self.progress.callbacks |= {name: one.state for name, one in self._stateful().items()}
         state = self.loop.state
-        return Checkpoint(state.snapshot(), self.progress.to_json(), list(state.frozen))
+        arrays = state.snapshot()
+        for name, callback in self._stateful().items():
+            arrays |= {f"{CALLBACKS}{name}/{key}": array for key, array in callback.arrays.items()}
+        return Checkpoint(arrays, self.progress.to_json(), list(state.frozen))
 
     def request_checkpoint(self) -> None:
         """Have a checkpoint saved once every callback has seen this step."""
@@ -201,6 +207,9 @@ class Trainer:
     def _restore_callbacks(self) -> None:
         for name, callback in self._stateful().items():
             callback.state = self.progress.callbacks.get(name, callback.state)
+            start = f"{CALLBACKS}{name}/"
+            own = {k.removeprefix(start): v for k, v in self._arrays.items() if k.startswith(start)}
+            callback.arrays = own or callback.arrays
 
     def _stateful(self) -> dict[str, Callback]:
         """The callbacks that have state, by their class, which is numbered if it comes again."""

@@ -60,6 +60,12 @@ SECTIONS[""] = {
         compiled=True,
         older=[],
     ),
+    "callbacks": Key(
+        r.mapping_to(r.COMPONENT),
+        "[Callbacks](callbacks.md) by name, each with a `_target_` and its arguments.",
+        older={},
+        hint="Add callbacks.NAME._target_=keras.callbacks.EarlyStopping, or another class.",
+    ),
     "transforms": _Section("Changes to the gradients, in order: a list, or named entries."),
     "penalties": _Section("Terms added to the loss: a list, or named entries."),
     "constraints": _Section("Limits on the weights after each update: a list, or named entries."),

@@ -18,7 +18,7 @@ from runner.experiment.build import Experiment
 from runner.store.checkpoints import Checkpoint
 from runner.training.progress import Progress
 
-_WEIGHTS, _BAD = "weights", "count of bad updates"
+_WEIGHTS, _BAD, _RATE = "weights", "count of bad updates", "current learning rate"
 _SCALE, _SCHEDULE, _AVERAGE = "loss scale", "schedule's state", "weight average"
 # By the word after the role in a checkpoint's names.
 _LABELS = {
@@ -29,6 +29,7 @@ _LABELS = {
     "good_updates": _SCALE,
     "schedule": _SCHEDULE,
     "clip": "clip statistics",
+    "learning_rate": _RATE,
 }
 
 
@@ -63,7 +64,7 @@ def migrate_state(
 
     `then` is the config that made the given checkpoint.
     """
-    from runner.training.state import host_part
+    from runner.training.state import CALLBACKS, host_part
 
     old, fresh = checkpoint.state, experiment.loop.state.snapshot()
     check_fit(old, then, experiment)
@@ -72,6 +73,7 @@ def migrate_state(
     other_metric = "checkpoint.metric" in changed or any(k.startswith("loss") for k in changed)
     other_scale = "precision.loss_scale" in changed
     outdated = {_BAD: other_training, _SCALE: other_scale, _SCHEDULE: other_metric}
+    outdated[_RATE] = any("optimizer" in key or key.startswith("callbacks") for key in changed)
     was, now = _shapes_by_part(old), _shapes_by_part(fresh)
 
     def lasts(part: _Part) -> bool:
@@ -95,6 +97,9 @@ def migrate_state(
     same_goal = not other_training and not other_metric
     if experiment.config["early_stopping"]["patience"]:
         kept["early stopping's count"] = same_goal
+    if experiment.config["callbacks"]:
+        kept["callbacks' state"] = same_goal
+        state |= {name: old[name] for name in old if name.startswith(CALLBACKS) and same_goal}
     progress = _progress(checkpoint.progress, same_goal)
     frozen = list(experiment.loop.state.frozen)
     return Checkpoint(state, progress, frozen), kept | {"best checkpoint": False}
@@ -111,7 +116,8 @@ def _progress(saved: Mapping[str, Any], unchanged: bool) -> dict[str, Any]:
     new = Progress(old.step, window=old.window)
     if unchanged:
         new.metrics = {k: v for k, v in old.metrics.items() if not k.startswith("test/")}
-        new.callbacks = {k: v for k, v in old.callbacks.items() if k == "EarlyStopping"}
+        lasting = old.callbacks.keys() & {"EarlyStopping", "KerasCallbacks"}
+        new.callbacks = {name: old.callbacks[name] for name in sorted(lasting)}
     return new.to_json()
 
 
