@@ -68,7 +68,8 @@ def request(*overrides):
 
 def choices(group):
     """The built-in choices of a group, so that a contract test covers a new one at once."""
-    return sorted(file.stem for file in (BUILT_IN / group).glob("[!_]*.yaml"))
+    names = {file.stem for file in (BUILT_IN / group).glob("[!_]*.yaml")}
+    return sorted(names - {"fit"})  # `runner.fit` brings that task's model and data.
 
 
 def tiered(cases, quick=(), exhaustive=()):

@@ -1,0 +1,177 @@
+"""Running the same program again."""
+
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import callbacks, layers, optimizers
+
+from fits import Interrupt, X, Y, fit, interrupted, line, same_weights
+from runner import ConfigError, Run
+from support import wait_for, write
+
+
+class Jitter(keras.utils.PyDataset):
+    def __init__(self):
+        super().__init__()
+        self.random = np.random.default_rng(0)
+
+    def __len__(self):
+        return 3
+
+    def __getitem__(self, index):
+        return X[index::3] + self.random.normal(0, 0.1, (16, 4)), Y[index::3]
+
+
+def noisy():
+    while True:
+        yield X[:16] + np.random.normal(0, 0.1, (16, 4)), Y[:16]
+
+
+def pipeline():
+    dataset = tf.data.Dataset.from_tensor_slices((X, Y)).shuffle(48).batch(16)
+    return dataset.map(lambda x, y: (x + tf.random.normal(tf.shape(x), 0, 0.1), y))
+
+
+DATA = {
+    "arrays": lambda: {"x": X, "y": Y, "batch_size": 16, "validation_data": (X, Y)},
+    "pipeline": lambda: {"x": pipeline(), "validation_data": pipeline(), "shuffle": False},
+    "pydataset": lambda: {"x": Jitter(), "validation_data": Jitter()},
+    "generator": lambda: {
+        "x": noisy(),
+        "steps_per_epoch": 3,
+        "shuffle": False,
+        "validation_data": noisy(),
+        "validation_steps": 1,
+    },
+}
+
+
+@pytest.mark.parametrize("form", [*DATA, "eager"])
+def test_a_fit_that_was_interrupted_ends_as_the_unbroken_one(form):
+    def program(name):
+        model = line(optimizers.Adam(0.1), lambda: layers.Dropout(0.2), run_eagerly=form == "eager")
+        stop = callbacks.EarlyStopping(min_delta=0.5, patience=2, restore_best_weights=True)
+        hooks = [
+            stop,
+            callbacks.ReduceLROnPlateau(min_delta=0.5, patience=1, factor=0.7),
+            callbacks.LearningRateScheduler(lambda _, rate: rate * 0.9),
+            callbacks.CSVLogger(f"{name}.csv"),
+            Interrupt(),
+        ]
+        data = DATA.get(form, DATA["arrays"])()
+        history = fit(model, **data, epochs=30, callbacks=hooks, name=name)
+        run = history.run
+        told = (history.history, history.epoch, stop.best_epoch, hooks[-1].seen, np.random.random())
+        return model, told, Path(f"{name}.csv").read_bytes(), run.trace(), run.summary
+
+    model, told, log, trace, summary = program("whole")
+    assert 3 < len(told[1]) < 30
+    resumed = interrupted(lambda: program("cut"), ("batch", 5), ("epoch", 3))
+    for again in (resumed, program("cut")):  # The second has finished, and returns at once.
+        assert same_weights(again[0], model)
+        assert again[1:3] == (told, log)
+        assert again[3].equals(trace)
+        assert (again[4]["status"], again[4]["exact"]) == ("finished", True)
+        assert again[4]["best"] == summary["best"]
+
+
+def test_data_that_does_not_repeat_is_trained_on_and_marked():
+    def program():
+        random = np.random.default_rng()
+        batches = ((X + random.normal(size=X.shape), Y) for _ in range(99))
+        return fit(
+            line(),
+            batches,
+            steps_per_epoch=2,
+            epochs=3,
+            shuffle=False,
+            callbacks=[Interrupt()],
+            name="a",
+        )
+
+    summary = interrupted(program, ("batch", 3)).run.summary
+    assert (summary["status"], summary["step"], summary["exact"]) == ("finished", 6, False)
+    assert "training data gave other batches" in summary["exact_reason"]
+
+
+def test_later_fits_continue_the_run_and_another_compile_starts_a_stage():
+    def program(name):
+        model, weights = line(), []
+        data = {
+            "x": pipeline(),
+            "epochs": 2,
+            "shuffle": False,
+            "callbacks": [Interrupt()],
+            "name": name,
+        }
+        for stage in range(3):
+            if stage == 2:
+                model.compile(optimizers.Adam(0.1), "mae")
+            run = fit(model, **data).run
+            weights.append((run.dir.name.removeprefix(name), model.get_weights()[0].tolist()))
+        return weights
+
+    whole = program("whole")
+    assert [folder for folder, _ in whole] == ["", "", "-2"]
+    assert interrupted(lambda: program("cut"), ("batch", 8), ("batch", 15)) == whole
+    assert Run("outputs/cut").trace()["step"].tolist() == list(range(1, 13))
+
+
+def test_a_cell_that_is_run_again_after_ctrl_c_goes_on():
+    model, whole = line(), line()
+    fit(whole, X, Y, 16, 3, callbacks=[Interrupt()])
+    history = interrupted(
+        lambda: fit(model, X, Y, 16, 3, callbacks=[Interrupt()], name="a"), ("batch", 4)
+    )
+    assert same_weights(model, whole)
+    assert (history.epoch, history.run.summary["step"]) == ([0, 1, 2], 9)
+
+
+def test_anything_else_under_the_name_is_refused():
+    fit(line(), X, Y, name="a", callbacks=[callbacks.EarlyStopping("loss")])
+    summary = Run("outputs/a").summary
+    others = [
+        ("another model", {"model": line(None, layers.ReLU)}),
+        ("another model", {"model": line(optimizers.SGD(0.01))}),
+        ("other data", {"y": -Y}),
+        ("other arguments", {"epochs": 2}),
+        ("other arguments", {"callbacks": [callbacks.EarlyStopping("loss", patience=1)]}),
+        ("other overrides", {"overrides": ["clip=norm"]}),
+    ]
+    for words, change in others:
+        call = {"model": line(), "x": X, "y": Y, "callbacks": [callbacks.EarlyStopping("loss")]}
+        with pytest.raises(ConfigError, match=words):
+            fit(**call | change, name="a")
+    with pytest.raises(ConfigError, match="another seed"):
+        fit(line(seed=1), X, Y, name="a", callbacks=[callbacks.EarlyStopping("loss")])
+    assert Run("outputs/a").summary == summary
+
+
+@pytest.mark.slow
+def test_a_program_that_is_killed_ends_with_the_unbroken_weights():
+    program = """
+        import sys, time
+        import keras, numpy as np, runner
+        keras.utils.set_random_seed(0)
+        x = np.random.normal(size=(64, 4))
+        model = keras.Sequential([keras.layers.Dropout(0.1), keras.layers.Dense(1)])
+        model.compile("adam", "mse")
+        pause = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: time.sleep(0.02))
+        runner.fit(model, x, x[:, 0], 8, 50, 0, [pause], name=NAME, overrides=["tracking=none"])
+    """
+    write("cut.py", program.replace("NAME", "'cut'"))
+    with subprocess.Popen([sys.executable, "cut.py"]) as process:
+        wait_for(lambda: len(list(Path("outputs/cut/checkpoints").glob("step*"))) > 1)
+        process.send_signal(signal.SIGKILL)
+    assert Run("outputs/cut").summary["status"] == "interrupted"
+    for name in ("cut", "whole"):
+        exec(Path("cut.py").read_text().replace("'cut'", repr(name)), {})
+    cut, whole = Run("outputs/cut"), Run("outputs/whole")
+    assert cut.summary["weights_sha256"] == whole.summary["weights_sha256"]
+    assert cut.trace().equals(whole.trace())
