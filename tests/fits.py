@@ -67,7 +67,7 @@ class Interrupt(keras.callbacks.Callback):
 def interrupted(program, *moments):
     """Run a program until each moment in turn, and then to its end."""
     try:
-        for Interrupt.at in moments:  # noqa: B020
+        for Interrupt.at in moments:
             with pytest.raises(KeyboardInterrupt):
                 program()
     finally:

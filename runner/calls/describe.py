@@ -38,7 +38,7 @@ def plain(value: Any) -> Any:
     if value is None or isinstance(value, bool | int | float | str):
         return value.item() if isinstance(value, np.generic) else value
     if isinstance(value, np.generic | np.ndarray):
-        return value.tolist() if value.size <= 100 else _content(value)
+        return value.tolist() if value.size <= 100 else _content(np.asarray(value))
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items() if key not in _INCIDENTAL}
     if isinstance(value, list | tuple):
@@ -54,7 +54,7 @@ def plain(value: Any) -> Any:
 def of_model(model: keras.Model) -> Config:
     """Return what a model is and how it was compiled. It doesn't depend on its weights."""
     layers = model._flatten_layers()
-    whole = [[plain(layer), layer.trainable, _own_parts(layer)] for layer in layers]
+    whole: list[Any] = [[plain(layer), layer.trainable, _own_parts(layer)] for layer in layers]
     whole += [type(operation).__name__ for operation in getattr(model, "_operations", ())]
     compiled = model._compile_config.config
     described = {
@@ -137,7 +137,7 @@ def _content(array: np.ndarray, *, ordered: bool = True) -> list[Any]:
     if not ordered and array.nbytes > _LARGEST_READ:
         return described
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    return [*described, zlib.crc32(data) if ordered else int(data.sum(dtype=np.uint64))]
+    return [*described, zlib.crc32(data.data) if ordered else int(data.sum(dtype=np.uint64))]
 
 
 def _callback(callback: Any) -> str:

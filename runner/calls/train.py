@@ -236,7 +236,8 @@ class _Training:
         return plan
 
     def _program(self, steps: int | None) -> KerasProgram:
-        model, mode, plan = self.call.model, self.config["compile"], self.planned
+        model, plan = self.call.model, self.planned
+        mode: Any = plan["compile"]
         held = set(map(id, held_optimizers(model).values()))
         is_overridden = any(
             "optimizer" in text.partition("=")[0] for text in self.request.overrides
@@ -269,7 +270,7 @@ class _Training:
 
         nodes = {
             name if len(roles) > 1 else "model": session.optimizers.get(name)
-            or describe.of_optimizer(program.updaters[name].optimizer)
+            or describe.of_optimizer(program.train_step.updaters[name].optimizer)
             for name in roles
         }
         source = trainer.call.data.source
@@ -322,7 +323,7 @@ class _Training:
 def _session(model: keras.Model, config: Config, run: Run | None) -> _Session:
     """The model's own, unless it was compiled anew or the call asks for another run."""
     old, name = vars(model).get("_runner_session"), config["name"]
-    place = run or (name, Path(config["output_dir"]).absolute())
+    place: Any = run or (name, Path(config["output_dir"]).absolute())
     if old and (kept := run_of(model)) and Run.holds(kept.dir):
         unnamed = (
             not run and name is None and isinstance(old.place, tuple) and old.place[1] == place[1]

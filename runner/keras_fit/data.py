@@ -155,7 +155,7 @@ def _digest(leaves: list[Any], digest: int) -> int:
             digest = (
                 _digest(list(sample), digest)
                 if leaf.dtype == object
-                else zlib.crc32(sample, digest)
+                else zlib.crc32(sample.tobytes(), digest)
             )
         elif isinstance(leaf, int | float | str | bytes | np.generic):
             digest = zlib.crc32(repr(leaf).encode(), digest)

@@ -24,7 +24,8 @@ class Batches:
     def __init__(
         self, kind: Literal["train", "test"], loop: StepLoop, data: Epochs, hooks: Any
     ) -> None:
-        self.loop, self.data, self.logs = loop, data, {}
+        self.loop, self.data = loop, data
+        self.logs: Any = {}
         self._kind, self._hooks, self._model = kind, hooks, loop.step.model
         self._group = self._model.steps_per_execution
         self._has_hooks = type(hooks) is not _callbacks.CallbackList or any(

@@ -151,7 +151,8 @@ class StepLoop:
 
         def run(data: Epochs, step: int, count: int) -> Outcome:
             span = tf.constant([data.offset, count, step], tf.int64)
-            done, rows, diverged, *logs = compiled(span, *data.block.stacked, *data.source.arrays)
+            tensors = [*(data.block.stacked or ()), *data.source.arrays]
+            done, rows, diverged, *logs = compiled(span, *tensors)
             rows = rows.numpy()[: done.numpy()]
             if self.mode == "xla" and not (self._was_checked or rows[:, 0].all()):
                 self._check(trace, data, step, int(rows[:, 0].argmin()))

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from runner.errors import ConfigError, listed
+from runner.gradients.role import Role
 from runner.gradients.variables import value_of
 from runner.keras_fit.optimizers import value_variable
 from runner.keras_fit.step import TrainStep
@@ -42,6 +43,13 @@ class ModelState:
             found = list({id(v): v for v in map(value_variable, found)}.values())
             self._others = [variable for variable in found if id(variable) not in known]
         return named | {f"other/{i}": variable for i, variable in enumerate(self._others)}
+
+    @property
+    def frozen(self) -> list[str]:
+        """The names of the weights that don't train."""
+        model = self._step.model
+        frozen = set(map(id, Role(model).frozen))
+        return [f"{WEIGHTS}{i}" for i, weight in enumerate(model.weights) if id(weight) in frozen]
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """Return a copy of every variable."""

@@ -102,9 +102,9 @@ class TrainStep(Step):
         return f"/{role}" if len({role, *self.updaters, *held.keys() - {"optimizer"}}) > 1 else ""
 
     def traced(self, spec: Any) -> tuple[Callable[[Any, tf.Tensor], Result], Any]:
-        function, _ = super().traced(spec)
+        _, function = super().traced(spec)
         while not self._is_whole:
-            function, _ = super().traced(spec)
+            _, function = super().traced(spec)
         own = {id(v) for v in (self.seed, *self._bookkeeping())}
         self.captured = self.captured or [v for v in function.variables if id(v) not in own]
         self._name_columns()
@@ -137,7 +137,8 @@ class TrainStep(Step):
         self._kept.assign(True)
         with intercepted(lambda update: self._update(update, step, key)):
             logs = self._call(self.model.train_step, batch, fold(key, "step"))
-        kept, row = self._kept.read_value(), {}
+        kept = self._kept.read_value()
+        row: dict[tuple[str, str], tf.Tensor] = {}
         for role, updater in self.updaters.items():
             metrics = updater.step_metrics.drain()
             if "grad/skipped" in metrics:

@@ -5,7 +5,7 @@ import logging
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -109,7 +109,7 @@ class KerasTrainer(Trainer):
         self._attributes = Attributes([self.model, *fit.hooks.callbacks])
         self._random = Attributes(
             [SimpleNamespace(python=random._inst, numpy=np.random.mtrand._rand)]
-        )  # type: ignore[attr-defined]
+        )
         self._resumed = None
         self._ends: list[int] = []
         if checkpoint:
@@ -174,7 +174,7 @@ class KerasTrainer(Trainer):
         self.progress.pinned = self._ends if self.pins else []
         checkpoint = super().checkpoint()
         host = {_HOST + name: array for name, array in (arrays | more).items()}
-        return Checkpoint({**checkpoint.state, **host}, checkpoint.progress)
+        return replace(checkpoint, state={**checkpoint.state, **host})
 
     def log(self, metrics: Mapping[str, float]) -> None:
         """Record a window's means. Where Keras has a name for an epoch's, these get another."""

@@ -167,7 +167,8 @@ def test_a_program_that_is_killed_ends_with_the_unbroken_weights():
     """
     write("cut.py", program.replace("NAME", "'cut'"))
     with subprocess.Popen([sys.executable, "cut.py"]) as process:
-        wait_for(lambda: len(list(Path("outputs/cut/checkpoints").glob("step*"))) > 1)
+        saved = Path("outputs/cut/checkpoints")
+        wait_for(lambda: len(list(saved.glob("step*"))) > 1 or process.poll() is not None)
         process.send_signal(signal.SIGKILL)
     assert Run("outputs/cut").summary["status"] == "interrupted"
     for name in ("cut", "whole"):
