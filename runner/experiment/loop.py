@@ -52,6 +52,9 @@ def warm_up(loop: CompiledLoop, config: Config) -> None:
             log.warning(
                 "These variables get no gradient, and are left alone: %s.", listed(unreached)
             )
+    groups = [group for one in loop.updaters.values() for group in one.optimizers.groups.values()]
+    if (lazy := [g for g in groups if g.lazy]) and not any(g.updated_by_rows for g in lazy):
+        log.warning("optimizer.lazy has no effect, as it trains no embedding.")
 
 
 def _mode(config: Config, task: Task, runtime: Runtime) -> Mode:

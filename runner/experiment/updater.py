@@ -119,13 +119,14 @@ class UpdaterBuilder:
         rate = self._rate(default, config["optimizer"], "optimizer")
         claimed = {path for params in named.values() for path in params}
         if rest := {path: p for path, p in self._role.trainable.items() if path not in claimed}:
-            groups["default"] = Group(default, rest, rate)
+            groups["default"] = Group(default, rest, rate, lazy=config["optimizer"]["lazy"])
         for name, params in named.items():
             where, node = f"groups.{name}", config["groups"][name]
             own = node["optimizer"]
             optimizer = self._optimizer(own or config["optimizer"])
             own_rate = self._rate(optimizer, own, f"{where}.optimizer") if own else rate
-            groups[where] = Group(optimizer, params, own_rate, node["lr_multiplier"])
+            lazy = (own or config["optimizer"])["lazy"]
+            groups[where] = Group(optimizer, params, own_rate, node["lr_multiplier"], lazy)
         constraints = [
             Constraint(
                 components.callable_of(node, f"constraints.{name}", without=_SELECTION),
@@ -136,7 +137,8 @@ class UpdaterBuilder:
         return OptimizerGroups(rate, groups, constraints, average)
 
     def _optimizer(self, node: Config) -> keras.Optimizer:
-        optimizer, weights = components.call(node, "optimizer"), self._role.weights
+        optimizer = components.call(node, "optimizer", without=("lazy",))
+        weights = self._role.weights
         if not hasattr(optimizer, "_learning_rate") or hasattr(optimizer, "optimizers"):
             raise ConfigError(
                 f"optimizer={node['kind']} gives a {type(optimizer).__name__}. It must be one "

@@ -12,6 +12,7 @@ import tensorflow as tf
 from runner.errors import ConfigError
 from runner.gradients.norms import squared_norm
 from runner.gradients.random import Key, fold
+from runner.gradients.sparse import values_of, with_values
 
 Grads = dict[str, tf.Tensor]
 
@@ -68,6 +69,7 @@ class MaskedTransform:
             for name, value in initial.items()
         }
         self._transform = with_known_arguments(transform)
+        self._keeps_sparse = hasattr(getattr(transform, "func", transform), "keeps_sparse")
 
     def __call__(
         self, grads: Grads, params: Mapping[str, keras.Variable], **context: tf.Tensor
@@ -76,8 +78,12 @@ class MaskedTransform:
         paths = [path for path in self.paths if path in grads]
         if not paths:
             return grads, Transformed([])
+        if not self._keeps_sparse:
+            grads = grads | {path: tf.convert_to_tensor(grads[path]) for path in paths}
+        given = [values_of(grads[path]) for path in paths]
+        shapes = [grad.shape for grad in given]
         result = self._transform(
-            [grads[path] for path in paths],
+            given,
             params=[tf.convert_to_tensor(params[path]) for path in paths],
             state={name: variable.read_value() for name, variable in self.state.items()},
             **context,
@@ -85,12 +91,13 @@ class MaskedTransform:
         if not isinstance(result, Transformed):
             result = Transformed(result)
         returned = result.grads if isinstance(result.grads, list | tuple) else []
-        if [getattr(grad, "shape", None) for grad in returned] != [grads[p].shape for p in paths]:
+        if [getattr(grad, "shape", None) for grad in returned] != shapes:
             raise ConfigError(
                 "A clip or a transform must return one tensor for each gradient, in the same "
                 "shapes. From tf.clip_by_global_norm, return only the first of its two results."
             )
-        return grads | dict(zip(paths, result.grads, strict=True)), result
+        pairs = zip(paths, result.grads, strict=True)
+        return grads | {path: with_values(grads[path], new) for path, new in pairs}, result
 
 
 class Chained(NamedTuple):

@@ -8,10 +8,12 @@ import tensorflow as tf
 
 from runner.gradients.chain import Transform, Transformed
 from runner.gradients.norms import joint_norm, limited, unit_norms
+from runner.gradients.sparse import keeps_sparse
 
 Tensors = list[tf.Tensor]
 
 
+@keeps_sparse
 def value(
     grads: Tensors, threshold: tf.Tensor, min: float | None = None, max: float | None = None
 ) -> Tensors:
@@ -20,22 +22,27 @@ def value(
     return [tf.clip_by_value(grad, low, high) for grad in grads]
 
 
+@keeps_sparse
 def norm(grads: Tensors, threshold: tf.Tensor) -> Tensors:
     """Each tensor times min(1, threshold / ‖g‖)."""
     return [limited(grad, joint_norm([grad]), threshold) for grad in grads]
 
 
+@keeps_sparse
 def global_norm(grads: Tensors, threshold: tf.Tensor) -> Tensors:
     """All tensors times min(1, threshold / √Σ‖g‖²). Pascanu et al. 2013."""
     total = joint_norm(grads)
     return [limited(grad, total, threshold) for grad in grads]
 
 
-def average_norm(grads: Tensors, threshold: tf.Tensor) -> Tensors:
+@keeps_sparse
+def average_norm(grads: Tensors, threshold: tf.Tensor, params: Tensors | None = None) -> Tensors:
     """Each tensor times min(1, threshold · n / ‖g‖), where n counts its entries."""
-    return [limited(g, joint_norm([g]) / g.shape.num_elements(), threshold) for g in grads]
+    sizes = [whole.shape.num_elements() for whole in params or grads]
+    return [limited(g, joint_norm([g]) / n, threshold) for g, n in zip(grads, sizes, strict=True)]
 
 
+@keeps_sparse
 def adaptive(grads: Tensors, params: Tensors, threshold: tf.Tensor) -> Tensors:
     """Each unit times min(1, threshold · max(‖w‖, 1e-3) / max(‖g‖, 1e-6)). Brock et al. 2021."""
     return [
@@ -44,6 +51,7 @@ def adaptive(grads: Tensors, params: Tensors, threshold: tf.Tensor) -> Tensors:
     ]
 
 
+@keeps_sparse
 class Percentile(Transform):
     """Global norm, at a percentile of the last `window` unclipped norms, this one included.
 
@@ -80,6 +88,7 @@ def _swap_sorted(ordered: tf.Tensor, old: tf.Tensor, new: tf.Tensor) -> tf.Tenso
     return tf.maximum(tf.concat([[new * 0], rest], 0), tf.minimum(new, tf.concat([rest, [new]], 0)))
 
 
+@keeps_sparse
 class ZScore(Transform):
     """Global norm, pulled back when it is over `threshold` deviations above its running mean.
 

@@ -19,6 +19,7 @@ from runner.gradients.guard import LossScale
 from runner.gradients.random import Key, fold
 from runner.gradients.replicas import Replicas
 from runner.gradients.role import Role
+from runner.gradients.sparse import merged, values_of, with_values
 
 # Whether a term counts, given its name and its values.
 Chosen = Callable[[str, tf.Tensor], bool]
@@ -89,7 +90,7 @@ class Differentiator:
     """Takes a role's gradient over `accumulate` micro-batches, each split among `replicas`.
 
     `seeds` and `keras_semantics` are for `ForwardPass`. With `batch_weighting`, a batch's `divisor`
-    is ignored.
+    is ignored. A sparse gradient is made dense unless `stays_sparse` holds for its path and itself.
     """
 
     role: Role
@@ -101,11 +102,15 @@ class Differentiator:
     example_clip: MaskedTransform | None = None
     batch_weighting: bool = False
     keras_semantics: bool = True
+    stays_sparse: Callable[[str, tf.IndexedSlices], bool] = lambda *_: False
 
     def __post_init__(self) -> None:
         self.forward = ForwardPass(self.role, self.seeds, self.keras_semantics)
         self._params = {path: param.value for path, param in self.role.trainable.items()}
         self._alone = self.replicas.count == 1 and not self.example_clip
+        self._needs_dense = self.example_clip or any(
+            p.on_gradients for p in self.penalties.values()
+        )
 
     def __call__(self, loss: Loss, batch: Batch, key: Key) -> Gradients:
         """The gradient of the loss and the penalties."""
@@ -165,7 +170,15 @@ class Differentiator:
                 rows = place * size + tf.range(size)
                 shard = tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), shard)
             result = function(_Shard(*shard, fold(key, place), assigned))
+            result.grads = {path: summable(grad, place) for path, grad in result.grads.items()}
             return tf.nest.map_structure(tf.convert_to_tensor, vars(result))
+
+        def summable(grad: Any, place: Any) -> Any:
+            """A sparse gradient's rows in a place of their own, so that a sum lists all shards'."""
+            if not isinstance(grad, tf.IndexedSlices):
+                return grad
+            parts = grad.values, tf.cast(grad.indices, tf.int64)  # Replicas can't sum int32.
+            return [_among_zeros(part, place, self.accumulate * count) for part in parts]
 
         def micro_batch(index: Any, assigned: Terms) -> dict[str, Any]:
             sums = self.replicas.sum(partial(on_replica, index, assigned))
@@ -184,6 +197,10 @@ class Differentiator:
             _, sums = tf.while_loop(
                 lambda i, _: i < self.accumulate, add_next, (1, sums), parallel_iterations=1
             )
+        for path, grad in sums["grads"].items():
+            if isinstance(grad, list):
+                shape = tf.constant(list(self._params[path].shape))
+                sums["grads"][path] = merged(tf.IndexedSlices(*grad, shape))
         return Gradients(**sums | totals)
 
     def _plain(self, loss: Loss, shard: _Shard, chosen: Chosen = lambda *_: True) -> Gradients:
@@ -248,14 +265,23 @@ class Differentiator:
         return tf.add_n(terms) * self.scale.value if self.scale else tf.add_n(terms)
 
     def _gradient(self, tape: tf.GradientTape, scaled: tf.Tensor) -> Grads:
-        """The dense gradient of a scaled loss, without the scale."""
-        # Making a sparse gradient dense adds up its duplicate rows, which norms and Adam need.
-        dense = {
-            path: tf.ensure_shape(tf.convert_to_tensor(grad), self._params[path].shape)
-            for path, grad in tape.gradient(scaled, self._params).items()
-            if grad is not None
-        }
-        return {path: g / self.scale.value for path, g in dense.items()} if self.scale else dense
+        """The gradient of a scaled loss, without the scale."""
+        grads = {p: g for p, g in tape.gradient(scaled, self._params).items() if g is not None}
+        for path, grad in grads.items():
+            is_sparse = isinstance(grad, tf.IndexedSlices) and grad.values.shape.is_fully_defined()
+            if not (is_sparse and not self._needs_dense and self.stays_sparse(path, grad)):
+                # That adds up a sparse gradient's duplicate rows, which norms and Adam need.
+                grad = tf.ensure_shape(tf.convert_to_tensor(grad), self._params[path].shape)
+            grads[path] = (
+                with_values(grad, values_of(grad) / self.scale.value) if self.scale else grad
+            )
+        return grads
+
+
+def _among_zeros(rows: tf.Tensor, place: Any, places: int) -> tf.Tensor:
+    """`places` times as many rows, of which the part at `place` is `rows` and the rest is 0."""
+    stacked = tf.scatter_nd([[place]], rows[None], [places, *rows.shape])
+    return tf.reshape(stacked, [-1, *rows.shape[1:]])
 
 
 def _weighted(values: tf.Tensor, share: tf.Tensor) -> tf.Tensor:
@@ -272,4 +298,5 @@ def _for_each(function: Callable[[Any], Any], examples: Any, in_turn: bool) -> A
 
 
 def _plus(grads: Grads, more: Grads) -> Grads:
-    return grads | {path: grads[path] + g if path in grads else g for path, g in more.items()}
+    sums = {path: tf.convert_to_tensor(grads[path]) + more[path] for path in more if path in grads}
+    return grads | more | sums

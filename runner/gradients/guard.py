@@ -5,6 +5,7 @@ from typing import Literal
 import tensorflow as tf
 
 from runner.gradients.chain import Grads
+from runner.gradients.sparse import values_of, with_values
 
 
 class LossScale:
@@ -64,7 +65,9 @@ class NonFiniteGuard:
 
     def sanitize(self, grads: Grads) -> Grads:
         """The gradients, with 0 for their non-finite entries if that is the policy."""
-        return {path: finite_or(g, 0.0) for path, g in grads.items()} if self.zeroes else grads
+        if not self.zeroes:
+            return grads
+        return {path: with_values(g, finite_or(values_of(g), 0.0)) for path, g in grads.items()}
 
     def check(self, loss: tf.Tensor, norm: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
         """Whether to apply this update. `kept` is false if the chain vetoed or ruined it."""

@@ -4,10 +4,12 @@ from collections.abc import Iterable
 
 import tensorflow as tf
 
+from runner.gradients.sparse import values_of
+
 
 def squared_norm(tensor: tf.Tensor) -> tf.Tensor:
     """The sum of the squared entries."""
-    return tf.reduce_sum(tf.square(tf.cast(tensor, tf.float64)))
+    return tf.reduce_sum(tf.square(tf.cast(values_of(tensor), tf.float64)))
 
 
 def joint_norm(tensors: Iterable[tf.Tensor]) -> tf.Tensor:

@@ -1,5 +1,6 @@
 """Moves the weights: Keras optimizers by parameter group, then constraints, then the average."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,23 +8,39 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from runner.errors import ConfigError
+from runner.gradients import sparse
 from runner.gradients.average import Average
 from runner.gradients.chain import Grads
 
 Params = Mapping[str, keras.Variable]
+
+_NEED_ALL_ROWS = (keras.optimizers.Adafactor, keras.optimizers.Lamb, keras.optimizers.Muon)
 
 
 class Group:
     """Variables that share an optimizer, at `rate` times `multiplier` times the schedule's factor.
 
     If the optimizer has a `LearningRateSchedule` of its own, that sets `rate` for each update.
+    With `lazy`, the rows of an embedding that have no gradient are left alone, with their slots.
     """
 
     def __init__(
-        self, optimizer: keras.Optimizer, params: Params, rate: tf.Variable, multiplier: float = 1.0
+        self,
+        optimizer: keras.Optimizer,
+        params: Params,
+        rate: tf.Variable,
+        multiplier: float = 1.0,
+        lazy: bool = False,
     ) -> None:
         self.optimizer, self.params, self.rate = optimizer, params, rate
-        self._multiplier = multiplier
+        self._multiplier, self.lazy = multiplier, lazy
+        self.updated_by_rows: set[str] = set()
+        if lazy and isinstance(optimizer, _NEED_ALL_ROWS):
+            raise ConfigError(
+                f"{type(optimizer).__name__} updates a table as a whole, so it can't be lazy. "
+                "Remove optimizer.lazy, or give the embeddings a group with another optimizer."
+            )
         self._scheduled = callable(optimizer._learning_rate)
         self.warmup: int = getattr(optimizer._learning_rate, "warmup_steps", 0)
         if not optimizer.built:
@@ -39,6 +56,15 @@ class Group:
             _when(moves, self._update, paths, grads, factor)
         return moves
 
+    def takes_rows(self, path: str, grad: Any) -> bool:
+        """Whether it updates just the rows that have a gradient: if `lazy`, or if that is exact."""
+        param = self.params[path]
+        if not isinstance(grad, tf.IndexedSlices):
+            return self.lazy and param.name == "embeddings"
+        saves_work = (grad.indices.shape[0] or 0) < param.shape[0]
+        exact = sparse.is_exact_on_rows(self.optimizer) and not param.constraint
+        return self.lazy or (exact and saves_work)
+
     @property
     def state(self) -> dict[str, tf.Variable]:
         """The optimizer's variables, by position as well as name, which two slots may share."""
@@ -51,9 +77,18 @@ class Group:
     def _update(self, paths: list[str], grads: Grads, factor: tf.Tensor) -> None:
         rate, own = self.rate * self._multiplier * factor, self.optimizer._learning_rate
         self.optimizer.learning_rate = (lambda: rate) if self._scheduled else rate
-        self.optimizer.apply([grads[path] for path in paths], [self.params[path] for path in paths])
+        with contextlib.ExitStack() as stack:
+            given = [self._to_apply(path, grads[path], stack) for path in paths]
+            self.optimizer.apply(given, [self.params[path] for path in paths])
         if self._scheduled:
             self.optimizer.learning_rate = own
+
+    def _to_apply(self, path: str, grad: Any, stack: contextlib.ExitStack) -> tf.Tensor:
+        if not self.takes_rows(path, grad):
+            # Keras needs all gradients to be from one graph, and this is inside a condition.
+            return tf.identity(tf.convert_to_tensor(grad))
+        self.updated_by_rows.add(path)
+        return stack.enter_context(sparse.on_rows(self.optimizer, self.params[path], grad))
 
 
 @dataclass(frozen=True)
@@ -88,6 +123,10 @@ class OptimizerGroups:
             for slot, variable in group.state.items()
         }
         return slots | (self.average.state if self.average else {})
+
+    def takes_rows(self, path: str, grad: tf.IndexedSlices) -> bool:
+        """Whether this gradient is worth keeping sparse."""
+        return any(path in g.params and g.takes_rows(path, grad) for g in self.groups.values())
 
     def apply(self, grads: Grads, factor: tf.Tensor, go: tf.Tensor) -> None:
         """Update the weights if `go`. A rate of 0 changes nothing, not even optimizer state."""

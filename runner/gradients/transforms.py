@@ -5,6 +5,7 @@ import tensorflow as tf
 from runner.gradients import random
 from runner.gradients.chain import Transformed
 from runner.gradients.norms import joint_norm
+from runner.gradients.sparse import keeps_sparse
 
 Tensors = list[tf.Tensor]
 
@@ -17,16 +18,19 @@ def noise(
     return [g + scale * random.normal(random.fold(key, i), g.shape) for i, g in enumerate(grads)]
 
 
+@keeps_sparse
 def multiply(grads: Tensors, factor: float) -> Tensors:
     """Each gradient times `factor`."""
     return [grad * factor for grad in grads]
 
 
+@keeps_sparse
 def skip_above(grads: Tensors, threshold: tf.Tensor) -> Transformed:
     """Veto the update when the global norm is above the threshold."""
     return Transformed(grads, keep=~_above(grads, threshold))
 
 
+@keeps_sparse
 def zero_above(grads: Tensors, threshold: tf.Tensor) -> Tensors:
     """Zero the gradients when the global norm is above the threshold. Momentum still moves."""
     above = _above(grads, threshold)

@@ -4,6 +4,8 @@ A role is a set of variables with one loss and one optimizer, such as a GAN's ge
 or transform is a function for the `Chain`, and a YAML file in conf/ that names it.
 """
 
+from dataclasses import replace
+
 import keras
 import tensorflow as tf
 
@@ -48,6 +50,7 @@ class Updater:
             optimizer = OptimizerGroups.of(optimizer, self.params)
         self.optimizers = optimizer
         self.differentiate = differentiate or Differentiator(role, seed_states([role]))
+        self._differentiate = replace(self.differentiate, stays_sparse=optimizer.takes_rows)
         self.chain = chain or Chain({})
         self.guard = guard or NonFiniteGuard()
         self.schedule = schedule or Schedule()
@@ -68,7 +71,7 @@ class Updater:
 
     def gradients(self, loss: Loss, batch: Batch, key: Key) -> Gradients:
         """The gradient, unscaled and summed over replicas and micro-batches. Changes nothing."""
-        return self.differentiate(loss, batch, key)
+        return self._differentiate(loss, batch, key)
 
     def apply(self, gradients: Gradients, step: tf.Tensor, key: Key) -> None:
         """Measure, transform and clip the gradient, and move the weights if the guard allows."""
@@ -125,7 +128,7 @@ class Updater:
             [squared_norm(grads[path]) if path in grads else zero for path in self.params]
         )
         for path in self.last_grads.keys() & grads.keys():
-            self.last_grads[path].assign(grads[path])
+            self.last_grads[path].assign(tf.convert_to_tensor(grads[path]))
 
 
 def _training_metrics(loss: tf.Tensor, gradients: Gradients) -> dict[str, tf.Tensor]:

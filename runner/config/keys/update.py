@@ -44,6 +44,13 @@ SECTIONS["optimizer"] = {
     "learning_rate": Key(
         r.NON_NEGATIVE, "The rate, which the schedule multiplies.", always=True, variable=True
     ),
+    "lazy": Key(
+        r.FLAG,
+        "Updates only the rows of an embedding that have a gradient: those that the batch looked "
+        "up. Plain SGD and Adagrad do so anyway, as for them that is exact.",
+        always=True,
+        older=False,
+    ),
     "weight_decay": Key(r.NON_NEGATIVE | r.NULL, "Decoupled, and scaled by the learning rate."),
     "momentum": Key(r.BELOW_ONE, "The share of the last update that is kept."),
     "nesterov": Key(r.FLAG, "Uses Nesterov's momentum."),

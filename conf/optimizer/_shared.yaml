@@ -1,0 +1,2 @@
+# Keys that every optimizer takes.
+lazy: false
