@@ -10,7 +10,7 @@ from keras.src.callbacks.monitor_callback import MonitorCallback
 
 from runner.calls import describe
 from runner.calls.call import Call
-from runner.config import Config
+from runner.config import Config, for_role
 from runner.config.keys import declared
 from runner.config.overrides import Override
 from runner.errors import ConfigError
@@ -61,6 +61,10 @@ def config_of(
     """Return the config to store: the overrides' settings, and the call itself under `fit`."""
     config = copy.deepcopy(planned) | {"fit": model | describe.of_arguments(call)}
     config["train"] |= {"epochs": call.given.epochs} | ({"batch_size": size} if size else {})
+    optimizers = {
+        name: node | {"lazy": for_role(planned, name)["optimizer"]["lazy"]}
+        for name, node in optimizers.items()
+    }
     config["optimizer"] = next(iter(optimizers.values()), config["optimizer"])
     for name, node in optimizers.items():
         if len(optimizers) > 1 or "optimizer" in config["roles"].get(name, {}):

@@ -90,7 +90,7 @@ def override_optimizers(
         own = [entry for entry in typed if entry[0] in ("", name, "model")]
         if any(key == "optimizer" for _, key, _ in own):
             node = _view(config, name)["optimizer"]
-            new = components.call(node, "optimizer")
+            new = components.call(node, "optimizer", without=("lazy",))
         elif own:
             known, changes = optimizer.get_config(), {}
             for _, key, one in sorted(own, key=lambda entry: entry[0]):
@@ -128,6 +128,7 @@ def updater_for(config: Config, name: str, optimizer: keras.Optimizer) -> KerasU
         guard=NonFiniteGuard(**view["nonfinite"]),
         schedule=None if is_constant else builder.schedule(),
         keep_gradients=view["log"]["histograms"],
+        lazy=view["optimizer"].get("lazy", False),
     )
 
 
@@ -145,7 +146,7 @@ def _split(override: Override) -> tuple[str, str]:
 def _edits_own_optimizer(override: Override, overrides: Sequence[Override]) -> bool:
     role, key = _split(override)
     chosen = {("", "optimizer"), (role, "optimizer")} & set(map(_split, overrides))
-    return key.startswith("optimizer.") and not chosen
+    return key.startswith("optimizer.") and key != "optimizer.lazy" and not chosen
 
 
 def _with(optimizer: keras.Optimizer, changes: Config) -> keras.Optimizer | None:

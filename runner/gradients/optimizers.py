@@ -8,14 +8,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from runner.errors import ConfigError
 from runner.gradients import sparse
 from runner.gradients.average import Average
 from runner.gradients.chain import Grads
 
 Params = Mapping[str, keras.Variable]
-
-_NEED_ALL_ROWS = (keras.optimizers.Adafactor, keras.optimizers.Lamb, keras.optimizers.Muon)
 
 
 class Group:
@@ -36,11 +33,8 @@ class Group:
         self.optimizer, self.params, self.rate = optimizer, params, rate
         self._multiplier, self.lazy = multiplier, lazy
         self.updated_by_rows: set[str] = set()
-        if lazy and isinstance(optimizer, _NEED_ALL_ROWS):
-            raise ConfigError(
-                f"{type(optimizer).__name__} updates a table as a whole, so it can't be lazy. "
-                "Remove optimizer.lazy, or give the embeddings a group with another optimizer."
-            )
+        if lazy:
+            sparse.check_can_be_lazy(optimizer)
         self._scheduled = callable(optimizer._learning_rate)
         self.warmup: int = getattr(optimizer._learning_rate, "warmup_steps", 0)
         if not optimizer.built:
@@ -57,13 +51,8 @@ class Group:
         return moves
 
     def takes_rows(self, path: str, grad: Any) -> bool:
-        """Whether it updates just the rows that have a gradient: if `lazy`, or if that is exact."""
-        param = self.params[path]
-        if not isinstance(grad, tf.IndexedSlices):
-            return self.lazy and param.name == "embeddings"
-        saves_work = (grad.indices.shape[0] or 0) < param.shape[0]
-        exact = sparse.is_exact_on_rows(self.optimizer) and not param.constraint
-        return self.lazy or (exact and saves_work)
+        """Whether it updates just the rows of this variable that have a gradient."""
+        return sparse.takes_rows(self.optimizer, self.params[path], grad, self.lazy)
 
     @property
     def state(self) -> dict[str, tf.Variable]:

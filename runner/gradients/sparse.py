@@ -9,7 +9,10 @@ from typing import Any, TypeVar
 
 import keras
 import tensorflow as tf
+from keras import optimizers
 from tensorflow.python.ops import control_flow_util
+
+from runner.errors import ConfigError
 
 F = TypeVar("F")
 
@@ -45,10 +48,33 @@ def with_values(grad: tf.Tensor | tf.IndexedSlices, values: tf.Tensor) -> Any:
     return values
 
 
-def is_exact_on_rows(optimizer: keras.Optimizer) -> bool:
-    """Whether the optimizer leaves a row and its slots as they are when its gradient is 0."""
-    plain = type(optimizer) is keras.optimizers.SGD and not optimizer.momentum
-    return (plain or type(optimizer) is keras.optimizers.Adagrad) and not optimizer.weight_decay
+def check_can_be_lazy(optimizer: keras.Optimizer) -> None:
+    """Refuse an optimizer that can't update some rows of a table without the others."""
+    if reason := _needs_all_rows(optimizer):
+        raise ConfigError(
+            f"{reason} works on a table as a whole, so the optimizer can't be lazy. "
+            "Remove optimizer.lazy, or use another optimizer for the embeddings."
+        )
+
+
+def takes_rows(optimizer: keras.Optimizer, table: keras.Variable, grad: Any, lazy: bool) -> bool:
+    """Whether to update just the rows that have a gradient: if `lazy`, or if that is exact."""
+    if not isinstance(grad, tf.IndexedSlices):
+        return lazy and table.name == "embeddings"
+    kind = type(optimizer)
+    at_rest = kind is optimizers.Adagrad or (kind is optimizers.SGD and not optimizer.momentum)
+    exact = at_rest and not (
+        optimizer.weight_decay or table.constraint or _needs_all_rows(optimizer)
+    )
+    return lazy or (exact and (grad.indices.shape[0] or 0) < table.shape[0])
+
+
+def _needs_all_rows(optimizer: keras.Optimizer) -> str | None:
+    whole = optimizers.Adafactor, optimizers.Lamb, optimizers.Muon, optimizers.LossScaleOptimizer
+    if isinstance(optimizer, whole):
+        return type(optimizer).__name__
+    options = "use_ema", "gradient_accumulation_steps"
+    return next((option for option in options if getattr(optimizer, option)), None)
 
 
 def _slots(optimizer: keras.Optimizer, table: keras.Variable) -> list[keras.Variable]:
@@ -73,7 +99,7 @@ def on_rows(optimizer: keras.Optimizer, table: keras.Variable, grad: Any) -> Ite
     """
     variables, values = [table, *_slots(optimizer, table)], values_of(grad)
     places = tf.range(tf.shape(values)[0])
-    live = tf.reduce_any(tf.reshape(values != 0, [tf.size(places), -1]), 1)
+    live = tf.reduce_any(values != 0, list(range(1, table.ndim)))
     # A place without a gradient repeats one that has, so that both write the same to its row.
     source = tf.where(live, places, tf.argmax(live, output_type=tf.int32))
     rows = tf.gather(grad.indices, source) if isinstance(grad, tf.IndexedSlices) else source
@@ -81,12 +107,12 @@ def on_rows(optimizer: keras.Optimizer, table: keras.Variable, grad: Any) -> Ite
     try:
         for variable, view in zip(variables, views, strict=True):
             variable._value, variable._shape = view, tuple(view.shape)
-        yield tf.gather(values, source)
+        yield tf.identity(values)  # Keras needs all gradients to be from one graph.
     finally:
         for variable, view in zip(variables, views, strict=True):
             variable._value, variable._shape = view.whole, tuple(view.whole.shape)
     for view in views:
-        new = tf.where(tf.reduce_any(live), view.value, view.before)
+        new = tf.where(tf.reduce_any(live), tf.gather(view.value, source), view.before)
         view.whole.scatter_update(tf.IndexedSlices(new, rows))
         if not in_xla():  # After a scatter, TensorFlow would copy the whole table at each lookup.
             tf.raw_ops.DisableCopyOnRead(resource=view.whole.handle)

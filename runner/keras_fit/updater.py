@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 from keras.optimizers import LossScaleOptimizer
 
+from runner.gradients import sparse
 from runner.gradients.chain import Chain, Grads
 from runner.gradients.differentiate import Gradients
 from runner.gradients.guard import LossScale, NonFiniteGuard
@@ -30,7 +31,8 @@ class KerasUpdater(Updater):
     """An `Updater` around an optimizer that stays the user's.
 
     That optimizer's own schedule, clipping, average, accumulation and loss scale act as in Keras,
-    after `chain`. Without a chain, it gets the very gradients that the step gave it.
+    after `chain`. Without a chain, it gets the very gradients that the step gave it. With `lazy`,
+    it sees only those rows of an embedding that have a gradient.
     """
 
     def __init__(
@@ -43,11 +45,14 @@ class KerasUpdater(Updater):
         guard: NonFiniteGuard | None = None,
         schedule: Schedule | None = None,
         keep_gradients: bool = False,
+        lazy: bool = False,
     ) -> None:
+        if lazy:
+            sparse.check_can_be_lazy(optimizer)
         self.optimizer, self._pending = optimizer, _Pending(optimizer)
         parts: dict[str, Any] = {"chain": chain, "guard": guard, "schedule": schedule}
         super().__init__(name, role, self._pending, keep_gradients=keep_gradients, **parts)
-        self._has_schedule = schedule is not None
+        self._has_schedule, self._lazy = schedule is not None, lazy
         if isinstance(optimizer, LossScaleOptimizer):
             self.guard.scale = _KerasLossScale(optimizer)
 
@@ -64,17 +69,33 @@ class KerasUpdater(Updater):
         scale = self.optimizer.scale_loss(1.0)
         changes = self.guard.zeroes or not self.chain.is_empty
         grads = {
-            path: _summed(grad, dense=changes or bool(self.last_grads)) / tf.cast(scale, grad.dtype)
+            path: _unscaled(grad, scale)
             for path, grad in zip(paths, update.grads, strict=True)
             if path and grad is not None
         }
         loss = tf.zeros(()) if update.loss is None else update.loss / scale
         self.apply(Gradients(grads, {"loss": loss}, weight=1.0), step, key)
         chained, factor, go = self._pending.update
+        # Keras's Adagrad squares duplicate rows one by one, and an unchanged step must keep that.
+        merges = changes or self._lazy or isinstance(self.optimizer, keras.optimizers.SGD)
+        tables = {
+            path: table
+            for path, table in zip(paths, update.variables, strict=True)
+            if merges and path in chained and isinstance(table, keras.Variable)
+            if sparse.takes_rows(self.optimizer, table, chained[path], self._lazy)
+        }
 
         def apply() -> None:
-            new = {p: g * tf.cast(scale, g.dtype) for p, g in chained.items()} if changes else {}
-            with self._rate_times(factor) if self._has_schedule else contextlib.nullcontext():
+            new = {p: _times(g, scale) for p, g in chained.items() if changes or tables}
+            with contextlib.ExitStack() as stack:
+                for path, grad in new.items():
+                    if path in tables:
+                        grad = stack.enter_context(
+                            sparse.on_rows(self.optimizer, tables[path], grad)
+                        )
+                    new[path] = tf.convert_to_tensor(grad)
+                if self._has_schedule:
+                    stack.enter_context(self._rate_times(factor))
                 update.apply([new.get(p, g) for p, g in zip(paths, update.grads, strict=True)])
 
         return Move(go, apply)
@@ -131,9 +152,11 @@ class _KerasLossScale(LossScale):
         tf.cond(finite, lambda: None, self._optimizer._stateful_handle_non_finite_grads)
 
 
-def _summed(grad: Any, *, dense: bool) -> tf.Tensor:
-    """A gradient with its duplicate rows added up. A norm needs no more than the rows it has."""
-    if dense or not isinstance(grad, tf.IndexedSlices):
-        return tf.convert_to_tensor(grad)
-    rows, places = tf.unique(grad.indices)
-    return tf.math.unsorted_segment_sum(grad.values, places, tf.size(rows))
+def _times(grad: Any, factor: tf.Tensor) -> Any:
+    return sparse.with_values(grad, sparse.values_of(grad) * tf.cast(factor, grad.dtype))
+
+
+def _unscaled(grad: Any, scale: tf.Tensor) -> Any:
+    """Without its loss scale, and with its duplicate rows added up."""
+    grad = sparse.merged(grad) if isinstance(grad, tf.IndexedSlices) else tf.convert_to_tensor(grad)
+    return sparse.with_values(grad, sparse.values_of(grad) / tf.cast(scale, grad.dtype))

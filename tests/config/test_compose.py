@@ -165,7 +165,7 @@ def test_every_key_has_a_type_and_reaches_code(group, kind):
     if node["_target_"]:
         assert set(options(node)) <= set(KEYS[group])
         the_runners = {"match", "exclude", "exempt_last_layer", "warmup", "weight", "weight_decay"}
-        the_runners |= {"ignore_class"}
+        the_runners |= {"ignore_class", "lazy"}
         assert set(options(node)) - the_runners <= set(
             inspect.signature(locate(node, group)).parameters
         )

@@ -1,9 +1,12 @@
 """Updates of a table's rows, against Keras's dense update of the same rows."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.ops import gen_math_ops
 
+import runner
 from runner import ConfigError
 from runner.experiment.loop import build_loop
 from runner.gradients.batch import Batch
@@ -123,7 +126,9 @@ def test_a_lazy_optimizer_updates_the_rows_looked_up_as_usual_and_no_others(upda
         assert_close(expected, after)
 
 
-@pytest.mark.parametrize("how", [pytest.param({"jit": True}, marks=pytest.mark.slow), {"dense": True}])
+@pytest.mark.parametrize(
+    "how", [pytest.param({"jit": True}, marks=pytest.mark.slow), {"dense": True}]
+)
 def test_lazy_adam_is_the_same_under_xla_and_from_a_dense_gradient(updated, how):
     words = "optimizer=adam", "optimizer.lazy=true", "clip=global_norm", "clip.threshold=0.01"
     assert_close(updated(*words)[0][-1], updated(*words, **how)[0][-1])
@@ -146,3 +151,33 @@ def test_an_optimizer_of_whole_tensors_cannot_be_lazy(updated, kind):
 def test_lazy_without_an_embedding_is_pointed_out(train, caplog):
     train("optimizer.lazy=true", "compile=eager", "train.steps=0")
     assert "optimizer.lazy has no effect" in caplog.text
+
+
+class TestUnderFit:
+    @staticmethod
+    def trained(fit, optimizer, **more):
+        keras.utils.set_random_seed(0)
+        layers = [keras.layers.Embedding(ROWS, 3), keras.layers.Flatten(), keras.layers.Dense(1)]
+        model = keras.Sequential([keras.Input((2,), dtype="int32"), *layers])
+        model.compile(optimizer, "mse", jit_compile=False)
+        x, y = IDS[:2].reshape(-1, 2)[:7], np.arange(7.0)
+        fit(model, x, y, batch_size=4, shuffle=False, verbose=0, **more)
+        return model.get_weights()[0]
+
+    def test_a_clip_adds_up_duplicate_rows_and_sgd_moves_just_those(self, monkeypatch):
+        class Dense(keras.optimizers.SGD):
+            def apply(self, grads, variables):
+                super().apply([*map(tf.convert_to_tensor, grads)], variables)
+
+        expected = self.trained(keras.Model.fit, Dense(0.5, global_clipnorm=0.1))
+        monkeypatch.delattr(gen_math_ops, "unsorted_segment_sum")  # What makes a gradient dense.
+        overrides = ["tracking=none", "clip=global_norm", "clip.threshold=0.1"]
+        table = self.trained(runner.fit, keras.optimizers.SGD(0.5), overrides=overrides)
+        np.testing.assert_allclose(table, expected, atol=1e-6)
+
+    def test_lazy_adam_leaves_a_row_alone_while_it_is_not_looked_up(self):
+        overrides = ["tracking=none", "optimizer.lazy=true"]
+        table = self.trained(runner.fit, keras.optimizers.Adam(0.1), overrides=overrides)
+        first = self.trained(lambda *_, **__: None, "adam")
+        # Adam's first step is its rate. Row 39 is in the first batch alone, and row 6 in neither.
+        np.testing.assert_allclose(abs(table - first)[[39, 6]], [[0.1] * 3, [0] * 3], atol=1e-3)
