@@ -10,6 +10,7 @@ import yaml
 from sklearn.datasets import load_digits
 
 import runner
+from runner.config.catalog import built_in_defaults
 from runner.config.keys import declarations
 from runner.config.keys.key import UNSET
 from support import ROOT, choices, write
@@ -102,6 +103,7 @@ def test_the_changelog_gives_the_old_value_of_each_changed_default():
         for name, key in declarations().items()
         for value in (key.older, key.older_default)
         if value is not UNSET and not key.added_to  # One more option of a choice changes no result.
+        if value not in built_in_defaults(*name.rpartition(".")[::2]).values()
     }
     given = {name: yaml.safe_load(value) for name, value in shown if name in declared}
     assert {name: declarations()[name].rule.convert(v) for name, v in given.items()} == declared
