@@ -1,5 +1,6 @@
 """How numbers and scores are worded in reports."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,6 +29,15 @@ def percent(fraction: float) -> str:
 def counted(count: float, noun: str) -> str:
     """A count with its noun in the singular or plural."""
     return f"{count:,.0f} {noun}{'' if round(count) == 1 else 's'}"
+
+
+def metric_without_validation(summary: Mapping[str, Any]) -> str | None:
+    """The training loss that stands for a fit which has ended with no score to be judged by."""
+    metrics = summary.get("metrics") or {}
+    if "fits" not in summary or summary["status"] != "finished" or summary["metric"] in metrics:
+        return None
+    losses = (name for name in metrics if re.fullmatch(r"train/(?!batch_).*loss.*", name))
+    return min(losses, key=lambda name: (name != "train/loss", "/loss/" in name), default=None)
 
 
 def caveats(summary: Mapping[str, Any], metric: str) -> list[str]:

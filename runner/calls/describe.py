@@ -143,11 +143,12 @@ def _content(array: np.ndarray, *, ordered: bool = True) -> list[Any]:
 def _callback(callback: Any) -> str:
     """Its numbers, what it monitors, and a scheduler's code. A path may have the time in it."""
     settings = []
-    for name in inspect.signature(type(callback)).parameters:
+    for name, parameter in inspect.signature(type(callback)).parameters.items():
         value = getattr(callback, name, None)
         value = abs(value) if name == "min_delta" and value else value  # Keras flips its sign.
         if isinstance(value, int | float) or (name in ("monitor", "mode", "schedule") and value):
-            settings += [] if name == "verbose" else [f"{name}={_named(value)}"]
+            is_plain = name == "verbose" or value == parameter.default
+            settings += [] if is_plain else [f"{name}={_named(value)}"]
     return f"{type(callback).__name__}({', '.join(settings)})"
 
 

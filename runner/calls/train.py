@@ -24,6 +24,7 @@ from runner.errors import ConfigError
 from runner.experiment.provenance import environment_of, provenance_of_project
 from runner.experiment.runtime import in_use
 from runner.experiment.start import was_built
+from runner.keras_fit import architecture
 from runner.keras_fit.optimizers import held_optimizers
 from runner.keras_fit.program import KerasProgram
 from runner.keras_fit.trainer import KerasTrainer, fit_ends, fit_number
@@ -184,6 +185,8 @@ class _Training:
         trainer.stop = options.stop
         with options.stop.on_signals():
             ending = trainer.fit()
+        if self.run:  # A model that runs eagerly is built only by its first step.
+            architecture.save(program.model, self.run.dir)
         if ending.status != "interrupted":
             session.cut_off = None
         if ending.status == "diverged":
@@ -301,6 +304,7 @@ class _Training:
         else:
             self.run = Run.create(self.folder, summary, {"config.yaml": to_yaml(config)})
             self.stack.enter_context(self.run.owned())
+        architecture.save(program.model, self.run.dir)
         session.run, session.fits = self.run, self.number + 1
         session.cut_off = self.identity if session.name else None
         self.options.opened(self.run, config)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from runner.data.table.names import identifiers
 from runner.deploy import mlflow_model
-from runner.deploy.inference import MANIFEST_FORMAT, InferenceModel
+from runner.deploy.inference import MANIFEST_FORMAT, InferenceModel, check_declared
 from runner.deploy.predictor import MANIFEST_FILE, Manifest
 from runner.errors import ConfigError, listed
 from runner.experiment.quiet import without_notices
@@ -68,6 +68,8 @@ def _not_exported(folder: Path) -> list[str]:
 
 def write(trained: InferenceModel, path: Path, kind: str) -> None:
     """Write a model in the format `kind`. It takes the place of `path` once it is whole."""
+    if kind != "keras":
+        check_declared(trained.manifest)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(PARTIAL, ".", path.parent) as staging, without_notices():

@@ -1,5 +1,6 @@
 """A trained model with its preprocessing inside, and the manifest that describes it."""
 
+import contextlib
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from runner.data.dataset import Spec
 from runner.deploy.predictor import Manifest
 from runner.errors import ConfigError
-from runner.experiment.load import load_task, model_of
+from runner.experiment.load import load_fitted, load_task, model_of
 from runner.experiment.origin import stored_spec
 from runner.runs.run import Run
 
@@ -34,8 +35,28 @@ class InferenceModel:
 
 def of_run(run: Run, checkpoint: str | int = "best", *, packed: bool = False) -> InferenceModel:
     """Return the model of a run's checkpoint. See `of_task` for `packed`."""
+    if run.is_fit:
+        return _of_fit(run, run.checkpoint(checkpoint).step)
     spec, step = stored_spec(run), run.checkpoint(checkpoint).step
     return of_task(load_task(run, step), spec, run, step, packed=packed)
+
+
+def check_declared(manifest: Manifest) -> None:
+    """Refuse a model that nothing but Keras knows how to call."""
+    if not manifest["inputs"]:
+        raise ConfigError(
+            "This model doesn't declare one input and one output of a fixed size, or dictionaries "
+            "of them. Export it as .keras, or use runner.load, and call it from Python."
+        )
+
+
+def _of_fit(run: Run, step: int) -> InferenceModel:
+    """Nothing is known of what its outputs mean, so they stay numbers."""
+    model, inputs, outputs = load_fitted(run, step), [], []
+    with contextlib.suppress(ConfigError, TypeError):
+        outputs = [_output(name, one, None) for name, one in _named(model, "output", run).items()]
+        inputs = _inputs(model, run)
+    return InferenceModel(model, _manifest(run, step, None, inputs, outputs))
 
 
 def of_task(
@@ -46,23 +67,12 @@ def of_task(
     With `packed`, a table's model takes matrices, not columns. For a wide table that is far quicker
     to build and save, so it is used wherever our own code feeds the model.
     """
-    import keras
-    import tensorflow as tf
-
     from runner.deploy.table_layers import on_columns, on_matrices
-    from runner.nn.lookups import ids_known
     from runner.tasks.sequence import Sequence
     from runner.tasks.supervised import Supervised
 
     model, encoding = model_of(task, run), spec.encoding
-    named = _named(model, "input", run)
-    inputs: list[dict[str, Any]] = [
-        {"name": name, "shape": list(tensor.shape[1:]), "dtype": tensor.dtype}
-        | ({"ids": count} if count else {})
-        for (name, tensor), count in zip(
-            named.items(), ids_known(model, list(named.values())), strict=True
-        )
-    ]
+    inputs = _inputs(model, run)
     continues = isinstance(task, Sequence)
     generates = [tensor.name for tensor in model.inputs] == ["noise"] and not spec.inputs
     takes_data = [tuple(entry["shape"]) for entry in inputs] == [spec.input_shape]
@@ -76,21 +86,42 @@ def of_task(
     heads: dict[Any, Spec] = (
         (spec.heads or {None: spec}) if isinstance(task, Supervised | Sequence) else {}
     )
-    manifest: Manifest = {
-        "format": MANIFEST_FORMAT,
-        "run_id": run.summary["run_id"],
-        "step": step,
-        "versions": {"keras": keras.__version__, "tensorflow": tf.__version__},
-        "encoding": encoding,
-        "inputs": inputs,
-        "outputs": [_output(name, tensor, heads.get(name)) for name, tensor in outputs.items()],
-    }
+    described = [_output(name, tensor, heads.get(name)) for name, tensor in outputs.items()]
+    manifest = _manifest(run, step, encoding, inputs, described)
     for output in manifest["outputs"]:
         is_example = generates or output["name"] == "reconstruction"
         if is_example and output.get("shape") == list(spec.input_shape):
             output |= _as_examples(spec)
     manifest |= {"window": spec.input_shape[0] - 1} if continues else {}
     return InferenceModel(model, manifest | ({"generates": True} if generates else {}))
+
+
+def _manifest(run: Run, step: int, encoding: Any, inputs: Any, outputs: Any) -> Manifest:
+    import keras
+    import tensorflow as tf
+
+    return {
+        "format": MANIFEST_FORMAT,
+        "run_id": run.summary["run_id"],
+        "step": step,
+        "versions": {"keras": keras.__version__, "tensorflow": tf.__version__},
+        "encoding": encoding,
+        "inputs": inputs,
+        "outputs": outputs,
+    }
+
+
+def _inputs(model: "keras.Model", run: Run) -> list[dict[str, Any]]:
+    from runner.nn.lookups import ids_known
+
+    named = _named(model, "input", run)
+    return [
+        {"name": name, "shape": list(tensor.shape[1:]), "dtype": tensor.dtype}
+        | ({"ids": count} if count else {})
+        for (name, tensor), count in zip(
+            named.items(), ids_known(model, list(named.values())), strict=True
+        )
+    ]
 
 
 def _as_examples(spec: Spec) -> dict[str, Any]:
@@ -101,7 +132,8 @@ def _as_examples(spec: Spec) -> dict[str, Any]:
 
 
 def _named(model: "keras.Model", side: str, run: Run) -> dict[str | None, "keras.KerasTensor"]:
-    tensors = getattr(model, side, None)
+    sequential = getattr(model, "_functional", None)  # Until it is called, only this has them.
+    tensors = getattr(sequential or model, side, None)
     if isinstance(tensors, list | tuple) and len(tensors) == 1:
         tensors = tensors[0]
     named = tensors if isinstance(tensors, dict) else {None: tensors}

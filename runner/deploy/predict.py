@@ -34,14 +34,15 @@ def predict(
     read = functools.partial(inputs.read, file, dialect=dialect or {}, keep=keep)
     examples = None
     if isinstance(source, Run):
-        spec = stored_spec(source)
-        if spec.predicts != "nothing":  # It takes its data, so most bad input can be refused now.
+        spec = None if source.is_fit else stored_spec(source)
+        if spec and spec.predicts != "nothing":  # Most bad input can be refused before loading.
             examples = read(spec.encoding)
         trained = inference.of_run(source, checkpoint, packed=True)
         manifest = trained.manifest
-        examples = examples if manifest["encoding"] == spec.encoding else None
+        examples = examples if spec and manifest["encoding"] == spec.encoding else None
     else:
         manifest, model = formats.read(source)
+    inference.check_declared(manifest)
     if is_count := manifest.get("generates") and not (dialect or keep or file.is_file()):
         examples = inputs.noise(file, seed or 0)
     examples = examples or read(manifest["encoding"])

@@ -1,7 +1,7 @@
 """Rebuilds a stored run's task, with the weights of a checkpoint."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from runner.config import Config
 from runner.data.dataset import Split
@@ -41,6 +41,26 @@ def load_task(
     assign(task.roles, state)
     check_models(task, saved, run)
     return task
+
+
+def load_fitted(run: Run, checkpoint: str | int, model: Any = None) -> Any:
+    """The model of a call of `fit`, with a checkpoint's weights. It is rebuilt unless it is given.
+
+    For a hand-written step, `model` may be a dictionary like its `state`.
+    """
+    saved = run.checkpoint(checkpoint)
+    runtime.import_tensorflow()
+    import keras
+
+    from runner.keras_fit import architecture
+    from runner.keras_fit.function import FunctionModel
+
+    model = architecture.rebuilt(run.dir) if model is None else model
+    if not isinstance(model, keras.Model | Mapping):
+        raise ConfigError(f"model must be a built Keras model, not a {type(model).__name__}.")
+    whole = model if isinstance(model, keras.Model) else FunctionModel(lambda: None, model)
+    architecture.restore(whole, saved.state, run.dir)
+    return model
 
 
 def model_of(task: "Task", run: Run) -> "keras.Model":

@@ -41,6 +41,11 @@ class Origin:
 
 def stored_spec(run: Run) -> Spec:
     """The description of the data that a run was trained on."""
+    if run.is_fit:
+        raise ConfigError(
+            f"{run.dir.name} was trained by a call of fit, so only its program has its data. Run "
+            "that again with the same name to resume it, or get the model from runner.load."
+        )
     if not (file := run.dir / SPEC_FILE).exists() and not run.summary["data"]:
         raise ConfigError(f"{run.dir} failed before it had a model. Choose another run.")
     try:

@@ -38,6 +38,11 @@ class Run(RunFolder):
             raise ConfigError(f"Can't read {file}: {reason}. Restore it from a copy.") from None
 
     @property
+    def is_fit(self) -> bool:
+        """Whether a call of `fit` made it, so that its model and data are a program's."""
+        return bool(self.config["task"]["kind"] == "fit")
+
+    @property
     def project_dir(self) -> Path:
         """Where the run's project is now. A copy of a project is its own."""
         return Path(self.config[PROJECT])
@@ -77,6 +82,12 @@ class Run(RunFolder):
         """What follows `runner` to repeat this run."""
         fork = self.config.get("fork")
         return [*command_words(fork), *(self._own_arguments() if fork else self.arguments())]
+
+    @property
+    def has_command(self) -> bool:
+        """Whether `command` means anything. It doesn't for a program that called `runner.fit`."""
+        config = self.config
+        return config["task"]["kind"] != "fit" or bool(config.get("script"))
 
     def _own_arguments(self) -> list[str]:
         summary = self.summary

@@ -22,6 +22,10 @@ ORIGIN_TAG = "runner.fork.mlflow_run_id"
 _NOTE = "mlflow.note.content"
 # Where a run is stored and tracked says nothing about what it is.
 _LOCATION = ("output_dir", "tracking", "sweep.", "hydra")
+_NOT_OF_A_FIT = (
+    *("model", "data", "loss", "metrics", "strategy", "average", "eval", "no_decay"),
+    *("train.accumulate", "train.weighting", "train.keras_semantics", "train.scale_inputs"),
+)
 # MLflow picks colours by hashing ids, which often gives neighbours in a sweep the same one.
 _COLOURS = ("#2f74e0", "#e8850c", "#109e73", "#d6453d", "#9463d6", "#35b3d4", "#d870ad", "#9a9426")
 
@@ -33,7 +37,7 @@ def name(summary: dict[str, Any], is_sweep: bool) -> str:
         for text in summary["overrides"]
         if not text.lstrip("+").startswith((*_LOCATION, "name="))
     ]
-    described = " ".join(typed) or "defaults"
+    described = " ".join(typed) or ("fit" if "fits" in summary else "defaults")
     if fork := summary.get("fork") or summary.get("base", {}).get("fork"):
         described = " ".join([*typed, f"from {fork['origin']}@{fork['step']}"])
     return _text(summary.get("name") or (f"sweep {described}" if is_sweep else described))[:250]
@@ -49,6 +53,8 @@ def colour(job_folder: str) -> dict[str, str]:
 def parameters(config: Config) -> dict[str, str]:
     """A config with dotted keys and text values."""
     flat = flatten(config)
+    if config["task"]["kind"] == "fit":  # What only a config could have chosen would mislead.
+        flat = {k: v for k, v in flat.items() if not k.startswith(_NOT_OF_A_FIT)}
     return {key(k): _text(v) for k, v in flat.items() if not k.startswith(_LOCATION)}
 
 
@@ -59,6 +65,7 @@ def tags(folder: Run | Sweep, summary: dict[str, Any], tracking: Config) -> dict
         "runner.command": _command(folder, summary),
         "runner.status": summary["status"],
         "runner.reason": summary.get("reason") or "",
+        "runner.not_exact": summary.get("exact_reason") or "",
         "runner.weights_sha256": summary.get("weights_sha256") or "",
     }
     if git := summary.get("git"):
@@ -77,6 +84,8 @@ def origin_link(step: int, experiment: str, run_id: str, had: dict[str, str]) ->
 def _command(folder: Run | Sweep, summary: dict[str, Any]) -> str:
     if isinstance(folder, Sweep):
         words, whole = [*command_words(summary.get("base", {}).get("fork")), "-m"], summary
+    elif not folder.has_command:
+        return ""
     else:
         words = command_words(folder.config.get("fork"))
         whole = folder.sweep.summary if folder.sweep else summary

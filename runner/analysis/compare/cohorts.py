@@ -12,7 +12,8 @@ from runner.errors import listed
 from runner.terminal import short_path
 
 # The keys that decide which examples a run is scored on, given the content of its data.
-_SPLIT = ("data.val_fraction", "data.split_seed", "data.group", "data.time")
+_SPLIT: tuple[str, ...] = ("data.val_fraction", "data.split_seed", "data.group", "data.time")
+_SPLIT += ("fit.validation_split", "fit.validation_steps")
 _DATA = ("task.env", "data", "data.target", "data.weight")
 # The settings that may tell the reader which cohort is which, and how many of them are shown.
 _SCOPE = ("task", "data.path", *_DATA, *_SPLIT, "data.group_duplicates", "loss", "data.normalize")

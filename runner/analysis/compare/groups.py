@@ -5,11 +5,13 @@ import hashlib
 import json
 import logging
 import math
+import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from runner.analysis.wording import metric_without_validation
 from runner.config import Config, flatten, key_of
 from runner.config.keys import declared
 from runner.config.older import with_todays_defaults
@@ -21,6 +23,7 @@ log = logging.getLogger(__name__)
 
 # A setting that stands for a digest of the data, so that runs on an edited file are no repeats.
 CONTENT = "content"
+_DIGESTS = (CONTENT, "fit.model_digest")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +48,7 @@ class Result:
     @functools.cached_property
     def loss(self) -> Config:
         """The settings of the loss."""
-        return {k: v for k, v in self.settings.items() if k.partition(".")[0] == "loss"}
+        return {k: v for k, v in self.settings.items() if re.match(r"loss\b|fit\.loss", k)}
 
     def score(self, metric: str) -> float | None:
         """The value in `metrics`, if it is finite."""
@@ -76,6 +79,10 @@ def read(runs: Iterable[Run]) -> list[Result]:
         summary |= {"overrides": [], "metrics": {}, "best": None, "seconds": 0.0} | summary
         flat = flatten(with_todays_defaults(config, summary["overrides"])) | changed
         settings = {k: v for k, v in flat.items() if not declared(k).incidental}
+        if config["task"]["kind"] == "fit":
+            del settings["train.steps"]  # It follows from the call.
+        if metric := metric_without_validation(summary):
+            summary |= {"metric": metric, "maximize": False}
         if fork := config.get("fork"):  # Its past sets it apart from a run of the same settings.
             settings["fork"] = f"{fork['origin']}@{fork['step']}"
         content = signature([summary.get("data"), summary.get("grouped", False)])
@@ -91,6 +98,8 @@ def by_settings(results: Iterable[Result]) -> list[Group]:
     groups: dict[str, dict[int, Result]] = {}
     for result in results:
         seeds = groups.setdefault(signature(result.settings), {})
+        while _is_another_start(result, seeds.get(result.seed, result)):
+            result = replace(result, seed=result.seed + 2**64)
         if _progress(result) >= _progress(seeds.get(result.seed, result)):
             seeds[result.seed] = result
     return [[seeds[seed] for seed in sorted(seeds)] for seeds in groups.values()]
@@ -112,12 +121,15 @@ def distinguishing_keys(groups: Sequence[Group]) -> list[str]:
             for each in settings
         )
 
-    chosen = [key for key in differing if key != CONTENT and not declared(key).planned]
+    chosen = [key for key in differing if key not in _DIGESTS and not declared(key).planned]
 
     def tells(key: str) -> bool:
         if key in typed and len({each[key] for each in settings if key in each}) > 1:
             return True
         above = [other for other in differing if key.startswith(f"{other}.")]
+        above += [k for k in differing if key.startswith("fit.") and k.startswith("args.")]
+        if key == "fit.model_digest":
+            return not follows_from(key, above + [k for k in chosen if k.startswith("fit.")])
         return not follows_from(key, above if key in chosen else chosen)
 
     return list(filter(tells, differing))
@@ -185,6 +197,13 @@ def _as_if_built(job: Result, built: Sequence[Result]) -> Result:
     }
     summary = job.summary | {key: peer.summary.get(key, False) for key in ("data", "grouped")}
     return Result(job.run, summary, job.seed, job.settings | fixed)
+
+
+def _is_another_start(result: Result, other: Result) -> bool:
+    """A program may set one seed and then build many models, each with other first weights."""
+    weights = {one.summary.get("weights_sha256") for one in (result, other)}
+    have_ended = _progress(result)[0] and _progress(other)[0]
+    return have_ended and len(weights) > 1 and not result.run.has_command
 
 
 def _progress(result: Result) -> tuple[bool, int]:

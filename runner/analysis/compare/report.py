@@ -33,7 +33,7 @@ def text(rankings: Sequence[Ranking], limit: int | None = None) -> str:
         if hidden := len(ranking.rows) - len(rows):
             table += f"\n… and {hidden} more, which `runner compare` lists."
         block = [heading(ranking), table, "", verdict(ranking)]
-        if ranking.leader.scores:
+        if ranking.leader.scores and command(ranking.leader):
             block += ["Repeat it with:", f"  {command(ranking.leader)}"]
         blocks.append("\n".join(block))
     return "\n\n".join(blocks)
@@ -100,7 +100,8 @@ def standing(ranking: Ranking, row: Row) -> str:
 
 def problems(ranking: Ranking, row: Row) -> list[str]:
     """What went wrong in a row's runs, such as `2 diverged`."""
-    counts = [f"{count} {what}" for what, count in row.problems.items()]
+    inexact = Counter("not exact" for one in row.results if one.summary.get("exact") is False)
+    counts = [f"{count} {what}" for what, count in (row.problems + inexact).items()]
     return counts + ["no better than guessing"] * ranking.no_better_than_guessing(row)
 
 
@@ -114,8 +115,9 @@ def verdict(ranking: Ranking) -> str:
 
 
 def command(row: Row) -> str:
-    """The command that repeats one of a row's runs."""
-    return terminal.command(*row.example.run.command())
+    """The command that repeats one of a row's runs, if there is one."""
+    run = row.example.run
+    return terminal.command(*run.command()) if run.has_command else ""
 
 
 def records(rankings: Sequence[Ranking]) -> list[dict[str, Any]]:
@@ -147,7 +149,8 @@ def _outcome(ranking: Ranking) -> str:
     if ranking.has_winner:
         return f"wins, with {CONFIDENCE} confidence."
     if tied.keys() == {""}:
-        return "leads, but one seed can't tell a lead from luck. Sweep over seed='range(5)' to see."
+        how = "Sweep over seed='range(5)'" if command(ranking.leader) else "Train with more seeds"
+        return f"leads, but one seed can't tell a lead from luck. {how} to see."
     others, likely = counted(tied.total(), "other"), tied["likely worse"]
     more = f" Of those, {likely} would likely fall behind with more seeds." if likely else ""
     return f"leads, but these seeds can't tell it from {others} with {CONFIDENCE} confidence.{more}"

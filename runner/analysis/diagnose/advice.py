@@ -12,7 +12,9 @@ def setting(key: str, value: float) -> str:
 
 
 def rate(role: RoleHistory) -> float:
-    """The role's configured learning rate."""
+    """The role's configured learning rate, or the highest of a program's own schedule."""
+    if role.schedules_itself:
+        return float(role.trace["lr"].max())
     return float(role.config["optimizer"]["learning_rate"])
 
 

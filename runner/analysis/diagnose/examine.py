@@ -8,7 +8,7 @@ import numpy as np
 from runner.analysis.diagnose import advice, gan, instability, layers, learning, norms
 from runner.analysis.diagnose.finding import Finding
 from runner.analysis.diagnose.history import History, RoleHistory
-from runner.config import is_unused, key_of
+from runner.config import is_unused
 from runner.runs.run import Run
 
 # Causes come before what they can cause, and findings are shown in this order.
@@ -79,11 +79,23 @@ def examine(run: Run) -> Diagnosis:
     if history.summary["status"] == "diverged" and not fatal:
         findings.append(_unexplained(history))
     findings = sorted([*findings, *learning.overlaps(history)], key=_rank)
-    for index, finding in enumerate(findings):
+    return Diagnosis(history, [_fitted(history, one) for one in findings], distributions)
+
+
+def _fitted(history: History, finding: Finding) -> Finding:
+    """Keep the advice that an override can follow. What only a program can becomes words."""
+    config, message, usable = history.config, finding.message, []
+    own_rates = [f"{r.prefix}optimizer.learning_rate" for r in history.roles if r.schedules_itself]
+    for text in finding.advice:
+        key, _, value = text.partition("=")
+        if key in own_rates:
+            message += f" The program has its own schedule: try a peak rate of {value} there."
+        elif key == "precision" and "fit" in config and config["precision"]["kind"] == "float32":
+            message += f" Try the policy {value} in the program."
         # The task refuses keys that it has no use for, such as the rate of TRPO's actor.
-        usable = [text for text in finding.advice if not is_unused(history.config, key_of(text))]
-        findings[index] = replace(finding, advice=usable)
-    return Diagnosis(history, findings, distributions)
+        elif not is_unused(config, key):
+            usable.append(text)
+    return replace(finding, message=message, advice=usable)
 
 
 def _rank(finding: Finding) -> tuple[bool, float, bool]:

@@ -44,7 +44,8 @@ class History:
         task = self.config["task"]
         # An agent's or an adversary's target moves as it learns, so their losses needn't fall.
         self.alone = len(suffixes) == 1 and "env" not in task
-        self.minimises = self.alone and (not is_users(task) or "val/loss" in self.curves)
+        is_own = is_users(task) or not self.config.get("fit", {}).get("loss", True)
+        self.minimises = self.alone and (not is_own or "val/loss" in self.curves)
 
     def role(self, name: str) -> "RoleHistory | None":
         """The role of that name, if it made any update."""
@@ -79,6 +80,13 @@ class RoleHistory:
         # Whether each step had a loss scale.
         self.scaled = np.isfinite(trace.get("loss_scale", np.full(len(self.step), np.nan)))
         self.layers = self._layers(history.curves)
+
+        optimizer, callbacks = self.config["optimizer"], self.config.get("fit", {}).get("callbacks")
+        # A program's own schedule would be lost to an override of the rate, or would undo it.
+        self.schedules_itself = "own_schedule" in optimizer or any(
+            text.startswith("LearningRateScheduler") for text in callbacks or ()
+        )
+        self.clips_itself = any(map(optimizer.get, ("clipnorm", "global_clipnorm", "clipvalue")))
 
         transforms, clip = self.config["transforms"].items(), self.config["clip"]
         self.clips = {f"transforms.{name}": node for name, node in transforms if node.get("_clip_")}

@@ -55,7 +55,7 @@ def loss_scale(history: History, role: RoleHistory) -> Finding | None:
     scale, precision = role.trace["loss_scale"], history.config["precision"]
     step, part, count = int(role.step[overflowed.argmax()]), overflowed.mean(), overflowed.sum()
     said = f"Gradients overflowed float16 in {counted(count, 'skipped step')} ({percent(part)})"
-    if not precision["dynamic"]:
+    if not precision.get("dynamic", True):  # A program's own scale always is.
         serious = part > _MANY or history.summary["status"] == "diverged"
         message = f"{said}: the fixed loss scale of {rounded(scale[0])} is too high."
         return Finding("loss_scale", message, ["precision.dynamic=true"], step, serious)
@@ -67,7 +67,7 @@ def loss_scale(history: History, role: RoleHistory) -> Finding | None:
         )
         step = int(role.step[np.argmax(scale <= _COLLAPSED)])
         return Finding("loss_scale", message, _wider_floats(history), step)
-    if count > _SEARCH and part > _MANY:
+    if count > _SEARCH and part > _MANY and "growth_interval" in precision:
         fixes = [f"precision.growth_interval={10 * precision['growth_interval']}"]
         return Finding("loss_scale", f"{said}: the scale keeps growing back too far.", fixes, step)
     message = f"{said}, while the loss scale found its level, {rounded(scale[-1])}, as it should."

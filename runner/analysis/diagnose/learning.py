@@ -37,7 +37,7 @@ def overlaps(history: History) -> Iterator[Finding]:
 def validation_outliers(history: History, role: RoleHistory) -> Finding | None:
     """A corrupt row that was held out for validation never shows in a gradient."""
     rmse, mae = history.curves.get("val/rmse"), history.curves.get("val/mae")
-    if not rmse or not mae or len(rmse.step) != len(mae.step):
+    if "fit" in history.config or not rmse or not mae or len(rmse.step) != len(mae.step):
         return None
     best = int(np.nan_to_num(mae.value, nan=np.inf).argmin())
     if not _LOPSIDED < (ratio := rmse.value[best] / mae.value[best]) < np.inf:
@@ -135,7 +135,9 @@ def _against_guessing(history: History) -> Iterator[tuple[bool, str]]:
 
 
 def _restraint(role: RoleHistory, metric: str) -> list[str]:
-    fixes = [] if role.config["early_stopping"]["patience"] else ["early_stopping.patience=3"]
+    callbacks = role.config.get("fit", {}).get("callbacks", ())
+    stops = role.config["early_stopping"]["patience"] or "EarlyStopping(" in str(callbacks)
+    fixes = [] if stops else ["early_stopping.patience=3"]
     if fixes and role.config["checkpoint"]["metric"] != metric:
         fixes.append(f"checkpoint.metric={metric}")
     dropout = advice.model_option(role, "dropout")

@@ -63,6 +63,8 @@ def spikes(history: History, role: RoleHistory) -> Finding | None:
     fixes, serious = [], False
     if np.all(passed[found] <= _SPIKE / 3 * usual[found]):
         message += " The chain held them back."
+    elif role.clips_itself:
+        message += " The optimizer's own clip comes after this measure, and limits them."
     elif history.minimises and usual[: found[0] + 1].min() < _FITTED * role.learning_norm:
         message += " The model had fitted its data before, so the run is longer than it needs."
     else:

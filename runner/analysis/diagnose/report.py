@@ -1,5 +1,6 @@
 """A diagnosis in words, and the commands that follow from it."""
 
+import json
 import shlex
 import textwrap
 from pathlib import Path
@@ -32,7 +33,8 @@ def status(diagnosis: Diagnosis) -> str:
     state = "killed" if history.summary.get("killed") else history.summary["status"]
     planned = history.summary["steps"]
     of = f" of {planned:,}" if planned and planned != history.last_step else ""
-    return f"{state} at step {history.last_step:,}{of}"
+    why = f"; not exact, as {reason}" if (reason := history.summary.get("exact_reason")) else ""
+    return f"{state} at step {history.last_step:,}{of}{why}"
 
 
 def verdict(diagnosis: Diagnosis) -> str:
@@ -75,6 +77,12 @@ def paragraph(finding: Finding) -> str:
 def commands(run: Run, finding: Finding) -> list[tuple[str, str]]:
     """Those that act on a finding, each with a comment."""
     folder, rows = short_path(run.dir), []
+    if not run.has_command:
+        kept = [text for text in run.summary["overrides"] if not text.startswith("name=")]
+        words = json.dumps(overridden(kept, finding.advice))
+        rows += [(f"runner.fit(…, overrides={words})", "# start anew")] * bool(finding.advice)
+        script = command("train", "script=PROGRAM.py"), "# a run whose steps can be taken apart"
+        return rows + [script] * finding.replay
     # A fork holds no state from before its own step. Its origin does.
     origin = run.config.get("fork") or {}
     first = origin.get("step", 0)

@@ -34,6 +34,11 @@ _LOCATION = ("path", "val_path", "test_path", "max_megabytes")
 
 def check_step(run: Run, step: int, *, before: int = 0) -> None:
     """Refuse a step that the run didn't take. The state is needed `before` steps earlier."""
+    if not run.has_command:
+        raise ConfigError(
+            f"{run.dir.name} was trained by runner.fit, so only its program can repeat a step. "
+            "Start that with `runner train script=PROGRAM.py`, whose runs replay and fork."
+        )
     if not run.summary["data"]:
         raise ConfigError(f"{run.dir} failed before it began, so it has no step to go back to.")
     fork, last = run.summary.get("fork"), run.table("trace").saved_rows()
