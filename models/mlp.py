@@ -30,6 +30,8 @@ def dense_stack(
     **initializers: Any,
 ) -> keras.KerasTensor:
     """Flatten `x`, apply the hidden layers, and end in a linear layer named `head`."""
+    if None in x.shape[1:]:
+        raise ValueError("the examples' shapes vary. Resize or pad them, or choose another model")
     x = keras.layers.Flatten()(x)
     for units in hidden:
         # Batch norm subtracts the mean, which would cancel a bias.

@@ -64,7 +64,7 @@ def commands_page() -> Iterator[str]:
 
 def _choices(group: str) -> Iterator[str]:
     catalog, default = built_in(), built_in().defaults().get(group)
-    shared = catalog.shared(group)
+    shared = catalog.shared(group, users=False)
     rows = [
         [
             f"`{kind}`" + " (default)" * (kind == default),

@@ -11,7 +11,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config import Config
+from runner.config import Config, is_users
 from runner.errors import ConfigError, suggest
 
 BUILT_IN = Path(str(resources.files("runner.conf")))
@@ -82,10 +82,10 @@ class Catalog:
         """A fresh node for each choice of a group."""
         return {choice: self.option(group, choice) for choice in self.files(group)}
 
-    def shared(self, group: str) -> Config:
-        """The keys that every choice of a group takes, a user's too, with their defaults."""
-        file = BUILT_IN / group / "_shared.yaml"
-        return read_yaml(file) if file.exists() else {}
+    def shared(self, group: str, users: bool = True) -> Config:
+        """The keys that every choice of a group takes, with their defaults. A user's take more."""
+        files = (BUILT_IN / group / name for name in ["_shared.yaml", *["_own.yaml"] * users])
+        return {k: v for file in files if file.exists() for k, v in read_yaml(file).items()}
 
     def _load(self, group: str, file: Path, choice: object) -> Config:
         node = read_yaml(file)
@@ -98,7 +98,8 @@ class Catalog:
         node.pop("kind", None)
         if node.get("_target_"):
             node["_target_"] = moved(node["_target_"])
-            node |= {key: value for key, value in self.shared(group).items() if key not in node}
+            shared = self.shared(group, is_users(node))
+            node |= {key: value for key, value in shared.items() if key not in node}
         return {"kind": choice, **node}
 
     def refuse_hidden(self, group: str, choice: object) -> None:
@@ -133,6 +134,7 @@ def built_in_defaults(section: str, name: str) -> dict[str, Any]:
     top = read_yaml(BUILT_IN / "config.yaml")
     plain = NEW_GROUP if section == "groups" else top.get(section) if section else top
     choices = {"": plain} if plain else built_in().options(section)
+    choices = {"": built_in().shared(section)} | choices
     return {kind: node[name] for kind, node in choices.items() if name in node}
 
 

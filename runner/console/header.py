@@ -82,6 +82,8 @@ def _data(experiment: Experiment) -> list[tuple[str, str]]:
     if not splits:
         return []
     sizes = ", ".join(f"{len(splits[n]):,} {n}" for n in ("train", "val", "test") if n in splits)
+    if (stream := experiment.data.stream) and not stream.first.whole:
+        sizes = f"a stream that begins with {sizes}"
     shape = {k: v.shape for k, v in spec.inputs.items()} if spec.inputs else spec.input_shape
     heads = [f"{name}: {_targets(head)}" for name, head in (spec.heads or {}).items()]
     targets = "" if spec.predicts == "nothing" else f" to {', '.join(heads) or _targets(spec)}"

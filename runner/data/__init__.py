@@ -1,4 +1,4 @@
 """Data sources, one file each, and what turns a source into a data set.
 
-Only `pipelines` imports TensorFlow, and only a user's own `tf.data` dataset brings that in.
+TensorFlow is imported only to read a user's own dataset or generator.
 """

@@ -30,7 +30,7 @@ def checked(split: Split, name: str, train: Split | None = None) -> Split:
         raise ConfigError(
             f"w_{name} must hold one weight of 0 or more for each example, not all 0."
         )
-    split = replace(split, x=each(_input, split.x), y=each(_target, split.y), weight=weight)
+    split = replace(split, x=each(_input, split.x), y=each(standard_target, split.y), weight=weight)
     if train:
         _check_alike(split.x, train.x, "x", name)
         _check_alike(split.y, train.y, "y", name)
@@ -43,6 +43,12 @@ def named_arrays(split: Split, name: str) -> dict[str, Any]:
     return inputs | targets | {f"w_{name}": split.weight}
 
 
+def fits(shape: tuple[Any, ...], wanted: tuple[Any, ...]) -> bool:
+    """Whether a shape is as wanted, where None stands for any size."""
+    pairs = zip(shape, wanted, strict=False)
+    return len(shape) == len(wanted) and all(size in (own, None) for own, size in pairs)
+
+
 def _input(x: np.ndarray | LazyArray) -> np.ndarray | LazyArray:
     """As float32, except bytes, which keep images small, and ids that float32 would round."""
     if isinstance(x, LazyArray):
@@ -53,7 +59,8 @@ def _input(x: np.ndarray | LazyArray) -> np.ndarray | LazyArray:
     return x if x.dtype == np.uint8 else x.astype(np.float32, copy=False)
 
 
-def _target(y: np.ndarray) -> np.ndarray:
+def standard_target(y: np.ndarray) -> np.ndarray:
+    """Targets without a last axis of 1, and with bytes as text."""
     y = y[:, 0] if y.shape[1:] == (1,) else y
     return np.char.decode(y, "utf-8", "replace") if y.dtype.kind == "S" else y
 
@@ -87,7 +94,7 @@ def _check_alike(arrays: Arrays, train: Arrays, part: str, name: str) -> None:
             "Give every split the same entries."
         )
     for key, array in ours.items():
-        if array.shape[1:] != theirs[key].shape[1:]:
+        if not fits(array.shape[1:], theirs[key].shape[1:]):
             raise ConfigError(
                 f"Each row of {key} has shape {array.shape[1:]}, but each row of "
                 f"{part}_train has {theirs[key].shape[1:]}. They must match."

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
 
 from runner.data.lazy import LazyArray
+
+if TYPE_CHECKING:
+    from runner.data.streams import Stream
 
 # classes: one of several. flags: a yes or no for each output. numbers: quantities, which may be
 # standardised. directions: vectors, which may not. tokens: each id of the inputs, from those before
@@ -51,7 +54,8 @@ class Split:
     """Examples. `row` says where each stands in the source, counting from 0.
 
     Without targets, `y` is an empty dictionary. `hashes` are integers that are equal for copies of
-    an input, from a source that has read its files already.
+    an input, from a source that has read its files already. With a `stream`, these examples are
+    only its first, and `Batches` reads the rest.
     """
 
     x: Arrays
@@ -60,6 +64,7 @@ class Split:
     row: np.ndarray
     augmentation: Augmentation | None = None
     hashes: np.ndarray | None = None
+    stream: "Stream | None" = None
 
     @classmethod
     def of(cls, x: Arrays, y: Arrays, weight: np.ndarray | None = None) -> Self:
@@ -74,6 +79,14 @@ class Split:
     def streamed(self) -> bool:
         """Whether some input stays on disk."""
         return any(isinstance(array, LazyArray) for array in labelled(self.x, "x").values())
+
+    def by_shape(self) -> list[np.ndarray]:
+        """The positions of the examples of each shape."""
+        arrays = (x for x in labelled(self.x, "x").values() if None in x.shape)
+        if not (shapes := [x.shapes[x.places] for x in arrays]):
+            return [np.arange(len(self))]
+        kinds = np.unique(np.hstack(shapes), axis=0, return_inverse=True)[1].ravel()
+        return [np.flatnonzero(kinds == kind) for kind in range(kinds.max() + 1)]
 
     def take(self, indices: np.ndarray) -> Self:
         """The examples at these positions, or in this mask."""
@@ -100,6 +113,7 @@ class Source:
     encoding: dict[str, Any] | None = None
     fingerprint: dict[str, str] = field(default_factory=dict)
     black: float = 0.0
+    stream: "Stream | None" = None
 
 
 @dataclass(frozen=True)
@@ -153,6 +167,13 @@ class Spec:
         return self.predicts == "classes" and self.target_shape[len(self.positions) :] > (1,)
 
     @property
+    def varies(self) -> bool:
+        """Whether examples differ in shape, in the axes that are None."""
+        return any(
+            None in one.shape for one in (self.inputs or {"": Input(self.input_shape)}).values()
+        )
+
+    @property
     def drawable(self) -> bool:
         """Whether an example has an image's shape."""
         shape = self.input_shape
@@ -202,3 +223,8 @@ class Dataset:
     fingerprint: dict[str, str]
     overlap: dict[str, float] = field(default_factory=dict)
     grouped: bool = False
+
+    @property
+    def stream(self) -> "Stream | None":
+        """What the training examples are read from while training, if not from arrays."""
+        return self.splits["train"].stream if "train" in self.splits else None

@@ -27,7 +27,7 @@ def input_scaling(x: np.ndarray | LazyArray, white: float | None, black: float =
 
 def standardizing(values: np.ndarray | LazyArray) -> Scaling:
     """Zero mean and unit variance along the last axis. A constant feature is divided by 1."""
-    width = values.shape[-1]
+    width = values.shape[-1] or 1  # Along an axis that varies, all values are alike.
     # Measured from the first row, a constant feature has a spread of exactly 0.
     first = values[:1].reshape(-1, width)[0].astype(np.float64)
     total, squares, rows = np.zeros(width), np.zeros(width), 0

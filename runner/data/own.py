@@ -1,7 +1,7 @@
-"""Makes a source of what a user's data function returns: arrays or `tf.data` datasets."""
+"""Makes a source of what a user's data function returns: arrays, or streams of them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,18 +12,13 @@ from runner.data.npz import NAMES, from_arrays
 from runner.errors import ConfigError, listed, suggest
 
 _SPLITS = ("train", "val", "test")
-_HOW = "Return {'train': (x, y), 'val': (x, y)}, or a tf.data dataset in place of each pair."
+_HOW = "Return {'train': (x, y), 'val': (x, y)}, or a dataset or generator in place of each pair."
 
 
-def source_of(result: Any, function: str, apart: bool) -> Source:
-    """Return the source that `result` stands for. `function` is its maker's name, for errors.
-
-    `apart` is `data.group_duplicates`, which asks that no example be on both sides of a split.
-    """
-    if isinstance(result, Source):
-        return result
+def splits_of(result: Any, function: str) -> dict[str, Any]:
+    """Return each split or array under its name. `function` is their maker's name, for errors."""
     one_split = isinstance(result, tuple) and not any(map(_is_split, result))
-    if one_split or _is_dataset(result) or _is_array(result):
+    if one_split or is_stream(result) or _is_array(result):
         result = {"train": result}
     if not isinstance(result, Mapping):
         what = "splits without names" if isinstance(result, tuple) else type(result).__name__
@@ -35,21 +30,24 @@ def source_of(result: Any, function: str, apart: bool) -> Source:
         raise ConfigError(f"{function} returned {key!r}, which names no split. {advice}")
     if not given.keys() & {"train", "x_train"}:
         raise ConfigError(f"{function} returned no training data. {_HOW}")
-
-    if datasets := {k: v for k, v in given.items() if k in _SPLITS and _is_dataset(v)}:
-        from runner.data.pipelines import read_all
-
-        given |= read_all(datasets, apart)
     for name in given.keys() & _SPLITS:
-        parts = given.pop(name)
+        parts = given[name]
         parts = (parts,) if _is_array(parts) or isinstance(parts, Mapping) else parts
-        if not isinstance(parts, tuple | list) or len(parts) not in (1, 2, 3):
+        if not is_stream(parts) and not (isinstance(parts, tuple | list) and 1 <= len(parts) <= 3):
             raise ConfigError(
                 f"{function} returned a {name} that isn't (x, y), (x, y, weight) or an array x."
             )
-        named = zip("xyw", parts, strict=False)
+        given[name] = parts
+    return given
+
+
+def source_of(splits: Mapping[str, Any]) -> Source:
+    """Return the source for splits that are all arrays."""
+    given = dict(splits)
+    for name in given.keys() & _SPLITS:
+        named = zip("xyw", given.pop(name), strict=False)
         given |= {f"{part}_{name}": value for part, value in named if value is not None}
-    return from_arrays({label: _arrays(value, label) for label, value in given.items()})
+    return from_arrays({label: as_arrays(value, label) for label, value in given.items()})
 
 
 def check_structure(value: Any, label: str) -> None:
@@ -70,7 +68,8 @@ def check_structure(value: Any, label: str) -> None:
         )
 
 
-def _arrays(value: Any, label: str) -> Arrays:
+def as_arrays(value: Any, label: str) -> Arrays:
+    """Return the value as an array, or as a dictionary of them."""
     check_structure(value, label)
     if isinstance(value, Mapping):
         return {str(key): _array(entry, f"{label}[{key}]") for key, entry in value.items()}
@@ -95,8 +94,10 @@ def _array(value: Any, label: str) -> Any:
         ) from None
 
 
-def _is_dataset(value: Any) -> bool:
-    return hasattr(value, "as_numpy_iterator")
+def is_stream(value: Any) -> bool:
+    """Return whether it is a generator, a `tf.data` dataset or a `PyDataset`."""
+    marks = "as_numpy_iterator", "on_epoch_end"
+    return isinstance(value, Iterator) or any(hasattr(value, mark) for mark in marks)
 
 
 def _is_array(value: Any) -> bool:
@@ -104,4 +105,4 @@ def _is_array(value: Any) -> bool:
 
 
 def _is_split(value: Any) -> bool:
-    return _is_dataset(value) or isinstance(value, tuple)
+    return is_stream(value) or isinstance(value, tuple)

@@ -1,5 +1,6 @@
 """Scores a checkpoint, on the run's own held-out data or on other data."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -9,12 +10,13 @@ import numpy as np
 from runner.config import Config, is_users
 from runner.config.compose import edited
 from runner.config.overrides import Override, parse
-from runner.data import ids, targets, text
-from runner.data.dataset import Arrays, Source, Spec, Split, each, labelled
+from runner.data import ids, text
+from runner.data.dataset import Source, Spec, Split, labelled
 from runner.data.prepare import own_splits
 from runner.data.table import dialect, encoder
 from runner.data.table import targets as table_targets
 from runner.data.table.files import data_rows
+from runner.data.trained import as_trained, has_own_classes
 from runner.deploy.confusion import ClassReport, class_reports
 from runner.deploy.inputs import refusing_bad_values
 from runner.errors import ConfigError, listed
@@ -76,16 +78,11 @@ def evaluate(run: Run, checkpoint: str = "best", overrides: Sequence[Override] =
 
 def _check_ids(task: "Task", splits: dict[str, Split]) -> None:
     """Not left to the lookup, which on a GPU answers an unknown id with zeros."""
-    from runner.nn.lookups import ids_known
-    from runner.tasks.supervised import Supervised
+    from runner.experiment.streams import id_counts
 
-    if not isinstance(task, Supervised):
-        return
-    assert task.model
-    inputs = labelled(task.model.input, "x")
-    for name, count in zip(inputs, ids_known(task.model, [*inputs.values()]), strict=True):
+    for name, count in id_counts(task).items():
         for split in ("val", "test"):
-            if count and split in splits:
+            if split in splits:
                 ids.check_ids(labelled(splits[split].x, "x")[name][:], count, f"the {split} data")
 
 
@@ -98,12 +95,12 @@ def _splits(run: Run, config: Config, spec: Spec, given: list[str]) -> dict[str,
     if (spec.encoding or {}).get("kind") in ("table", "text"):
         if others := _other_files(run, config, spec, files, given):
             return others
-    elif files:
+    elif files and not _is_stream_moved(run, config):
         splits, fingerprint = own_splits(_source(config, spec))
         if fingerprint != run.summary["data"]:
             held_out = {name: split for name, split in splits.items() if name != "train"}
             chosen = held_out or {"test": splits["train"]}
-            return {name: _as_trained(split, spec) for name, split in chosen.items()}
+            return {name: as_trained(split, spec) for name, split in chosen.items()}
     data = data_builder.load(with_stored_data(config, run))
     advice = (
         "Its validation examples may have been trained on. "
@@ -120,7 +117,18 @@ def _source(config: Config, spec: Spec) -> Source:
         from runner.data.images import read_to_score
 
         return read_to_score(node["path"], spec.encoding, spec.predicts, node["class_folders"])
-    return data_builder.read_source(config)
+    source = data_builder.read_source(config | {"data": node | {"val_fraction": 0}})
+    if source.stream and source.val is source.test is None:  # All of it is to be scored.
+        return data_builder.read_source(config | {"data": node | {"read_ahead": "all"}})
+    return source
+
+
+def _is_stream_moved(run: Run, config: Config) -> bool:
+    """Whether the run read a stream, and this one gives the same held-out examples."""
+    if "stream" in (then := run.summary["data"]) and len(then) > 1:
+        with contextlib.suppress(ConfigError):
+            return data_builder.load(with_stored_data(config, run)).fingerprint == then
+    return False
 
 
 def _read_as_trained(path: str, spec: Spec, written: Config) -> tuple[Split, dict[str, str]]:
@@ -131,7 +139,7 @@ def _read_as_trained(path: str, spec: Spec, written: Config) -> tuple[Split, dic
         lines = text.lines_in(path, written.get("encoding"))
         return text.encode(lines, encoding, spec.predicts), text.fingerprint(lines)
     table = encoder.open_like(path, encoding, **dialect.from_config(written))
-    if _has_own_classes(spec):
+    if has_own_classes(spec):
         rows, known = data_rows(table), encoding["targets"]
         found, match_case = encoder.columns(rows, known), known[0].get("match_case", False)
         if len(present := np.flatnonzero(found[0].present)):
@@ -151,39 +159,5 @@ def _other_files(
             continue
         if _FILES[key] in splits:
             raise ConfigError("data.path and data.test_path both name data to test on. Give one.")
-        splits[_FILES[key]] = _as_trained(split, spec)
+        splits[_FILES[key]] = as_trained(split, spec)
     return splits
-
-
-def _as_trained(split: Split, spec: Spec) -> Split:
-    shapes = {k: v.shape for k, v in spec.inputs.items()} if spec.inputs else spec.input_shape
-    if (found := each(lambda x: x.shape[1:], split.x)) != shapes:
-        raise ConfigError(
-            f"The model was trained on inputs of shape {shapes}, and this data has {found}. "
-            "Give data of the same form."
-        )
-    if spec.predicts == "tokens":
-        ids.check_ids(split.x[:], spec.outputs, "the data")
-        return ids.to_continue(split, "test")
-    if spec.predicts == "nothing":
-        return replace(split, y={}, augmentation=None)
-    if not labelled(split.y, "y"):
-        raise ConfigError("This data has no targets to score against. Use `runner predict`.")
-    names = sorted(split.y) if isinstance(split.y, dict) else []
-    if names != sorted(spec.heads or ()):
-        raise ConfigError(
-            f"The model predicts {listed(spec.heads or ['one target'])}, and this data has "
-            f"{listed(names or ['one target'])}. Give data of the same form."
-        )
-    y: Arrays
-    if spec.heads:
-        y = {name: targets.as_trained(split.y[name], head) for name, head in spec.heads.items()}
-    elif _has_own_classes(spec):
-        y = np.unique(split.y, axis=0, return_inverse=True)[1].ravel()
-    else:
-        y = targets.as_trained(split.y, spec)
-    return replace(split, y=y, augmentation=None)
-
-
-def _has_own_classes(spec: Spec) -> bool:
-    return spec.predicts == "classes" and spec.classes is None

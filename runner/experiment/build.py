@@ -66,10 +66,12 @@ class ProgramCache:
     def data(self, config: Config) -> Dataset:
         """Return the config's data. This needs no TensorFlow, so bad data is refused quickly."""
         columns = data_builder.inherited_columns(config)
-        read = [config["data"], environment.settings(config)]
+        read = [config["data"], environment.settings(config), config["train"]["keras_semantics"]]
         key = json.dumps(
             [*read, data_builder.predicts(config), data_builder.for_loss(config), columns]
         )
+        if key in self._data and (stream := self._data[key].stream) and stream.started:
+            del self._data[key]  # A stream serves one run.
         return _cached(self._data, key, 1, lambda: data_builder.load(config))
 
     def assemble(self, config: Config) -> Experiment:
@@ -91,6 +93,12 @@ class ProgramCache:
             return _restarted(experiment, state)
 
         fresh = _assembled(config, data, runtime, self._first_weights)
+        if stream := fresh.data.stream:  # Its program is bound to it, so isn't kept.
+            from runner.experiment.streams import id_counts
+
+            _compiled(fresh)
+            stream.started, stream.id_counts = True, id_counts(fresh.loop.task)
+            return fresh
         key, state = program_key(fresh.config) + content, fresh.loop.state.snapshot()
         loop = _cached(self._programs, key, self._capacity, lambda: _compiled(fresh))
         if builds_alike(config) and sum(array.nbytes for array in state.values()) < _SMALL_BYTES:
@@ -122,12 +130,19 @@ def _assembled(
     from runner.nn.network import NeedsClasses
 
     with tf.device(runtime.device):
+        if stream := data.stream:
+            stream.fed = False
+            if config["train"]["epochs"]:
+                stream.count()
         try:
             task = build_task(config, data.spec, data.splits)
         except NeedsClasses as error:
             if not (other := data_builder.with_classes(config, error.head)):
                 raise
             return _assembled(other, data_builder.load(other), runtime, first)
+        if stream and not stream.fed:  # The task reads the examples itself, so needs them all.
+            config = config | {"data": config["data"] | {"read_ahead": "all"}}
+            return _assembled(config, data_builder.load(config), runtime, first)
         is_table = (data.spec.encoding or {}).get("kind") == "table"
         if "inputs" in task.notes and is_table and config["data"]["normalize"]:
             # The model expects raw values, and a table is scaled as it is read.
@@ -137,7 +152,12 @@ def _assembled(
             restore_first_weights(task.roles, first)
         config = planned(config, _steps_per_epoch(config, task, data))
         monitor = _monitor(config, task)
-        return Experiment(config, data, runtime, build_loop(config, task, runtime), monitor)
+        loop = build_loop(config, task, runtime)
+        if data.spec.varies and loop.mode == "xla":
+            if config["compile"] == "xla":
+                raise ConfigError("XLA can't take data whose shapes vary. Use compile=auto.")
+            loop.compile("graph")
+        return Experiment(config, data, runtime, loop, monitor)
 
 
 def _compiled(experiment: Experiment) -> "CompiledLoop":
@@ -169,8 +189,10 @@ def _steps_per_epoch(config: Config, task: "Task", data: Dataset) -> int | None:
     train = config["train"]
     if task.steps_per_epoch or not (train["epochs"] and is_users(config["task"])):
         return task.steps_per_epoch
-    examples = len(data.splits.get("train", ()))
-    return math.ceil(examples / (train["batch_size"] * train["accumulate"])) or None
+    size = train["batch_size"] * train["accumulate"]
+    if data.stream:
+        return data.stream.batches_per_epoch(size)
+    return math.ceil(len(data.splits.get("train", ())) / size) or None
 
 
 def _monitor(config: Config, task: "Task") -> "Monitor":

@@ -11,6 +11,7 @@ from runner.errors import ConfigError, suggest
 from runner.experiment import components
 from runner.experiment.build import Experiment
 from runner.experiment.edits import CodeRecord, has_own_code
+from runner.experiment.streams import StreamRecord
 from runner.keras_fit.callbacks import KerasCallbacks, log_name
 from runner.training.callback import Callback
 from runner.training.callbacks.evaluation import (
@@ -103,4 +104,5 @@ def _built_in(experiment: Experiment, patience: int | None) -> list[Callback]:
         BestCheckpoint(monitor),
         EarlyStopping(monitor, patience, config["early_stopping"]["min_delta"], max(warmups)),
         ScheduleFeedback(monitor),
+        *([StreamRecord(experiment.data.stream)] if experiment.data.stream else []),
     ]

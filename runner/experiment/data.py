@@ -1,18 +1,25 @@
 """Loads the configured data. A built-in source needs no TensorFlow for that."""
 
 import inspect
+import logging
+import random
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from runner.config import Config, is_unused, is_users, loss_terms
 from runner.config.catalog import Catalog
+from runner.data import own
 from runner.data.dataset import Dataset, Source, Spec
-from runner.data.own import source_of
 from runner.data.prepare import Wanted, for_one_target, prepare
 from runner.errors import ConfigError, listed
 from runner.experiment import components, environment, origin, runtime
 from runner.nn import keras_losses
 from runner.runs.run import Run
+
+log = logging.getLogger(__name__)
 
 _PREPARATION = ("val_fraction", "split_seed", "normalize", "group_duplicates")
 
@@ -25,8 +32,13 @@ def load(config: Config) -> Dataset:
         return Dataset({}, Spec((), 0, "nothing"), {"data": "none"})
     preparation = {key: config["data"][key] for key in _PREPARATION}
     preparation |= for_loss(config)
-    data, stored = prepare(read_source(config), predicts(config), **preparation), _stored(config)
-    return replace(data, spec=_scaled_as(stored, data.spec)) if stored else data
+    source, stored = read_source(config), _stored(config)
+    if source.stream and not source.stream.holdout:
+        preparation["val_fraction"] = 0
+    data = prepare(source, predicts(config), **preparation)
+    if stored:  # A stream's sample may be another this time.
+        data = replace(data, spec=_scaled_as(stored, data.spec, bool(source.stream)))
+    return source.stream.attached(data) if source.stream else data
 
 
 def _stored(config: Config) -> Spec | None:
@@ -34,10 +46,11 @@ def _stored(config: Config) -> Spec | None:
     return origin.stored_spec(Run(folder)) if folder else None
 
 
-def _scaled_as(stored: Spec, spec: Spec) -> Spec:
+def _scaled_as(stored: Spec, spec: Spec, sampled: bool) -> Spec:
     if (stored.predicts, stored.outputs) != (spec.predicts, spec.outputs):  # A fork's other loss.
         return spec
-    scalings = "input_scaling", "target_scaling", "inputs", "heads"
+    scalings: tuple[str, ...] = "input_scaling", "target_scaling", "inputs", "heads"
+    scalings += ("vocabulary", "class_counts") if sampled else ()
     return replace(spec, **{name: getattr(stored, name) for name in scalings})
 
 
@@ -51,7 +64,7 @@ def read_source(config: Config) -> Source:
         import keras
 
         keras.utils.set_random_seed(node["split_seed"])  # An unseeded shuffle must repeat too.
-    read = components.bound(node, "data", without=(*_PREPARATION, "class_weight"))
+    read = components.bound(node, "data", without=(*_PREPARATION, "class_weight", "read_ahead"))
     # A source that splits or scales for itself asks for these by naming them as parameters.
     asked = inspect.signature(read).parameters
     offered: dict[str, Any] = {key: node[key] for key in _PREPARATION if key in asked}
@@ -62,7 +75,32 @@ def read_source(config: Config) -> Source:
     if _is_table(node) and (stored := _stored(config)):
         offered["stored"] = stored.encoding
     components.check_call(read, node, "data", **offered)
-    return source_of(read(**offered), node["_target_"], node["group_duplicates"])
+    if isinstance(result := read(**offered), Source):
+        return result
+    given = own.splits_of(result, node["_target_"])
+    if not any(map(own.is_stream, given.values())):
+        return own.source_of(given)
+    from runner.data import own_streams
+
+    def again(name: str) -> Any:
+        result = _seeded(lambda: read(**offered), node["split_seed"])
+        return own.splits_of(result, node["_target_"])[name]
+
+    return own_streams.source_of(
+        given, again, node, predicts(config), config["train"]["keras_semantics"]
+    )
+
+
+def _seeded(function: Callable[[], Any], seed: int) -> Any:
+    """So that a source splits as it did before, while its generators go on to new draws."""
+    python, numpy = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        return function()
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
 
 
 def inherited_columns(config: Config) -> list[Config] | None:
@@ -154,8 +192,13 @@ def _check_terms(config: Config, spec: Spec) -> None:
 
 
 def check_unchanged(then: dict[str, str], data: Dataset, advice: str) -> None:
-    """Refuses data that differs from `then`, the fingerprint that a run recorded."""
-    for part in then | data.fingerprint:
+    """Refuses data that differs from `then`, the fingerprint that a run recorded.
+
+    A stream need not repeat, so only its form must be the same.
+    """
+    if data.stream and then != data.fingerprint:
+        log.warning("The held-out examples are not those that the run began with.")
+    for part in ["stream"] if data.stream else then | data.fingerprint:
         old, new = then.get(part, "absent"), data.fingerprint.get(part, "absent")
         if old != new:
             raise ConfigError(

@@ -85,6 +85,7 @@ def check_training(experiment: "Experiment", run: Run) -> None:
         check_models(loop.task, newest, run)
 
     earlier = run.checkpoints.nearest(newest.step - 1) if _edited(record) else None
+    earlier = None if experiment.data.stream else earlier  # Its batches need not repeat.
     # Under another set-up, such as another `compile`, random draws may differ for that reason.
     if not earlier or not _record(earlier).get("setup") == record["setup"] == compute_setup(
         experiment

@@ -10,10 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from runner.data.dataset import Split, each, labelled
+from runner.data.lazy import width
 from runner.data.order import Order
 from runner.feeds.augment import augmented
 from runner.feeds.feed import Feed
-from runner.feeds.stream import Stream
+from runner.feeds.prefetch import Prefetcher
+from runner.feeds.streamed import StreamedBlocks
 from runner.gradients.batch import Batch
 from runner.gradients.random import fold, key_for
 
@@ -29,7 +31,7 @@ class Batches(Feed):
 
     They point into the whole split where that is in memory, and so on the device. Where it is on
     disk, they point into the block's own examples. Each step sees the same batch either way.
-    A step takes `per_step` batches, one after another in `order`.
+    A step takes `per_step` batches, one after another in `order`. A stream has its own order.
     """
 
     def __init__(
@@ -40,22 +42,28 @@ class Batches(Feed):
         self._mean_weight = np.float32(split.weight.mean(dtype=np.float64))
         self._weighted = split.weight.min() < split.weight.max()
         self._examples: Batch | None = None
-        self._stream: Stream | None = None
-        self.steps_per_epoch: int = math.ceil(self._order.steps_per_epoch / per_step)
+        self._blocks: Prefetcher | StreamedBlocks | None = None
+        # A split that a task has changed, or has an order for, is no longer the stream's start.
+        live = split.stream and split.stream.data.splits["train"] is split and not order
+        stream = split.stream if live else None
+        batches = stream.batches_per_epoch(batch_size) if stream else self._order.steps_per_epoch
+        self.steps_per_epoch = math.ceil(batches / per_step) if batches else None
         examples = _INDICES_PER_BLOCK
-        if split.streamed:
+        if split.streamed or stream:
             arrays = labelled(split.x, "x").values()
-            size = sum(math.prod(x.shape[1:]) * x.dtype.itemsize for x in arrays)
+            size = sum(width(x) * x.dtype.itemsize for x in arrays)
             examples = min(_STREAMED_EXAMPLES, _STREAMED_BYTES // size)
-        most = min(_EPOCHS_PER_BLOCK * self.steps_per_epoch, 4096)
+        most = min(_EPOCHS_PER_BLOCK * (self.steps_per_epoch or 4096), 4096)
         self._block = per_step * min(max(examples // (batch_size * per_step), 1), most)
-        if split.streamed:
-            self._stream = Stream(functools.partial(_read, split, self._order, self._block))
+        if stream:
+            self._blocks = StreamedBlocks(stream, batch_size, self._block)
+        elif split.streamed:
+            self._blocks = Prefetcher(functools.partial(_read, split, self._order, self._block))
 
     def collect(self, step: int, seed: int) -> tuple[Any, int]:
         start = step * self._per_step // self._block * self._block
-        if self._stream:
-            examples, indices, real = self._stream.block(seed, start // self._block)
+        if self._blocks:
+            examples, indices, real = self._blocks.block(seed, start // self._block)
         else:
             if self._examples is None:
                 whole = Batch((self._split.x, self._split.y), self._split.weight, self._split.row)
@@ -71,6 +79,8 @@ class Batches(Feed):
         nth = step * self._per_step + index
         rows, is_real = tf.gather(indices, nth % self._block), tf.gather(real, nth % self._block)
         batch: Batch = tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), examples)
+        if isinstance(self._blocks, StreamedBlocks):
+            batch = batch._replace(data=(self._blocks.parsed(batch.data[0]), batch.data[1]))
         if how := self._split.augmentation:
             x, y = batch.data
             batch = batch._replace(data=(augmented(x, how, fold(key_for(seed, nth), "data")), y))
@@ -83,12 +93,15 @@ def over_split(
     function: Callable[[Any], Any], split: Split, batch_size: int, values: int = 2**20
 ) -> Any:
     """Return `function` of the split's inputs, given four batches or `values` numbers at a time."""
-    width = sum(math.prod(x.shape[1:]) for x in labelled(split.x, "x").values())
-    size = min(max(4 * batch_size, values // width), len(split))
+    arrays = labelled(split.x, "x").values()
+    size = min(max(4 * batch_size, values // sum(map(width, arrays))), len(split))
+    parts = [rows[i : i + size] for rows in split.by_shape() for i in range(0, len(rows), size)]
     # The last part is filled up, so that one graph serves them all.
-    parts = np.resize(np.arange(len(split)), (-(-len(split) // size), size))
-    results = [function(each(operator.itemgetter(rows), split.x)) for rows in parts]
-    return tf.nest.map_structure(lambda *some: np.concatenate(some)[: len(split)], *results)
+    varies = any(None in x.shape for x in arrays)
+    given = parts if varies else [np.resize(rows, size) for rows in parts]
+    results = [function(each(operator.itemgetter(rows), split.x)) for rows in given]
+    back = np.argsort(np.concatenate(parts))
+    return tf.nest.map_structure(lambda *some: np.concatenate(some)[back], *results)
 
 
 def _read(split: Split, order: Order, steps: int, seed: int, block: int) -> Any:

@@ -61,7 +61,7 @@ class Context:
                 return function(*arguments)
 
         if not self.eager:
-            return as_graph(with_fixed_draws)
+            return as_graph(with_fixed_draws, relaxed=self.spec.varies)
 
         def as_a_graph_would(value: Any) -> Any:
             return tf.constant(value) if isinstance(value, np.ndarray) else value

@@ -9,7 +9,7 @@ from trials import refusal, resumed, sha, trained
 
 import runner
 from runner import own_code
-from runner.data import spool
+from runner.data import own_streams
 from runner.experiment import data
 from support import cli, request, write
 
@@ -69,6 +69,7 @@ def loaded(body, project, *overrides):
         "slices((X, Y)).batch(3, drop_remainder=True)",
         "slices((X, Y)).batch(7).unbatch()",
         "slices((X, np.eye(2)[Y]))",
+        "zip(X, Y)",
         "tf.data.Dataset.from_generator(lambda: [(X[:9], Y[:9]), (X[9:], Y[9:])], "
         "output_signature=(tf.TensorSpec((None, 3)), tf.TensorSpec((None,), 'int64')))",
     ],
@@ -90,7 +91,7 @@ def test_text_labels_stay_text(result, project):
     assert loaded(body, project).spec.classes == ["007", "été"]
 
 
-def test_shuffled_tfrecords_resume_exactly_on_disk_or_in_memory_until_they_change(monkeypatch):
+def test_tfrecords_that_are_read_at_once_resume_exactly_until_they_change(monkeypatch):
     def record(count):
         with tf.io.TFRecordWriter("a.tfrecord") as writer:
             for x, y in zip(X[:count], Y, strict=False):
@@ -106,8 +107,9 @@ def test_shuffled_tfrecords_resume_exactly_on_disk_or_in_memory_until_they_chang
         rows = tf.data.TFRecordDataset(path).map(lambda r: tf.io.parse_single_example(r, parts))
         return rows.map(lambda row: (row["x"], row["y"])).shuffle(100).batch(8)""")
     mine = ("data=mine", "data.path=a.tfrecord", "model.hidden=[]", "compile=graph")
+    mine += ("data.read_ahead=all",)
     whole = trained(*mine, steps=40)
-    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 100)
+    monkeypatch.setattr(own_streams, "_ON_DEVICE_BYTES", 100)
     assert data.load(request(*mine).config).splits["train"].streamed
     run = resumed(trained(*mine, steps=19), "train.steps=40")
     assert sha(run) == sha(whole)
@@ -119,56 +121,6 @@ def test_shuffled_tfrecords_resume_exactly_on_disk_or_in_memory_until_they_chang
     assert "x_train was 60 examples of shape (3,)" in result.err
     assert "is now 50 examples" in result.err
     assert "absent" in refusal("data=mine", "data.path=absent")
-
-
-NOISY = ".map(lambda x, y: (x + tf.random.normal([3], stddev=0.01), y))"
-NOISY_LAYER = ".map(lambda x, y: (noise(x, training=True), y))"
-
-
-def taken_and_skipped(shuffle="", train="", val=""):
-    return f"""
-        noise = tf.keras.layers.GaussianNoise(0.01)
-        rows = slices((X, Y)).shuffle(60{shuffle})
-        return dict(train=rows.skip(20){train}, val=rows.take(20){val})"""
-
-
-@pytest.mark.parametrize(
-    ("train", "val"),
-    [("", ""), (NOISY, ""), ("", NOISY), (NOISY_LAYER, NOISY_LAYER), ("", ".batch(4).cache()")],
-)
-def test_take_and_skip_after_a_reshuffle_cannot_leak_training_examples_into_validation(train, val):
-    function(taken_and_skipped("", train, val))
-    assert "reshuffle_each_iteration=False" in refusal("data=mine")
-
-
-def test_a_reshuffled_validation_set_is_only_warned_of_as_format_1_trained(project, caplog):
-    body, older = taken_and_skipped(train=NOISY), "data.group_duplicates=false"
-    assert len(loaded(body, project, older).splits["val"]) == 20
-    assert "holds other examples each time" in caplog.text
-
-
-@pytest.mark.parametrize("val", ["", ".shuffle(20).batch(8)", NOISY, NOISY_LAYER])
-def test_fixed_validation_examples_may_be_shuffled_or_augmented(val, project):
-    body = taken_and_skipped(", reshuffle_each_iteration=False", val=val)
-    splits = loaded(body, project).splits
-    x = np.concatenate([split.x for split in splits.values()])
-    origins = np.linalg.norm(x[:, None] - X, axis=2).argmin(axis=1)
-    assert sorted(origins) == list(range(60))
-    assert len(splits["val"]) == 20
-    np.testing.assert_array_equal(splits["train"].x, X[origins[:40]])
-    np.testing.assert_allclose(splits["val"].x, X[origins[40:]], atol=0.05 * ("map" in val))
-
-
-def test_a_dataset_that_augments_is_told_that_it_is_read_once(project, caplog):
-    loaded("return slices((X, Y)).map(lambda x, y: (x + tf.random.normal([3]), y))", project)
-    assert "read only once" in caplog.text
-
-
-def test_a_dataset_too_large_for_the_disk_is_refused(monkeypatch):
-    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 100)
-    monkeypatch.setattr(spool, "_SPARE_DISK_BYTES", 2**70)
-    function("return slices((X, Y)).filter(lambda x, y: True).repeat().filter(lambda x, y: True)")
-    assert "set TMPDIR" in refusal("data=mine")
 
 
 @pytest.mark.parametrize(
@@ -187,13 +139,13 @@ def test_a_dataset_too_large_for_the_disk_is_refused(monkeypatch):
         ("[[1, 2], [3]], [0, 1]", "rows of one shape"),
         ("X, pd.Series(['a', None] * 30)", "y_train is not an array"),
         ("{'a': X}, Y", "model=file"),
-        ("slices((X, Y)).repeat()", "Remove its .repeat()"),
+        ("((X, Y[1:]) for _ in range(2))", "a row for each example"),
+        ("((X, X[:, :n]) for n in (2, 3))", "Pad the targets"),
         ("slices((X, Y)).take(0)", "is empty"),
         ("slices(X)", "lacks y_train"),
         ("slices((X.astype(str), Y))", "x_train holds text"),
         ("slices((X / 0, Y))", "x_train has an infinite value"),
         ("slices((X, Y)).map(lambda x, y: (x[: y + 1], y))", "shapes vary"),
-        ("slices((X, Y)).map(lambda x, y: (x[: y + 1], y)).padded_batch(1)", "shapes vary"),
         ("slices((tf.ragged.constant([[[1], []], [[2], [3]]]), [0, 1]))", "ragged"),
     ],
 )

@@ -39,9 +39,9 @@ def example_reports(
     if "train" not in experiment.data.splits:
         return [], ["There are no examples to name: the task reads no data set."]
     # Not padding, nor what the task made up, which has row -1.
-    real = np.flatnonzero(
-        np.isin(rows, experiment.data.splits["train"].row) & (weight > 0)
-    ).tolist()
+    train = experiment.data.splits["train"]
+    known = rows >= 0 if train.stream else np.isin(rows, train.row)
+    real = np.flatnonzero(known & (weight > 0)).tolist()
     if not real:
         return [], ["There are no examples to name: its batch is not made of the data's rows."]
     if losses is None:

@@ -36,14 +36,16 @@ def noise_scales(experiment: Experiment, step: int) -> dict[str, NoiseScale]:
     """Each role's, at its present weights, from the step after `step` as other seeds would feed it.
 
     The steps that follow wouldn't do: an epoch's batches share no example, so aren't independent.
+    But a stream has no others to give.
     """
     loop, train = experiment.loop, experiment.data.splits.get("train")
     sums = {role: _GradientSums(updater.params) for role, updater in loop.updaters.items()}
     run = compiled(partial(hooked_step, loop, lambda call: sums[call.role].hold(call)), loop.mode)
     seed, before = int(loop.seed), loop.state.snapshot()
+    per_seed = _STEPS_PER_READ if train and train.streamed else 1
     try:
         for index in range(BATCHES):
-            draw, offset = divmod(index, _STEPS_PER_READ if train and train.streamed else 1)
+            draw, offset = divmod(index, BATCHES if experiment.data.stream else per_seed)
             loop.seed.assign((seed + 1 + draw) % 2**31)
             run(loop.collect(step + offset)[0], tf.constant(step + offset, tf.int64))
             for each in sums.values():

@@ -42,7 +42,7 @@ KEYS: Keys = {
         r.FLAG,
         "Copies of an example stay on one side of that split, unless the features take so few "
         "values that chance explains them. Copies of a line of text always do. `false` also "
-        "accepts a held-out `tf.data` dataset that holds other examples when read twice.",
+        "accepts `tf.data` splits that `take` and `skip` cut from a reshuffle.",
         forkable=False,
         always=True,
         older=False,
@@ -53,6 +53,14 @@ KEYS: Keys = {
         "`{cat:5}` with 1 for the others. `balanced` gives each class the same total.",
         always=True,
         older="none",
+    ),
+    "read_ahead": Key(
+        r.one_of("auto", "all") | r.COUNT,
+        "For a dataset or generator of your own: how many examples are read before training, to "
+        "describe the data. `all` reads it once, into memory, and treats it as arrays.",
+        forkable=False,
+        always=True,
+        older="all",
     ),
     "size": Key(
         r.one_of("auto") | _SIDE | r.Rule("[height,width]", _height_and_width, is_open=False),

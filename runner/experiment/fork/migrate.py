@@ -114,10 +114,11 @@ def _progress(saved: Mapping[str, Any], unchanged: bool) -> dict[str, Any]:
     """The best is chosen among the fork's own steps, or forks of one run would tie on its best."""
     old = Progress.from_json(saved)
     new = Progress(old.step, window=old.window)
+    new.callbacks = {k: v for k, v in old.callbacks.items() if k == "StreamRecord"}
     if unchanged:
         new.metrics = {k: v for k, v in old.metrics.items() if not k.startswith("test/")}
         lasting = old.callbacks.keys() & {"EarlyStopping", "KerasCallbacks"}
-        new.callbacks = {name: old.callbacks[name] for name in sorted(lasting)}
+        new.callbacks |= {name: old.callbacks[name] for name in sorted(lasting)}
     return new.to_json()
 
 

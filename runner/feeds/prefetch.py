@@ -9,10 +9,10 @@ import tensorflow as tf
 from runner.errors import ConfigError, RunnerError
 
 
-class Stream:
+class Prefetcher:
     """Prefetches the blocks that `read(seed, index)` returns: nests of arrays of fixed shapes.
 
-    A block depends on nothing else, so the stream holds no state that a checkpoint would need.
+    A block depends on nothing else, so it holds no state that a checkpoint would need.
     """
 
     def __init__(self, read: Callable[[int, int], Any]) -> None:

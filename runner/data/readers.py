@@ -1,0 +1,209 @@
+"""Reads a user's `tf.data` dataset, `PyDataset` or generator as pieces: a few examples each."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras.src.trainers.data_adapters.py_dataset_adapter import PyDatasetAdapter
+from tensorflow.python.framework import config as tf_config
+
+from runner.data.dataset import Split, each, labelled
+from runner.data.own import as_arrays, check_structure
+from runner.errors import ConfigError
+
+_PIECE_BYTES, _PIECE_EXAMPLES = 2**23, 256
+
+Reopen = Callable[[], "Reader"]
+
+
+class Reader:
+    """Reads a generator. `again` calls the data function anew, and returns a reader of that.
+
+    Attributes:
+        elements: How many batches, or else examples, a pass has, if known. It may be infinite.
+        batched: Whether the user made the batches.
+        restarts: Whether a new pass needs no new call of the data function.
+    """
+
+    elements: float | None = None
+    batched, restarts = True, False
+
+    def __init__(self, data: Any, name: str, again: Reopen) -> None:
+        self._data, self._name, self.reopened = data, name, again
+
+    def first_pass(self) -> Iterator[Split]:
+        """Yield the pieces of a pass. Their `row` counts its examples."""
+        return self._pieces(enumerate(self._data))
+
+    def later_pass(self) -> Iterator[Split]:
+        """Yield a pass whose order and random draws are new, as a later epoch's are."""
+        return (self if self.restarts else self.reopened()).first_pass()
+
+    def passes(self, ahead: int) -> Iterator[Split]:
+        """Yield pass after pass, until one is empty. `ahead` pieces may be read in advance."""
+        while first := next(pieces := self.later_pass(), None):
+            yield first
+            yield from pieces
+
+    def _pieces(self, numbered: Iterable[tuple[int, Any]]) -> Iterator[Split]:
+        rows = 0
+        for index, element in numbered:
+            piece, rows = self._piece(element), rows if index else 0
+            if len(piece):
+                yield replace(piece, row=piece.row + rows)
+            rows += len(piece)
+
+    def _piece(self, element: Any) -> Split:
+        parts = _parts(element, self._name)
+        arrays = {label: as_arrays(part, label) for label, part in parts.items()}
+        arrays = tf.nest.map_structure(np.array, arrays)  # A generator may fill the same again.
+        if any(array.ndim == 0 for array in tf.nest.flatten(arrays)):
+            arrays, self.batched = tf.nest.map_structure(lambda a: a[None], arrays), False
+        if len({len(array) for array in tf.nest.flatten(arrays)}) > 1:
+            shapes = tf.nest.map_structure(np.shape, arrays)
+            raise ConfigError(f"A batch has the shapes {shapes}. Give each a row for each example.")
+        x, y, weight = (arrays.get(f"{part}_{self._name}") for part in "xyw")
+        x = each(lambda array: array[:, None] if array.ndim == 1 else array, x)
+        return Split.of(x, {} if y is None else y, weight)
+
+
+class PyDatasetReader(Reader):
+    """Reads a `keras.utils.PyDataset` as Keras does: with its workers and its epoch hooks."""
+
+    restarts = True
+
+    def __init__(self, data: Any, name: str, again: Reopen) -> None:
+        super().__init__(data, name, again)
+        self.elements = math.inf if data.num_batches is None else data.num_batches
+
+    def first_pass(self) -> Iterator[Split]:
+        adapter = PyDatasetAdapter(self._data)
+        adapter.on_epoch_begin()
+        try:
+            yield from self._pieces(enumerate(adapter.get_numpy_iterator()))
+        finally:
+            adapter.on_epoch_end()
+
+
+class DatasetReader(Reader):
+    """Reads a `tf.data.Dataset` of examples or of batches.
+
+    A new iterator repeats the last one's `tf.random` draws, so all passes share one.
+    """
+
+    restarts = True
+
+    def __init__(self, data: tf.data.Dataset, name: str, again: Reopen, as_in_keras: bool) -> None:
+        for label, spec in _parts(data.element_spec, name).items():
+            check_structure(spec, label)
+            for entry, leaf in labelled(spec, label).items():
+                if not isinstance(leaf, tf.TensorSpec):
+                    raise ConfigError(f"{entry} is ragged or sparse. Pad it in the dataset.")
+        with _files_explained(name):
+            leaves = [
+                np.asarray(leaf) for leaf in tf.nest.flatten(next(_without_prefetch(data), ()))
+            ]
+        self.batched, count = _is_batched(data, leaves, as_in_keras), int(data.cardinality())
+        if count != tf.data.UNKNOWN_CARDINALITY:
+            self.elements = math.inf if count == tf.data.INFINITE_CARDINALITY else count
+        if not self.batched:
+            size = _PIECE_BYTES // max(sum(leaf.nbytes for leaf in leaves), 1)
+            fixed = all(s.shape.is_fully_defined() for s in tf.nest.flatten(data.element_spec))
+            data = data.batch(min(max(size, 1), _PIECE_EXAMPLES) if fixed else 1)
+        super().__init__(data, name, again)
+
+    def first_pass(self) -> Iterator[Split]:
+        return self._read(_without_prefetch(self._data.enumerate()))
+
+    def later_pass(self) -> Iterator[Split]:
+        length = tf.Variable(1, dtype=tf.int64)  # The pass before it ends after one element.
+        twice = self._data.enumerate().take_while(lambda index, _: index < length).repeat(2)
+        numbered = _without_prefetch(twice)
+        first = list(itertools.islice(numbered, 2))[1:]
+        length.assign(tf.int64.max)
+        return self._read(itertools.chain(first, numbered))
+
+    def passes(self, ahead: int) -> Iterator[Split]:
+        return self._read(self._data.enumerate().repeat().prefetch(ahead).as_numpy_iterator())
+
+    def _read(self, numbered: Iterator[Any]) -> Iterator[Split]:
+        with _files_explained(self._name):
+            yield from self._pieces(numbered)
+
+
+def reader_of(data: Any, name: str, again: Reopen, as_in_keras: bool) -> Reader:
+    """Return the reader that suits a split's data. `as_in_keras` is `train.keras_semantics`."""
+    if isinstance(data, tf.data.Dataset):
+        return DatasetReader(data, name, again, as_in_keras)
+    if isinstance(data, keras.utils.PyDataset):
+        return PyDatasetReader(data, name, again)
+    return Reader(data, name, again)
+
+
+def trade_examples(train: Any, held_out: Any) -> bool:
+    """Return whether `take` and `skip` cut both from a shuffle that is new in each epoch."""
+
+    def cuts(data: Any) -> set[str]:
+        after = itertools.dropwhile(lambda step: step != "reshuffle", reversed(_steps(data)))
+        return {"take", "skip"}.intersection(after)
+
+    ours, theirs = cuts(train), cuts(held_out)
+    return any(one != other for one in ours for other in theirs)
+
+
+def _is_batched(dataset: tf.data.Dataset, first: list[np.ndarray], as_in_keras: bool) -> bool:
+    """Whether the first axis counts examples."""
+    if not first or not first[0].ndim or len({leaf.shape[:1] for leaf in first}) > 1:
+        return False
+    # One example may have as many targets as inputs, so shapes alone can't tell.
+    steps = _steps(dataset)
+    if last := next((step for step in steps if "batch" in step), None):
+        return last != "unbatch"
+    specs = tf.nest.flatten(dataset.element_spec)
+    if all(spec.shape.rank and spec.shape[0] is None for spec in specs):
+        return True
+    # What code makes, as in from_generator, is a batch unless it has a target for each pixel.
+    is_made = as_in_keras and steps[-1] in ("tensor", "range", "random")
+    return is_made and first[0].ndim > 1 and len({leaf.shape[:2] for leaf in first}) > 1
+
+
+def _steps(data: Any) -> list[str]:
+    """The names of a dataset's transformations, last first. TensorFlow has no public list."""
+    if not isinstance(data, tf.data.Dataset):
+        return []
+    name = type(data).__name__.lower().strip("_").removesuffix("dataset")
+    name = "reshuffle" if getattr(data, "_reshuffle_each_iteration", False) else name
+    return [name, *_steps(next(iter(data._inputs()), None))]
+
+
+def _without_prefetch(dataset: tf.data.Dataset) -> Iterator[Any]:
+    """An iterator that draws no random number in advance, so that later readings still repeat."""
+    was_on = tf_config.is_op_determinism_enabled()
+    tf_config.enable_op_determinism()  # Making an iterator rewrites its pipeline to that end.
+    try:
+        return dataset.as_numpy_iterator()
+    finally:
+        if not was_on:
+            tf_config.disable_op_determinism()
+
+
+def _parts(element: Any, name: str) -> dict[str, Any]:
+    parts = element if isinstance(element, tuple | list) else (element,)
+    if len(parts) not in (1, 2, 3):
+        raise ConfigError(f"The {name} data must give (x, y), (x, y, weight) or x.")
+    return {f"{k}_{name}": part for k, part in zip("xyw", parts, strict=False) if part is not None}
+
+
+@contextlib.contextmanager
+def _files_explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (tf.errors.NotFoundError, tf.errors.DataLossError) as error:
+        reason = error.message.rpartition("}} ")[2].splitlines()[0].partition(" [Op:")[0]
+        raise ConfigError(f"Can't read the {name} dataset: {reason}. Check its files.") from None
