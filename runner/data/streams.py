@@ -165,23 +165,15 @@ class Stream:
             for label, x in labelled(split.x, "x").items():
                 if known := self.id_counts.get(label):
                     ids.check_ids(x, known, label)
+            parts = ((one.x, one.y, one.weight) for one in (split, sample))
+            x, y, weight = keras.tree.map_structure(_like, *parts)
+            return Split(x, y, weight, split.row)
         except ConfigError as error:
             raise RunnerError(
                 f"The train data from example {split.row[0]:,} on is unlike the first "
                 f"{self.first.examples:,}, which the model was built for. {error} Or raise "
                 "data.read_ahead."
             ) from None
-        return replace(
-            split,
-            **{
-                part: keras.tree.map_structure(
-                    lambda array, like: array.astype(like.dtype, copy=False),
-                    getattr(split, part),
-                    getattr(sample, part),
-                )
-                for part in ("x", "y", "weight")
-            },
-        )
 
     def close(self) -> None:
         """End the `readings`, and with them any threads and processes that read ahead."""
@@ -195,3 +187,11 @@ class Stream:
     def _check_mark(self) -> None:
         if self.expected[0] == self.mark[0]:
             self.repeats = self.expected[1] == self.mark[1]
+
+
+def _like(array: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """Labels that happen to be one-hot were encoded as numbers, and the sample's may be soft."""
+    if array.ndim > sample.ndim:
+        raise ConfigError("It has soft labels, and those had none. Mix them in from the start.")
+    array = np.eye(sample.shape[-1])[array] if array.ndim < sample.ndim else array
+    return array.astype(sample.dtype, copy=False)
