@@ -40,18 +40,17 @@ class Sample:
     def is_mixed(self, has_classes: bool | None) -> bool:
         """Whether its halves have the same classes and largest id, so that the rest should too.
 
-        With None, the targets say whether they are classes.
+        `has_classes` is None under `loss=auto`. A resume has the loss that was then chosen and must
+        read as far, so numbers that could have been classes count too, unless they are constant.
         """
         whole = joined(self.pieces)
         if len(whole) < 2:
             return False
         halves = [whole.take(rows) for rows in np.array_split(np.arange(len(whole)), 2)]
         for y in map(standard_target, keras.tree.flatten(whole.y)):
-            if y.ndim == 1 and (
-                has_classes or (has_classes is None and targets.guess(y) == "classes")
-            ):
+            if y.ndim == 1 and (has_classes or targets.guess(y) == "classes"):
                 one, other = map(np.unique, np.array_split(y, 2))
-                if len(one) < 2 or not np.array_equal(one, other):
+                if not np.array_equal(one, other) or (len(one) < 2 and has_classes is not False):
                     return False
         return len({ids.vocabulary(Source(half), required=False) for half in halves}) == 1
 

@@ -86,9 +86,9 @@ def read_source(config: Config) -> Source:
         result = _seeded(lambda: read(**offered), node["split_seed"])
         return own.splits_of(result, node["_target_"])[name]
 
-    # A resume must read as far ahead as the first run, whose loss was still to be guessed.
-    wanted = None if config["loss"].get("_guessed_") else predicts(config)
-    return own_streams.source_of(given, again, node, wanted, config["train"]["keras_semantics"])
+    return own_streams.source_of(
+        given, again, node, predicts(config), config["train"]["keras_semantics"]
+    )
 
 
 def _seeded(function: Callable[[], Any], seed: int) -> Any:
