@@ -24,6 +24,10 @@ threads: auto
 metrics: []
 callbacks: {}
 
+script: null
+args: {}
+argv: null
+
 train:
   steps: 2000
   epochs: null

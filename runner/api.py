@@ -4,7 +4,7 @@ import logging
 import signal
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from runner.config.compose import Composer
 from runner.config.overrides import parse
@@ -16,6 +16,7 @@ from runner.experiment.origin import stored_spec
 from runner.experiment.start import start
 from runner.runs.find import find_run
 from runner.runs.run import Run
+from runner.script.foreground import train_script
 
 if TYPE_CHECKING:
     import keras
@@ -29,7 +30,13 @@ def train(overrides: Sequence[str] = (), *, quiet: bool = False) -> Run:
     request = Composer().request(parse(overrides))
     if request.config["strategy"]["kind"] == "multi_worker":
         raise ConfigError("strategy=multi_worker needs a process of its own. Use `runner train`.")
-    run, stopped_by = in_foreground(lambda cache: start(request, cache), quiet=quiet)
+    if request.config["script"]:
+        session, _ = train_script(request)
+        if session.program.error:
+            raise session.program.error
+        run, stopped_by = cast(Run | None, session.top), session.signal
+    else:
+        run, stopped_by = in_foreground(lambda cache: start(request, cache), quiet=quiet)
     if stopped_by:
         signal.raise_signal(stopped_by)
     assert run

@@ -16,6 +16,7 @@ from keras.src.backend.tensorflow.trainer import TFEpochIterator
 from keras.src.backend.tensorflow.trainer import Trainer as KerasBase
 from keras.src.trainers.data_adapters import array_slicing
 
+from runner.config.overrides import Override
 from runner.errors import ConfigError
 from runner.gradients.patches import Patches
 from runner.keras_fit.data import Epochs
@@ -33,6 +34,7 @@ class Call:
 
     model: keras.Model
     given: SimpleNamespace
+    overrides: Sequence[Override] = ()  # Those of a `runner.fit` in a script.
 
     @classmethod
     def of(cls, model: keras.Model, *args: Any, **kwargs: Any) -> "Call":
@@ -151,7 +153,7 @@ def intercepted(handler: Handler | None) -> Iterator[None]:
     A subclass's own `fit` runs as it is, up to its call of Keras's. One that the handler causes,
     as in a callback, is Keras's.
     """
-    outer, _thread.handler = getattr(_thread, "handler", None), handler
+    outer, _thread.handler = current_handler(), handler
     try:
         with _PATCHES:
             yield
@@ -159,8 +161,13 @@ def intercepted(handler: Handler | None) -> Iterator[None]:
         _thread.handler = outer
 
 
+def current_handler() -> Handler | None:
+    """Return where this thread's calls of `Model.fit` go, if not to Keras."""
+    return getattr(_thread, "handler", None)
+
+
 def _fit(original: Any, model: keras.Model, *args: Any, **kwargs: Any) -> Any:
-    if not (handler := getattr(_thread, "handler", None)):
+    if not (handler := current_handler()):
         return original(model, *args, **kwargs)
     with intercepted(None):
         return handler(Call.of(model, *args, **kwargs))

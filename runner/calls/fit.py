@@ -2,13 +2,14 @@
 
 import signal
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import keras
 
-from runner.calls import settings
-from runner.calls.call import Call, intercepted
+from runner.calls.call import Call, current_handler, intercepted
 from runner.calls.train import Options, train
+from runner.config.compose import Composer
 from runner.config.overrides import Override, parse
 from runner.errors import ConfigError
 from runner.keras_fit.function import model_for
@@ -34,13 +35,17 @@ def fit(
     typed = parse(overrides)
     if name is not None and not any(override.key == "name" for override in typed):
         typed.append(Override(f"name={name}", "", "name", name))
-    request = settings.request_for(typed)
+    request = Composer().request_for_fit(typed)
     if not isinstance(model, keras.Model):
         model = model_for(model, state)
     elif state is not None:
         raise ConfigError("state is for a hand-written step. A model's is found, so remove it.")
 
+    script = current_handler()
+
     def handle(call: Call) -> keras.callbacks.History:
+        if script:  # Under `runner train script=…`, this is one of the script's fits.
+            return script(replace(call, overrides=typed))
         with Uploader(keep=True) as uploader:
             uploader.preload(request.config)
             options = Options(opened=lambda run, config: uploader.watch(run.dir, config))

@@ -7,57 +7,16 @@ import keras
 
 from runner.calls.call import Call
 from runner.config import Config, for_role
-from runner.config.compose import Composer, RunConfig
+from runner.config.fits import edits_own_optimizer, split_role
 from runner.config.keys import convert, declared
-from runner.config.overrides import Override, parse
-from runner.errors import ConfigError, listed, suggest
+from runner.config.overrides import Override
+from runner.errors import ConfigError, suggest
 from runner.experiment import components
 from runner.experiment.updater import UpdaterBuilder
 from runner.gradients.chain import Chain
 from runner.gradients.guard import NonFiniteGuard
 from runner.keras_fit.optimizers import inner_of
 from runner.keras_fit.updater import KerasUpdater, role_of
-from runner.redaction import redact_override
-
-_OF_A_ROLE = ("optimizer", "schedule", "clip", "transforms")
-# The call, or the process that makes it, has decided everything else.
-ACTING = (
-    *_OF_A_ROLE,
-    *("name", "seed", "output_dir", "tracking", "compile", "nonfinite", "early_stopping", "log"),
-    *("checkpoint", "train.epochs", "train.batch_size", "train.max_time"),
-)
-_INSTEAD = {
-    "train.steps": "Use train.epochs, or the argument steps_per_epoch.",
-    "train.accumulate": "Use optimizer.gradient_accumulation_steps.",
-    "average": "Use optimizer.use_ema=true.",
-    "eval": "Use the argument validation_freq.",
-    "precision": "Call keras.mixed_precision.set_global_policy before the model is built.",
-}
-
-
-def request_for(overrides: Sequence[Override], also: Sequence[str] = ()) -> RunConfig:
-    """Return the config that overrides ask of a fit. `also` names more keys that may be set."""
-    composer = Composer()
-    for override in overrides:
-        role, key = _split(override)
-        starts = _OF_A_ROLE if role else (*ACTING, *also)
-        if not any(f"{key}.".startswith(f"{start}.") for start in starts):
-            if declared(key) is declared("unknown"):
-                composer.request([override])  # It names the key that may have been meant.
-            fix = _INSTEAD.get(key, _INSTEAD.get(key.partition(".")[0]))
-            raise ConfigError(
-                f"{override.key} can't act on a fit, whose model, data and step are the caller's. "
-                + (fix or f"These can: {listed(starts, len(starts))}.")
-            )
-    composed = [one for one in overrides if not _edits_own_optimizer(one, overrides)]
-    request = composer.request([*parse(["task=fit"]), *composed])
-    for view in (request.config, *request.config["roles"].values()):
-        if view.get("clip", {}).get("_per_example_"):
-            raise ConfigError(
-                "clip=per_example needs each example's gradient, and a model's own step hands over "
-                "their sum. Use clip=global_norm, or `runner train model=file`."
-            )
-    return RunConfig(request.config, [redact_override(one.text) for one in overrides])
 
 
 def override_arguments(call: Call, config: Config, overrides: Sequence[Override]) -> None:
@@ -81,9 +40,11 @@ def override_optimizers(
 ) -> None:
     """Replace or change optimizers, by the names of their roles. Each stays the same object."""
     typed = [
-        (*_split(one), one) for one in overrides if _split(one)[1].split(".")[0] == "optimizer"
+        (*split_role(one), one)
+        for one in overrides
+        if split_role(one)[1].split(".")[0] == "optimizer"
     ]
-    unused = {one.key: "" for *_, one in typed if _edits_own_optimizer(one, overrides)}
+    unused = {one.key: "" for *_, one in typed if edits_own_optimizer(one, overrides)}
     changed = []
     for name, outer in optimizers.items():
         optimizer, new = inner_of(outer), None
@@ -135,18 +96,6 @@ def updater_for(config: Config, name: str, optimizer: keras.Optimizer) -> KerasU
 def _view(config: Config, name: str) -> Config:
     """A step's only role is `model`. Whether it is the only one shows once the step has run."""
     return for_role(config, name if name in config["roles"] else "model")
-
-
-def _split(override: Override) -> tuple[str, str]:
-    """Its role, if it has one, and the rest of its key."""
-    first, *rest = override.path
-    return (rest[0], ".".join(rest[1:])) if first == "roles" and rest else ("", override.key)
-
-
-def _edits_own_optimizer(override: Override, overrides: Sequence[Override]) -> bool:
-    role, key = _split(override)
-    chosen = {("", "optimizer"), (role, "optimizer")} & set(map(_split, overrides))
-    return key.startswith("optimizer.") and key != "optimizer.lazy" and not chosen
 
 
 def _with(optimizer: keras.Optimizer, changes: Config) -> keras.Optimizer | None:

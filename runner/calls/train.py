@@ -16,7 +16,7 @@ from tensorflow.python.eager import context
 
 from runner.calls import describe, record, settings
 from runner.calls.call import Call
-from runner.config import Config, role_views
+from runner.config import PROJECT, Config, role_views
 from runner.config.compose import RunConfig
 from runner.config.overrides import Override
 from runner.config.plan import planned, rate_is_spent
@@ -103,7 +103,8 @@ def train(
 ) -> keras.callbacks.History:
     """Do what `Model.fit` would, and return its history with `run` set.
 
-    `request` is `settings.request_for(overrides)`. SIGINT and SIGTERM end it once it has saved.
+    `request` is what `Composer.request_for_fit` makes of the overrides. SIGINT and SIGTERM end it
+    once it has saved.
     """
     with contextlib.ExitStack() as stack:
         training = _Training(call, overrides, request, options, stack)
@@ -295,7 +296,7 @@ class _Training:
             **environment_of(program.mode, *in_use()),
         }
         if not self.checkpoint:
-            summary |= provenance_of_project()
+            summary |= provenance_of_project(config[PROJECT])
             summary |= {"step": 0, "steps": steps, "metrics": {}, "best": None, "seconds": 0.0}
             summary |= {"weights_sha256": None, "flags": self.request.flags, "planned": []}
         if self.run:

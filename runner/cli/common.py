@@ -13,6 +13,7 @@ from runner.store.files import write_text
 from runner.tracking.store import STORE_FILE
 
 if TYPE_CHECKING:
+    from runner.config.compose import RunConfig
     from runner.execute import Opening
 
 RUN_HELP = "a folder, a name, an id or its start, or `last`"
@@ -87,3 +88,25 @@ def fit_and_report(opening: "Opening") -> int:
         return 128 + signal
     record = run.summary if run else {}
     return 3 if record.get("status") == "diverged" else 1 if record.get("model_error") else 0
+
+
+def script_and_report(request: "RunConfig", folder: Path | None = None) -> int:
+    """The same for a script, whose own output is all that goes to standard output."""
+    from runner.console.ending import summary
+    from runner.script.foreground import restart_with_fixed_hashes, train_script
+
+    restart_with_fixed_hashes()
+    session, code = train_script(request, folder)
+    if (top := session.top).holds(top.dir):
+        for run in top.earlier():
+            terminal.say(f"Earlier run: {terminal.short_path(run.dir)}, {run.summary['status']}")
+        terminal.say(summary(top))
+    elif code:
+        switches = [k for k, v in request.config["args"].items() if v in ("true", "false")]
+        hint = (
+            f" A flag that takes no value goes in argv: 'argv=[--{switches[0]}]'."
+            if switches
+            else ""
+        )
+        terminal.say(f"error: The script exited with {code} before it trained anything.{hint}")
+    return code

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
@@ -22,14 +22,15 @@ from runner.config import (
     PROJECT,
     SWEEP_SECTIONS,
     Config,
+    fits,
     interpolation,
     is_unused,
     is_users,
 )
 from runner.config.catalog import BUILT_IN, Catalog, read_yaml
 from runner.config.edit import Editor, UnknownKey
-from runner.config.keys import check_types
-from runner.config.overrides import Override
+from runner.config.keys import check_types, convert, declared
+from runner.config.overrides import Override, parse
 from runner.config.refusals import refuse_impossible
 from runner.errors import ConfigError
 from runner.redaction import redact_override
@@ -63,6 +64,31 @@ class Composer:
     def request(self, overrides: Sequence[Override], *, drop: bool = False) -> RunConfig:
         """The checked config. With `drop`, overrides of keys that its choices lack are dropped."""
         overrides = for_one_run(overrides)
+        if any(override.key == "script" and override.value for override in overrides):
+            return self.request_for_fit(overrides, fits.OF_A_SCRIPT, drop=drop)
+        return self._request(overrides, drop)
+
+    def request_for_fit(
+        self, overrides: Sequence[Override], also: Sequence[str] = (), *, drop: bool = False
+    ) -> RunConfig:
+        """The same for a call of `fit`. `also` names more keys that may be set."""
+        for override in overrides:
+            if error := fits.idle_error(override, also):
+                if declared(fits.split_role(override)[1]) is declared("unknown"):
+                    self._request([override], False)  # It names the key that may have been meant.
+                raise error
+        own = [one for one in overrides if fits.edits_own_optimizer(one, overrides)]
+        composed = [one for one in overrides if one not in own]
+        request = self._request([*parse(["task=fit"]), *composed], drop)
+        editor = Editor(request.config, self.catalog)
+        for one in own if request.config["script"] else ():  # They tell a sweep's jobs apart.
+            value = convert(declared(one.key), one.key, one.value)
+            editor.node(one.path[:-1], one.path)[one.path[-1]] = value
+        kept = {*request.overrides, *(redact_override(one.text) for one in own)}
+        typed = (redact_override(one.text) for one in overrides)
+        return replace(request, overrides=[text for text in typed if text in kept])
+
+    def _request(self, overrides: Sequence[Override], drop: bool) -> RunConfig:
         choices = [override for override in overrides if self._picks_a_file(override)]
         edits = [override for override in overrides if override not in choices]
         *parts, hydras = self._from_files(choices)
@@ -71,7 +97,7 @@ class Composer:
         for idle in (choice for choice in choices if is_unused(config, choice.key)):
             if not drop:
                 editor.check_used(idle)
-            return self.request([item for item in overrides if item is not idle], drop=True)
+            return self._request([item for item in overrides if item is not idle], True)
 
         dropped = editor.apply([edit for edit in edits if edit.path[0] not in COPYING], drop=drop)
         for section, entries in copying.items():

@@ -90,7 +90,7 @@ class Editor:
 
     def set(self, path: Keys, value: Any, *, add: bool = False) -> None:
         """Set one key. With `add`, a new one is accepted where a user's own code receives it."""
-        parent, key, local = self._node(path[:-1], path), path[-1], _local(path)
+        parent, key, local = self.node(path[:-1], path), path[-1], _local(path)
         for marks in (FROM_ENV, DIGESTS):
             parent.get(marks, {}).pop(key, None)
         if key in parent.get(OFFERED, ()):
@@ -128,7 +128,7 @@ class Editor:
 
     def _is_in_users(self, path: Keys) -> bool:
         """Whether the key at `path` goes to a user's own code, however deep in its options."""
-        return any(is_users(self._node(path[:depth], path)) for depth in range(1, len(path)))
+        return any(is_users(self.node(path[:depth], path)) for depth in range(1, len(path)))
 
     def _choose(self, parent: Config, path: Keys, group: str, value: Any, add: bool) -> None:
         key, is_entry = path[-1], _local(path)[:-1] in LISTS
@@ -167,7 +167,7 @@ class Editor:
             self.set((*path, str(name)), entry, add=add)
 
     def _remove(self, path: Keys) -> None:
-        parent, above = self._node(path[:-1], path), _local(path)[:-1]
+        parent, above = self.node(path[:-1], path), _local(path)[:-1]
         named = (
             *LISTS,
             ("groups",),
@@ -182,7 +182,8 @@ class Editor:
         del parent[path[-1]]
         parent.get(FROM_ENV, {}).pop(path[-1], None)
 
-    def _node(self, path: Keys, whole: Keys) -> Config:
+    def node(self, path: Keys, whole: Keys) -> Config:
+        """The section at `path`. `whole` is the key that was typed, for the error."""
         node = self.config
         for depth in range(1, len(path) + 1):
             node = self._child(node, path[:depth], whole)
@@ -207,7 +208,7 @@ class Editor:
                 parent[key] = dict(NEW_GROUP)
             elif path[0] == "callbacks" and above:
                 parent[key] = {}
-            elif above == ("tracking", "tags"):
+            elif above in (("tracking", "tags"), ("args",)):
                 parent[key] = None
             else:
                 raise self._unknown(parent, path, whole)

@@ -19,7 +19,10 @@ _SHAPE = re.compile(r"(?P<prefix>\+\+|\+|~)?(?P<key>[\w$][\w$./@-]*)(=(?P<value>
 # Values that Hydra would misread: `007` is a name, `[ab]` a pattern, `data(1).npz` a file.
 _TEXT_KEY = re.compile(
     r"name|output_dir|tracking\.(uri|experiment|tags\..+)|(.+\.)?(match|exclude|no_decay|\w*path)"
+    r"|script|args\..+"
 )
+# A script's argument is text, unless Python writes that number just as it was typed.
+_PLAIN_NUMBER = re.compile(r"0|-?[1-9]\d{0,8}|-?([1-9]\d{0,5}\.|0\.(?!0000))\d{0,8}[1-9]")
 _SWEEP_FUNCTION = re.compile(r"(range|choice|interval|glob|tag|sort|shuffle|logspace)\(")
 # These say where a sweep is kept, so they have one value, commas and all.
 _NEVER_SPLIT = ("name", "output_dir", "tracking.")
@@ -45,8 +48,9 @@ class Override:
     @property
     def path(self) -> tuple[str, ...]:
         """The parts of the dotted key."""
-        if self.key.startswith("tracking.tags."):  # A tag's own name may hold dots.
-            return tuple(self.key.split(".", 2))
+        for start in ("tracking.tags.", "args."):  # The names in these may hold dots.
+            if self.key.startswith(start):
+                return tuple(self.key.split(".", start.count(".")))
         return tuple(self.key.split("."))
 
     @property
@@ -79,7 +83,8 @@ def _parse(text: str, sweep: bool) -> Override:
         return Override(text, prefix, key, None)
     may_sweep = sweep and not key.startswith(_NEVER_SPLIT)
     is_function = bool(_SWEEP_FUNCTION.match(typed))
-    if is_text(key) and typed[:1] not in "'\"" and not (may_sweep and is_function):
+    as_typed = is_text(key) and not (key.startswith("args.") and _PLAIN_NUMBER.fullmatch(typed))
+    if as_typed and typed[:1] not in "'\"" and not (may_sweep and is_function):
         return Override(text, prefix, key, _split(typed) if may_sweep else typed)
     try:
         value = _plain(parser().parse_override(f"key={typed}").value())

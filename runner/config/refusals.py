@@ -41,6 +41,8 @@ def _task(config: Config) -> Iterator[str]:
 
 def _run(config: Config) -> Iterator[str]:
     strategy, terms = config["strategy"]["kind"], loss_terms(config)
+    if (config["args"] or config["argv"]) and not config["script"]:
+        yield "args and argv are passed to a script. Add script=FILE.py."
     if strategy != "single" and config["compile"] == "xla":
         yield (
             f"XLA can't compile a loop over the replicas of strategy={strategy}. Use compile=graph."
@@ -49,6 +51,10 @@ def _run(config: Config) -> Iterator[str]:
         yield (
             f"strategy={strategy} uses every visible GPU. Use device=gpu and CUDA_VISIBLE_DEVICES."
         )
+    if config["script"] and config["task"]["kind"] != "fit":
+        yield "A preset can't name a script. Give script= on the command line."
+    if config["script"] and ":" in config["device"]:
+        yield "A script places its own model. Choose its GPU with CUDA_VISIBLE_DEVICES."
     named = terms and all(term.get("_target_") for term in terms.values())
     if config["loss"]["kind"] == "sum" and not named:
         yield "A sum of losses needs named losses as its terms, such as 'loss=[mse,mae]'."
@@ -62,6 +68,11 @@ def _run(config: Config) -> Iterator[str]:
 
 def _role(config: Config) -> Iterator[str]:
     per_example = config["clip"].get("_per_example_")
+    if per_example and config["task"]["kind"] == "fit":
+        yield (
+            "clip=per_example needs each example's gradient, and a model's own step hands over "
+            "their sum. Use clip=global_norm, or `runner train model=file`."
+        )
     for node in (config["task"], *loss_terms(config).values()):
         if node.get("_coupled_"):
             why = f"{node['kind']} compares the examples of a batch, so the batch can't be split."

@@ -45,8 +45,24 @@ def first_summary(
             for name, score in experiment.loop.task.baseline_scores(split).items()
         },
         "grouped": experiment.data.grouped,
-        **provenance_of_project(),
+        **provenance_of_project(str(Path.cwd())),
         **compute_setup(experiment),
+    }
+
+
+def unbuilt_summary(request: RunConfig) -> dict[str, Any]:
+    """Return the summary of a run that has no model or data yet."""
+    return {
+        "name": request.config["name"],
+        "overrides": request.overrides,
+        "flags": request.flags,
+        "identity": identity(request.config),
+        "step": 0,
+        "steps": request.config["train"]["steps"],
+        "metrics": {},
+        "data": {},
+        "seconds": 0.0,
+        **dict.fromkeys(["best", "metric", "maximize", "weights_sha256"]),
     }
 
 
@@ -73,9 +89,9 @@ def environment_of(mode: str, threads: int, device: str) -> dict[str, Any]:
     return {"compile": mode, "threads": threads, "device": device, **_libraries()}
 
 
-def provenance_of_project() -> dict[str, Any]:
-    """Return the working directory, and the commit that it is at."""
-    return {"project_dir": str(Path.cwd()), "git": _git_state(str(Path.cwd()))}
+def provenance_of_project(folder: str) -> dict[str, Any]:
+    """Return the project's folder, and the commit that it is at."""
+    return {"project_dir": folder, "git": _git_state(folder)}
 
 
 @functools.cache

@@ -39,8 +39,11 @@ class Runtime:
     replicas: "Replicas"
 
 
-def import_tensorflow() -> None:
-    """Import TensorFlow and Keras quietly, with the settings that must come first."""
+def import_tensorflow(*, touch_gpus: bool = True) -> None:
+    """Import TensorFlow and Keras quietly, with the settings that must come first.
+
+    Once the GPUs have been touched, the process can't fork, nor choose among them.
+    """
     if "tensorflow" not in sys.modules:
         # Off by default on some processors, where convolutions then take twice as long.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
@@ -50,7 +53,7 @@ def import_tensorflow() -> None:
         import keras
         import tensorflow as tf
 
-        for gpu in tf.config.list_physical_devices("GPU"):
+        for gpu in tf.config.list_physical_devices("GPU") if touch_gpus else ():
             with contextlib.suppress(RuntimeError, ValueError):  # Set up by the caller.
                 tf.config.experimental.set_memory_growth(gpu, True)
     if keras.backend.backend() != "tensorflow":
@@ -96,7 +99,7 @@ def start(config: Config) -> Runtime:
     if strategy["kind"] == "multi_worker":
         _check_cluster()
     import_tensorflow()
-    threads = _set_threads(config["threads"])
+    threads = set_threads(config["threads"])
     device = _set_up_device(config["device"], strategy)
     with without_notices():
         replicas = components.bound(strategy, "strategy")(device)
@@ -122,7 +125,8 @@ def _trigger_precision_notice(policy: str) -> None:
             tf.function(tf.matmul, autograph=False)(one, one)
 
 
-def _set_threads(wanted: int | str) -> int:
+def set_threads(wanted: int | str) -> int:
+    """Set TensorFlow's threads if it has yet to start, and return how many it has."""
     import tensorflow as tf
 
     threading = tf.config.threading

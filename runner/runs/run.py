@@ -16,6 +16,9 @@ from runner.store.folder import Folder
 from runner.store.run_folder import RunFolder
 from runner.terminal import short_path
 
+# In a script's folder: its runs before the last and, in a sweep, what it printed.
+EARLIER, OUTPUT_FILE = "earlier", "output.txt"
+
 
 class Run(RunFolder):
     """A run that was made from a config. `dir`, `summary` and `trace()` are public."""
@@ -60,6 +63,17 @@ class Run(RunFolder):
         """The sweep that this run is a job of, if any."""
         return Sweep(self.dir.parent) if Sweep.holds(self.dir.parent) else None
 
+    @property
+    def holder(self) -> Run | None:
+        """The last run of the script that made this one, if this is an earlier one."""
+        top = self.dir.parent.parent
+        return Run(top) if self.dir.parent.name == EARLIER and Run.holds(top) else None
+
+    def earlier(self) -> list[Run]:
+        """The runs that this one's script made before it, in order."""
+        paths = sorted(self.dir.glob(f"{EARLIER}/[0-9]*"), key=lambda p: (len(p.name), p.name))
+        return [Run(path) for path in paths if Run.holds(path)]
+
     def arguments(self) -> list[str]:
         """What follows `runner train` to make this run anew, and so without its name.
 
@@ -100,7 +114,8 @@ class Run(RunFolder):
     @property
     def output_dir(self) -> Path:
         """The folder that now holds the run, or its sweep."""
-        return (self.sweep or self).dir.parent
+        top = self.holder or self
+        return (top.sweep or top).dir.parent
 
 
 class Sweep(Folder):

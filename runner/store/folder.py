@@ -46,15 +46,8 @@ class Folder:
     ) -> Self:
         """Make the folder in one step: its record, its first files, and what `fill` adds."""
         partial = path.with_name(f".{secrets.token_hex(8)}{PARTIAL}")
-        created = datetime.now().astimezone().isoformat(timespec="milliseconds")
-        start = {
-            "format": FORMAT,
-            "status": "running",
-            "run_id": secrets.token_hex(8),
-            "created": created,
-        }
         try:
-            write_json(partial / cls.record_file, {**start, **record})
+            write_json(partial / cls.record_file, {**new_record(), **record})
             for name, text in files.items():
                 write_text(partial / name, text)
             fill(partial)
@@ -125,6 +118,13 @@ class Folder:
         if record["format"] not in range(1, FORMAT + 1):
             raise ConfigError(f"{file} has format {record['format']}. Upgrade runner to read it.")
         return record
+
+
+def new_record() -> dict[str, Any]:
+    """What the record of every new run or sweep begins with."""
+    created = datetime.now().astimezone().isoformat(timespec="milliseconds")
+    run_id = secrets.token_hex(8)
+    return {"format": FORMAT, "status": "running", "run_id": run_id, "created": created}
 
 
 def folder_name(name: str | None, prefix: str = "") -> str:

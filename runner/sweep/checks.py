@@ -8,6 +8,7 @@ from runner.config import Config, is_users
 from runner.console.progress import loading
 from runner.errors import ConfigError
 from runner.experiment.build import ProgramCache
+from runner.script.interpreter import compiled
 from runner.sweep.executors.base import Executor, Message
 from runner.sweep.executors.pool import WorkerPool
 from runner.sweep.job_queue import JobQueue
@@ -16,6 +17,8 @@ from runner.sweep.jobs import Job
 
 def check_data(jobs: Sequence[Job]) -> None:
     """Read the files that the jobs name, which is sooner done than starting TensorFlow."""
+    for script in filter(None, {job.request.config["script"] for job in jobs}):
+        compiled(Path(script))
     cache = ProgramCache()
     configs = [job.request.config for job in jobs if job.request.config["data"].get("path")]
     for config in sorted(configs, key=lambda config: json.dumps(config["data"])):
@@ -40,7 +43,7 @@ def check_models(executor: Executor, jobs: Sequence[Job], sweep: Path, search: C
             raise ConfigError("A search needs validation data. Set data.val_fraction above 0.")
 
     distinct: dict[object, Job] = {}
-    for job in jobs:
+    for job in (job for job in jobs if not job.request.config["script"]):
         config = job.request.config
         outer = config["checkpoint"]["metric"], config["early_stopping"]["patience"]
         distinct[job.program, *outer, config["train"]["epochs"] is None] = job

@@ -52,8 +52,11 @@ class JobQueue:
         """Whether the job must ask `should_prune` after each validation."""
         return False
 
-    def should_prune(self, job: Job, step: int, steps: int, loss: float) -> bool:
-        """Whether to stop a job that scored `loss` at `step` of `steps`. Lower is better."""
+    def should_prune(self, job: Job, step: int, steps: int, loss: float, fit: int = 0) -> bool:
+        """Whether to stop a job that scored `loss` at `step` of `steps`. Lower is better.
+
+        For a script, `fit` counts its calls of `fit`.
+        """
         return False
 
     def ended(self, job: Job) -> None:

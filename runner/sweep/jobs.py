@@ -12,6 +12,7 @@ from runner.config.compose import RunConfig
 from runner.config.resume import identity
 from runner.errors import ConfigError
 from runner.experiment import origin
+from runner.experiment.provenance import unbuilt_summary
 from runner.experiment.sharing import program_key
 from runner.redaction import redact, redact_text
 from runner.runs.run import Run, Sweep, to_yaml
@@ -103,18 +104,8 @@ def pinned(request: RunConfig, folders: Mapping[str, str]) -> RunConfig:
 def record_failure(job: Job, folder: Path, reason: str, details: str = "") -> None:
     """Mark a job's run as failed. One that has no folder yet gets one, so that it is seen."""
     if not Run.holds(folder):
-        record = {
-            "name": None,
-            "overrides": job.request.overrides,
-            "identity": identity(job.request.config),
-            "step": 0,
-            "steps": job.request.config["train"]["steps"],
-            "metrics": {},
-            "data": {},
-            "seconds": 0.0,
-            **dict.fromkeys(["best", "metric", "maximize", "weights_sha256"]),
-        }
-        Run.create(folder, record, {"config.yaml": to_yaml(job.request.config)})
+        files = {"config.yaml": to_yaml(job.request.config)}
+        Run.create(folder, unbuilt_summary(job.request), files)
     run = Run(folder)
     # If another process holds the run, the failure was only ours to get at it.
     with contextlib.suppress(ConfigError), run.owned():

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.config import SWEEP_SECTIONS, Config, rules
-from runner.config.compose import Composer, with_sweep_settings
+from runner.config.compose import Composer, RunConfig, with_sweep_settings
 from runner.config.keys import declared
 from runner.config.older import upgraded
 from runner.config.overrides import Override, parse
@@ -20,6 +20,7 @@ from runner.experiment.fork.config import ForkComposer
 from runner.experiment.start import was_built
 from runner.redaction import FROM_ENV, HIDDEN, redact, redact_override
 from runner.runs.run import Run, Sweep
+from runner.script.request import changed as changed_script
 from runner.sweep.axes import Interval, axis
 from runner.sweep.checks import check_data, check_models
 from runner.sweep.executors import choose_executor
@@ -164,6 +165,8 @@ def _changes(stored: list[str], overrides: Sequence[Override]) -> list[Override]
 
 def _changed(config: Config, changes: Sequence[Override]) -> Config:
     """Refuses a change that would rewrite the past, and a secret that was not given again."""
+    if config["script"]:
+        return changed_script(RunConfig(config, []), changes).config
     has_secrets = HIDDEN in repr(config) or FROM_ENV in repr(config)
     return continued(config, changes) if changes or has_secrets else config
 

@@ -82,7 +82,8 @@ class SweepRunner:
     def _handle(self, job: Job, event: Message) -> Message | None:
         match event["event"]:
             case "score":
-                prune = self._queue.should_prune(job, event["step"], event["steps"], event["loss"])
+                score = (event[key] for key in ("step", "steps", "loss", "fit"))
+                prune = self._queue.should_prune(job, *score)
                 return {"order": "verdict", "prune": prune}
             case "progress":
                 self._advanced(job, event["step"], event["steps"])

@@ -64,6 +64,7 @@ class Search(JobQueue):
         self._open: dict[Job, Trial] = {}
         self._running_curves: dict[Job, Curve] = {}
         self._finished_curves: list[Curve] = []
+        self._fits: set[int] = set()  # How many fits the finished trials of a script had.
         self._drawn, self._exhausted = 0, False
         for job in [job for job in jobs.all if job.point]:
             self._study.enqueue_trial(job.point or {})
@@ -81,7 +82,9 @@ class Search(JobQueue):
     def may_prune(self, job: Job) -> bool:
         return self._settings["prune"] and job in self._open
 
-    def should_prune(self, job: Job, step: int, steps: int, loss: float) -> bool:
+    def should_prune(self, job: Job, step: int, steps: int, loss: float, fit: int = 0) -> bool:
+        if fit and self._fits != {fit}:  # A script is ranked by its last fit, so only that counts.
+            return False
         if job not in self._running_curves:  # A resumed trial has earlier scores.
             self._running_curves[job] = self._stored_curve(job, before=step)
         curve, share = self._running_curves[job], step / max(steps, 1)
@@ -115,6 +118,7 @@ class Search(JobQueue):
         else:
             self._study.tell(trial, state=TrialState.FAIL)
         if summary["status"] == "finished":
+            self._fits.add(summary.get("script", {}).get("fits", 0))
             for seed in self._seeds:
                 if repeat := self._jobs.add(self._space.with_seed(job.request, seed)):
                     self.add(repeat)

@@ -6,7 +6,8 @@ It reads orders from standard input and writes events to standard output, one JS
     verdict        the reply to a `score`: whether to prune
     stop           save the running job
 
-Its other events are `ready`, `progress` and `warning`.
+A script's job runs in a fork of the worker, and shares nothing but its imports. The other events
+are `ready`, `progress` and `warning`.
 
 When its input ends, as it does however its parent dies, the worker ends at once. A run's folder
 is safe against that at any moment.
@@ -21,13 +22,14 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import psutil
 
 from runner import machine, own_code
+from runner.config import PROJECT
 from runner.config.compose import RunConfig
 from runner.config.overrides import parse
 from runner.errors import ConfigError, RunnerError
@@ -36,8 +38,16 @@ from runner.experiment import runtime
 from runner.experiment.build import ProgramCache
 from runner.experiment.fork.start import Fork
 from runner.experiment.start import ReadyRun, start, was_built
-from runner.runs.run import Run
-from runner.sweep.folder import ERROR_FILE
+from runner.redaction import redact_text
+from runner.runs.run import OUTPUT_FILE, Run
+from runner.script.program import preload
+from runner.script.request import changed
+from runner.script.session import Session
+from runner.script.working_folder import WorkingFolder
+from runner.store.files import write_text
+from runner.sweep.child import Child, how_it_ended, print_to, shut_down
+from runner.sweep.folder import ERROR_FILE, job_summary
+from runner.terminal import say
 from runner.training.callback import Callback, Rows
 from runner.training.stop import Stop
 
@@ -57,24 +67,28 @@ _SECONDS_BETWEEN_REPORTS = 0.5
 class _Reporter(Callback):
     """Tells the sweep how far a job is. With `ask`, also asks after each validation to go on."""
 
-    def __init__(self, emit: Emit, monitor: "Monitor", ask: Callable[[], Message] | None) -> None:
-        self._emit, self._monitor, self._ask = emit, monitor, ask
+    def __init__(
+        self, emit: Emit, monitor: "Monitor", ask: Callable[[], Message] | None, fit: int = 0
+    ) -> None:
+        self._emit, self._monitor, self._ask, self._fit = emit, monitor, ask, fit
         self._reported = time.monotonic()
 
     def on_start(self, trainer: "Trainer") -> None:
-        self.on_chunk(trainer, {})  # A resumed trial may have been cut off before its verdict.
+        # A resumed trial may have been cut off before its verdict.
+        if trainer.progress.validated_at == trainer.step:
+            self.on_validation(trainer, trainer.progress.metrics)
 
-    def on_chunk(self, trainer: "Trainer", rows: Rows) -> None:
-        progress, position = trainer.progress, {"step": trainer.step, "steps": trainer.steps}
-        scored = progress.validated_at == trainer.step and self._monitor.metric in progress.metrics
-        if self._ask and scored:
+    def on_validation(self, trainer: "Trainer", scores: Mapping[str, float]) -> None:
+        if self._ask and self._monitor.metric in scores and not trainer.ending:
             # Waiting for the verdict makes the step at which a trial is pruned repeatable.
-            loss = -self._monitor.score(progress.metrics)
-            self._emit({"event": "score", "loss": loss, **position})
+            score = {"event": "score", "loss": -self._monitor.score(scores), "fit": self._fit}
+            self._emit(score | {"step": trainer.step, "steps": trainer.steps})
             if self._ask()["prune"]:
                 trainer.stop.request("pruned", "below the median of earlier trials")
+
+    def on_chunk(self, trainer: "Trainer", rows: Rows) -> None:
         if time.monotonic() - self._reported > _SECONDS_BETWEEN_REPORTS:
-            self._emit({"event": "progress", **position})
+            self._emit({"event": "progress", "step": trainer.step, "steps": trainer.steps})
             self._reported = time.monotonic()
 
 
@@ -88,18 +102,21 @@ class Worker:
         self._stopped = False
         self._setup: object = None
         self._memory_limit: float | None = None
+        self._child: Child | None = None
 
     def send(self, order: Message) -> None:
         """Queue an order. `stop` acts at once."""
         if order["order"] == "stop":
             self._stopped = True
             self._stop.request("interrupted", "the sweep was stopped")
-        else:
+        if (child := self._child) and order["order"] in ("stop", "verdict"):
+            child.send(json.dumps(order))
+        elif order["order"] != "stop":
             self._orders.put(order)
 
     def serve(self) -> None:
         """Take orders until one needs a new process."""
-        runtime.import_tensorflow()
+        runtime.import_tensorflow(touch_gpus=False)
         own_code.search_in(Path.cwd())
         self._emit({"event": "ready"})
         while not self._is_stale(order := self._orders.get()):
@@ -109,12 +126,13 @@ class Worker:
     def _is_stale(self, order: Message) -> bool:
         """Threads and devices are set once a process, and a job must get what it would alone."""
         config, threads = order["config"], order["config"]["threads"]
-        if threads == "auto":
+        if threads == "auto" and not config["script"]:
             threads = config["fork"]["_threads_"] if "fork" in config else machine.cores()
             with contextlib.suppress(ConfigError):  # The attempt reports a damaged summary.
                 if order["order"] == "train" and was_built(Path(order["folder"])):
                     threads = Run(order["folder"]).summary["threads"]
-        setup = threads, config["device"], config["strategy"]
+        # A script gets a fork of this process, in which TensorFlow has yet to start.
+        setup = "script" if config["script"] else (threads, config["device"], config["strategy"])
         self._setup = self._setup or setup
         grown = self._memory_limit is not None and _memory() > self._memory_limit
         return setup != self._setup or grown
@@ -141,12 +159,55 @@ class Worker:
         if not self._stopped:
             (folder / ERROR_FILE).unlink(missing_ok=True)  # That of an earlier try.
             request = RunConfig(order["config"], order["overrides"])
+            if request.config["script"]:
+                return self._train_script(changed(request, parse(order["changes"])), order)
             ask = self._orders.get if order["may_prune"] else None
             with start(request, self._cache, folder, parse(order["changes"])) as opened:
                 if isinstance(opened, ReadyRun):
                     fit(opened, [_Reporter(self._emit, opened.experiment.monitor, ask)], self._stop)
             self._memory_limit = self._memory_limit or (1 + _GROWTH) * _memory()
         return {}
+
+    def _train_script(self, request: RunConfig, order: Message) -> Message:
+        folder, verdicts = Path(order["folder"]), queue.Queue[Message]()
+        ask, session = verdicts.get if order["may_prune"] else None, Session(request, folder)
+        session.callbacks = lambda monitor: [_Reporter(self._emit, monitor, ask, session.fits)]
+
+        output = folder / OUTPUT_FILE
+
+        def receive(line: str) -> None:
+            if (message := json.loads(line))["order"] == "stop":
+                os.kill(os.getpid(), signal.SIGINT)
+            else:
+                verdicts.put(message)
+
+        def work() -> None:
+            print_to(output)
+            try:
+                session.run(shut_down)
+            except (RunnerError, KeyboardInterrupt) as error:
+                say(f"{type(error).__name__}: {error}")
+            _hide_secrets(output)  # Only this process knows those of the script's modules.
+
+        preload()
+        session.create()
+        self._child = child = Child(work, receive)
+        if self._stopped:
+            self.send({"order": "stop"})
+        child.start()
+        code, self._child = child.wait(), None
+        if not (code or job_summary(folder).get("killed")):
+            return {}
+        _hide_secrets(output)
+        WorkingFolder(folder, Path(request.config[PROJECT])).collect()
+        was_stopped = self._stopped or code == -signal.SIGTERM
+        return {} if was_stopped else {"error": f"its process {how_it_ended(code)}"}
+
+
+def _hide_secrets(file: Path) -> None:
+    text = file.read_bytes().decode(errors="replace")
+    if (hidden := redact_text(text)) != text:
+        write_text(file, hidden)
 
 
 def _memory() -> int:

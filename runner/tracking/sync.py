@@ -35,7 +35,7 @@ class RunSync:
 
     def __init__(self, path: Path, tracking: Config, connection: Connection) -> None:
         self.connection = connection
-        self._path, self._tracking = path, tracking
+        self._path, self._tracking, self._run_id = path, tracking, ""
         self._start_over("")
 
     def sync(self, *, wait: bool) -> bool:
@@ -65,6 +65,11 @@ class RunSync:
     def _pass(self, folder: Run | Sweep) -> bool:
         summary = folder.summary  # First: once it says the run has ended, every row is on disk.
         ended = summary["status"] != "running"
+        if summary["run_id"] != self._run_id:  # A script's folder holds one run after another.
+            self._run_id = summary["run_id"]
+            self._start_over("")
+        if not ended and summary.get("data") == {}:  # Its parameters come with its first fit.
+            return False
         files = artifacts.extras(folder, self._tracking["artifacts"])
         state = summary, artifacts.stamps(files)
         if not ended and state == self._seen:
@@ -81,6 +86,10 @@ class RunSync:
         if fork and (origin := self._search(fork["run_id"])):  # Or else a later sync adds the link.
             place = origin.info.experiment_id, origin.info.run_id
             tags |= entry.origin_link(fork["step"], *place, stored.data.tags)
+        if isinstance(folder, Run) and (holder := folder.holder):
+            with FileLock(holder.dir / _LOCK, timeout=_LOCK_SECONDS):
+                parent = self._find_or_create(holder, holder.summary)
+            tags["mlflow.parentRunId"] = parent.info.run_id
         parameters = entry.parameters(folder.config) if isinstance(folder, Run) else {}
         if isinstance(folder, Run):
             self._send_metrics(folder, stored)

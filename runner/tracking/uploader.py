@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from runner.config import Config
-from runner.runs.run import Sweep
+from runner.runs.run import Run, Sweep
 from runner.terminal import command, short_path
 from runner.tracking import process
 from runner.tracking.store import embedded_uri, tracking_uri
@@ -42,11 +42,14 @@ class Uploader:
             self._send(store)
 
     def watch(self, folder: Path, config: Config) -> None:
-        """Keep the store in step with a run's or a sweep's folder until its work has ended."""
+        """Keep the store in step with a run's or a sweep's folder until its work has ended.
+
+        A script's earlier runs are sent with its last, as its children.
+        """
         if store := _store(config):
-            path = str(folder.absolute())
-            self._watched[path] = store | {"folder": path, "tracking": config["tracking"]}
-            self._send(self._watched[path])
+            for path in (str(run.dir) for run in (Run(folder), *Run(folder).earlier())):
+                self._watched[path] = store | {"folder": path, "tracking": config["tracking"]}
+                self._send(self._watched[path])
 
     def close(self) -> None:
         """Wait for the upload, and warn of what couldn't be sent."""

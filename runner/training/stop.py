@@ -6,6 +6,8 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from runner.redaction import redact_text
+
 OUT_OF_TIME = "train.max_time was reached"
 
 
@@ -15,6 +17,13 @@ class Ending:
 
     status: str
     reason: str | None = None
+
+
+def ending_of(error: BaseException) -> Ending:
+    """Return how a run ended that was ended by this exception."""
+    status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+    first_line = redact_text(str(error)).strip().splitlines()[:1]
+    return Ending(status, ": ".join([type(error).__name__, *first_line]))
 
 
 class Stop:

@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from runner.redaction import redact_text
 from runner.store.checkpoints import Checkpoint
 from runner.store.run_folder import RunFolder
 from runner.training.callback import Callback, Rows
@@ -22,7 +21,7 @@ from runner.training.loop import MAX_CHUNK, CompiledLoop
 from runner.training.progress import Progress
 from runner.training.recorder import FolderRecorder, Recorder
 from runner.training.state import CALLBACKS
-from runner.training.stop import Ending, Stop
+from runner.training.stop import Ending, Stop, ending_of
 
 # Chunks aim at this length, so that the progress bar and Ctrl-C feel immediate.
 _CHUNK_SECONDS = 0.25
@@ -76,7 +75,7 @@ class Trainer:
                 self._finish()
             except BaseException as error:
                 with contextlib.suppress(OSError):  # The disk may be the very trouble.
-                    self.recorder.end(_ending_of(error))
+                    self.recorder.end(ending_of(error))
                 raise
             finally:
                 self.loop.task.stop_workers()
@@ -219,9 +218,3 @@ class Trainer:
             seen[name := type(callback).__name__] += 1
             named[name if seen[name] == 1 else f"{name}_{seen[name]}"] = callback
         return named
-
-
-def _ending_of(error: BaseException) -> Ending:
-    status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
-    first_line = redact_text(str(error)).strip().splitlines()[:1]
-    return Ending(status, ": ".join([type(error).__name__, *first_line]))

@@ -1,5 +1,6 @@
 """The files that the docs speak of."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from support import write
+from support import ROOT, write
 
 NUMBERS = np.random.default_rng(0).normal(size=(30, 3))
 LINES = [f"{a} {b}" for a in ("the", "a", "one", "no") for b in ("ant", "bee", "cat", "doe", "eel")]
@@ -77,7 +78,12 @@ def own_source(name):
     write(f"conf/data/{name}.yaml", f"_target_: {name}.load")
 
 
+def script(path):
+    write(path, re.search("```python(.*?)```", (ROOT / "docs/scripts.md").read_text(), re.S)[1])
+
+
 SAMPLES = {
+    "train.py": script,
     "plants.csv": plants,
     "new_plants.csv": plants,
     "houses.csv": houses,

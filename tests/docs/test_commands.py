@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from runner.cli import COMMANDS, parser_of
-from support import ROOT, cli, write
+from support import ROOT, cli, process, write
 
 PAGES = [str(file.relative_to(ROOT)) for file in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -20,6 +20,7 @@ PROGRAM = re.compile(r"([A-Z_]+=\S+ )*((runner|uv|pip|python|pytest|mlflow) |\.c
 # Commands that can't run here, with the test that runs their like, or else the reason.
 ELSEWHERE = {
     r"runner ui": "test_the_ui_opens_on_a_sweeps_gradient_norms_and_shows_no_dead_run_as_running",
+    r"-m script=|compare study .*--latex": "test_the_tutorial_ends_in_a_table",
     r"sweep\.address=": "test_a_two_node_ray_sweep_checks_what_is_shared_and_outlives_a_node",
     r"engine=ray": "test_a_local_ray_is_private_and_ctrl_c_saves_its_job_and_leaves_no_process",
     r"=submitit_slurm": "test_a_requeued_slurm_job_saves_and_continues",
@@ -40,9 +41,10 @@ ELSEWHERE = {
 
 # What makes a command cheap: the overrides of each pattern that it matches, later ones winning.
 SHORTER = {
-    r"^runner train": "train.steps=1 compile=eager log.layers=false tracking=none",
-    r"^runner train(?!.*(model|point_fit|sequence|experiment=mine))": "model.hidden=[4]",
-    r"^runner resume": "train.steps=2",
+    r"^runner train(?! script=)": "train.steps=1 compile=eager log.layers=false tracking=none",
+    r"^runner train script=": "train.epochs=1 tracking=none",
+    r"^runner train(?!.*(script=|model|point_fit|sequence|experiment=mine))": "model.hidden=[4]",
+    r"^runner resume(?! mine)": "train.steps=2",
     r"^runner (train|fork) .*-m ": "sweep.workers=1",
     # These runs must reach the step that the page goes back to.
     r"^runner train name=wild": "train.steps=500 compile=graph eval.every=250 log.layers=true",
@@ -139,6 +141,7 @@ def test_a_page_can_be_followed_from_top_to_bottom(name, provide):
         for words in commands(language, block):
             if exemption(words):
                 if "runner" in words:
+                    provide(words)
                     check(*words[words.index("runner") + 1 :])
             elif words[0] == "cd":
                 os.chdir(words[1])
@@ -158,3 +161,14 @@ def test_each_exemption_is_needed_and_its_test_exists():
     tests = "".join(file.read_text() for file in ROOT.glob("tests/**/test_*.py"))
     named = [name for name in ELSEWHERE.values() if name.startswith("test_")]
     assert [name for name in named if f"def {name}(" not in tests] == []
+
+
+@pytest.mark.exhaustive
+def test_the_tutorial_ends_in_a_table():
+    for language, block in FENCE.findall((ROOT / "docs/scripts.md").read_text()):
+        if language == "python":
+            write("train.py", block)
+        for words in commands(language, block):
+            result = process(*words[1:])
+            assert result.code == 0, result.err
+    assert sum(r"\pm" in line for line in result.out.splitlines()) == 4

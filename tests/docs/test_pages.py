@@ -18,7 +18,7 @@ from support import ROOT, choices, write
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 WRITTEN = [file for file in PAGES if "generate.py" not in file.read_text().partition("\n")[0]]
 # Files, and what the reader's own code adds.
-NOT_OURS = {"data.json", "sweep.json", "model.keras", "model.width", "data=houses"}
+NOT_OURS = {"data.json", "sweep.json", "model.keras", "model.width", "train.py", "data=houses"}
 LISTS = ("transforms", "penalties", "constraints")
 
 

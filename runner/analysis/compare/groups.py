@@ -86,6 +86,12 @@ def read(runs: Iterable[Run]) -> list[Result]:
         if fork := config.get("fork"):  # Its past sets it apart from a run of the same settings.
             settings["fork"] = f"{fork['origin']}@{fork['step']}"
         content = signature([summary.get("data"), summary.get("grouped", False)])
+        if script := config["script"]:
+            # Its data, and what it works out from that, may differ from seed to seed.
+            content = signature(summary.get("script", {}).get("code"))
+            summary["data"] = summary["data"] and {"script": Path(script).name}
+            derived = ("fit.", "train.steps") if run.sweep else "train.steps"
+            settings = {k: v for k, v in settings.items() if not k.startswith(derived)}
         settings[CONTENT] = hashlib.sha256(content.encode()).hexdigest()[:8]
         results.append(Result(run, summary, config.get("seed", 0), settings))
     built = [result for result in results if result.summary.get("data")]
@@ -181,7 +187,8 @@ def _as_if_built(job: Result, built: Sequence[Result]) -> Result:
     """
 
     def source(result: Result) -> Config:
-        return {k: v for k, v in result.settings.items() if k.startswith(("data", "task"))}
+        starts = ("data", "task", "script")
+        return {k: v for k, v in result.settings.items() if k.startswith(starts)}
 
     own = source(job)
     if not (peers := [result for result in built if source(result) == own]):
@@ -196,6 +203,11 @@ def _as_if_built(job: Result, built: Sequence[Result]) -> Result:
         or (key == "train.steps" and job.settings.get("train.epochs"))
     }
     summary = job.summary | {key: peer.summary.get(key, False) for key in ("data", "grouped")}
+    if job.settings["script"]:  # Only its overrides are known. The rest was for its fit to say.
+        typed = [f"{key_of(text)}." for text in job.summary["overrides"]]
+        own = {k: v for k, v in job.settings.items() if f"{k}.".startswith(tuple(typed))}
+        peer = max(peers, key=lambda r: sum(r.settings.get(k) == v for k, v in own.items()))
+        return Result(job.run, summary, job.seed, peer.settings | own)
     return Result(job.run, summary, job.seed, job.settings | fixed)
 
 

@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise ConfigError(f"`runner clean` takes no overrides, such as {overrides[0]}.")
     runs = runs_of([find(name, output_dir) for name in names] or top_level(output_dir))
     rows, total = [], 0
-    for one in {one.dir: one for one in runs}.values():
+    for one in {one.dir: one for run in runs for one in (*run.earlier(), run)}.values():
         try:
             count, size = _clean(one, arguments.keep == "best", arguments.yes)
         except ConfigError as error:
@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _clean(run: Run, best_only: bool, delete: bool) -> tuple[int, int]:
     """The number of files that can go, and their bytes."""
-    if any(folder and folder.summary["status"] == "running" for folder in (run, run.sweep)):
+    if any(one and one.summary["status"] == "running" for one in (run, run.sweep, run.holder)):
         raise ConfigError("It is running, or its sweep is.")
     with run.owned():
         files = _spare_files(run, best_only)

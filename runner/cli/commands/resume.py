@@ -2,7 +2,13 @@
 
 import argparse
 
-from runner.cli.common import RUN_HELP, add_output_dir, fit_and_report, split_words
+from runner.cli.common import (
+    RUN_HELP,
+    add_output_dir,
+    fit_and_report,
+    script_and_report,
+    split_words,
+)
 from runner.config.overrides import parse
 from runner.errors import ConfigError
 from runner.runs.find import find
@@ -38,6 +44,11 @@ def run(arguments: argparse.Namespace) -> int:
         return resume(found, parse(overrides, sweep=True), retry_failed=arguments.retry_failed)
     if arguments.retry_failed:
         raise ConfigError("--retry-failed is for sweeps. A single run is retried without it.")
+    if found.config["script"]:
+        from runner.script.request import stored_request
+
+        top = found.holder or found
+        return script_and_report(stored_request(top, parse(overrides)), top.dir)
 
     from runner.experiment import start as runs
 

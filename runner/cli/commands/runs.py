@@ -27,10 +27,10 @@ def run(arguments: argparse.Namespace) -> int:
     tops = [find(name, output_dir) for name in names] or top_level(output_dir)
     rows = []
     for folder, summary in sorted(summaries(tops), key=lambda pair: created(pair[1])):
-        rows.append(_row(folder, summary, folder.dir.name))
+        rows += _rows(folder, summary, folder.dir.name)
         if isinstance(folder, Sweep):
-            jobs = summaries(folder.runs())
-            rows += [_row(job, record, f"{folder.dir.name}/{job.dir.name}") for job, record in jobs]
+            for job, record in summaries(folder.runs()):
+                rows += _rows(job, record, f"{folder.dir.name}/{job.dir.name}")
             for name, typed in waiting(folder):
                 rows.append((f"{folder.dir.name}/{name}", "waiting", "", "", "", _typed(typed)))
     if not rows:
@@ -44,6 +44,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _typed(overrides: list[str]) -> str:
     return " ".join(text for text in overrides if not text.startswith("output_dir="))
+
+
+def _rows(folder: Run | Sweep, summary: dict[str, Any], name: str) -> list[tuple[str, ...]]:
+    """Its row, and those of the runs that its script made before it."""
+    earlier = summaries(folder.earlier() if isinstance(folder, Run) else [])
+    rows = [_row(run, own, f"{name}/{run.dir.relative_to(folder.dir)}") for run, own in earlier]
+    return [_row(folder, summary, name), *rows]
 
 
 def _row(folder: Run | Sweep, summary: dict[str, Any], name: str) -> tuple[str, ...]:

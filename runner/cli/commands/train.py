@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from runner import terminal
-from runner.cli.common import fit_and_report
+from runner.cli.common import fit_and_report, script_and_report
 from runner.config.catalog import Catalog
 from runner.config.compose import Composer
 from runner.config.overrides import parse
@@ -97,11 +97,17 @@ def run(arguments: argparse.Namespace) -> int:
             )
     if arguments.dry_run:
         from runner.experiment.build import ProgramCache
+        from runner.script.interpreter import compiled
 
         search_in(Path.cwd())
-        ProgramCache().data(request.config)
+        if request.config["script"]:
+            compiled(Path(request.config["script"]))
+        else:
+            ProgramCache().data(request.config)
         terminal.show(terminal.command("train", *request.flags, *request.overrides))
         return 0
+    if request.config["script"]:
+        return script_and_report(request)
 
     from runner.experiment import start as runs
 

@@ -40,6 +40,24 @@ SECTIONS[""] = {
         reorders=True,
         incidental=True,
     ),
+    "script": Key(
+        r.PATH | r.NULL,
+        "A Python script to run unchanged. The other keys then act on each `Model.fit` in it.",
+        forkable=False,
+        older=None,
+    ),
+    "args": Key(
+        r.mapping_to(r.Rule("any value", lambda value: value)),
+        "`args.NAME=VALUE` reaches the script as `--NAME=VALUE`, unless it is `null`.",
+        forkable=False,
+        older={},
+    ),
+    "argv": Key(
+        r.list_of(r.TEXT) | r.NULL,
+        "Words that reach the script as they are, as in `'argv=[data.csv,--augment]'`.",
+        forkable=False,
+        older=None,
+    ),
     "output_dir": _Place(r.PATH, "Where run folders and the MLflow store go."),
     "device": _Outer(
         _DEVICE,

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -13,6 +12,7 @@ from pathlib import Path
 from runner import machine
 from runner.config import Config
 from runner.experiment import runtime
+from runner.sweep.child import how_it_ended
 from runner.sweep.executors.base import Message
 from runner.sweep.executors.pool import Emit, WorkerPool, takes_any_gpu, workers_that_fit
 
@@ -51,7 +51,7 @@ class WorkerProcess:
             stdout=subprocess.PIPE,
             text=True,
             cwd=project,
-            env={**os.environ, **environment},
+            env={"PYTHONHASHSEED": "0", **os.environ, **environment},
             start_new_session=True,  # Ctrl-C reaches only the parent, which asks each to save.
         )
         threading.Thread(target=self._listen, args=(emit,), daemon=True).start()
@@ -74,7 +74,4 @@ class WorkerProcess:
             for line in lines:
                 if line.endswith("\n"):
                     emit(json.loads(line))
-        code = self._process.wait()
-        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-        hint = ", perhaps for lack of memory" if code == -signal.SIGKILL else ""
-        emit({"event": "closed", "reason": f"its worker {how}{hint}"})
+        emit({"event": "closed", "reason": f"its worker {how_it_ended(self._process.wait())}"})

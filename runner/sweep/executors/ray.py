@@ -190,7 +190,9 @@ def _check_nodes(
         return None
 
     output_dir = Path(configs[0]["output_dir"])
-    named = {v for c in configs for k, v in flatten(c).items() if k.endswith("path") and v}
+    named = {
+        v for c in configs for k, v in flatten(c).items() if k.endswith(("path", "script")) and v
+    }
     paths = [str(project), *sorted(str(path) for path in named if Path(str(path)).is_absolute())]
     try:
         output_dir.mkdir(parents=True, exist_ok=True)
