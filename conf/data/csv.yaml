@@ -11,6 +11,7 @@ exclude: null
 weight: null
 group: auto
 time: auto
+text: auto
 
 # Their types, where the inferred ones are wrong.
 numbers: null

@@ -103,7 +103,8 @@ def _columns(spec: Spec) -> list[tuple[str, str]]:
     if not spec.encoding or spec.encoding["kind"] != "table":
         return []
     rows = [("target", listed(target["name"] for target in spec.encoding["targets"]))]
-    for key, kind in (("numbers", "number"), ("categories", "category"), ("dates", "date")):
+    kinds = {"numbers": "number", "categories": "category", "dates": "date", "text": "text"}
+    for key, kind in kinds.items():
         names = [
             column["name"] + (f" ({len(column['levels'])})" if kind == "category" else "")
             for column in spec.encoding["columns"]

@@ -14,14 +14,15 @@ from keras import ops
 from runner.data.table.features import UNSEEN, Fitted
 from runner.data.table.names import category_key, identifiers
 
-_DTYPES = {"quantities": "float64", "categories": "string"}
+_DTYPES = {"quantities": "float64", "categories": "string", "texts": "string"}
+_GROUPS = {"category": "categories", "text": "texts"}
 
 # A model, and what its manifest says of each input.
 Wrapped = tuple[keras.Model, list[dict[str, Any]]]
 
 
 def on_matrices(model: keras.Model, fits: Sequence[Fitted]) -> Wrapped:
-    """Wrap `model` to take a matrix of the numbers and dates and another of the categories."""
+    """Wrap `model` to take a matrix each of the numbers and dates, categories and texts."""
     groups = _grouped(fits)
     inputs = {
         name: keras.Input((len(group),), dtype=_DTYPES[name], name=name)
@@ -32,6 +33,8 @@ def on_matrices(model: keras.Model, fits: Sequence[Fitted]) -> Wrapped:
     )
     for i, fitted in enumerate(groups.get("categories", ())):
         parts.append(_category(inputs["categories"][:, i], fitted))
+    for i, fitted in enumerate(groups.get("texts", ())):
+        parts.append(_words(inputs["texts"][:, i], fitted))
     features = ops.concatenate([ops.cast(part, "float32") for part in parts], axis=1)
     entries = [
         {
@@ -68,8 +71,7 @@ def on_columns(model: keras.Model, fits: Sequence[Fitted]) -> Wrapped:
 def _grouped(fits: Sequence[Fitted]) -> dict[str, list[Fitted]]:
     groups: dict[str, list[Fitted]] = {}
     for fitted in fits:
-        name = "categories" if fitted["type"] == "category" else "quantities"
-        groups.setdefault(name, []).append(fitted)
+        groups.setdefault(_GROUPS.get(fitted["type"], "quantities"), []).append(fitted)
     return groups
 
 
@@ -89,6 +91,12 @@ def _quantities(raw: keras.KerasTensor, fits: Sequence[Fitted]) -> list[keras.Ke
         angles = ops.multiply(ops.take(filled, places, axis=1), 2 * np.pi / periods)
         parts += [ops.sin(angles), ops.cos(angles)]
     return parts
+
+
+def _words(column: keras.KerasTensor, fitted: Fitted) -> keras.KerasTensor:
+    found = keras.layers.TextVectorization(output_mode="multi_hot", vocabulary=fitted["words"])
+    known = ops.cast(found(column), "float32")[:, 1:]
+    return ops.normalize(ops.multiply(known, np.array(fitted["weights"], np.float32)))
 
 
 def _category(column: keras.KerasTensor, fitted: Fitted) -> keras.KerasTensor:

@@ -63,6 +63,15 @@ KEYS: Keys = {
         "which the rows are in order, and `none` doesn't look for one.",
         older_default=None,
     ),
+    "text": Key(
+        r.Rule(
+            f"auto, none, or {_COLUMNS.expected}",
+            lambda v: _COLUMNS.convert(None if v == "none" else v),
+        ),
+        "Columns to learn from by their words. `auto` finds those with free text, and `none` "
+        "leaves them out.",
+        older=None,
+    ),
     "numbers": Key(_COLUMNS, "Columns to read as numbers, whatever is inferred."),
     "categories": Key(_COLUMNS, "Columns to read as categories."),
     "dates": Key(_COLUMNS, "Columns to read as dates."),

@@ -65,11 +65,13 @@ class Column:
         return f"{what}, {len(present) - len(values):,} missing, sha256 {digest.hexdigest()[:12]}"
 
 
-def typed(cells: Cells, kind: Type, fitted: dict[str, Any] | None = None) -> Column:
+def typed(
+    cells: Cells, kind: Type | Literal["text"], fitted: dict[str, Any] | None = None
+) -> Column:
     """The cells as one type, which may be that of a trained model's `fitted` column."""
-    if kind == "category":
+    if kind == "category" or kind == "text":
         gone = cells.missing(among_text=True)
-        return Column(cells, kind, np.where(gone[cells.codes], -1, cells.codes))
+        return Column(cells, "category", np.where(gone[cells.codes], -1, cells.codes))
     unit = fitted.get("unit", "") if fitted else _unit(cells) if kind == "number" else ""
     if unit and unit != CLOCK:
         bare = pc.replace_substring_regex(cells.values, rf"\pZ*\Q{unit}\E$", "")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from runner.data.dataset import Split
-from runner.data.table import features, targets
+from runner.data.table import features, targets, words
 from runner.data.table.cells import Table
 from runner.data.table.columns import Column, typed
 from runner.data.table.dialect import Dialect
@@ -120,11 +120,13 @@ def fingerprint(table: Table, used: Sequence[Column | None]) -> dict[str, str]:
 
 
 def model_inputs(table: Table, encoding: Encoding) -> dict[str, np.ndarray]:
-    """What an exported model takes: float64 for numbers and dates, and text for categories."""
+    """What an exported model takes: float64 for numbers and dates, and else text."""
     inputs, fits = {}, encoding["columns"]
     for column, fitted in zip(columns(table, fits), fits, strict=True):
         inputs[fitted["name"]] = column.values
-        if column.type == "category":
+        if fitted["type"] == "text":
+            inputs[fitted["name"]] = words.texts_of(column)
+        elif column.type == "category":
             spelled = np.array([*(level[0] for level in fitted["levels"]), features.UNSEEN], object)
             inputs[fitted["name"]] = spelled[known_levels(column, fitted)]
     return inputs

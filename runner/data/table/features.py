@@ -2,7 +2,7 @@
 
 A fitted column is plain JSON, and travels with the model. runner/deploy/table_layers.py does what
 `encode` does in Keras layers, so the two lay their features out alike: every number and date,
-their flags for missing, the dates' cycles, then each category.
+their flags for missing, the dates' cycles, then each category, then each text.
 """
 
 import logging
@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from runner.data.table import words
 from runner.data.table.cells import short
 from runner.data.table.columns import FEW, Column
 from runner.data.table.dates import DAY, YEAR
@@ -155,6 +156,8 @@ def width(fitted: Fitted) -> int:
     """How many features a column makes."""
     if fitted["type"] == "category":
         return len(fitted["levels"])
+    if fitted["type"] == "text":
+        return len(fitted["words"])
     return int(1 + fitted["flag"] + 2 * len(fitted["periods"]))
 
 
@@ -162,7 +165,7 @@ def encode(columns: Sequence[Column], fits: Sequence[Fitted], rows: np.ndarray) 
     """The features of `rows`. One-hot levels are centred, so an unseen one is their average."""
     x = np.zeros((len(rows), sum(map(width, fits))), np.float32)
     pairs = list(zip(columns, fits, strict=True))
-    quantities = [(column.values, f) for column, f in pairs if f["type"] != "category"]
+    quantities = [(column.values, f) for column, f in pairs if f["type"] in ("number", "date")]
     slots = iter(x.T)
 
     def filled(values: np.ndarray, fitted: Fitted) -> np.ndarray:
@@ -184,6 +187,10 @@ def encode(columns: Sequence[Column], fits: Sequence[Fitted], rows: np.ndarray) 
             seen = np.flatnonzero(levels >= 0)
             block[seen] = -np.array(fitted["shares"], np.float32)
             block[seen, levels[seen]] += 1
+            start += width(fitted)
+    for column, fitted in pairs:
+        if fitted["type"] == "text":
+            words.encode(words.texts_of(column)[rows], fitted, x[:, start : start + width(fitted)])
             start += width(fitted)
     return x
 

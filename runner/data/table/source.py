@@ -1,14 +1,23 @@
 """`data=csv`: reads a table, splits it, and fits its features to the training rows."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from runner.data.dataset import Predicts, Source
-from runner.data.table import dates, encoder, features, numbers, screening, splitting, targets
+from runner.data.table import (
+    dates,
+    encoder,
+    features,
+    numbers,
+    screening,
+    splitting,
+    targets,
+    words,
+)
 from runner.data.table.cells import Table
 from runner.data.table.columns import Column
 from runner.data.table.dialect import Dialect, from_config
@@ -19,11 +28,6 @@ from runner.data.table.uses import KEYS, ColumnUses, by_name, names_in
 from runner.errors import ConfigError, listed
 
 log = logging.getLogger(__name__)
-
-_TEXT_ADVICE = (
-    "To classify texts, write each class's to a file such as texts/CLASS.txt, one on a line, and "
-    "use data=text data.path=texts model=gru."
-)
 
 
 def read(
@@ -77,16 +81,20 @@ def read(
         if fits:
             left_out = _not_inherited(uses, inputs, fits)
         else:
-            inputs, left_out = _useful_inputs(uses, train, match_case, plan.get("group"))
+            texts = _fitted_texts(uses, rows, train, predicts)
+            inputs, left_out = _useful_inputs(uses, train, match_case, plan.get("group"), texts)
             fits = [
-                features.fit_category(column, train, normalize, match_case, top_categories)
+                texts[column.name]
+                if column.name in texts
+                else features.fit_category(column, train, normalize, match_case, top_categories)
                 if column.type == "category"
                 else features.fit_quantity(column, train, normalize)
                 for column in inputs
             ]
         features.check_size(fits, len(rows))
         screening.warn_of_outliers(inputs if y.dtype.kind == "i" else [*outputs, *inputs])
-        screening.warn_of_leaks(inputs, y[~held], train)
+        plain = [c for c, fitted in zip(inputs, fits, strict=True) if fitted["type"] != "text"]
+        screening.warn_of_leaks(plain, y[~held], train)
         encoding = {
             "kind": "table",
             "columns": fits,
@@ -134,8 +142,27 @@ def _targets(uses: ColumnUses, predicts: Predicts | None, inputs: Sequence[Colum
     return outputs
 
 
+def _fitted_texts(
+    uses: ColumnUses, rows: np.ndarray, train: np.ndarray, predicts: Predicts | None
+) -> dict[str, Fitted]:
+    """The columns of text, by name. A task that makes examples of its own can't write any."""
+    if predicts == "nothing" and uses.named["text"]:
+        raise ConfigError("This task can't learn from text. Remove data.text.")
+    fits = [] if predicts == "nothing" else [words.fit(c, train) for c in uses.texts(rows)]
+    for fitted in (fitted for fitted in fits if not (features.width(fitted) or uses.finds_text)):
+        raise ConfigError(
+            f"data.text names {fitted['name']!r}, where no word is in some training rows but not "
+            "in all. Words are split at spaces. Name another column, or use model=hub."
+        )
+    return {fitted["name"]: fitted for fitted in fits if features.width(fitted)}
+
+
 def _useful_inputs(
-    uses: ColumnUses, train: np.ndarray, match_case: bool | str, group: str | None
+    uses: ColumnUses,
+    train: np.ndarray,
+    match_case: bool | str,
+    group: str | None,
+    texts: Container[str],
 ) -> tuple[list[Column], dict[str, str]]:
     """The columns to learn from, and why each other one is left out."""
     kept, left_out = [], {}
@@ -147,7 +174,7 @@ def _useful_inputs(
         # Text that doesn't repeat would be unseen in every new row, so only a type insists on it.
         unique_text = column.type == "category" and reason in ("free text", "identifier")
         insisted = index in uses.types or (index in uses.named["features"] and not unique_text)
-        if reason is None or (insisted and reason != "empty"):
+        if reason is None or column.name in texts or (insisted and reason != "empty"):
             uses.table.find(column.name)  # A model finds its columns by name, so it must be unique.
             kept.append(column)
             if index not in uses.types:
@@ -155,17 +182,16 @@ def _useful_inputs(
         elif unique_text and index in uses.named["features"]:
             raise ConfigError(
                 f"data.features names {column.name!r}, whose texts seldom repeat, so as categories "
-                f"they would say nothing of a new row. {_TEXT_ADVICE}"
+                "they would say nothing of a new row. To use their words, name it in data.text."
             )
         elif reason != "empty" or column.name != str(index):  # Not for a trailing separator.
             left_out[column.name] = reason
     reasons = listed((f"{name!r} ({reason})" for name, reason in left_out.items()), 20)
     if not kept:
-        has_text = {"free text", "identifier"} & {*left_out.values()}
         raise ConfigError(
             f"{uses.table.file} has no column to learn from. Left out: "
             f"{reasons or 'all but the target'}. "
-            + (_TEXT_ADVICE if has_text else "Name the columns to use in data.features.")
+            "Name the columns to use in data.features, or a column of text in data.text."
         )
     if left_out:
         log.warning(f"Left out: {reasons}. To use one, name it in data.numbers or data.categories.")
@@ -192,7 +218,7 @@ def _not_inherited(
 ) -> dict[str, str]:
     """The columns that the origin doesn't take. Warns of those, and of unseen categories."""
     for column, fitted in zip(inputs, fits, strict=True):
-        if column.type == "category":
+        if fitted["type"] == "category":
             encoder.known_levels(column, fitted)
     taken = {column.name for column in inputs}
     if others := [name for i in uses.candidates if (name := uses.table.names[i]) not in taken]:

@@ -77,7 +77,11 @@ def plan(
         )
     has_copies = duplicates and "group" in uses.automatic and _has_copies(useful, rows)
     names = [column.name for column in useful] if has_copies else []
-    return {"time": time and time.name, "group": group and group.name, "copies": names}
+    found = {"time": time and time.name, "group": group and group.name, "copies": names}
+    # Chance doesn't explain two rows that agree in a text as well as in all else.
+    if duplicates and "group" in uses.automatic and (texts := uses.texts(rows)):
+        return found | {"alike": sorted({column.name for column in (*useful, *texts)})}
+    return found
 
 
 def held_out(
@@ -99,6 +103,10 @@ def held_out(
         return uses.column(uses.table.position(name, "The run's split"))
 
     groups = _copies([*map(named, plan.get("copies", ()))], rows)
+    if plan.get("alike"):
+        values = np.stack([named(name).values[rows] for name in plan["alike"]], 1)
+        kinds = np.unique(np.nan_to_num(values, nan=np.inf), axis=0, return_inverse=True)[1]
+        groups = copies.joined(copies.first_rows(kinds), groups)
     if plan.get("group"):
         groups = copies.joined(_groups_of(named(plan["group"]), rows), groups)
     classes = y if y.dtype.kind == "i" else np.zeros(len(rows), int)

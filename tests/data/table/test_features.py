@@ -230,24 +230,6 @@ def test_more_than_a_thousand_categories_are_all_kept_as_far_as_there_is_room(mo
     assert load(content).spec.input_shape == (50,)
 
 
-def test_free_text_is_refused_with_advice_that_works(train, project):
-    random = np.random.RandomState(0)
-    words = {"junk": ["win", "prize", "cash", "free"], "real": ["lunch", "home", "late", "call"]}
-    texts = {
-        kind: [" ".join(random.choice(own, 6)) for _ in range(30)] for kind, own in words.items()
-    }
-    content = as_csv([[kind, text] for kind in texts for text in texts[kind]], ["kind", "text"])
-    advice = "data=text data.path=texts model=gru"
-    for overrides in ([], ["data.features=text"]):
-        with pytest.raises(ConfigError, match=f"texts/CLASS.txt.*{advice}"):
-            load(content, *overrides)
-    (project / "texts").mkdir()
-    for kind, lines in texts.items():
-        save("\n".join(lines), f"texts/{kind}.txt")
-    run = train(*advice.split(), "train.steps=40", "compile=graph")
-    assert run.summary["best"]["metrics"]["val/accuracy"] == 1
-
-
 def test_rows_without_a_target_are_left_out_and_the_rest_keep_their_numbers(warnings):
     rows = [[*row[:5], "NA" if i in (3, 50) else row[5]] for i, row in enumerate(ROWS)]
     used = np.concatenate([split.row for split in load(as_csv(rows, gap="NA")).splits.values()])
