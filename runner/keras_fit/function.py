@@ -85,7 +85,8 @@ class _Untracked:
     @tf.autograph.experimental.do_not_convert
     def arguments(self, batch: Any) -> tuple[Any, ...]:
         parts = tuple(batch) if isinstance(batch, tuple | list) else (batch,)
-        for arguments in (parts, (batch,)):
+        needed = sum(one.default is one.empty for one in self._signature.parameters.values())
+        for arguments in [(batch,)] if needed == 1 else [parts, (batch,)]:
             try:
                 self._signature.bind(*arguments)
             except TypeError:

@@ -105,15 +105,17 @@ class TrainStep(Step):
         _, function = super().traced(spec)
         while not self._is_whole:
             _, function = super().traced(spec)
-        own = {id(v) for v in (self.seed, *self._bookkeeping())}
-        self.captured = self.captured or [v for v in function.variables if id(v) not in own]
+        # In the order of their first use, which is the same in every process.
+        by_handle = {id(variable.handle): variable for variable in function.variables}
+        captures = [(by_handle.get(id(handle)), inner) for handle, inner in function.graph.captures]
+        own = {id(v) for v in (None, self.seed, *self._bookkeeping())}
+        self.captured = self.captured or [v for v, _ in captures if id(v) not in own]
         self._name_columns()
 
         # The last update is withheld if the step is bad, so what only it writes needs no copy.
         others = set(function.graph.get_operations()) - set(self._last_update)
         writes = {id(w) for op in others for w in get_read_write_resource_inputs(op)[1]}
-        handles = {id(outer) for outer, inner in function.graph.captures if id(inner) in writes}
-        written = [v for v in function.variables if id(v.handle) in handles]
+        written = [v for v, inner in captures if v is not None and id(inner) in writes]
 
         def step(batch: Any, step: tf.Tensor) -> Result:
             with self._undone_if_bad(written):

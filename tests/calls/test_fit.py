@@ -116,8 +116,7 @@ def test_a_run_records_the_call_and_keras_s_metrics(uploads_in_process, capsys):
     assert "Epoch 6/6" in capsys.readouterr().out
     assert (run.summary["metric"], run.summary["best"]["step"]) == ("val/mae", 3 * (best + 1))
 
-    client = store()
-    (stored,) = client.search_runs([client.get_experiment_by_name("runner").experiment_id])
+    client, (stored,) = store()
     for name, key in {"train/loss": "loss", "val/mae": "val_mae"}.items():
         points = client.get_metric_history(stored.info.run_id, name)
         assert [(p.step, p.value) for p in points] == list(

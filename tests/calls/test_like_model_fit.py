@@ -161,7 +161,8 @@ def program(seed, folder):
         call |= dict(zip(("x", "y", "sample_weight"), data, strict=False)) | {"batch_size": size}
     else:
         call["x"] = in_batches(form, data, size)
-    if form in ("endless", "generator") or chance.random() < 0.2:
+    if form in ("endless", "generator") or chance.random() < 0.2 * (form != "pydataset"):
+        # Not with `Pages`: Keras reads past the epoch's end, in a race with its `on_epoch_end`.
         call["steps_per_epoch"] = chance.choice([2, 3])
 
     validation = chance.choice([None, "arrays", "dataset", "pydataset", "endless", "split"])

@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import keras
@@ -13,7 +14,7 @@ from keras import callbacks, layers, optimizers
 
 from fits import Interrupt, X, Y, fit, interrupted, line, same_weights
 from runner import ConfigError, Run
-from support import wait_for, write
+from support import tiered, wait_for, write
 
 
 class Jitter(keras.utils.PyDataset):
@@ -52,7 +53,7 @@ DATA = {
 }
 
 
-@pytest.mark.parametrize("form", [*DATA, "eager"])
+@pytest.mark.parametrize("form", tiered([*DATA, "eager"], ["arrays"], ["pydataset", "eager"]))
 def test_a_fit_that_was_interrupted_ends_as_the_unbroken_one(form):
     def program(name):
         model = line(optimizers.Adam(0.1), lambda: layers.Dropout(0.2), run_eagerly=form == "eager")
@@ -100,6 +101,7 @@ def test_data_that_does_not_repeat_is_trained_on_and_marked():
     assert "training data gave other batches" in summary["exact_reason"]
 
 
+@pytest.mark.slow
 def test_later_fits_continue_the_run_and_another_compile_starts_a_stage():
     def program(name):
         model, weights = line(), []
@@ -165,7 +167,7 @@ def test_a_program_that_is_killed_ends_with_the_unbroken_weights():
         pause = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: time.sleep(0.02))
         runner.fit(model, x, x[:, 0], 8, 50, 0, [pause], name=NAME, overrides=["tracking=none"])
     """
-    write("cut.py", program.replace("NAME", "'cut'"))
+    write("cut.py", textwrap.dedent(program).replace("NAME", "'cut'"))
     with subprocess.Popen([sys.executable, "cut.py"]) as process:
         saved = Path("outputs/cut/checkpoints")
         wait_for(lambda: len(list(saved.glob("step*"))) > 1 or process.poll() is not None)

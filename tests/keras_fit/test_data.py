@@ -38,12 +38,12 @@ def test_an_endless_generator_is_read_no_further_than_it_is_trained_on():
 
     def batches():
         for count in counter:
-            buffer[:] = count / 100  # The same array each time.
+            buffer[:] = max(count, 1) / 100  # Keras looks at the first two before it uses one.
             yield buffer, buffer[:, :1]
 
     ours, theirs = line(), line()
     history = fit(ours, batches(), steps_per_epoch=40, epochs=2, shuffle=False)
-    x = np.repeat(np.arange(80) / 100, 8).reshape(160, 4)
+    x = np.repeat(np.arange(80).clip(1) / 100, 8).reshape(160, 4)
     theirs.fit(x, x[:, :1], batch_size=2, shuffle=False, verbose=0)
     assert (next(counter), history.run.summary["step"]) == (80, 80)
     assert_close(ours.get_weights(), theirs.get_weights())

@@ -76,7 +76,7 @@ def test_terminate_on_nan_sees_the_nan_that_was_skipped():
 
 
 def test_a_clip_sees_gradients_without_the_loss_scale_and_an_overflow_halves_it():
-    scaled = line(optimizers.LossScaleOptimizer(optimizers.SGD(0.05), 2.0**126))
+    scaled = line(optimizers.LossScaleOptimizer(optimizers.SGD(0.05), 2.0**127))
     plain = line(optimizers.SGD(0.05, global_clipnorm=0.5))
     trace = fit(
         scaled,
@@ -90,7 +90,7 @@ def test_a_clip_sees_gradients_without_the_loss_scale_and_an_overflow_halves_it(
     skipped = int(trace["grad/skipped"].sum())
     plain.fit(X, Y, batch_size=48, shuffle=False, epochs=6 - skipped, verbose=0)
     assert 0 < skipped < 6
-    assert float(scaled.optimizer.dynamic_scale) == 2.0 ** (126 - skipped)
+    assert float(scaled.optimizer.dynamic_scale) == 2.0 ** (127 - skipped)
     assert_close(scaled.get_weights(), plain.get_weights())
 
 
