@@ -20,8 +20,8 @@ _thread = threading.local()
 class Update:
     """One call of an optimizer's `apply`.
 
-    `loss` is what a tape first differentiated for these variables, if one did. Like the gradients,
-    it includes any loss scale. `apply` takes gradients, and does what the call would have.
+    `loss` is what a tape first differentiated for these variables, if one did. Unlike the gradients,
+    it is without any loss scale. `apply` takes gradients, and does what the call would have.
     """
 
     optimizer: keras.Optimizer
@@ -35,7 +35,7 @@ class Update:
 def intercepted(handler: Callable[[Update], None] | None) -> Iterator[None]:
     """Within the block, this thread's updates go to `handler`. Their optimizers are built first."""
     outer = vars(_thread).copy()
-    _thread.handler, _thread.losses = handler, []
+    _thread.handler, _thread.losses, _thread.scaled = handler, [], []
     try:
         with _PATCHES:
             yield
@@ -72,9 +72,17 @@ def _gradient(
     result = original(tape, target, sources, *more, **options)
     if getattr(_thread, "handler", None):
         ids = {id(value_variable(source)) for source in tf.nest.flatten(sources)}
+        target = next((loss for loss, scaled in _thread.scaled if scaled is target), target)
         terms = [tf.reduce_sum(tf.cast(term, tf.float32)) for term in tf.nest.flatten(target)]
         _thread.losses.append((ids, tf.add_n(terms)))
     return result
+
+
+def _scale_loss(original: Any, optimizer: Any, loss: Any) -> Any:
+    scaled = original(optimizer, loss)
+    if getattr(_thread, "handler", None):
+        _thread.scaled.append((loss, scaled))
+    return scaled
 
 
 def _is_in_reach(tensor: tf.Tensor) -> bool:
@@ -86,8 +94,8 @@ def _is_in_reach(tensor: tf.Tensor) -> bool:
 
 
 _PATCHES = Patches(
-    (BaseOptimizer, "apply", _apply),
-    (LossScaleOptimizer, "apply", _apply),
+    *((kind, "apply", _apply) for kind in (BaseOptimizer, LossScaleOptimizer)),
+    *((kind, "scale_loss", _scale_loss) for kind in (BaseOptimizer, LossScaleOptimizer)),
     (tf.GradientTape, "gradient", _gradient),
 )
 

@@ -73,7 +73,7 @@ class KerasUpdater(Updater):
             for path, grad in zip(paths, update.grads, strict=True)
             if path and grad is not None
         }
-        loss = tf.zeros(()) if update.loss is None else update.loss / scale
+        loss = tf.zeros(()) if update.loss is None else update.loss
         self.apply(Gradients(grads, {"loss": loss}, weight=1.0), step, key)
         chained, factor, go = self._pending.update
         # Keras's Adagrad squares duplicate rows one by one, and an unchanged step must keep that.

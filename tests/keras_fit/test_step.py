@@ -76,21 +76,21 @@ def test_terminate_on_nan_sees_the_nan_that_was_skipped():
 
 
 def test_a_clip_sees_gradients_without_the_loss_scale_and_an_overflow_halves_it():
-    scaled = line(optimizers.LossScaleOptimizer(optimizers.SGD(0.05), 2.0**127))
+    scaled = line(optimizers.LossScaleOptimizer(optimizers.SGD(0.05), 2.0**122))
     plain = line(optimizers.SGD(0.05, global_clipnorm=0.5))
     trace = fit(
         scaled,
         X,
-        Y,
+        64 * Y,
         batch_size=48,
         shuffle=False,
-        epochs=6,
+        epochs=8,
         overrides=["clip=global_norm", "clip.threshold=0.5"],
     ).run.trace()
     skipped = int(trace["grad/skipped"].sum())
-    plain.fit(X, Y, batch_size=48, shuffle=False, epochs=6 - skipped, verbose=0)
-    assert 0 < skipped < 6
-    assert float(scaled.optimizer.dynamic_scale) == 2.0 ** (127 - skipped)
+    plain.fit(X, 64 * Y, batch_size=48, shuffle=False, epochs=8 - skipped, verbose=0)
+    assert 0 < skipped < 8
+    assert float(scaled.optimizer.dynamic_scale) == 2.0 ** (122 - skipped)
     assert_close(scaled.get_weights(), plain.get_weights())
 
 
