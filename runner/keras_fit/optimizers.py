@@ -20,8 +20,8 @@ _thread = threading.local()
 class Update:
     """One call of an optimizer's `apply`.
 
-    `loss` is what a tape first differentiated for these variables, if one did. Unlike the gradients,
-    it is without any loss scale. `apply` takes gradients, and does what the call would have.
+    `loss` is what a tape first differentiated for these variables, if one did. Unlike the
+    gradients, it has no loss scale. `apply` takes gradients, and does what the call would have.
     """
 
     optimizer: keras.Optimizer

@@ -144,3 +144,15 @@ def test_the_preset(train):
         "experiment=careful", "~transforms.noise", "train.steps=2", "compile=eager"
     ).config
     assert (config["optimizer"]["kind"], list(config["transforms"])) == ("adamw", ["spikes"])
+
+
+@pytest.mark.slow
+def test_the_examples_of_runner_fit_learn_and_the_named_one_returns_at_once(uploads_in_process):
+    first, second = blocks("docs/fit.md", "python")
+    exec(first, names := {})
+    assert names["accuracy"] > 0.8
+    assert len(names["norms"]) == 10 * 45
+    exec(first, again := {})
+    assert again["history"].history == names["history"].history
+    exec(second, again)
+    assert again["tuned"].history["loss"][-1] < names["history"].history["loss"][-1]
