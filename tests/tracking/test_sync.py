@@ -217,7 +217,7 @@ def test_tables_of_another_shape_are_written_through_mlflow(monkeypatch):
     ("amount", "checkpoints"), [("all", {"best": 10, "last": 30}), ("best", {"best": 10})]
 )
 def test_artifacts_are_the_config_the_checkpoints_and_the_artifacts_folder(amount, checkpoints):
-    run = make_run()
+    run = make_run(step=30)
     save_checkpoints(run, 10, 30)
     for name in ("model/MLmodel", "model/data/model.keras", ".model.partial/MLmodel", ".hidden"):
         write(run.dir / "artifacts" / name, name)
