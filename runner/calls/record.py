@@ -47,7 +47,7 @@ def identity(
 def check_same(run: Run, then: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     """Refuse a call whose identity isn't that of the fit that the run has in its place."""
     for part, words in _PARTS.items():
-        old, new = then[part], now[part]
+        old, new = then.get(part, now[part]), now[part]  # A fork's first fit has only its data.
         words += f" ({' '.join(old) or 'none'})" if part == "overrides" else ""
         if old != new and not (part == "seed" and None in (old, new)):
             raise ConfigError(

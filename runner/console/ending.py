@@ -68,6 +68,9 @@ def _next(
         rows += commands(run, main)
     elif record["status"] != "finished":
         rows.append((command("resume", folder), "# go on"))
+    elif config["script"] and not record.get("reason"):
+        longer = f"train.epochs={2 * config['train']['epochs']}"
+        rows.append((command("fork", folder, "--step", record["step"], longer), "# train longer"))
     elif not record.get("reason"):
         longer = f"train.steps={2 * record['step'] or 2000}"
         spent = any(

@@ -44,6 +44,11 @@ class Block:
     digests: list[int] = field(default_factory=list)
     stacked: list[tf.Tensor] | None = None
 
+    @property
+    def size(self) -> int:
+        """The examples in each batch, or 0 if it has no arrays."""
+        return next((shape[0] or 0 for _, *shape in self.form if shape), 0)
+
     def closed(self) -> "Block":
         """Return the block with `stacked` set. XLA would compile anew for another length."""
         if all(leaf is None or isinstance(leaf, np.ndarray) for leaf in self.batches[0]):
@@ -58,6 +63,7 @@ class Epochs:
 
     Attributes:
         batch: How many batches of this epoch have been taken.
+        examples: How many examples those held.
         digest: Of all the batches that have been taken.
         offset: The place in `block` of the next batch.
         before_batch: If set, nothing is read ahead, and it is called with a batch's number before
@@ -66,7 +72,7 @@ class Epochs:
 
     def __init__(self, source: Source, steps_per_epoch: int | None, steps_per_call: int) -> None:
         self.source, self.block = source, Block()
-        self.batch = self.digest = self.offset = 0
+        self.batch = self.examples = self.digest = self.offset = 0
         self.before_batch: Callable[[int], None] | None = None
         self._keras = EpochIterator(
             source, steps_per_epoch=steps_per_epoch, steps_per_execution=steps_per_call
@@ -96,6 +102,7 @@ class Epochs:
     def advance(self, count: int) -> None:
         """Count batches of `block` as taken."""
         self.batch, self.offset = self.batch + count, self.offset + count
+        self.examples += count * self.block.size
         self.digest = self.block.digests[self.offset - 1]
 
     def skip(self, until: float = math.inf) -> None:
@@ -107,7 +114,7 @@ class Epochs:
         """Stop reading, and tell the source if its epoch was read to the end."""
         if self._blocks is not None:
             self._blocks.close()
-        self._blocks, self.block, self.offset, self.batch = None, Block(), 0, 0
+        self._blocks, self.block, self.offset, self.batch, self.examples = None, Block(), 0, 0, 0
         self.source.end_epoch()
 
     def _capacity(self) -> int:

@@ -66,14 +66,14 @@ class StepLoop:
         return self._function(data)(data, step, count)
 
     def _once(self, data: Epochs, step: int, call: Callable[..., Result]) -> Outcome:
-        logs, row, diverged = call(_batch(data), tf.constant(step, tf.int64))
+        logs, row, diverged = call(next_batch(data), tf.constant(step, tf.int64))
         return Outcome(row.numpy()[None], logs, bool(diverged))
 
     def _function(self, data: Epochs) -> Callable[..., Outcome]:
         if data.source is not self._source:  # That of a later fit.
             self._source, self._by_form = data.source, {}
         if (form := data.block.form) not in self._by_form:
-            spec = _spec(_batch(data))
+            spec = spec_of(next_batch(data))
             self._first = spec if self._first is None else self._first
             trace = self._trace(spec)
             looped = spec == self._first and data.block.stacked is not None and self._loops(trace)
@@ -178,13 +178,15 @@ class StepLoop:
             variable.assign(value)
 
 
-def _batch(data: Epochs) -> Any:
+def next_batch(data: Epochs) -> Any:
+    """Return the block's next batch, as a step gets it."""
     leaves = data.block.batches[data.offset]
     leaves = [tf.constant(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
     return data.source.batch_maker(data.block.layout)(leaves, data.source.arrays)
 
 
-def _spec(batch: Any) -> Any:
+def spec_of(batch: Any) -> Any:
+    """Return the types and shapes of a batch's parts."""
     return tf.nest.map_structure(lambda x: x if x is None else tf.type_spec_from_value(x), batch)
 
 

@@ -89,7 +89,7 @@ class Opaque:
 
 
 class _Arrays(Source):
-    """Arrays, which are shuffled anew for each pass by `seed`."""
+    """Arrays, which are shuffled anew for each pass by `seed`. A batch's first leaf is its rows."""
 
     def __init__(self, adapter: Any, seed: Sequence[int]) -> None:
         super().__init__(self._pass, lambda: adapter.num_batches, 1024)
@@ -110,7 +110,8 @@ class _Arrays(Source):
 
     def batch_maker(self, layout: Any) -> BatchMaker:
         if not self.arrays:
-            return super().batch_maker(layout)
+            with_rows = super().batch_maker(layout)
+            return lambda leaves, arrays: with_rows(leaves, arrays)[1]
         present = tf.nest.map_structure(lambda part: part is not None, self._layout)
 
         def gather(leaves: list[Any], arrays: list[tf.Tensor]) -> Any:
@@ -126,7 +127,8 @@ class _Arrays(Source):
         for start in range(0, count, size):
             rows = order[start : start + size]
             rows = random.permutation(rows) if by_batch else rows
-            yield rows if self.arrays else keras.tree.traverse(partial(_rows, rows), self._layout)
+            take = partial(_rows, rows)
+            yield rows if self.arrays else (rows, keras.tree.traverse(take, self._layout))
 
 
 def keras_source(x: Any, seed: Sequence[int] | None = None, **arguments: Any) -> Source:

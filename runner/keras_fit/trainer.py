@@ -121,6 +121,11 @@ class KerasTrainer(Trainer):
         steps = fit.steps(self.model.steps_per_execution)
         self.steps = UNKNOWN_STEPS if steps is None else self.first_step + steps
 
+    @property
+    def epoch(self) -> int:
+        """The epoch that it is in, from 0."""
+        return self._position.epoch
+
     def fit(self) -> Ending:
         with contextlib.ExitStack() as self._stack:
             self._stack.callback(self.call.data.end_epoch)

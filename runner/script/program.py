@@ -38,8 +38,10 @@ class Program:
         code: The exit code that Python would have had.
     """
 
-    def __init__(self, config: Config, files: Path | None, threads: int | None) -> None:
-        """`threads` are those that a stored run had, which `threads=auto` then keeps."""
+    def __init__(
+        self, config: Config, files: Path | None, threads: int | None, *, sealed: bool = False
+    ) -> None:
+        """`threads` are a stored run's, which `auto` keeps. See `WorkingFolder` for `sealed`."""
         config = (
             config | {"threads": threads} if threads and config["threads"] == "auto" else config
         )
@@ -48,7 +50,7 @@ class Program:
         self.sources = Sources(self._script)
         with contextlib.chdir(config[PROJECT]):
             self._argv = interpreter.command_line(config)
-        self._folder = files and WorkingFolder(files, Path(config[PROJECT]))
+        self._folder = files and WorkingFolder(files, Path(config[PROJECT]), sealed=sealed)
         self.ended_by: BaseException | None = None
         self.error: BaseException | None = None
         self.code = 0

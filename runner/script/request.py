@@ -48,11 +48,18 @@ def stored_request(top: Run, changes: Sequence[Override] = ()) -> RunConfig:
     """Return the request that began a script's run. Its config.yaml is that of one fit."""
     stored, summary = top.config, top.summary
     flags = (top.sweep.summary if top.sweep else summary).get("flags", [])
-    with contextlib.chdir(stored[PROJECT]):
+    request = with_overrides(stored, summary["overrides"], flags)
+    request.config.update({key: stored[key] for key in stored.keys() & {"fork"}})
+    return changed(request, changes)
+
+
+def with_overrides(config: Config, texts: Sequence[str], flags: Sequence[str]) -> RunConfig:
+    """Return the request for a config's script and arguments, under these overrides."""
+    with contextlib.chdir(config[PROJECT]):
         composer = Composer([Path(flag.partition("=")[2]) for flag in flags])
-        request = composer.request(parse(summary["overrides"]))
-    own = {key: stored[key] for key in ("script", "args", "tracking", "output_dir")}
-    return changed(replace(request, config=request.config | own), changes)
+        request = composer.request(parse(texts))
+    own = {key: config[key] for key in ("script", "args", "tracking", "output_dir")}
+    return replace(request, config=request.config | own)
 
 
 def for_fit(request: RunConfig, call: "Call") -> tuple[list[Override], RunConfig]:

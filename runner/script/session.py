@@ -12,8 +12,9 @@ from runner.config.compose import RunConfig
 from runner.errors import ConfigError, RunnerError, listed
 from runner.redaction import redact_text
 from runner.runs.run import Run, to_yaml
+from runner.script.fork import fill
 from runner.script.program import EndScript, Program
-from runner.script.request import for_fit, identity_of
+from runner.script.request import for_fit, identity_of, with_overrides
 from runner.script.runs import ScriptRun, ScriptRuns, first_summary
 from runner.store.folder import folder_name
 from runner.terminal import short_path
@@ -46,7 +47,10 @@ class Session:
         self.top = top = Run(folder or Path(config["output_dir"], folder_name(config["name"])))
         self._request, self._before = request, top.summary if Run.holds(top.dir) else {}
         self._refuse_another_run()
-        self.program = Program(config, top.dir if top.sweep else None, self._before.get("threads"))
+        fork = config.get("fork", {})  # It must not overwrite what its origin wrote.
+        threads = self._before.get("threads") or fork.get("_threads_")
+        files = top.dir if top.sweep or fork else None
+        self.program = Program(config, files, threads, sealed=bool(fork))
         self.callbacks: Callable[[Monitor], Sequence[Callback]] = lambda _: ()
         self.on_change: Callable[[Path], None] = lambda _: None
         self.fits, self._has_trained = 0, False
@@ -69,6 +73,8 @@ class Session:
             if self._before.get("status") not in _ENDED:
                 top.update(status="running", reason=None)
             try:
+                if "fork" in self._request.config and not self._has_begun():
+                    fill(top, self._request)
                 self.program.run(self._fit, top.dir, at_exit)
                 ending, code = self._outcome()
             except BaseException as error:
@@ -78,6 +84,8 @@ class Session:
         return code
 
     def _has_begun(self) -> bool:
+        if "fork" in self._request.config:
+            return "past" in self._before.get("script", {})
         return bool(self._before.get("data") or self.top.earlier())
 
     def _refuse_another_run(self) -> None:
@@ -89,22 +97,31 @@ class Session:
             )
 
     def _fit(self, call: "Call") -> Any:
-        from runner.calls.train import Options, run_of, train
+        from runner.calls.train import run_of
 
         self.fits += 1
-        digests = self.program.sources.digests()
-        self._refuse_edits(digests)
+        self._refuse_edits(self.program.sources.digests())
         if self.fits == 1:
             self._check_seed()
         continued = run_of(call.model)
         run = continued if isinstance(continued, ScriptRun) else self._runs.next()
+        return self._train(call, run)
+
+    def _train(self, call: "Call", run: ScriptRun) -> Any:
+        from runner.calls.train import Options, train
+
+        request, digests = self._request, self.program.sources.digests()
+        # The fits before a fork's own were trained with its origin's overrides.
+        for past in reversed(self.top.summary["script"].get("past", ())):
+            if self.fits < past["before"]:
+                request = with_overrides(request.config, past["overrides"], request.flags)
 
         def begin(monitor: "Monitor") -> Sequence[Callback]:
             self._record_code(run, digests)
             return self.callbacks(monitor)
 
         options = Options(run=run, callbacks=begin, stop=Stop())
-        history = train(call, *for_fit(self._request, call), options)
+        history = train(call, *for_fit(request, call), options)
         self.signal, asked = options.stop.signal, options.stop.ending
         # A signal that came during the fit's last step is still meant for the script.
         if asked and (self.signal or run.summary["status"] in ("interrupted", "pruned")):

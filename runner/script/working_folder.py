@@ -5,10 +5,12 @@ A link is replaced by a copy before anything is written through it.
 """
 
 import contextlib
+import io
 import itertools
 import os
 import shutil
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -34,9 +36,13 @@ _CHANGES = {
 
 
 class WorkingFolder:
-    """Lies in `folder` while a script runs. What the script wrote then moves to `files/` there."""
+    """Lies in `folder` while a script runs. What the script wrote then moves to `files/` there.
 
-    def __init__(self, folder: Path, project: Path) -> None:
+    If it is `sealed`, the files that an absolute path names are left as they are too.
+    """
+
+    def __init__(self, folder: Path, project: Path, *, sealed: bool = False) -> None:
+        self._sealed = sealed
         self._root, self._files = folder.resolve() / _TREE, folder.resolve() / FILES
         self._project = project.resolve()
         self._is_entered = False
@@ -67,6 +73,7 @@ class WorkingFolder:
                 patch.object(self, "_is_entered", True),
                 patch.object(h5py.File, "__init__", hdf5),
                 self._own_model_files(),
+                self._own_old_files() if self._sealed else contextlib.nullcontext(),
             ):
                 yield self.mirrored(script)
         finally:
@@ -171,6 +178,8 @@ class WorkingFolder:
                     return save(model, filepath, *rest, **keywords)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 save(model, str(copy))
+                if self._sealed:
+                    return None
                 with copy.open("rb") as source, replacing(Path(filepath)) as shared:
                     return shutil.copyfileobj(source, shared)
 
@@ -191,6 +200,26 @@ class WorkingFolder:
             load_model=loading(saving_lib.load_model, 0),
             load_weights_only=loading(saving_lib.load_weights_only, 1),
         ):
+            yield
+
+    @contextlib.contextmanager
+    def _own_old_files(self) -> Iterator[None]:
+        """Python's `open` gives a copy of any older file outside the tree that it would change."""
+        original, began = io.open, time.time()
+
+        def opened(name: Any, mode: str = "r", *rest: Any, **keywords: Any) -> Any:
+            if isinstance(name, str | os.PathLike):
+                path = Path(os.path.abspath(os.fsdecode(name)))  # noqa: PTH100
+                copy = self._files.joinpath(_ROOT, *path.parts[1:])
+                is_others = not any(map(path.is_relative_to, (self._root.parent, "/dev", "/proc")))
+                is_written = is_others and set(mode) & set("wa+") and not copy.exists()
+                if is_written and path.is_file() and path.stat().st_mtime < began:
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy(path, copy)
+                name = copy if is_others and copy.is_file() else name
+            return original(name, mode, *rest, **keywords)
+
+        with patch("builtins.open", opened), patch("io.open", opened):
             yield
 
     def _inside(self, name: object) -> Path | None:

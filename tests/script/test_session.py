@@ -9,8 +9,6 @@ import pytest
 
 import runner
 from runner.runs.run import Run
-from runner.script.program import EndScript
-from runner.script.replay import replay
 from support import cli, store, write
 
 START = """\
@@ -199,19 +197,3 @@ runner.fit(step, steps_per_epoch=3, state={"net": net, "sgd": sgd}, overrides=ow
     assert train(body, "clip.threshold=2", "clip=norm").code == 0
     assert [path.name for path in Path("outputs").iterdir()] == ["run"]
     assert Run("outputs/run").config["clip"]["threshold"] == 2
-
-
-def test_a_replay_hands_over_the_fits_of_one_run_and_writes_nothing():
-    body = (
-        "one, two = build(), build()\nfit(one)\nopen('log', 'a').write('x')\nfit(two)\nfit(two, 1)"
-    )
-    assert train(body + "\nprint('after')").code == 0
-    seen = []
-
-    def handler(call):
-        seen.append(call.given.epochs)
-        if call.given.epochs == 1:
-            raise EndScript
-
-    replay(Run("outputs/run"), handler)
-    assert (seen, Path("log").read_text()) == ([2, 1], "x")

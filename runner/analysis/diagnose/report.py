@@ -85,7 +85,7 @@ def commands(run: Run, finding: Finding) -> list[tuple[str, str]]:
         return rows + [script] * finding.replay
     # A fork holds no state from before its own step. Its origin does.
     origin = run.config.get("fork") or {}
-    first = origin.get("step", 0)
+    first = (run.summary.get("fork") or {}).get("step", 0)
     inherited = bool(origin) and (finding.step or 0) <= first
     if finding.replay:
         where = short_path(Path(origin["_folder_"])) if inherited else folder

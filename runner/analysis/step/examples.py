@@ -54,9 +54,17 @@ def example_reports(
         ExampleReport(int(rows[i]), norm * float(shares[i]), loss, where(int(rows[i])))
         for i, (norm, loss) in _measured(call, chosen, finite, experiment.loop.mode).items()
     ]
-    notes = []
+    found, notes = worst_first(found)
     if len(found) < len(real):
-        notes.append(f"Of {len(real):,} examples, the {len(found)} with most loss were measured.")
+        notes.insert(
+            0, f"Of {len(real):,} examples, the {len(found)} with most loss were measured."
+        )
+    return found, notes
+
+
+def worst_first(found: Sequence[ExampleReport]) -> tuple[list[ExampleReport], list[str]]:
+    """The examples, largest gradient first, and a note if that order says nothing."""
+    notes = []
     if len(found) > 1 and not any(math.isfinite(example.grad_norm) for example in found):
         notes.append("No example has a finite gradient, so no single one is to blame.")
     return sorted(found, key=lambda example: -severity(example.grad_norm)), notes

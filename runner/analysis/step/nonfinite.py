@@ -1,7 +1,7 @@
 """Watches one forward pass: each example's loss, and the first value that isn't finite."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -47,21 +47,22 @@ def watch_forward_pass(
     task = loop.task
     networks = [n for role in task.roles.values() for n in role.networks]
     networks += [n for n in (task.model, *task.untrained) if isinstance(n, keras.Layer)]
-    with _watched(networks) as outputs, np.errstate(all="ignore"):
+    with watched(networks) as outputs, np.errstate(all="ignore"):
         unscaled = plain.part(loss, call.batch, call.key, lambda *_: True)
     losses = np.concatenate(parts) if parts else None
     if _finite([real.terms, unclipped(real)]):
         return losses, None
-    earlier = _before_the_pass(call, loop) or next(iter(outputs), None)
+    weights = {path: w for role in task.roles.values() for path, w in role.weights.items()}
+    earlier = in_inputs(weights, call.batch) or next(iter(outputs), None)
     return losses, earlier or _after_the_pass(call, real, unscaled)
 
 
-def _before_the_pass(call: GradientCall, loop: CompiledLoop) -> NonFinite | None:
-    for role in loop.task.roles.values():
-        for path, weight in role.weights.items():
-            if not _finite(weight.value):
-                return NonFinite("weights", path, f"{path} was not finite before this update")
-    if not _finite(call.batch):
+def in_inputs(weights: Mapping[str, keras.Variable], batch: Any) -> NonFinite | None:
+    """What isn't finite before the forward pass."""
+    for path, weight in weights.items():
+        if not _finite(weight.value):
+            return NonFinite("weights", path, f"{path} was not finite before this update")
+    if not _finite(batch):
         return NonFinite("batch", None, "the batch holds a value that is not finite")
     return None
 
@@ -80,7 +81,7 @@ def _after_the_pass(call: GradientCall, real: Gradients, unscaled: Gradients) ->
 
 
 @contextlib.contextmanager
-def _watched(networks: Sequence[keras.Layer]) -> Iterator[list[NonFinite]]:
+def watched(networks: Sequence[keras.Layer]) -> Iterator[list[NonFinite]]:
     """Yields a list that gets the first layer whose output isn't finite. Inner layers end first."""
     found: list[NonFinite] = []
 
@@ -113,7 +114,8 @@ def _in_layer(layer: keras.Layer, largest_input: float) -> NonFinite:
 
 def _largest(nest: Any) -> float:
     """The largest magnitude among the floats whose values are known, or NaN if one is NaN."""
-    tensors = (t for t in tf.nest.flatten(nest) if tf.is_tensor(t) and not tf.is_symbolic_tensor(t))
+    leaves = (getattr(t, "flat_values", getattr(t, "values", t)) for t in tf.nest.flatten(nest))
+    tensors = (t for t in leaves if tf.is_tensor(t) and not tf.is_symbolic_tensor(t))
     arrays = (np.asarray(t, np.float64) for t in tensors if t.dtype.is_floating)
     return float(np.max([np.abs(array).max(initial=0) for array in arrays], initial=0))
 

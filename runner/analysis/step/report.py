@@ -36,7 +36,8 @@ class StepReport:
             if isinstance(report, str):
                 roles[role] = {"notes": [report]}
             else:
-                roles[role] = asdict(report) | {"noise_scale": asdict(self.noise[role])}
+                noise = self.noise.get(role)
+                roles[role] = asdict(report) | {"noise_scale": noise and asdict(noise)}
                 examples += [example | {"role": role} for example in roles[role].pop("examples")]
         return {
             "step": self.step,
@@ -70,7 +71,8 @@ class StepReport:
         yield f"{title}: loss {number(report.loss)}, norm {number(report.grad_norm)}{outcome}"
         if report.nonfinite:
             yield f"First not finite: {report.nonfinite.message}."
-        yield f"Gradient noise scale: {self.noise[role].message}."
+        if role in self.noise:
+            yield f"Gradient noise scale: {self.noise[role].message}."
         yield from report.notes
 
 

@@ -1,6 +1,7 @@
 """`runner diagnose`."""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from runner import terminal
 from runner.cli.common import RUN_HELP, add_output_dir, output_path, split_words, write_output
@@ -8,6 +9,9 @@ from runner.errors import ConfigError
 from runner.runs.find import find_run
 from runner.runs.run import Run
 from runner.store.files import to_json, write_text
+
+if TYPE_CHECKING:
+    from runner.analysis.step.report import StepReport
 
 PAGE = "artifacts/diagnose.html"
 
@@ -38,10 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     diagnosis, step = examine(found), None
     if arguments.step is not None:
-        from runner.analysis.step.analyse import analyse_step
-        from runner.config.overrides import parse
-
-        step = analyse_step(found, arguments.step, parse(others))
+        step = _analysed(found, arguments.step, others)
     if arguments.html:
         from runner.analysis.diagnose import page
 
@@ -54,6 +55,17 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.html:
         _keep(found, html)
     return 0
+
+
+def _analysed(found: Run, step: int, words: list[str]) -> "StepReport":
+    from runner.analysis.step import analyse
+    from runner.config.overrides import parse
+    from runner.script import foreground, replay
+
+    if not found.config["script"]:
+        return analyse.analyse_step(found, step, parse(words))
+    foreground.restart_with_fixed_hashes()
+    return replay.analyse_step(found, step, parse(words))
 
 
 def _keep(found: Run, html: str) -> None:

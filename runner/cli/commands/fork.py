@@ -4,7 +4,13 @@ import argparse
 from pathlib import Path
 
 from runner import terminal
-from runner.cli.common import RUN_HELP, add_output_dir, fit_and_report, split_words
+from runner.cli.common import (
+    RUN_HELP,
+    add_output_dir,
+    fit_and_report,
+    script_and_report,
+    split_words,
+)
 from runner.config.overrides import parse
 from runner.errors import ConfigError
 from runner.experiment.fork.config import ForkComposer, base_config
@@ -50,6 +56,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.dry_run:
         terminal.show(terminal.command(*command_words(base["fork"]), *request.overrides))
         return 0
+    if request.config["script"]:
+        return script_and_report(request)
 
     from runner.experiment import start as runs
 

@@ -11,11 +11,11 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from runner.config import COPYING, ROLE_KEYS, Config, flatten, key_of, options
+from runner.config import COPYING, PROJECT, ROLE_KEYS, Config, flatten, key_of, options, overridden
 from runner.config.compose import Composer, RunConfig, checked, for_one_run
 from runner.config.edit import Editor
 from runner.config.keys import declared
-from runner.config.overrides import Override
+from runner.config.overrides import Override, parse
 from runner.config.resume import LENGTHS, continued, differences
 from runner.errors import ConfigError
 from runner.redaction import redact_override
@@ -24,6 +24,7 @@ from runner.runs.run import Run
 log = logging.getLogger(__name__)
 
 _BATCH = ("train.batch_size", "train.accumulate")
+_BEFORE_A_FIT = ("script", "args", "argv", "seed", "precision", "train.batch_size")
 
 
 def base_config(run: Run, step: int, output_dir: Path) -> Config:
@@ -36,7 +37,7 @@ def base_config(run: Run, step: int, output_dir: Path) -> Config:
         "_folder_": str(run.dir),
         "_threads_": summary["threads"],
         "_planned_": summary.get("planned", []),
-        "_arguments_": run.arguments(),
+        "_arguments_": (run.holder or run).arguments(),
     }
     return run.config | {"name": None, "output_dir": str(output_dir), "fork": fork}
 
@@ -54,6 +55,8 @@ class ForkComposer(Composer):
         overrides = for_one_run(overrides)
         for override in overrides:
             _check_allowed(override)
+        if self.base["script"]:
+            return self._of_script(overrides, drop)
         old = self._reopened({override.key for override in overrides})
         editor = Editor(config := copy.deepcopy(old), self.catalog)
         dropped = editor.apply([o for o in overrides if o.path[0] not in COPYING], drop=drop)
@@ -71,6 +74,23 @@ class ForkComposer(Composer):
         fork["_planned_"] = [key for key in fork["_planned_"] if key not in typed]
         config = continued(config, ()) | {"fork": fork}  # Which asks for secrets again.
         return RunConfig(config, [redact_override(override.text) for override in used])
+
+    def _of_script(self, overrides: Sequence[Override], drop: bool) -> RunConfig:
+        """A script's config follows from its command, so the overrides are all of that command."""
+        base, typed = self.base, self.base["fork"]["_arguments_"]
+        for one in overrides:
+            is_fixed = one.path[0] in _BEFORE_A_FIT or one.key in _BEFORE_A_FIT
+            if is_fixed and redact_override(one.text) not in typed:
+                raise ConfigError(
+                    f"{one.key} can't change in the fork of a script, which must come to the same "
+                    "fit with the same data. Start a new run."
+                )
+        flags = [text for text in typed if text.startswith("--")]
+        texts = overridden((t for t in typed if t not in flags), [one.text for one in overrides])
+        with contextlib.chdir(base[PROJECT]):
+            request = super().request(parse(texts), drop=drop)
+        own = {key: base[key] for key in ("script", "output_dir", "fork")}
+        return RunConfig(continued(request.config | own, ()), request.overrides, flags)
 
     def _reopened(self, typed: Collection[str]) -> Config:
         """A planned value is planned anew once an override touches what it followed from."""

@@ -50,7 +50,7 @@ class Fork:
     def __init__(self, cache: ProgramCache, config: Config, parent: Path) -> None:
         self._cache, self._asked, self._step = cache, config, config["fork"]["step"]
         self._copy = parent / _COPY if Sweep.holds(parent) else None
-        self._source = Run(self._copy) if self._copy and Run.holds(self._copy) else _located(config)
+        self._source = Run(self._copy) if self._copy and Run.holds(self._copy) else located(config)
         # The origin may have been resumed with other threads since a sweep planned this fork.
         threads = config["fork"]["_threads_"] if config["threads"] == "auto" else config["threads"]
         self.config = rewind.config_to_rebuild(self._source, config | {"threads": threads})
@@ -156,7 +156,7 @@ def _changes(then: Config, now: Config) -> dict[str, tuple[object, object]]:
     return {key: changes[key] for key in own if declared(key).identifies}
 
 
-def _located(config: Config) -> Run:
+def located(config: Config) -> Run:
     """The origin, where it was or else in the output folder, with which it may have moved."""
     fork = config["fork"]
     for folder in (Path(fork["_folder_"]), Path(config["output_dir"], fork["origin"])):
