@@ -211,7 +211,7 @@ class WorkingFolder:
             if isinstance(name, str | os.PathLike):
                 path = Path(os.path.abspath(os.fsdecode(name)))  # noqa: PTH100
                 copy = self._files.joinpath(_ROOT, *path.parts[1:])
-                is_others = not any(map(path.is_relative_to, (self._root.parent, "/dev", "/proc")))
+                is_others = not str(path).startswith((f"{self._root.parent}/", "/dev/", "/proc/"))
                 is_written = is_others and set(mode) & set("wa+") and not copy.exists()
                 if is_written and path.is_file() and path.stat().st_mtime < began:
                     copy.parent.mkdir(parents=True, exist_ok=True)

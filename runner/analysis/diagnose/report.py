@@ -79,8 +79,8 @@ def commands(run: Run, finding: Finding) -> list[tuple[str, str]]:
     folder, rows = short_path(run.dir), []
     if not run.has_command:
         kept = [text for text in run.summary["overrides"] if not text.startswith("name=")]
-        words = json.dumps(overridden(kept, finding.advice))
-        rows += [(f"runner.fit(…, overrides={words})", "# start anew")] * bool(finding.advice)
+        typed = json.dumps(overridden(kept, finding.advice))
+        rows += [(f"runner.fit(…, overrides={typed})", "# start anew")] * bool(finding.advice)
         script = command("train", "script=PROGRAM.py"), "# a run whose steps can be taken apart"
         return rows + [script] * finding.replay
     # A fork holds no state from before its own step. Its origin does.

@@ -55,7 +55,9 @@ class FitStep:
         for role in [name for name in roles if row.get(f"grad/updates{program.suffix(name)}")]:
             by_path = dict(zip(program.updaters[role].params, norms[role].tolist(), strict=True))
             roles[role] = self._of_role(role, row, by_path, each, notes)
-        return StepReport(int(row["step"]), reproduction, roles, {}, row, [ruined] * bool(ruined))
+        return StepReport(
+            int(row["step"]), reproduction, roles, {}, row, [ruined] if ruined else []
+        )
 
     def _of_role(
         self, role: str, row: Row, norms: Row, each: list[Row], notes: list[str]
