@@ -76,8 +76,10 @@ class KerasUpdater(Updater):
         loss = tf.zeros(()) if update.loss is None else update.loss
         self.apply(Gradients(grads, {"loss": loss}, weight=1.0), step, key)
         chained, factor, go = self._pending.update
-        # Keras's Adagrad squares duplicate rows one by one, and an unchanged step must keep that.
-        merges = changes or self._lazy or isinstance(self.optimizer, keras.optimizers.SGD)
+        # Keras's Adagrad and its clips take duplicate rows one by one, as an unchanged step must.
+        own = self.optimizer
+        is_plain = not (own.clipnorm or own.global_clipnorm or own.clipvalue)
+        merges = changes or self._lazy or (is_plain and isinstance(own, keras.optimizers.SGD))
         tables = {
             path: table
             for path, table in zip(paths, update.variables, strict=True)

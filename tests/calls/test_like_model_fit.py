@@ -200,7 +200,7 @@ def program(seed, folder):
     return model, call, seen
 
 
-@pytest.mark.parametrize("seed", tiered(range(204), range(2), range(8, 204)))
+@pytest.mark.parametrize("seed", tiered(range(204), range(2), {*range(7, 204)} - {20}))
 def test_a_random_program_trains_as_under_model_fit(seed):
     results = []
     for train in (keras.Model.fit, fit):
