@@ -106,9 +106,8 @@ class DatasetReader(Reader):
                 if not isinstance(leaf, tf.TensorSpec):
                     raise ConfigError(f"{entry} is ragged or sparse. Pad it in the dataset.")
         with _files_explained(name):
-            leaves = [
-                np.asarray(leaf) for leaf in tf.nest.flatten(next(_without_prefetch(data), ()))
-            ]
+            first = next(_without_prefetch(data), ())
+        leaves = [np.asarray(leaf) for leaf in tf.nest.flatten(first)]
         self.batched, count = _is_batched(data, leaves, as_in_keras), int(data.cardinality())
         if count != tf.data.UNKNOWN_CARDINALITY:
             self.elements = math.inf if count == tf.data.INFINITE_CARDINALITY else count
@@ -130,7 +129,7 @@ class DatasetReader(Reader):
         return self._read(itertools.chain(first, numbered))
 
     def passes(self, ahead: int) -> Iterator[Split]:
-        return self._read(self._data.enumerate().repeat().prefetch(ahead).as_numpy_iterator())
+        return self._read(_elements(self._data.enumerate().repeat().prefetch(ahead)))
 
     def _read(self, numbered: Iterator[Any]) -> Iterator[Split]:
         with _files_explained(self._name):
@@ -182,12 +181,26 @@ def _steps(data: Any) -> list[str]:
     return [name, *_steps(next(iter(data._inputs()), None))]
 
 
+def _elements(dataset: tf.data.Dataset) -> Iterator[Any]:
+    """As `as_numpy_iterator`, which takes several times as long over each element."""
+    iterator, specs = iter(dataset), tf.nest.flatten(dataset.element_spec)
+    form = {"output_types": [s.dtype for s in specs], "output_shapes": [s.shape for s in specs]}
+
+    def elements() -> Iterator[Any]:
+        with contextlib.suppress(tf.errors.OutOfRangeError):
+            while True:
+                flat = tf.raw_ops.IteratorGetNext(iterator=iterator._iterator_resource, **form)
+                yield tf.nest.pack_sequence_as(dataset.element_spec, [t.numpy() for t in flat])
+
+    return elements()
+
+
 def _without_prefetch(dataset: tf.data.Dataset) -> Iterator[Any]:
     """An iterator that draws no random number in advance, so that later readings still repeat."""
     was_on = tf_config.is_op_determinism_enabled()
     tf_config.enable_op_determinism()  # Making an iterator rewrites its pipeline to that end.
     try:
-        return dataset.as_numpy_iterator()
+        return _elements(dataset)
     finally:
         if not was_on:
             tf_config.disable_op_determinism()

@@ -96,9 +96,7 @@ class Stream:
         self.mark = 0, zlib.crc32(repr((prints, data.fingerprint)).encode())
         shapes = {label: x.shape[1:] for label, x in labelled(splits["train"].x, "x").items()}
         heads = [head.classes or head.outputs for head in (spec.heads or {"": spec}).values()]
-        prints["stream"] = (
-            f"{shapes} to {heads}" if labelled(splits["train"].y, "y") else f"{shapes}"
-        )
+        prints["stream"] = f"inputs {shapes} and targets {heads}"
         splits = splits | {"train": replace(splits["train"], stream=self)}
         self.data = replace(data, splits=splits, fingerprint=prints)
         return self.data
@@ -165,7 +163,7 @@ class Stream:
             for label, x in labelled(split.x, "x").items():
                 if known := self.id_counts.get(label):
                     ids.check_ids(x, known, label)
-            parts = ((one.x, one.y, one.weight) for one in (split, sample))
+            parts = ((one.x, one.y, one.weight.ravel()) for one in (split, sample))
             x, y, weight = keras.tree.map_structure(_like, *parts)
             return Split(x, y, weight, split.row)
         except ConfigError as error:

@@ -21,13 +21,15 @@ def has_workers(config: Config) -> bool:
 
 def follow_chief(experiment: Experiment, step: int) -> None:
     """Give every worker the chief's variables, after checking that all were asked the same."""
-    loop = experiment.loop
+    loop, data = experiment.loop, experiment.data
     # Paths and threads may differ between machines. What the paths hold may not.
     flat = flatten(experiment.config)
     shared = {k: v for k, v in flat.items() if not k.endswith(("path", "_dir", "threads"))}
     ours = {
         "configs": zlib.crc32(json.dumps(shared).encode()),
-        "data": zlib.crc32(json.dumps(experiment.data.fingerprint).encode()),
+        "data": zlib.crc32(
+            json.dumps([data.fingerprint, data.stream and data.stream.mark]).encode()
+        ),
         "checkpoints": step,
     }
     for what, mark in ours.items():

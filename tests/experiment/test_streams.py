@@ -29,17 +29,17 @@ def noisy(x, y):
 def flipped(x, y):
     return tf.cond(tf.random.uniform(()) < 0.5, lambda: x + 1e-4, lambda: x), y
 def batches(starts):
+    x = np.zeros((8, 3))
     for i in starts:
         READ.append(i)
-        yield X[i : i + 8] + np.random.normal(0, 1e-4, (8, 3)), Y[i : i + 8]
+        x[:] = X[i : i + 8] + np.random.normal(0, 1e-4, (8, 3))
+        yield x, Y[i : i + 8]
 def endless():
     return batches(itertools.cycle(range(0, 20_000, 8)))
 class Batches(keras.utils.PyDataset):
     num_batches = 8
     def __getitem__(self, i):
         return next(batches([8 * i]))
-    def on_epoch_end(self):
-        READ.append("end")
 """
 X = np.random.default_rng(0).normal(size=(20_000, 3)).astype("float32")
 Y = (X[:, 0] > 0).astype("int64")
