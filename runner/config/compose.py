@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import functools
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +25,7 @@ from runner.config import (
     SWEEP_SECTIONS,
     Config,
     fits,
+    flatten,
     interpolation,
     is_unused,
     is_users,
@@ -36,7 +39,7 @@ from runner.errors import ConfigError
 from runner.redaction import redact_override
 
 # By the choices typed. The package's own files don't change while a process runs.
-_COMPOSED_BUILT_INS: dict[tuple[str, ...], tuple[Config, Config, Config]] = {}
+_COMPOSED_BUILT_INS: dict[tuple[Override, ...], tuple[Config, Config]] = {}
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Composer:
         self._home = self._folder_of(config_name) if config_name else None
         self._group_at = Editor({}, self.catalog).group_at
         self._composed = {} if self.catalog.user_folders else _COMPOSED_BUILT_INS
+        self._composed_by_hydra = functools.cache(self.hydra_config)
 
     def request(self, overrides: Sequence[Override], *, drop: bool = False) -> RunConfig:
         """The checked config. With `drop`, overrides of keys that its choices lack are dropped."""
@@ -89,10 +93,9 @@ class Composer:
         return replace(request, overrides=[text for text in typed if text in kept])
 
     def _request(self, overrides: Sequence[Override], drop: bool) -> RunConfig:
-        choices = [override for override in overrides if self._picks_a_file(override)]
+        choices = tuple(filter(self._picks_a_file, overrides))
         edits = [override for override in overrides if override not in choices]
-        *parts, hydras = self._from_files(choices)
-        config, copying = copy.deepcopy(parts)
+        config, copying = copy.deepcopy(self._from_files(choices))
         editor = Editor(config, self.catalog)
         for idle in (choice for choice in choices if is_unused(config, choice.key)):
             if not drop:
@@ -103,15 +106,22 @@ class Composer:
         for section, entries in copying.items():
             editor.set((section,), entries, add=True)
         dropped += editor.apply([edit for edit in edits if edit.path[0] in COPYING], drop=drop)
+        for *path, name in (key.split(".") for key in flatten(config)):
+            if name == "_args_" and self._group_at(tuple(path)):
+                raise ConfigError(
+                    f"{'.'.join(path)}._args_ can't be used, as the runner gives a choice its "
+                    "positional arguments. Write each one by name, as a key of its own."
+                )
         kept = [redact_override(item.text) for item in overrides if item not in dropped]
         for section in SWEEP_SECTIONS:
             del config[section]
         config[PROJECT] = str(Path.cwd())
+        hydras = self._composed_by_hydra(choices).hydra if "hydra:" in repr(config) else None
         return RunConfig(checked(config, hydra=hydras), kept, self.flags)
 
     def sweep_settings(self, overrides: Sequence[Override]) -> Config:
         """The `search` and `sweep` sections, from these overrides and the preset they choose."""
-        config, *_ = self._from_files([item for item in overrides if item.key == "experiment"])
+        config, _ = self._from_files(tuple(item for item in overrides if item.key == "experiment"))
         return with_sweep_settings({key: config[key] for key in SWEEP_SECTIONS}, overrides)
 
     def hydra_arguments(self, overrides: Sequence[Override]) -> list[str]:
@@ -180,17 +190,38 @@ class Composer:
         self.catalog.refuse_hidden(override.key, override.value)
         return f"{override.key}={quoted(override.value)}"
 
-    def _from_files(self, choices: list[Override]) -> tuple[Config, Config, Config]:
-        """The config that the files give, their `networks` and `roles`, and Hydra's own node."""
-        key = tuple(choice.text for choice in choices)
-        if key not in self._composed:
-            composed = cast(Config, OmegaConf.to_container(self.hydra_config(choices)))
-            hydras = composed.pop("hydra")
+    def _from_files(self, choices: tuple[Override, ...]) -> tuple[Config, Config]:
+        """The config that the files give, and their `networks` and `roles`."""
+        if choices not in self._composed:
+            composed, picked = self._read_directly(choices) or self._read_by_hydra(choices)
             composed = interpolation.unmarked(composed)  # A stored config can start a new run.
             late = {section: composed.pop(section, None) for section in COPYING}
-            config = self._replay(composed, hydras["runtime"]["choices"], {c.key for c in choices})
-            self._composed[key] = config, late, hydras
-        return self._composed[key]
+            config = self._replay(composed, picked, {choice.key for choice in choices})
+            self._composed[choices] = config, late
+        return self._composed[choices]
+
+    def _read_by_hydra(self, choices: tuple[Override, ...]) -> tuple[Config, Config]:
+        """The merged files, and each group's choice."""
+        composed = cast(Config, OmegaConf.to_container(self._composed_by_hydra(choices)))
+        return composed, composed.pop("hydra")["runtime"]["choices"]
+
+    def _read_directly(self, choices: tuple[Override, ...]) -> tuple[Config, Config] | None:
+        """The same in a fiftieth of the time. None if a preset or a user's file needs Hydra."""
+        typed = {choice.key: choice.value for choice in choices}
+        if self._home or "experiment" in typed:
+            return None
+        files = {group: self.catalog.file(group, kind) for group, kind in typed.items()}
+        composed = {group: read_yaml(file) for group, file in files.items()}
+        own = [file for file in files.values() if not file.is_relative_to(BUILT_IN)]
+        if any(re.search("@package|defaults", file.read_text("utf-8")) for file in own):
+            return None
+        picked = self.catalog.defaults()
+        if "task" in files and "@package _global_" in files["task"].read_text("utf-8"):
+            task = composed.pop("task")
+            for item in task.pop("defaults", []):
+                picked |= {key.removeprefix("override /"): kind for key, kind in item.items()}
+            composed |= {key: composed.get(key, {}) | node for key, node in task.items()}
+        return composed, picked | typed
 
     def _replay(self, composed: Config, picked: Config, typed: set[str]) -> Config:
         """Set each composed key on the defaults, so that a typo in a file fails like any other."""
@@ -251,7 +282,7 @@ def with_sweep_settings(settings: Config, overrides: Sequence[Override]) -> Conf
     return editor.config
 
 
-def checked(config: Config, *, resolve: bool = True, hydra: Config | None = None) -> Config:
+def checked(config: Config, *, resolve: bool = True, hydra: DictConfig | None = None) -> Config:
     """The config itself, once it is resolved, in its standard form and free of conflicts."""
     if resolve:
         interpolation.resolve(config, hydra)

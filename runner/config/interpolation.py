@@ -35,7 +35,7 @@ _HYDRAS_FOLDERS = re.compile(
 )
 
 
-def resolve(config: Config, hydra: Config | None = None) -> None:
+def resolve(config: Config, hydra: DictConfig | None = None) -> None:
     """Resolve new interpolations in place. `hydra` is what `${hydra:…}` reads."""
     leaves = [
         (node, path)
@@ -44,7 +44,7 @@ def resolve(config: Config, hydra: Config | None = None) -> None:
     ]
     if not leaves:
         return
-    source, hydra = _source(config), hydra if "hydra:" in repr(config) else None
+    source = _source(config)
     for node, path in leaves:
         name, written = path[-1], node[path[-1]]
         if found := _HYDRAS_FOLDERS.search(repr(written)):
@@ -170,7 +170,7 @@ def _source(config: Config) -> DictConfig:
         raise _unresolvable(error.full_key, error) from None
 
 
-def _evaluate(source: DictConfig, path: Keys, hydra: Config | None) -> tuple[Any, list[str]]:
+def _evaluate(source: DictConfig, path: Keys, hydra: DictConfig | None) -> tuple[Any, list[str]]:
     """The value at `path`, and the environment variables that were read for it."""
     from hydra.core.hydra_config import HydraConfig
     from hydra.core.utils import setup_globals
@@ -186,9 +186,10 @@ def _evaluate(source: DictConfig, path: Keys, hydra: Config | None) -> tuple[Any
     OmegaConf.register_new_resolver("oc.env", env, replace=True)
     holder, outer = HydraConfig.instance(), HydraConfig.instance().cfg
     cwd = {"runtime": {"cwd": source.get(PROJECT) or str(Path.cwd())}}
-    holder.cfg = OmegaConf.merge({"hydra": hydra or {}}, {"hydra": cwd})  # type: ignore[assignment]
+    node = OmegaConf.to_container(hydra) if hydra else {}
+    holder.cfg = OmegaConf.merge({"hydra": node}, {"hydra": cwd})  # type: ignore[assignment]
     try:
-        value = functools.reduce(lambda node, name: node[name], path, source)
+        value = functools.reduce(operator.getitem, path, source)
         is_nested = OmegaConf.is_config(value)
         return OmegaConf.to_container(value, resolve=True) if is_nested else value, variables
     except OmegaConfBaseException as error:

@@ -43,7 +43,7 @@ class Override:
     text: str
     prefix: str
     key: str
-    value: Any
+    value: Any = field(hash=False)
 
     @property
     def path(self) -> tuple[str, ...]:

@@ -75,7 +75,8 @@ def callable_of(
 
 def instance(node: Config, where: str) -> Any:
     """`callable_of`, for a node whose options no choice's file has checked."""
-    function = bound(node, where)
+    arguments = for_code(node, where).get("_args_", ())
+    function = functools.partial(bound(node, where), *arguments)
     if not inspect.isclass(locate(node, where)):
         return function
     try:
@@ -85,7 +86,7 @@ def instance(node: Config, where: str) -> Any:
         raise ConfigError(
             f"Can't make {name_of(node)} from the keys in {where}: {cause}."
         ) from None
-    return call(node, where)
+    return call(node, where, *arguments)
 
 
 def call(

@@ -1,4 +1,5 @@
 import inspect
+import itertools
 from pathlib import Path
 
 import hydra
@@ -32,6 +33,39 @@ roles:
 
 def config(*overrides):
     return request(*overrides).config
+
+
+def assert_read_as_by_hydra(monkeypatch, *words):
+    Path("conf").mkdir(exist_ok=True)  # So that nothing is reused from another test.
+    assert Composer()._read_directly(tuple(parse(words)))
+    direct, _ = Composer()._from_files(tuple(parse(words)))
+    with monkeypatch.context() as patch:
+        patch.setattr(Composer, "_read_directly", lambda *_: None)
+        by_hydra, _ = Composer()._from_files(tuple(parse(words)))
+    assert repr(direct) == repr(by_hydra), words  # The order of the keys counts too.
+
+
+@pytest.mark.parametrize("task", [*choices("task"), "mine"])
+def test_files_that_are_read_without_hydra_give_what_it_gives(monkeypatch, task):
+    write("conf/task/mine.yaml", "_target_: mine.Task\nsize: 2")
+    write("conf/model/mine.yaml", "_target_: mine.build\nhidden: [3]\ninner: {a: '${seed}'}")
+    write("conf/loss/both.yaml", "_target_: null\nterms: {mse: {weight: 2}}\nwhy: ???")
+    others = ["model=mine", "optimizer=sgd", "schedule=exponential", "loss=both"]
+    assert_read_as_by_hydra(monkeypatch, f"task={task}", *others)
+
+
+@pytest.mark.exhaustive
+def test_every_built_in_choice_is_read_as_hydra_reads_it(monkeypatch):
+    tasks = itertools.cycle(choices("task"))
+    for group in Catalog().defaults():
+        for choice in choices(group):
+            assert_read_as_by_hydra(monkeypatch, f"task={next(tasks)}", f"{group}={choice}")
+
+
+def test_positional_arguments_of_a_choice_are_refused():
+    write("conf/transforms/mine.yaml", "_target_: mine.Scale\n_args_: [2]")
+    with pytest.raises(ConfigError, match=r"transforms\.mine\._args_.* by name"):
+        request("transforms=[mine]")
 
 
 def test_a_preset_can_say_all_that_the_command_line_can():

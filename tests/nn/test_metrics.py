@@ -55,7 +55,7 @@ def test_two_classes_are_scored_by_the_second_whatever_the_model_returns(loss, a
 def test_several_classes_suit_sparse_one_hot_and_own_metrics():
     write("mine.py", "def chance(y, p, power):\n    return p[range(len(y)), y] ** power")
     own = "{_target_:mine.chance,power:2}"
-    top = "{_target_:keras.metrics.%sTopKCategoricalAccuracy,k:2,name:%s}"
+    top = "{_target_:keras.metrics.%sTopKCategoricalAccuracy,_args_:[2],name:%s}"
     names = f"f1_score,{top % ('', 'top')},{top % ('Sparse', 'sparse')},{own}"
     found, logits, _ = scored(THREE, names)
     two = metrics.top_k_accuracy_score(THREE, logits, k=2, sample_weight=WEIGHT)
