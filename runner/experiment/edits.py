@@ -75,32 +75,37 @@ def check_origin(network: Network, checkpoint: Checkpoint, run: Run, config: Con
         _compare(now, _record(checkpoint), run, max(_tolerance(run.config), _tolerance(config)))
 
 
-def check_training(experiment: "Experiment", run: Run) -> None:
-    """Refuse a resume after an edit to the model, or to anything else that a step computes."""
-    loop, newest = experiment.loop, run.checkpoints.latest()
-    if not newest or not (record := _record(newest)):
-        return
-    loop.state.restore(newest.state)
-    with loop.averaged():
-        check_models(loop.task, newest, run)
+def check_training(experiment: "Experiment", trainer: Trainer, run: Run) -> None:
+    """Refuse a resume after an edit to the model, or to anything else that a step computes.
 
-    earlier = run.checkpoints.nearest(newest.step - 1) if _edited(record) else None
+    The trainer is at the newest checkpoint, and is left there.
+    """
+    loop = trainer.loop
+    if not (record := trainer.progress.callbacks.get(CodeRecord.__name__)):
+        return
+    with loop.averaged():
+        now = _fingerprints(loop.task.roles, loop.task.model)
+    _compare(now, record, run, _tolerance(run.config))
+
+    earlier = run.checkpoints.nearest(trainer.step - 1) if _edited(record) else None
     earlier = None if experiment.data.stream else earlier  # Its batches need not repeat.
     # Under another set-up, such as another `compile`, random draws may differ for that reason.
     if not earlier or not _record(earlier).get("setup") == record["setup"] == compute_setup(
         experiment
     ):
         return
+    newest = loop.state.snapshot()
     loop.state.restore(earlier.state)
     trace = run.table("trace").read(earlier.step)
     assert trace
-    for i, step in enumerate(range(earlier.step, newest.step)[:_REPLAYED_STEPS]):
+    for i, step in enumerate(range(earlier.step, trainer.step)[:_REPLAYED_STEPS]):
         row, _ = loop.run(loop.collect(step)[0], step, 1)
         for name in (name for name in row if name.startswith(("train/loss", "grad/norm"))):
             then = trace[name][i].as_py() if name in trace.column_names else np.nan
             if not np.isclose(row[name][0], then, rtol=_tolerance(run.config), equal_nan=True):
                 told = f"Step {step + 1:,} now gives {name} {row[name][0]:.4g}, and gave {then:.4g}"
                 raise _refusal(told, record, run)
+    loop.state.restore(newest)
 
 
 def _record(checkpoint: Checkpoint) -> dict[str, Any]:

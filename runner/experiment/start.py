@@ -155,14 +155,15 @@ def _reopened(
         advice = "Point data.path at the old data, or start a new run."
         check_unchanged(summary["data"], cache.data(pinned), advice)
         experiment = cache.prepare(pinned)
-        check_rate(run.config, experiment.config, fork_command(run))  # Epochs are now steps.
+        if config["train"]["epochs"]:  # Only now is it known how many steps they are.
+            check_rate(run.config, experiment.config, fork_command(run))
         if experiment.runtime.replicas.is_chief:
             stack.enter_context(run.owned())
         from runner.experiment.edits import check_training, has_own_code
 
-        if has_own_code(experiment.config):
-            check_training(experiment, run)
         ready = _ready(experiment, run)
+        if has_own_code(experiment.config):
+            check_training(experiment, ready.trainer, run)
         if ready.run:
             as_asked = {key: config[key] for key in ("threads", "model", "data")}
             write_text(run.dir / "config.yaml", to_yaml(experiment.config | as_asked))

@@ -1,5 +1,6 @@
 """Grids on warm workers."""
 
+import json
 import os
 import shutil
 import signal
@@ -213,6 +214,18 @@ def test_a_sweeps_newest_length_holds_and_a_patience_alone_is_refused(workers_in
     assert Run("outputs/s/0000").summary["step"] == 9
     result = cli("resume", "s", "early_stopping.patience=3")
     assert result.code == 2 and "no effect" in result.err
+
+
+def test_a_seed_that_stopped_early_is_compared_with_those_of_its_lengthened_sweep(
+    workers_in_threads,
+):
+    line = ["name=s", "seed=0", "train.steps=3", "eval.every=1", "model.hidden=[]", "compile=eager"]
+    line += ["early_stopping.patience=1", "early_stopping.min_delta=9", "tracking=none"]
+    assert cli("train", "-m", *line, "sweep.workers=1").code == 0
+    assert cli("resume", "s", "seed=1", "train.steps=5").code == 0
+    assert [run.summary["step"] for run in Sweep("outputs/s").runs()] == [2, 2]
+    (ranked,) = json.loads(cli("compare", "s", "--json").out)
+    assert ranked["runs"] == 2
 
 
 @pytest.mark.exhaustive
