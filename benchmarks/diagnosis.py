@@ -14,8 +14,9 @@ import numpy as np
 from runner.analysis.diagnose.examine import examine
 from runner.config.compose import Composer
 from runner.config.overrides import parse
-from runner.execute import train
+from runner.execute import fit
 from runner.experiment.build import ProgramCache
+from runner.experiment.start import start
 from runner.runs.run import Run
 
 
@@ -111,7 +112,8 @@ class Trials:
         words = [*overrides.replace(".npz", f"{seed}.npz").split(), f"seed={seed}", *advice]
         name = f"name=run-{hashlib.sha256(' '.join(words).encode()).hexdigest()[:8]}"
         request = self._composer.request(parse(["tracking=none", "threads=1", name, *words]))
-        run = train(request, self._cache)
+        with start(request, self._cache) as opened:
+            run = fit(opened)
         assert run
         return run
 

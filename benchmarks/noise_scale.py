@@ -13,8 +13,9 @@ import numpy as np
 from runner.analysis.step.analyse import analyse_step
 from runner.config.compose import Composer
 from runner.config.overrides import parse
-from runner.execute import train
+from runner.execute import fit
 from runner.experiment.build import ProgramCache
+from runner.experiment.start import start
 
 ROWS, INPUTS, SLOPE = 100_000, 8, 0.3
 LINEAR = (
@@ -25,7 +26,8 @@ LINEAR = (
 
 def estimate_and_truth(cache: ProgramCache, file: Path, noise: float, seed: int) -> list[float]:
     own = [f"data.path={file}", f"output_dir={file.parent}", f"seed={seed}"]
-    run = train(Composer().request(parse([*LINEAR.split(), *own])), cache)
+    with start(Composer().request(parse([*LINEAR.split(), *own])), cache) as opened:
+        run = fit(opened)
     assert run
     # The bias starts at 0, which is its true value.
     error = float(np.sum((run.checkpoints.read(0).state["model/weights/head/kernel"] - SLOPE) ** 2))

@@ -11,8 +11,9 @@ import tempfile
 from runner.config.compose import Composer
 from runner.config.overrides import parse
 from runner.deploy.evaluate import evaluate
-from runner.execute import train
+from runner.execute import fit
 from runner.experiment.build import ProgramCache
+from runner.experiment.start import start
 from runner.terminal import table
 
 # CartPole-v1 counts as solved at 475. The scripted expert of gail scores 500.
@@ -25,7 +26,8 @@ def scores(task: str, seed: int, overrides: list[str]) -> tuple[float, float, fl
     """The return of the best and of the last checkpoint, and the environment steps taken."""
     with tempfile.TemporaryDirectory() as folder:
         words = [f"task={task}", f"seed={seed}", "tracking=none", f"output_dir={folder}"]
-        run = train(Composer().request(parse([*words, *overrides])), CACHE)
+        with start(Composer().request(parse([*words, *overrides])), CACHE) as opened:
+            run = fit(opened)
         assert run
         best, last = (evaluate(run, which).metrics["test/return"] for which in ("best", "last"))
         return best, last, run.summary["metrics"]["env/steps"]

@@ -16,15 +16,16 @@ from sklearn.datasets import load_wine
 from runner.config.compose import Composer
 from runner.config.overrides import parse
 from runner.deploy import artifacts
-from runner.execute import train
+from runner.execute import fit
 from runner.experiment.build import ProgramCache
+from runner.experiment.start import start
 from runner.tracking.store import ENVIRONMENT
 
 
 def seconds(work: Callable[[], Any]) -> float:
-    start = time.perf_counter()
+    began = time.perf_counter()
     work()
-    return time.perf_counter() - start
+    return time.perf_counter() - began
 
 
 def save_with_mlflow(model: Any) -> None:
@@ -38,9 +39,10 @@ def main() -> None:
     load_wine(as_frame=True).frame.to_csv("wine.csv", index=False)
     cache = ProgramCache()
     request = Composer().request(parse(["data=csv", "data.path=wine.csv", "data.target=target"]))
-    start = time.perf_counter()
-    run = train(request, cache)
-    whole = time.perf_counter() - start
+    began = time.perf_counter()
+    with start(request, cache) as opened:
+        run = fit(opened)
+    whole = time.perf_counter() - began
     assert run
     job = cache.prepare(request.config)
     ours = statistics.median(seconds(lambda: artifacts.save(job, run)) for _ in range(3))

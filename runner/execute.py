@@ -6,12 +6,11 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from runner.analysis import histograms
-from runner.config.compose import RunConfig
 from runner.console import progress
 from runner.deploy import artifacts
 from runner.errors import RunnerError
 from runner.experiment.build import ProgramCache
-from runner.experiment.start import EndedRun, OpenRun, ReadyRun, start
+from runner.experiment.start import EndedRun, OpenRun, ReadyRun
 from runner.redaction import redact_text
 from runner.runs.run import Run
 from runner.terminal import say, short_path
@@ -47,12 +46,6 @@ def in_foreground(opening: Opening, *, quiet: bool = False) -> tuple[Run | None,
             else:
                 callbacks.append(stack.enter_context(progress.shown(opened)))
         return fit(opened, callbacks, stop), stop.signal
-
-
-def train(request: RunConfig, cache: ProgramCache) -> Run | None:
-    """Start a run and fit it, with no display and no upload."""
-    with start(request, cache) as opened:
-        return fit(opened)
 
 
 def fit(
