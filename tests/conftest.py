@@ -1,6 +1,8 @@
+import gc
 import logging
 import os
 import sys
+from collections import Counter
 
 import pytest
 from hypothesis import settings
@@ -22,13 +24,33 @@ def pytest_configure(config):
     if not config.option.markexpr.startswith("gpu"):
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # The other tests are written for a CPU.
     if not config.option.numprocesses or hasattr(config, "workerinput"):  # It runs tests itself.
+        gc.set_threshold(50_000, 10, 10)  # Tracing makes many objects, and little garbage.
         runtime.start(request("device=cpu", "strategy=mirrored", "strategy.replicas=2").config)
+        if not config.option.markexpr.startswith(("gpu", "exhaustive")):
+            set_up_quickly()
+
+
+def set_up_quickly():
+    """Trade the speed of long runs for a quick start. The exhaustive tests keep the defaults."""
+    from tensorflow.python import pywrap_tfe
+    from tensorflow.python.eager import context
+
+    # Otherwise each eager operation is wrapped in a function, anew for every model that is built.
+    context.ensure_initialized()
+    pywrap_tfe.TFE_ContextSetRunEagerOpAsFunction(context.context()._handle, False)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Before any are deselected. test_collection.py compares them with the files."""
     config.collected_files = {item.path for item in items}
+    # Files with slow tests go first, so that no core idles while the last one ends.
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: -slow[item.path])
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What has been imported stays, so the collector need not walk it again.
 
 
 def pytest_sessionfinish(session):

@@ -18,7 +18,9 @@ from runner import Run, machine
 from runner.data.prepare import hold_out
 from runner.runs.run import Sweep
 from runner.store import FORMAT
-from support import cli, process, store
+from support import cli, store
+
+HERE = f"threads={machine.cores()}", "sweep.workers=1"
 
 
 @pytest.fixture(autouse=True, params=range(1, FORMAT + 1))
@@ -64,17 +66,17 @@ def test_an_agent_goes_on_with_its_replay_buffer_as_its_fork_did():
 
 
 @pytest.mark.slow
-def test_a_search_goes_on_from_its_stored_trials():
+def test_a_search_goes_on_from_its_stored_trials(workers_in_threads):
     before = [run.summary for run in Sweep("outputs/search").runs()]
-    assert (result := process("resume", "search", "search.trials=3")).code == 0, result.err
+    assert (result := cli("resume", "search", "search.trials=3", *HERE)).code == 0, result.err
     runs = Sweep("outputs/search").runs()
     assert [run.summary for run in runs[:2]] == before
     assert len({run.config["optimizer"]["learning_rate"] for run in runs}) == 3
 
 
 @pytest.mark.slow
-def test_a_sweep_takes_another_seed_and_is_compared_and_uploaded():
-    assert (result := process("resume", "sweep", "seed=2")).code == 0, result.err
+def test_a_sweep_takes_another_seed_and_is_compared_and_uploaded(workers_in_threads):
+    assert (result := cli("resume", "sweep", "seed=2", *HERE)).code == 0, result.err
     runs = Sweep("outputs/sweep").runs()
     (ranked,) = json.loads(cli("compare", "sweep", "--json").out)
     scores = [run.summary["best"]["metrics"]["val/accuracy"] for run in runs]
