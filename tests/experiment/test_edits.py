@@ -31,13 +31,15 @@ def loss(y, logits):
     "conf/loss/own.yaml": "_target_: own_loss.loss\n",
 }
 SETTINGS = "model=file model.path=net.py loss=own compile=eager average.decay=0.5 train.steps=6"
+# Whether a best checkpoint between these is written would depend on the clock.
+SETTINGS += " checkpoint.every=3 eval.every=3"
 
 
 @pytest.fixture
 def run(train):
     for name, text in FILES.items():
         write(name, text)
-    return train(*small_data(), *SETTINGS.split(), "checkpoint.every=3", "name=run")
+    return train(*small_data(), *SETTINGS.split(), "name=run")
 
 
 def edit(file, old, new):
