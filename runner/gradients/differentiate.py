@@ -294,6 +294,7 @@ def _for_each(function: Callable[[Any], Any], examples: Any, in_turn: bool) -> A
         return tf.vectorized_map(function, examples, warn=False)
     first = function(tf.nest.map_structure(lambda tensor: tensor[0], examples))
     like = tf.nest.map_structure(lambda t: tf.TensorSpec(t.shape, t.dtype), first)
+    function = tf.autograph.experimental.do_not_convert(function)  # Or map_fn rewrites it.
     return tf.map_fn(function, examples, fn_output_signature=like, parallel_iterations=1)
 
 
