@@ -11,7 +11,10 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras.src.backend.common import global_state
+from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
 from keras.src.utils.python_utils import pythonify_logs
+from tensorflow.python.eager import context
 
 from runner.errors import ConfigError, suggest
 from runner.keras_fit.attributes import Attributes, decoded, encoded
@@ -107,9 +110,7 @@ class KerasTrainer(Trainer):
 
         self.model.stop_training = False
         self._attributes = Attributes([self.model, *fit.hooks.callbacks])
-        self._random = Attributes(
-            [SimpleNamespace(python=random._inst, numpy=np.random.mtrand._rand)]
-        )
+        self._random = Attributes([_global_generators()])
         self._resumed = None
         self._ends: list[int] = []
         if checkpoint:
@@ -369,6 +370,16 @@ def fit_ends(checkpoint: Checkpoint, number: int) -> list[int]:
     """
     ends = checkpoint.progress["callbacks"]["fit"]["ends"]
     return [*ends, *[checkpoint.step] * (number - len(ends))]
+
+
+def _global_generators() -> SimpleNamespace:
+    """Those that a callback may draw from. TensorFlow's gives the seeds of eager operations."""
+    return SimpleNamespace(
+        python=random._inst,
+        numpy=np.random.mtrand._rand,
+        tensorflow=getattr(context.context(), "_rng", None),
+        keras=getattr(global_state.get_global_attribute(GLOBAL_SEED_GENERATOR), "state", None),
+    )
 
 
 def _host(checkpoint: Checkpoint) -> dict[str, np.ndarray]:

@@ -21,7 +21,7 @@ MLFLOW_LINK = "mlflow.json"
 # What a run or a sweep keeps in its folder, apart from `artifacts`, which is open to the user.
 _KEPT = re.compile(
     r"(summary|sweep|data|origin|mlflow)\.json|config\.yaml|(error|output)\.txt|(\.mlflow)?\.lock"
-    r"|frozen\.npz|model|trace|metrics|histograms|checkpoints|jobs|launcher|earlier"
+    r"|frozen\.npz|model|trace|metrics|histograms|checkpoints|jobs|launcher|earlier|model_files"
 )
 
 

@@ -86,6 +86,10 @@ class Program:
                 self.sources.find()
                 at_exit()
 
+    def model_file(self, path: str) -> Path:
+        """Return the file that Keras reads when the running script loads `path`."""
+        return (self._folder and self._folder.own_copy(path)) or Path(path).absolute()
+
     def _fit(self, fit: Callable[["Call"], Any], call: "Call") -> Any:
         if self.ended_by:
             raise EndScript
@@ -106,7 +110,12 @@ class Program:
 
 def preload() -> None:
     """Import what every script needs, so that the forks of this process needn't."""
-    for name in ("runner.calls.train", "runner.script.figures", "runner.store.table"):
+    for name in (
+        "runner.calls.train",
+        "runner.script.figures",
+        "runner.script.model_files",
+        "runner.store.table",
+    ):
         importlib.import_module(name)
     gc.freeze()
 

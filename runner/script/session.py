@@ -109,6 +109,7 @@ class Session:
 
     def _train(self, call: "Call", run: ScriptRun) -> Any:
         from runner.calls.train import Options, train
+        from runner.script.model_files import ModelFiles
 
         request, digests = self._request, self.program.sources.digests()
         # The fits before a fork's own were trained with its origin's overrides.
@@ -116,9 +117,13 @@ class Session:
             if self.fits < past["before"]:
                 request = with_overrides(request.config, past["overrides"], request.flags)
 
+        # The fits of a loop have one digest, and so share their copies.
+        copies = run.dir / "model_files" / next(iter(digests.values()))
+        files = ModelFiles(call, copies, self.program.model_file)
+
         def begin(monitor: "Monitor") -> Sequence[Callback]:
             self._record_code(run, digests)
-            return self.callbacks(monitor)
+            return [files, *self.callbacks(monitor)]
 
         options = Options(run=run, callbacks=begin, stop=Stop())
         history = train(call, *for_fit(request, call), options)

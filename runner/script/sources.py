@@ -40,7 +40,7 @@ class Sources:
             write_text(folder / self._name(file), text)
 
     def digests(self) -> dict[str, str]:
-        """Return, by file, a digest of the code that can bear on the `fit` now being called.
+        """Return, by file and the script first, a digest of the code that can bear on this `fit`.
 
         That leaves out comments, docstrings, layout, secrets, and what has yet to run.
         """

@@ -79,6 +79,14 @@ class WorkingFolder:
         finally:
             self.collect()
 
+    def own_copy(self, name: object) -> Path | None:
+        """Return where Keras keeps our copy of a model file, if that lies outside the tree."""
+        if not isinstance(name, str | Path) or "://" in str(name) or self._inside(name):
+            return None
+        path = Path(os.path.abspath(name))  # noqa: PTH100 (It drops `..` too.)
+        is_file = path.suffix in (".keras", ".h5") and not path.is_dir()
+        return self._files.joinpath(_ROOT, *path.parts[1:]) if is_file else None
+
     def collect(self) -> None:
         """Move what was written to `files/`, and delete the tree. Safe after a kill at any time."""
         if (ready := self._root / _READY).exists():
@@ -165,16 +173,9 @@ class WorkingFolder:
         """An absolute path, such as /tmp/best.keras, is shared. Keras reads back our own copy."""
         from keras.src.saving import saving_lib
 
-        def own(name: object) -> Path | None:
-            if not isinstance(name, str | Path) or "://" in str(name) or self._inside(name):
-                return None
-            path = Path(os.path.abspath(name))  # noqa: PTH100 (It drops `..` too.)
-            is_file = path.suffix in (".keras", ".h5") and not path.is_dir()
-            return self._files.joinpath(_ROOT, *path.parts[1:]) if is_file else None
-
         def saving(save: Callable[..., Any]) -> Callable[..., Any]:
             def save_twice(model: Any, filepath: Any, *rest: Any, **keywords: Any) -> Any:
-                if not (copy := own(filepath)) or any(rest) or keywords:
+                if not (copy := self.own_copy(filepath)) or any(rest) or keywords:
                     return save(model, filepath, *rest, **keywords)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 save(model, str(copy))
@@ -187,7 +188,7 @@ class WorkingFolder:
 
         def loading(load: Callable[..., Any], at: int) -> Callable[..., Any]:
             def load_own(*arguments: Any, **keywords: Any) -> Any:
-                if (copy := own(arguments[at])) and copy.exists():
+                if (copy := self.own_copy(arguments[at])) and copy.exists():
                     arguments = (*arguments[:at], str(copy), *arguments[at + 1 :])
                 return load(*arguments, **keywords)
 

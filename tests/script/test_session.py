@@ -28,20 +28,22 @@ def fit(model, epochs=2, **more):
 """
 # The second stage draws its first weights and its noise after the first has drawn too.
 STAGES = """
-import helper
+import helper, tensorflow as tf
 
 class Draws(keras.callbacks.Callback):
     def on_epoch_end(self, epoch, logs):
         np.random.normal()
+        tf.random.normal(())
         if os.environ.get("STOP_AT") == f"{stage} {epoch}":
             signal.raise_signal(signal.SIGINT)
 
 for stage in (1, 2):
     model = build(helper.RATE)
-    y = y + np.random.normal(size=y.shape)
-    history = fit(model, 3, callbacks=[Draws()], validation_split=0.25)
-    print(stage, history.history)
-print("end", model.get_weights())
+    y = y + np.random.normal(size=y.shape) + tf.random.normal(()).numpy()
+    saving = keras.callbacks.ModelCheckpoint("best.keras", save_best_only=True)
+    history = fit(model, 3, callbacks=[saving, Draws()], validation_split=0.25)
+    model.load_weights(saving.filepath)
+    print(stage, history.history, model.get_weights())
 """
 
 
