@@ -13,9 +13,7 @@ from runner.config.overrides import Override
 from runner.errors import ConfigError, suggest
 from runner.experiment import components
 from runner.experiment.updater import UpdaterBuilder
-from runner.gradients.chain import Chain
-from runner.gradients.guard import NonFiniteGuard
-from runner.keras_fit.optimizers import inner_of
+from runner.keras_fit.optimizers import become, inner_of, with_options
 from runner.keras_fit.updater import KerasUpdater, role_of
 
 
@@ -63,12 +61,12 @@ def override_optimizers(
                     unused[one.key] = f"{type(optimizer).__name__} has no {option}. " + suggest(
                         option, close
                     )
-            new = _with(optimizer, changes) if changes else None
+            new = with_options(optimizer, changes) if changes else None
         changed += [(outer, new)] if new else []
     for key, why in unused.items():
         raise ConfigError(f"{key} can't act. {why or no_role(key.split('.')[1], optimizers)}")
     for outer, new in changed:
-        _become(outer, new)
+        become(outer, new)
 
 
 def no_role(name: str, roles: Mapping[str, Any]) -> str:
@@ -78,51 +76,9 @@ def no_role(name: str, roles: Mapping[str, Any]) -> str:
 
 def updater_for(config: Config, name: str, optimizer: keras.Optimizer) -> KerasUpdater:
     """Return the updater that a planned config asks for around a user's optimizer."""
-    view, role = _view(config, name), role_of(optimizer)
-    builder, node = UpdaterBuilder(name, role, view), view["schedule"]
-    is_constant = node["kind"] == "constant" and not node["warmup"]
-    return KerasUpdater(
-        name,
-        role,
-        optimizer,
-        chain=Chain(builder.transforms()),
-        guard=NonFiniteGuard(**view["nonfinite"]),
-        schedule=None if is_constant else builder.schedule(),
-        keep_gradients=view["log"]["histograms"],
-        lazy=view["optimizer"].get("lazy", False),
-    )
+    return UpdaterBuilder(name, role_of(optimizer), _view(config, name)).around(optimizer)
 
 
 def _view(config: Config, name: str) -> Config:
     """A step's only role is `model`. Whether it is the only one shows once the step has run."""
     return for_role(config, name if name in config["roles"] else "model")
-
-
-def _with(optimizer: keras.Optimizer, changes: Config) -> keras.Optimizer | None:
-    """A new optimizer with these options, or None if this one could take them."""
-    if changes.keys() == {"learning_rate"} and not callable(optimizer._learning_rate):
-        optimizer.learning_rate = changes["learning_rate"]
-        return None
-    settings = optimizer.get_config()
-    if callable(optimizer._learning_rate):
-        settings["learning_rate"] = optimizer._learning_rate
-    try:
-        new = type(optimizer).from_config(settings | changes)
-    except ValueError as error:
-        raise ConfigError(f"{type(optimizer).__name__} refuses its overrides: {error}") from None
-    vars(new).update({k: v for k, v in vars(optimizer).items() if k.startswith("_exclude_from")})
-    if optimizer.built:  # It keeps the state that it has, where the new options have the same.
-        new.build(optimizer._trainable_variables)
-        old = {variable.name: variable for variable in optimizer.variables}
-        for variable in new.variables:
-            if variable.name in old.keys() - {"learning_rate"}:
-                variable.assign(old[variable.name])
-    return new
-
-
-def _become(outer: keras.Optimizer, new: keras.Optimizer) -> None:
-    """In place, since a step may refer to its optimizer in any way."""
-    if outer is not inner_of(outer):
-        new = type(outer)(new, outer.initial_scale, outer.dynamic_growth_steps, outer.name)
-    object.__setattr__(outer, "__class__", type(new))
-    object.__setattr__(outer, "__dict__", vars(new))

@@ -14,6 +14,7 @@ Config = dict[str, Any]
 # Beside FROM_ENV: a hash of each of those values that bears on training.
 DIGESTS = "_digests_"
 # In a user's choice: keys that only the task's file set, which its code gets if it takes them.
+# In the default optimizer: keys that nobody set.
 OFFERED = "_offered_"
 # At the top of a config: the working directory that its paths and modules were named from.
 PROJECT = "_project_"

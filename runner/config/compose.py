@@ -29,6 +29,7 @@ from runner.config import (
     interpolation,
     is_unused,
     is_users,
+    options,
 )
 from runner.config.catalog import BUILT_IN, Catalog, read_yaml
 from runner.config.edit import Editor, UnknownKey
@@ -96,7 +97,10 @@ class Composer:
         choices = tuple(filter(self._picks_a_file, overrides))
         edits = [override for override in overrides if override not in choices]
         config, copying = copy.deepcopy(self._from_files(choices))
-        editor = Editor(config, self.catalog)
+        editor, node = Editor(config, self.catalog), config["optimizer"]
+        if is_users(config["model"]) and node["kind"] == "adam" and not self._is_chosen(choices):
+            default = self.catalog.option("optimizer", "adam")  # It yields to a model's `compile`.
+            node[OFFERED] = [key for key in options(node) if node[key] == default[key]]
         for idle in (choice for choice in choices if is_unused(config, choice.key)):
             if not drop:
                 editor.check_used(idle)
@@ -176,6 +180,17 @@ class Composer:
         if not holders and file != "config.yaml":
             raise ConfigError(f"There is no {file} in conf/. Add --config-dir with its folder.")
         return holders[0] if holders else None
+
+    def _is_chosen(self, choices: Sequence[Override]) -> bool:
+        """Whether the command, its preset or the user's own first file names the optimizer."""
+        presets = (one.value for one in choices if one.key == "experiment" and one.value)
+        files = [self.catalog.file("experiment", name) for name in presets]
+        if self._home and self.config_name:
+            files.append(self._home / f"{self.config_name.removesuffix('.yaml')}.yaml")
+        return any(one.key == "optimizer" for one in choices) or any(
+            "optimizer" in str(read.get("defaults")) or "kind" in (read.get("optimizer") or ())
+            for read in map(read_yaml, files)
+        )
 
     def _picks_a_file(self, override: Override) -> bool:
         if override.key == "experiment":

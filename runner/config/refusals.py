@@ -21,7 +21,7 @@ def _task(config: Config) -> Iterator[str]:
         kind = config[group]["kind"]
         if is_unused(config, group) and kind != idle and not is_users(task):
             yield f"task={task['kind']} has no use for {group}={kind}. Choose {group}={idle}."
-        if kind == "none" and not (is_unused(config, group) or is_users(task)):
+        if kind == idle == "none" and not (is_unused(config, group) or is_users(task)):
             yield f"task={task['kind']} needs {group}. `runner list {group}` shows the choices."
     on_numbers = task.get("_predicts_") not in (None, "tokens") and not is_users(task)
     if on_numbers and config["data"]["kind"] == "text" and not is_users(config["data"]):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from runner.config import PROJECT, SWEEP_SECTIONS, Config, flatten, overridden
+from runner.config import OFFERED, PROJECT, SWEEP_SECTIONS, Config, flatten, is_users, overridden
 from runner.config.compose import RunConfig, edited
 from runner.config.interpolation import check_environment, unmarked
 from runner.config.keys import declarations, declared
@@ -79,6 +79,13 @@ def as_recorded(request: RunConfig, record: Config, project: Path) -> RunConfig:
 
 def is_same_run(request: RunConfig, stored: Config, summary: Config) -> bool:
     """Whether a request is the one that began the run with this config and summary."""
+    asked = request.config["optimizer"]  # A typed `adam` beats `compile`, and the default doesn't.
+    if (
+        is_users(stored["model"])
+        and OFFERED not in asked
+        and asked["kind"] != stored["optimizer"]["kind"]
+    ):
+        return False
     recorded = as_recorded(request, summary, Path(stored[PROJECT])).config
     if summary["identity"] in (identity(request.config), identity(recorded)):
         return True

@@ -47,8 +47,8 @@ def prepare(
         splits, kinds = _encoded(splits, predicts, soft_labels, ignored or {})
     else:
         raise ConfigError(
-            "The data lacks y_train. Give both x_train and y_train, or choose a task that needs "
-            "no targets."
+            "The data lacks y_train. Give both x_train and y_train, choose a task that needs "
+            "no targets, or for a model's own train_step set loss=none."
         )
     groups = None
     if "val" not in splits and val_fraction:

@@ -32,7 +32,7 @@ def save(experiment: "Experiment", run: Run) -> None:
     if tracking["kind"] == "none" or tracking["artifacts"] == "none" or run.sweep:
         return
     summary, task, spec = run.summary, experiment.loop.task, experiment.data.spec
-    if task.model is None:
+    if task.model is None or not getattr(task, "exports", True):
         return
     try:
         with experiment.loop.averaged():

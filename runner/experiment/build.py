@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from runner.config import Config, flatten, for_role, is_users, role_views
+from runner.config import OFFERED, Config, flatten, for_role, is_users, role_views
 from runner.config.plan import planned
 from runner.data.dataset import Dataset
 from runner.errors import ConfigError, suggest
@@ -126,9 +126,12 @@ def _assembled(
 
     from runner.experiment.loop import build_loop
     from runner.experiment.model import restore_first_weights
+    from runner.experiment.own_step import OtherTargets
     from runner.experiment.task import build_task
+    from runner.keras_fit.task import OwnStep
     from runner.nn.network import NeedsClasses
 
+    config = dict(config)  # Building the task may settle some of it.
     with tf.device(runtime.device):
         if stream := data.stream:
             stream.fed = False
@@ -136,6 +139,8 @@ def _assembled(
                 stream.count()
         try:
             task = build_task(config, data.spec, data.splits)
+        except OtherTargets:
+            return _assembled(config, data_builder.load(config), runtime, first)
         except NeedsClasses as error:
             if not (other := data_builder.with_classes(config, error.head)):
                 raise
@@ -148,9 +153,11 @@ def _assembled(
             # The model expects raw values, and a table is scaled as it is read.
             config = config | {"data": config["data"] | {"normalize": False}}
             return _assembled(config, data_builder.load(config), runtime, first)
+        if isinstance(task, OwnStep):  # Its targets are not scaled.
+            data = replace(data, spec=task.context.spec)
         if not builds_alike(config):
             restore_first_weights(task.roles, first)
-        config = planned(config, _steps_per_epoch(config, task, data))
+        config = planned(_unmarked(config), _steps_per_epoch(config, task, data))
         monitor = _monitor(config, task)
         loop = build_loop(config, task, runtime)
         if data.spec.varies and loop.mode == "xla":
@@ -158,6 +165,14 @@ def _assembled(
                 raise ConfigError("XLA can't take data whose shapes vary. Use compile=auto.")
             loop.compile("graph")
         return Experiment(config, data, runtime, loop, monitor)
+
+
+def _unmarked(node: Config) -> Config:
+    """A copy that no longer says which loss and optimizer were mere defaults."""
+    marks = ("_guessed_",) if is_users(node) else ("_guessed_", OFFERED)
+    return {
+        k: _unmarked(v) if isinstance(v, dict) else v for k, v in node.items() if k not in marks
+    }
 
 
 def _compiled(experiment: Experiment) -> "CompiledLoop":
@@ -206,7 +221,7 @@ def _monitor(config: Config, task: "Task") -> "Monitor":
         )
     if known[metric] is None:
         raise ConfigError(
-            f"Is a higher {metric} better? Give its entry in metrics a direction, max or min."
+            f"Is a higher {metric} better? Give that metric a `direction`, max or min."
         )
     return Monitor(metric, maximize=known[metric] == "max")
 

@@ -169,8 +169,13 @@ def with_loss_chosen(config: Config, spec: Spec) -> Config:
 def with_classes(config: Config, head: str) -> Config | None:
     """The config with cross-entropy for this output, if `loss=auto` had guessed another loss."""
     loss, wanted = config["loss"], Catalog().option("loss", "cross_entropy")
-    if not loss.get("terms", {}).get(head, loss).get("_guessed_"):
+    term = loss.get("terms", {}).get(head, loss)
+    if not term.get("_guessed_") or (
+        term["kind"] == "compiled" and predicts(config | {"loss": term})
+    ):
         return None
+    if term["kind"] == "compiled":
+        wanted = term | {"_predicts_": "classes"}
     return config | {"loss": loss | {"terms": loss["terms"] | {head: wanted}} if head else wanted}
 
 

@@ -6,9 +6,11 @@ import tensorflow as tf
 
 from runner.config import Config, for_role
 from runner.errors import ConfigError, listed, suggest
+from runner.experiment import own_step
 from runner.experiment.runtime import Runtime
 from runner.experiment.updater import UpdaterBuilder
 from runner.gradients.role import seed_states
+from runner.keras_fit.task import OwnStep
 from runner.tasks.task import Task
 from runner.training.loop import CompiledLoop, Mode, xla_refusal
 
@@ -17,6 +19,8 @@ log = logging.getLogger(__name__)
 
 def build_loop(config: Config, task: Task, runtime: Runtime) -> CompiledLoop:
     """Return the loop for a planned config. Nothing is traced yet."""
+    if isinstance(task, OwnStep):
+        return own_step.build_loop(config, task, _mode(config, task, runtime))
     for name in config["roles"].keys() - task.roles.keys():
         raise ConfigError(
             f"task={config['task']['kind']} has no role {name}. {suggest(name, task.roles)}"

@@ -18,11 +18,10 @@ from runner.experiment import components, edits, origin, pretrained
 from runner.gradients.role import Role, layers_of
 from runner.nn import frozen
 from runner.nn.lookups import check_looks_back
-from runner.nn.network import Builder, Network
+from runner.nn.network import Builder, Network, overridden
 from runner.runs.run import Run
 
-# What Keras's own loops call, and a task doesn't.
-_FIT_METHODS = ("train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")
+FIT_METHODS = ("train_step", "test_step", "compute_loss", "compute_metrics")
 
 
 def builder(config: Config, spec: Spec) -> tuple[Builder, Spec, bool]:
@@ -54,6 +53,13 @@ def builder(config: Config, spec: Spec) -> tuple[Builder, Spec, bool]:
     groups = [g for g in for_role(config, "model")["groups"].values() if not g["frozen"]]
     patterns = [(group["match"], group["exclude"]) for group in groups]
     return lambda *shapes: frozen.unfrozen(build(*shapes), patterns), spec, always_scale
+
+
+def may_take_steps(config: Config) -> bool:
+    """Whether the task would let a model train by its own `train_step`."""
+    is_supervised = config["task"]["_target_"] == "runner.tasks.supervised.Supervised"
+    is_new = not config["model"].get("_pretrained_")
+    return is_supervised and is_new and config["train"]["keras_semantics"]
 
 
 def assign(roles: Mapping[str, Role], state: Mapping[str, np.ndarray]) -> None:
@@ -112,7 +118,7 @@ def asked(node: Config, where: str, **offered: Any) -> dict[str, Any]:
     return {name: value for name, value in offered.items() if name in wanted and value is not None}
 
 
-def check_runs_as_written(model: keras.Model, config: Config) -> None:
+def check_runs_as_written(model: keras.Model, config: Config, may_step: bool = False) -> None:
     """Refuse a model of which training would ignore a part, or that would ignore `precision`."""
     for layer in (layer for layer in layers_of(model) if getattr(layer, "stateful", False)):
         raise ConfigError(
@@ -121,16 +127,16 @@ def check_runs_as_written(model: keras.Model, config: Config) -> None:
         )
     if not config["train"]["keras_semantics"]:
         return
-    find = inspect.getattr_static  # It also finds a method that was assigned to the object.
-    if own := [m for m in _FIT_METHODS if find(model, m) is not find(keras.Model, m)]:
+    ignored = ["predict_step", *(() if may_step else FIT_METHODS)]
+    if own := overridden(model, ignored):
         raise ConfigError(
-            f"{type(model).__name__} overrides {listed(own)}, which would never be called. Move "
-            "that into a loss, add_loss or a task of your own, and return a plain keras.Model."
+            f"{type(model).__name__} overrides {listed(own)}, which would never be called here. "
+            "Move that into call, a loss or a task of your own, or use runner.fit."
         )
-    if model.compiled:
+    if model.compiled and not may_step:
         raise ConfigError(
-            "The model is compiled, and that optimizer, loss and metrics would not be used. Remove "
-            "compile(), or load it with compile=False, and choose them with optimizer= and loss=."
+            f"The model is compiled, which task={config['task']['kind']} would ignore. Remove "
+            "compile(), or load it with compile=False, and choose with optimizer=."
         )
     wanted = config["precision"]["_policy_"]
     layers = (layer for layer in layers_of(model) if not isinstance(layer, keras.Model))
@@ -157,7 +163,7 @@ def _for_data(config: Config, spec: Spec, shape: Any, outputs: Any) -> keras.Mod
         outputs *= math.prod(spec.positions)
     model = built(node, shape if isinstance(shape, dict) else tuple(shape), outputs, **more)
     if is_users(node):
-        check_runs_as_written(model, config)
+        check_runs_as_written(model, config, may_take_steps(config))
         if continues:
             check_looks_back(model, shape, outputs)
     return model

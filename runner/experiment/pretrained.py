@@ -223,8 +223,8 @@ def _without_head(network: keras.Model) -> tuple[Any, keras.KerasTensor]:
         tensor = first_input(tensor)
     if isinstance(last, keras.Model):
         body = keras.Model(*_without_head(last), name=last.name)
-        given = last._inbound_nodes[tensor._keras_history[1]].arguments.args[0]
-        return inputs, body(given)
+        given = last._inbound_nodes[tensor._keras_history[1]].arguments
+        return inputs, body(*given.args, **given.kwargs)  # Such as training=False.
     is_head = isinstance(last, keras.layers.Dense) or (
         isinstance(last, keras.layers.Conv2D) and tensor.shape[1:3] == last.kernel_size == (1, 1)
     )

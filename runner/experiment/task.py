@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -12,10 +13,11 @@ from runner.config import Config, flatten, is_users
 from runner.config.catalog import Catalog
 from runner.data.dataset import Spec, Split
 from runner.errors import ConfigError
-from runner.experiment import components, model
+from runner.experiment import components, model, own_step
 from runner.experiment.data import ignored_class, terms_for, with_loss_chosen
 from runner.experiment.metrics import build_metrics
 from runner.experiment.networks import Networks
+from runner.nn.network import input_shapes, output_sizes
 from runner.nn.objective import KerasLoss, Objective
 from runner.runs.run import Run
 from runner.tasks.supervised import Supervised
@@ -33,7 +35,13 @@ def build_task(config: Config, spec: Spec, splits: Mapping[str, Split]) -> Task:
         used.add("loss")
         nodes = terms_for(config, head)
         terms = {name: (node["weight"], _loss(node, config)) for name, node in nodes.items()}
-        return Objective(terms, spec.heads[head] if spec.heads and head else spec)
+        made = Objective(terms, spec.heads[head] if spec.heads and head else spec)
+        if made.whole_batch and not (len(terms) == 1 and model.may_take_steps(config)):
+            raise ConfigError(
+                "A loss of a whole batch, such as one with reduction=sum, must be the only loss of "
+                "task=supervised, on a model that isn't pretrained. Use a mean over examples."
+            )
+        return made
 
     def build_model(shape: Any, outputs: Any) -> keras.Model:
         used.add("model")
@@ -60,7 +68,7 @@ def build_task(config: Config, spec: Spec, splits: Mapping[str, Split]) -> Task:
             metrics=lambda head: build_metrics(config["metrics"], head),
             class_weight=config["data"].get("class_weight", "none"),
         )
-        task: Task = components.bound(config["task"], "task")(context)
+        task = _task(config, context)
     networks.check_all_built()
     asked = {"metrics": config["metrics"], "data.class_weight": context.class_weight != "none"}
     for key in (key for key in asked if asked[key] and not isinstance(task, Supervised)):
@@ -71,6 +79,15 @@ def build_task(config: Config, spec: Spec, splits: Mapping[str, Split]) -> Task:
     if "_run_" in config["model"]:  # Its origin was not read, and tracing copies some weights.
         model.assign(task.roles, Run(config["model"]["_run_"]).checkpoints.select("last").state)
     return task
+
+
+def _task(config: Config, context: Context) -> Task:
+    if not model.may_take_steps(config):
+        return components.bound(config["task"], "task")(context)
+    network = context.model(input_shapes(context.spec), output_sizes(context.spec))
+    if why := own_step.why_needed(config, context, network):
+        return own_step.build_task(config, context, network, why)
+    return components.bound(config["task"], "task")(replace(context, model=lambda *_: network))
 
 
 def _mark_unused(config: Config, spec: Spec, unused: list[str]) -> None:

@@ -18,6 +18,7 @@ from runner.gradients.replicas import Replicas
 from runner.gradients.role import Role, select
 from runner.gradients.schedule import Schedule
 from runner.gradients.updater import Updater
+from runner.keras_fit.updater import KerasUpdater
 
 _SELECTION = ("match", "exclude", "exempt_last_layer")
 _ONLY_RESCALE = ("global_norm", "percentile", "zscore")
@@ -76,6 +77,21 @@ class UpdaterBuilder:
             chain=Chain(transforms),
             guard=NonFiniteGuard(**config["nonfinite"], scale=scale),
             schedule=schedule,
+            keep_gradients=config["log"]["histograms"],
+        )
+
+    def around(self, optimizer: keras.Optimizer) -> KerasUpdater:
+        """The role's updater for an optimizer that a model's own step applies."""
+        config = self._config
+        is_constant = config["schedule"]["kind"] == "constant" and not config["schedule"]["warmup"]
+        return KerasUpdater(
+            self._name,
+            self._role,
+            optimizer,
+            chain=Chain(self.transforms()),
+            guard=NonFiniteGuard(**config["nonfinite"]),
+            schedule=None if is_constant else self.schedule(),
+            lazy=config["optimizer"].get("lazy", False),
             keep_gradients=config["log"]["histograms"],
         )
 

@@ -40,7 +40,8 @@ class KerasCallbacks(Callback):
         self._attributes = {name: Attributes([one]) for name, one in callbacks.items()}
         self._each_batch = any(watches_batches(one, "train") for one in callbacks.values())
         self._hooks: Any = None
-        self._window, self._logs = Window(), {}
+        self._window = Window()
+        self._logs: dict[str, Any] = {}
         # `begun` is the step for which the hooks that begin an epoch and a batch were last called.
         self.state = {"attributes": {}, "window": {}, "begun": None, "stopped": False}
 
@@ -152,7 +153,7 @@ class _Model:
     def __init__(self, loop: CompiledLoop) -> None:
         task, roles = loop.task, loop.task.roles.values()
         self._network = next((one for role in roles for one in role.networks), task.model)
-        self._whole = self._network if task.model is None else task.model
+        self._whole: Any = self._network if task.model is None else task.model
         weights = [weight for role in roles for weight in role.weights.values()]
         self.weights = weights or self._whole.weights
         self.stop_training = False

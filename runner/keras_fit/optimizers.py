@@ -11,6 +11,7 @@ import tensorflow as tf
 from keras.optimizers import LossScaleOptimizer
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 
+from runner.errors import ConfigError
 from runner.gradients.patches import Patches
 
 _thread = threading.local()
@@ -132,3 +133,33 @@ def held_optimizers(holder: Any) -> dict[str, keras.Optimizer]:
             parts = value.items() if isinstance(value, Mapping) else enumerate(value)
         queue += [((*path, str(name)), part) for name, part in parts]
     return found
+
+
+def with_options(optimizer: keras.Optimizer, changes: dict[str, Any]) -> keras.Optimizer | None:
+    """Return a new optimizer with these options, or None if this one could take them."""
+    if changes.keys() == {"learning_rate"} and not callable(optimizer._learning_rate):
+        optimizer.learning_rate = changes["learning_rate"]
+        return None
+    settings = optimizer.get_config()
+    if callable(optimizer._learning_rate):
+        settings["learning_rate"] = optimizer._learning_rate
+    try:
+        new = type(optimizer).from_config(settings | changes)
+    except ValueError as error:
+        raise ConfigError(f"{type(optimizer).__name__} refuses its overrides: {error}") from None
+    vars(new).update({k: v for k, v in vars(optimizer).items() if k.startswith("_exclude_from")})
+    if optimizer.built:  # It keeps the state that it has, where the new options have the same.
+        new.build(optimizer._trainable_variables)
+        old = {variable.name: variable for variable in optimizer.variables}
+        for variable in new.variables:
+            if variable.name in old.keys() - {"learning_rate"}:
+                variable.assign(old[variable.name])
+    return new
+
+
+def become(outer: keras.Optimizer, new: keras.Optimizer) -> None:
+    """Replace an optimizer in place, since a step may refer to it in any way."""
+    if outer is not inner_of(outer):
+        new = type(outer)(new, outer.initial_scale, outer.dynamic_growth_steps, outer.name)
+    object.__setattr__(outer, "__class__", type(new))
+    object.__setattr__(outer, "__dict__", vars(new))

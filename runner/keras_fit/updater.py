@@ -1,6 +1,7 @@
 """Measures, guards and clips what a user's step hands to one of its optimizers."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -61,6 +62,15 @@ class KerasUpdater(Updater):
         """The variables that record an update, whether or not it is kept."""
         records = (self.step_metrics.totals, self.squared_norms, *self.last_grads.values())
         return [*self.progress.values(), *records]
+
+    @property
+    def learned(self) -> dict[str, tf.Variable]:
+        """Under the names that a configured optimizer has, by which a fork knows what to keep."""
+        rate = getattr(inner_of(self.optimizer)._learning_rate, "value", None)
+        return {
+            "learning_rate" if v is rate else re.sub("^optimizer/", "optimizer/default/", name): v
+            for name, v in super().learned.items()
+        }
 
     def prepare(self, update: Update, step: tf.Tensor, key: Key) -> Move:
         """Do all that `apply` does but move the weights."""

@@ -31,6 +31,15 @@ def functional(model: keras.Model) -> keras.Model:
     return getattr(model, "_functional", model)
 
 
+def plain(model: keras.Model) -> keras.Model:
+    """A stock model of the same layers, without a subclass's methods, if one computes the same."""
+    if not (has_graph(model) and type(model).call.__module__.startswith("keras.")):
+        return model
+    twin = keras.Model(functional(model).input, functional(model).output, name=model.name)
+    twin.dtype_policy = model.dtype_policy
+    return twin
+
+
 def final_activation(
     output: keras.KerasTensor, inputs: list[keras.KerasTensor], keras_semantics: bool
 ) -> str:

@@ -94,7 +94,8 @@ class Head:
 
     def add(self, y: Any, prediction: Any, weight: Any, mask: Any) -> None:
         """Add held-out examples to those that `scores` is about."""
-        self._add(*map(np.asarray, self._rows(y, prediction, weight, mask)[:3]), self._compiled)
+        y, prediction, weight, _ = map(np.asarray, self._rows(y, prediction, weight, mask))
+        self._add(y, prediction, weight, self._compiled)
 
     def scores(self) -> dict[str, float]:
         """The loss and the metrics over all those examples, so that no batch size changes them."""
@@ -173,7 +174,7 @@ class Head:
         terms, metrics = per_row(y, prediction, weight)
         y, prediction, weight = y[counts], prediction[counts].astype(np.float64), weight[counts]
         with np.errstate(all="ignore"):
-            loss = sum(np.asarray(term, np.float64) for term in terms.values())
+            loss = sum((np.asarray(v, np.float64) for v in terms.values()), np.zeros(len(counts)))
             for name, values in {"loss": loss, **metrics}.items():
                 self._sums[name] += float((np.asarray(values, np.float64)[counts] * weight).sum())
             self._sums["weight"] += float(weight.sum(dtype=np.float64))

@@ -3,18 +3,18 @@
 from typing import Literal, NamedTuple
 
 from runner.data.dataset import Predicts
-from runner.errors import ConfigError
 
 
 class Expects(NamedTuple):
     """The kind of target, whether classes come as one-hot rows, and the form of the prediction.
 
     `scores` are whatever the model returns, in the targets' units, and `rates` are positive scores.
-    `standardized` is for a loss whose minimum doesn't depend on the units.
+    `standardized` is for a loss whose minimum doesn't depend on the units, and `own` for one whose
+    prediction has another shape than the targets.
     """
 
     predicts: Predicts | None
-    prediction: Literal["logits", "probabilities", "scores", "rates", "standardized"]
+    prediction: Literal["logits", "probabilities", "scores", "rates", "standardized", "own"]
     one_hot: bool = False
 
 
@@ -43,17 +43,12 @@ _EXPECTS = {
     "meansquaredlogarithmicerror": Expects("numbers", "scores"),
     "poisson": Expects("numbers", "rates"),
     "cosinesimilarity": Expects("directions", "scores"),
-}
-_UNSUPPORTED = {
-    "circle": "compares the embeddings of a batch with each other. Use task=triplet",
-    "ctc": "aligns sequences of different lengths. Use it in a task of your own",
+    "circle": Expects(None, "own"),
+    "ctc": Expects(None, "own"),
 }
 
 
 def expects(target: str) -> Expects | None:
     """What the loss with this dotted name expects, if it is one of Keras's."""
     name = target.rpartition(".")[2] if target.startswith("keras.") else ""
-    entry = name.lower().replace("_", "")
-    if entry in _UNSUPPORTED:
-        raise ConfigError(f"The loss {name} {_UNSUPPORTED[entry]}.")
-    return _EXPECTS.get(entry)
+    return _EXPECTS.get(name.lower().replace("_", ""))

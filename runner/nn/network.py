@@ -1,7 +1,8 @@
 """Fits a model between the raw data and the loss."""
 
+import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -102,7 +103,8 @@ class Network:
             for name, data in inputs.items()
             if not (self.why_raw or _takes_ids(core, declared[name]))
         }
-        fed = scaled_by(scalings)
+        self._raw = lone(raw)
+        self._fed = fed = scaled_by(scalings)
 
         results = _by_name(core, core(fed), spec)
         check_ids(core, list(raw.values()), list(results.values()))
@@ -122,12 +124,17 @@ class Network:
         scaled, in_units = {}, {}
         for name, output in self.outputs.items():
             inverts = output.activation_removed and name not in cut
-            scaled[name] = _flat(name, results[name], output, inverts)
+            in_float32 = keras.layers.Identity(dtype="float32", name=f"{_prefix(name)}output")
+            scaled[name] = in_float32(as_logits(results[name], output, inverts))
             in_units[name] = restored(scaled[name], output.spec.target_scaling, _prefix(name))
         self._forward = keras.Model(lone(raw), [*scaled.values(), *map(results.get, scaled)])
         self.model = keras.Model(lone(raw), lone(in_units), name="model")
         heads = {name: output.spec for name, output in self.outputs.items()}
         self.spec = with_input_scaling(with_heads(spec, heads), scalings)
+
+    def scaler(self) -> keras.Model:
+        """From raw inputs to those that the builder's model takes."""
+        return keras.Model(self._raw, self._fed, name="scaler")
 
     def forward(self, x: Any, training: bool) -> tuple[Named, Named]:
         """Each output as float32 logits or standardised numbers, and the masks of any."""
@@ -159,6 +166,12 @@ def language_model(
         )
     output = keras.layers.Identity(dtype="float32", name="output")(output)
     return core, keras.Model(ids, output, name="model")
+
+
+def overridden(model: keras.Model, methods: Iterable[str]) -> list[str]:
+    """Those of the methods that the model's class, or the object itself, has replaced."""
+    find = inspect.getattr_static
+    return [name for name in methods if find(model, name) is not find(keras.Model, name)]
 
 
 def named_inputs(spec: Spec) -> dict[str, Input]:
@@ -334,17 +347,17 @@ def _pooled(scaling: Scaling, channels: int) -> Scaling:
     return Scaling(*(np.tile(each, len(mean)).tolist() for each in pooled))
 
 
-def _flat(name: str, tensor: keras.KerasTensor, output: Output, inverts: bool) -> keras.KerasTensor:
-    """Float32 of shape (examples, *positions, outputs). `inverts` takes probabilities to logits."""
+def as_logits(tensor: Any, output: Output, inverts: bool) -> Any:
+    """An output with the shape (examples, *positions, outputs). `inverts` is for probabilities."""
     positions = output.spec.positions
     one_unit = tensor.shape[1:] == (*positions, 1) and output.shape == (2,)
     if inverts:
         tensor = activations.inverted(tensor, "sigmoid" if one_unit else output.activation)
     if one_unit:
-        tensor = keras.ops.pad(tensor, [*[[0, 0]] * (tensor.ndim - 1), [1, 0]])
-    if tensor.ndim != 2 + len(positions):
+        tensor = keras.ops.pad(tensor, [*[[0, 0]] * (len(tensor.shape) - 1), [1, 0]])
+    if len(tensor.shape) != 2 + len(positions):
         tensor = keras.ops.reshape(tensor, (-1, *positions, output.spec.outputs))
-    return keras.layers.Identity(dtype="float32", name=f"{_prefix(name)}output")(tensor)
+    return tensor
 
 
 def _prefix(name: str) -> str:

@@ -27,15 +27,18 @@ class KerasLoss:
         kinds: Any = type(loss).__mro__ if is_object else [function]
         names = [f"{kind.__module__}.{kind.__name__}" for kind in kinds]
         self._name = kinds[0].__name__
-        reduction = getattr(loss, "reduction", "mean")
-        if reduction not in ("mean", "sum_over_batch_size"):
-            raise ConfigError(
-                f"The loss {self._name} has reduction={reduction}, and an update takes the mean "
-                "over its examples. Remove that. For a sum, set loss.weight to the batch size."
-            )
         options = getattr(loss, "_fn_kwargs", None) or getattr(loss, "keywords", {})
-        known = filter(None, map(keras_losses.expects, names))
-        self.expects = next(known, keras_losses.UNKNOWN)
+        stock = next((name for name in names if keras_losses.expects(name)), "")
+        self.expects = keras_losses.expects(stock) or keras_losses.UNKNOWN
+        self.loss, self.target = loss, f"keras.losses.{stock.rpartition('.')[2]}"
+        self.ignore_class = options.get("ignore_class")
+        reduction = getattr(loss, "reduction", "mean")
+        self.reduction = "sum" if reduction in (None, "none") else reduction  # As a tape does.
+        self._pools = (
+            self.target.lower().endswith(("dice", "tversky")) and options.get("axis") is None
+        )
+        is_mean = self.reduction in ("mean", "sum_over_batch_size")
+        self.whole_batch = self._pools or not is_mean or self.expects.prediction == "own"
         asks = "from_logits" in inspect.signature(kinds[0]).parameters  # A subclass of the user's.
         self._takes_logits = options.get(
             "from_logits", getattr(loss, "from_logits", asks and is_object)
@@ -54,10 +57,12 @@ class KerasLoss:
         if y.shape.rank > 1 and prediction.shape[1] == spec.outputs:
             y, prediction = (tf.reshape(each, (-1, *output.shape)) for each in (y, prediction))
         values = self._call(tf.cast(y, tf.float32), prediction)
+        if self._pools:
+            return tf.fill(tf.shape(y)[:1], values)
         if not values.shape.rank:
             raise ConfigError(
                 f"The loss {self._name} returns one number for a whole batch, which can't be "
-                "weighted or split. Have it return one for each example, as with loss.axis=-1."
+                "weighted or split. Have it return one for each example."
             )
         return tf.reduce_mean(values, list(range(1, values.shape.rank)))
 
@@ -83,6 +88,9 @@ class Objective:
 
     A term is also given `sample_weight` or the data's `spec` if it has a parameter of that name. A
     term that is a Keras layer may have variables, which are trained with the model.
+
+    A `whole_batch` loss has a `reduction` that is no mean, or can't be split into examples, and so
+    needs Keras's step. `own_form` is such a loss that takes the model's output as it is.
     """
 
     def __init__(
@@ -90,6 +98,11 @@ class Objective:
     ) -> None:
         self.layers = [term for _, term in terms.values() if isinstance(term, keras.Layer)]
         self._terms, self._output = terms, Output(spec, (spec.outputs,), "unknown")
+        self.whole_batch, self.reduction, self.own_form = False, "sum_over_batch_size", None
+        for _, term in terms.values():
+            if isinstance(term, KerasLoss) and term.whole_batch:
+                self.whole_batch, self.reduction = True, term.reduction
+                self.own_form = term.loss if term.expects.prediction == "own" else None
 
     def bind(self, output: Output) -> None:
         """Apply to this output of a model from now on, or refuse it if a term can't."""

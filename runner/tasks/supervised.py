@@ -46,7 +46,7 @@ class Supervised(DataTask):
         )
         self.spec, outputs = network.spec, network.outputs
         metrics = for_outputs(context.metrics, outputs)
-        weights = class_weights(context.class_weight, named_heads(self.spec))
+        self._class_weights = weights = class_weights(context.class_weight, named_heads(self.spec))
         heads = {
             name: Head(
                 output, context.objective(name), context.function, metrics[name], weights.get(name)

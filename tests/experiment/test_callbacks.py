@@ -92,6 +92,7 @@ def test_a_resume_in_the_middle_of_an_epoch_and_a_replay_are_exact():
     assert Path("whole/log.csv").read_text() == log
 
 
+@pytest.mark.exhaustive
 def test_a_fork_keeps_the_rate_that_a_callback_set_unless_given_another():
     schedule = f"{{_target_:{__name__}.halved,_partial_:true}}"
     entry = f"callbacks.rate={{_target_:keras.callbacks.LearningRateScheduler,schedule:{schedule}}}"

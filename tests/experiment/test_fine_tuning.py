@@ -10,6 +10,7 @@ from keras import layers
 from trials import refusal, resumed, sha
 
 import runner
+from runner.experiment.pretrained import _with_head
 from support import cli, write
 
 X = np.random.default_rng(0).normal(50, 10, (60, 4)).astype(np.float32)
@@ -262,3 +263,11 @@ def test_a_file_from_plain_keras_starts_with_its_own_answers_on_raw_inputs():
     model.save("plain.keras")
     run = trained(*classes(3), *tuning("plain.keras"), steps=0)
     np.testing.assert_array_equal(runner.load(run)(X), model(X))
+
+
+def test_a_new_head_keeps_the_flag_that_a_nested_network_was_called_with():
+    base = keras.Sequential([keras.Input((3,)), layers.BatchNormalization(), layers.Dense(2)])
+    x = keras.Input((3,))
+    tuned = _with_head(keras.Model(x, base(x, training=False)), 4)
+    ones = np.ones((5, 3))
+    np.testing.assert_array_equal(tuned(ones, training=True), tuned(ones, training=False))

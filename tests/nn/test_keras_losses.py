@@ -30,15 +30,20 @@ USUAL = {
     "tversky": (np.float32(X > 0), "sigmoid", {"axis": -1}),
     "squaredhinge": (np.sign(X), "tanh", {}),
     "hinge": (2 * YES[:, 0] - 1, None, {}),
+    "circle": (LABELS, None, {"gamma": 2.0}),
+    "ctc": (np.stack([LABELS % 2 + 1, 2 - LABELS % 2], 1), None, {}),
     "cosine": (X[:, ::-1].copy(), None, {}),
     "": (COUNTS, "softplus", {}),
 }
-REFUSED = {"circle": "embeddings of a batch", "ctc": "aligns sequences"}
 NAMES = [
     name
     for name, value in vars(keras.losses).items()
     if name != "Loss" and callable(value) and value.__module__.endswith("losses.losses")
 ]
+
+
+def four_steps_of_three_symbols(shape, outputs):
+    return keras.Sequential([keras.Input(shape), layers.Dense(12), layers.Reshape((4, 3))])
 
 
 def test_no_loss_of_keras_is_left_out():
@@ -47,13 +52,12 @@ def test_no_loss_of_keras_is_left_out():
 
 
 @pytest.mark.parametrize("name", tiered(NAMES, quick=["Poisson", "Hinge", "KLDivergence", "CTC"]))
-def test_every_loss_of_keras_learns_what_fit_learns_or_is_refused(name):
+def test_every_loss_of_keras_learns_what_fit_learns(name):
     plain = name.lower().replace("_", "")
     y, activation, options = next(usual for part, usual in USUAL.items() if part in plain)
     make, choice = stack(activation=activation), {"_target_": f"keras.losses.{name}", **options}
-    if plain in REFUSED:
-        assert REFUSED[plain] in refusal(*given(make, (X, y), choice))
-        return
+    if plain == "ctc":
+        make = four_steps_of_three_symbols
     _, model, learned = descended(make, (X, y), RAW, loss=choice)
     loss = getattr(keras.losses, name)
     if inspect.isclass(loss):
@@ -65,9 +69,7 @@ def test_every_loss_of_keras_learns_what_fit_learns_or_is_refused(name):
 @pytest.mark.parametrize(
     ("name", "options", "y", "activation", "says"),
     [
-        ("LogCosh", {"reduction": "sum"}, COUNTS, None, "reduction=sum"),
         ("Poisson", {}, COUNTS, None, "ends in softplus"),
-        ("Dice", {}, YES, "sigmoid", "one number for a whole batch"),
         ("SparseCategoricalCrossentropy", {}, softmax(X, 1), None, "for soft labels"),
     ],
 )

@@ -64,6 +64,7 @@ def test_several_classes_suit_sparse_one_hot_and_own_metrics():
     assert_has(found, {"top": two, "sparse": two, "f1_score": f1, "chance": chance})
 
 
+@pytest.mark.exhaustive
 def test_several_labels_are_each_cut_at_a_half():
     y = X[:, :3] > 0
     found, logits, _ = scored(y, "f1_score,binary_iou", "loss=binary_cross_entropy")
@@ -89,6 +90,7 @@ def test_a_metric_picks_the_best_checkpoint_and_evaluate_takes_more():
     assert_has(json.loads(shown.out), {"val/auc": found["auc"], "val/recall": recall})
 
 
+@pytest.mark.exhaustive
 def test_each_output_gets_the_metrics_that_suit_it():
     def make(shape, outputs):
         x = keras.Input(shape)

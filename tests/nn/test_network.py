@@ -139,23 +139,17 @@ def test_an_encoder_that_scales_its_own_input_gets_raw_values(scale):
     np.testing.assert_allclose(model(PIXELS), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "method", ["train_step", "test_step", "predict_step", "compute_loss", "compile"]
-)
-def test_what_only_fit_would_run_is_refused(method):
+def test_a_predict_step_is_refused_and_ignored_without_keras_semantics():
     def make(shape, outputs):
-        own = {} if method == "compile" else {method: lambda *_: None}
         x = keras.Input(shape)
+        own = dict.fromkeys(["predict_step", "train_step"], lambda *_: 1 / 0)
         model = type("Own", (keras.Model,), own)(x, layers.Dense(outputs)(x))
-        if not own:
-            model.compile("sgd", "hinge")
+        model.compile("sgd", "hinge")
         return model
 
-    assert method in refusal(*given(make, (X, LABELS)))
-    assert (
-        trained(*given(make, (X, LABELS)), "train.keras_semantics=false", steps=0).summary["step"]
-        == 0
-    )
+    words = given(make, (X, LABELS))
+    assert "predict_step" in refusal(*words)
+    assert trained(*words, "train.keras_semantics=false", steps=1).summary["step"] == 1
 
 
 def test_a_model_that_already_exists_keeps_its_softmax_and_refuses_another_precision():
@@ -191,10 +185,11 @@ def test_what_one_run_froze_in_a_model_that_already_exists_trains_in_the_next():
     assert moved() - head == {f"norm/{weight.name}" for weight in body[1].weights}
 
 
-def test_a_step_that_was_assigned_to_the_model_is_refused_too():
+def test_a_step_that_was_assigned_to_the_model_runs_too():
     model = stack()((3,), 2)
-    model.train_step = lambda data: {}
-    assert "train_step" in refusal(*given(lambda *_: model, (X, LABELS)))
+    model.train_step = lambda data: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        trained(*given(lambda *_: model, (X, LABELS)))
 
 
 def test_a_table_is_not_scaled_for_a_model_that_scales_it():

@@ -22,6 +22,7 @@ MASKS = X.argmax(-1)
 # Some images have far fewer labels than others.
 HOLES = np.where(RANDOM.random(MASKS.shape) < np.linspace(0, 1, 12)[:, None, None], 255, MASKS)
 ROWS, LABELS = X[:, 0, 0], np.array([0, 1, 1, 2, 2, 2] * 2)
+LATER = pytest.mark.exhaustive
 RAW = "data.normalize=false"
 SPARSE = "keras.losses.SparseCategoricalCrossentropy"
 
@@ -36,7 +37,7 @@ def pixels(activation=None, channels=None):
     ("key", "weights"),
     [
         ("balanced", compute_class_weight("balanced", classes=np.arange(3), y=LABELS)),
-        ("[1,5,2]", [1, 5, 2]),
+        pytest.param("[1,5,2]", [1, 5, 2], marks=LATER),
         ("{1:5}", [1, 5, 1]),
     ],
 )
@@ -58,8 +59,8 @@ def test_class_weights_leave_validation_alone():
     ("y", "activation", "loss"),
     [
         (MASKS, None, SparseCategoricalCrossentropy(True)),
-        (MASKS[..., None], "softmax", SparseCategoricalCrossentropy()),
-        (np.eye(3)[MASKS], None, CategoricalCrossentropy(True)),
+        pytest.param(MASKS[..., None], "softmax", SparseCategoricalCrossentropy(), marks=LATER),
+        pytest.param(np.eye(3)[MASKS], None, CategoricalCrossentropy(True), marks=LATER),
         (softmax(X, -1), "softmax", CategoricalCrossentropy()),
     ],
     ids=["numbers", "with a last axis", "one-hot", "soft"],
@@ -83,6 +84,7 @@ def test_ignored_pixels_count_for_nothing_however_the_batch_is_split(overrides, 
     assert_fit_learns(learned, model, theirs, [(X, HOLES)] * 2)
 
 
+@pytest.mark.exhaustive
 def test_one_sigmoid_channel_learns_two_classes_with_weights():
     y = MASKS % 2
     words = RAW, "loss=cross_entropy", "data.class_weight=[1,5]"
@@ -107,6 +109,7 @@ def test_tokens_keep_their_numbers_under_a_mask_and_a_larger_vocabulary():
     assert_fit_learns(learned, model, theirs, [(ids, tags)] * 2)
 
 
+@pytest.mark.exhaustive
 def test_whole_examples_can_be_ignored():
     choice = {"_target_": SPARSE, "ignore_class": 0}
     _, model, learned = descended(stack(), (ROWS, LABELS), RAW, loss=choice)

@@ -28,6 +28,7 @@ def analyse_step(
     from runner.analysis.step.noise import noise_scales
     from runner.analysis.step.report import StepReport
     from runner.analysis.step.roles import role_reports
+    from runner.keras_fit.task import OwnStepLoop
 
     loop = experiment.loop
     with tf.device(experiment.runtime.device):
@@ -41,7 +42,12 @@ def analyse_step(
             if not np.isfinite(array).all() and np.isfinite(before[name]).all()
         ]
         loop.state.restore(before)
+        row = {name: float(values[0]) for name, values in rows.items()}
+        if isinstance(loop, OwnStepLoop):
+            why = "The model takes its own step, which can't be taken apart."
+            return StepReport(
+                step, reproduction, dict.fromkeys(loop.updaters, why), {}, row, ruined
+            )
         roles = role_reports(experiment, inputs, step - 1)
         noise = noise_scales(experiment, step - 1)
-    row = {name: float(values[0]) for name, values in rows.items()}
     return StepReport(step, reproduction, roles, noise, row, ruined)
