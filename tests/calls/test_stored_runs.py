@@ -80,6 +80,18 @@ def test_advice_is_an_override_for_the_call_or_words_for_a_schedule_of_its_own()
     assert (finding["try"], "try a peak rate of 0.02" in finding["message"]) == ([], True)
 
 
+def test_a_corrupt_example_is_blamed_in_training_and_in_validation():
+    def finding(row, value):
+        y = Y.copy()
+        y[row] = value
+        run = fit(network(), X, y, batch_size=1, shuffle=False, validation_split=0.1).run
+        return json.loads(cli("diagnose", run.dir, "--json").out)["findings"][0]
+
+    trained = finding(9, 1e12)
+    assert (trained["step"], "an example in its batch" in trained["message"]) == (10, True)
+    assert finding(39, np.nan)["kind"] == "validation_outliers"
+
+
 @pytest.mark.slow
 def test_a_model_is_loaded_exported_and_predicts_with_what_its_layers_were_adapted_to():
     def built(words=None, numbers=None):

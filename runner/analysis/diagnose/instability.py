@@ -6,9 +6,10 @@ from runner.analysis.diagnose import advice
 from runner.analysis.diagnose.divergence import LOOK_BACK, RISE, find_divergence, usual_norm
 from runner.analysis.diagnose.finding import Finding
 from runner.analysis.diagnose.history import History, RoleHistory
-from runner.analysis.wording import counted, percent, rounded
+from runner.analysis.wording import counted, percent, rounded, times
 
 _EARLY = 20  # Trouble within so many updates was there from the start.
+_CALM, _LEAP = 5, 1e3
 _COLLAPSED = 4.0
 _MANY = 0.02
 # A dynamic scale takes this many skips to come down from its highest value to its lowest.
@@ -43,6 +44,13 @@ def divergence(history: History, role: RoleHistory) -> Finding | None:
         cause += ", which was still warming up." if warm < 1 else "."
         fixes = advice.set_rate(role, advice.rate(role) * warm / 3) + advice.limit_norm(role, usual)
         margin = max(_EARLY, onset // 10)
+    # A rate that is too high takes several steps to get that far.
+    if onset >= _CALM and 0 < _LEAP * usual < role.norm[onset] < np.inf:
+        cause = (
+            f"The norm leapt {times(role.norm[onset] / usual)} in that one step, which points to "
+            "an example in its batch."
+        )
+        fixes = advice.limit_norm(role, usual) or fixes
     sound = max((int(role.step[onset - margin]) - 1) // 10 * 10, int(role.step[0]) - 1)
     message = f"{message}. {found.outcome} {cause}"
     return Finding("divergence", message, fixes, step, replay=True, fork_from=sound)

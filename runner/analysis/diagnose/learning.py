@@ -14,6 +14,7 @@ from runner.terminal import number
 
 _LEAST_STEPS = 100
 _LOPSIDED = 8  # RMSE over MAE, which is 1.25 for normal errors.
+_FAR_OFF = 30
 _MUCH_OVERLAP = 0.05
 # The scores that are held against guessing, each with its value for a perfect model.
 _PERFECT = {"accuracy": 1, "balanced_accuracy": 1, "auc": 1, "r2": 1, "loss": 0}
@@ -36,8 +37,10 @@ def overlaps(history: History) -> Iterator[Finding]:
 
 def validation_outliers(history: History, role: RoleHistory) -> Finding | None:
     """A corrupt row that was held out for validation never shows in a gradient."""
+    if "fit" in history.config:
+        return _validation_far_off(history, role)
     rmse, mae = history.curves.get("val/rmse"), history.curves.get("val/mae")
-    if "fit" in history.config or not rmse or not mae or len(rmse.step) != len(mae.step):
+    if not rmse or not mae or len(rmse.step) != len(mae.step):
         return None
     best = int(np.nan_to_num(mae.value, nan=np.inf).argmin())
     if not _LOPSIDED < (ratio := rmse.value[best] / mae.value[best]) < np.inf:
@@ -46,6 +49,22 @@ def validation_outliers(history: History, role: RoleHistory) -> Finding | None:
         f"A few validation examples hold nearly all of the error: val/rmse is {times(ratio)} "
         "val/mae, where 1.25× is usual. They may be corrupt. If they were split off the training "
         "data, a run with data.val_fraction=0 shows them as spikes, and --step names them."
+    )
+    return Finding("validation_outliers", message)
+
+
+def _validation_far_off(history: History, role: RoleHistory) -> Finding | None:
+    """A fit may have no metric but its loss."""
+    curve, loss = history.curves.get("val/loss"), np.abs(role.loss[role.finite])
+    if not (curve and history.minimises and len(loss)):
+        return None
+    lowest, start = np.fmin.reduce(curve.value), float(np.median(loss[:10]))
+    if lowest <= _FAR_OFF * max(start, np.median(tail(loss))):
+        return None
+    message = (
+        f"val/loss was {number(lowest)} at best, though the training loss began at "
+        f"{rounded(start)}. A validation example may be corrupt, or scaled otherwise. If the fit "
+        "trains on those too, they show as spikes or skipped steps, and --step names them."
     )
     return Finding("validation_outliers", message)
 
