@@ -117,7 +117,7 @@ def test_each_key_choice_and_script_that_is_named_exists(file):
     sections = "|".join({key.partition(".")[0] for key in keys} - {"groups", "roles", "networks"})
     named = re.findall(rf"(?<![\w./])((?:{sections})\.[a-z_0-9]+)(?![\w*])", quoted)
     assert set(named) - keys - NOT_OURS == set()
-    for group, choice in re.findall(r"(?<![\w./])(\w+)=([a-z]\w*)(?![\w(])", quoted):
+    for group, choice in re.findall(r"(?<![\w./])(\w+)=([a-z]\w*)(?![\w()])", quoted):
         its_own = f"conf/{group}/{choice}.yaml" in text or f"{group}={choice}" in NOT_OURS
         if (built_in := choices(group)) and not its_own:
             assert choice in built_in

@@ -124,11 +124,12 @@ def _mean_and_spread(estimate: statistics.Estimate, scale: float) -> str:
 
 
 def _caption(ranking: Ranking) -> str:
-    chosen_by = {result.summary.get("metric") for row in ranking.rows for result in row.results}
-    best = " or ".join(sorted(filter(None, chosen_by))) or "score"
+    summaries = (result.summary for row in ranking.rows for result in row.results)
+    chosen_by = " or ".join(sorted({one["metric"] for one in summaries if one["best"]}))
+    best = f"at the checkpoint with the best {chosen_by} (best) and " if chosen_by else ""
     return (
-        f"Ranked by {report.heading(ranking)}. Mean ± standard deviation over seeds, at the "
-        f"checkpoint with the best {best} (best) and at the last step (last)."
+        f"Ranked by {report.heading(ranking)}. Mean ± standard deviation over seeds, {best}at the "
+        "last step (last)."
     )
 
 

@@ -85,8 +85,11 @@ def _relapsed(loss: np.ndarray, norm: np.ndarray) -> tuple[int, str] | None:
 def _soared(loss: np.ndarray) -> tuple[int, str] | None:
     """The loss shot up, and never came far below where it began."""
     start, end = loss[0], float(np.median(tail(block_medians(loss))))
+    # A first loss that later batches come near may be luck, so theirs are the measure too.
+    late = tail(loss, 0.5)
+    usual = max(start, np.quantile(late, 0.9)) if late.min() < 3 * start else start
     # One bad example lifts one step. Ruined weights lift the steps that follow too.
-    lasting = (loss[:-1] > 10 * start) & (loss[1:] > 2 * start)
+    lasting = (loss[:-1] > 10 * usual) & (loss[1:] > 2 * usual)
     if start <= 0 or not lasting.any() or end <= 0.7 * start:
         return None
     return int(lasting.argmax()), (

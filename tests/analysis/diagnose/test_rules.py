@@ -66,6 +66,13 @@ def test_divergence_is_found_from_two_arrays():
     assert find_divergence(loss, norm, **flags | {"minimises": False}) is None
 
 
+def test_a_lucky_first_loss_is_no_divergence_but_one_that_never_comes_back_is():
+    noisy, norm = np.random.default_rng(0).exponential(0.3, 400), np.ones(400)
+    options = {"minimises": True, "scaled": False, "stopped": False}
+    assert not find_divergence(np.r_[0.01, noisy[1:]], norm, **options)
+    assert find_divergence(np.r_[0.01, 0.01, 1 + noisy[2:]], norm, **options)
+
+
 def test_the_role_that_diverged_first_is_blamed_first(recorded, diagnose):
     changes = {"grad/norm/actor": at(700, [1e9]), "grad/norm/critic": at(650, [1e9])}
     first, second = diagnose(recorded(roles=TWO, changes=changes))["findings"]
