@@ -152,10 +152,11 @@ class _Model:
 
     def __init__(self, loop: CompiledLoop) -> None:
         task, roles = loop.task, loop.task.roles.values()
-        self._network = next((one for role in roles for one in role.networks), task.model)
+        networks: list[Any] = [*(one for role in roles for one in role.networks), task.model]
+        self._network = networks[0]
         self._whole: Any = self._network if task.model is None else task.model
         weights = [weight for role in roles for weight in role.weights.values()]
-        self.weights = weights or self._whole.weights
+        self.weights = weights or self._network.weights
         self.stop_training = False
         each = [
             updater.optimizer if isinstance(updater, KerasUpdater) else _Optimizer(updater)
