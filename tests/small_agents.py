@@ -16,4 +16,9 @@ SMALL = {
     "ddpg": _OFF_POLICY.split(),
     "trpo": _TRPO.split(),
     "gail": f"{_TRPO} task.discriminator_updates=2".split(),
+    "ppo": f"{_ON_POLICY} task.epochs=2 task.minibatches=2".split(),
+    "a3c": f"{_ANY} task.workers=2 train.batch_size=8".split(),
+    "ga3c": f"{_ANY} task.workers=2 task.rollout_steps=4 train.batch_size=8".split(),
 }
+# These can't repeat, so tests/rl/test_workers.py holds their promises.
+ASYNCHRONOUS = ("a3c", "ga3c")

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+from small_agents import ASYNCHRONOUS
 
 import runner
 from runner.runs.run import Sweep
@@ -68,7 +69,7 @@ def test_the_other_models_resume_exactly(exact, model):
     exact(f"model={model}", "train.steps=8")
 
 
-@pytest.mark.parametrize("task", choices("task"))
+@pytest.mark.parametrize("task", sorted({*choices("task")} - {*ASYNCHRONOUS}))
 def test_every_task_resumes_exactly_and_starts_as_on_the_cpu(exact, train, task):
     words = [f"task={task}", *SMALL[task], "train.steps=8", "eval.every=4"]
     run = exact(*words)

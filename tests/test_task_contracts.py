@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from small_agents import ASYNCHRONOUS
 
 import runner
 from runner.config.overrides import parse
@@ -14,9 +15,9 @@ from small import SMALL
 from support import choices, interrupted_at, process, request, tiered, write
 
 COMMON = ["train.steps=8", "eval.every=4", "compile=graph", "tracking=none", "seed=1"]
-TASKS = choices("task")
+TASKS = [task for task in choices("task") if task not in ASYNCHRONOUS]
 # Variants of agents that CI runs.
-ALIKE = ["reinforce", "ddpg", "trpo", "gail"]
+ALIKE = ["reinforce", "ddpg", "trpo", "gail", "ppo"]
 MIXED = [kind for kind in choices("precision") if kind != "float32"]
 # XLA takes long to compile, so the tests of resuming and of float16 share one such program.
 UNDER_XLA = {

@@ -9,11 +9,13 @@ task:
   _unused_: [data, loss, train.epochs]
   env: CartPole-v1
   envs: 8
+  workers: 0
   gamma: 0.99
   gae_lambda: 0.95
   entropy: 0.001
   value_weight: 0.5
   shared_optimizer: false
+  shared_torso: false
   time_limit: null
   reward_scale: 1.0
   reward_clip: null

@@ -9,6 +9,7 @@ task:
   _unused_: [data, loss, train.epochs]
   env: Pendulum-v1
   envs: 1
+  workers: 0
   gamma: 0.98
   tau: 0.005
   action_noise: 0.1

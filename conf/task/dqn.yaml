@@ -9,6 +9,7 @@ task:
   _unused_: [data, loss, train.epochs]
   env: CartPole-v1
   envs: 1
+  workers: 0
   gamma: 0.99
   double: true
   target_every: 128

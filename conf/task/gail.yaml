@@ -9,6 +9,7 @@ task:
   _unused_: [data, loss, train.epochs, roles.actor.optimizer, roles.actor.schedule, roles.actor.no_decay]
   env: CartPole-v1
   envs: 8
+  workers: 0
   gamma: 0.99
   demonstrations: null
   demonstration_episodes: null

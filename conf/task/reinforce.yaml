@@ -8,6 +8,7 @@ task:
   _actions_: [discrete, continuous]
   _unused_: [data, loss, train.epochs]
   env: CartPole-v1
+  workers: 0
   gamma: 0.99
   baseline: true
   entropy: 0.0

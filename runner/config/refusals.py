@@ -35,6 +35,11 @@ def _task(config: Config) -> Iterator[str]:
                 "task.loss=wasserstein grows without limit unless the discriminator is bounded. "
                 "Set task.gradient_penalty=10, or clip its weights as experiment=wgan does."
             )
+    if task["kind"] in ("a3c", "ga3c") and not is_users(task):
+        if not task["workers"]:
+            yield f"task={task['kind']} needs task.workers=1 or more. task=a2c can do without."
+        if config["strategy"]["kind"] == "multi_worker":
+            yield f"task={task['kind']} has one learner. Use strategy=single or strategy=mirrored."
     if task["kind"] == "triplet" and config["train"]["batch_size"] < 3:
         yield "A triplet is three examples of one batch. Raise train.batch_size."
 

@@ -88,7 +88,8 @@ def check_training(experiment: "Experiment", trainer: Trainer, run: Run) -> None
     _compare(now, record, run, _tolerance(run.config))
 
     earlier = run.checkpoints.nearest(trainer.step - 1) if _edited(record) else None
-    earlier = None if experiment.data.stream else earlier  # Its batches need not repeat.
+    if experiment.data.stream or loop.task.exact_reason:  # Its batches need not repeat.
+        earlier = None
     # Under another set-up, such as another `compile`, random draws may differ for that reason.
     if not earlier or not _record(earlier).get("setup") == record["setup"] == compute_setup(
         experiment

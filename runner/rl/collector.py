@@ -1,5 +1,6 @@
 """Gathers experience from environments that run side by side, and plays evaluation episodes."""
 
+import itertools
 import logging
 import math
 from collections import deque
@@ -8,8 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from runner.errors import ConfigError, listed
-from runner.rl.environment import EnvFactory, Environment
+from runner.rl.environment import EnvFactory, Episode
 
 log = logging.getLogger(__name__)
 
@@ -40,13 +40,21 @@ class Rollout(NamedTuple):
     divisor: Any = ()  # As in a `Batch`.
 
 
+class Played(NamedTuple):
+    """A rollout as it was played, and the returns of the episodes that ended in it."""
+
+    rollout: Rollout
+    returns: list[float]
+
+
 class Collector:
-    """Steps `count` environments in turn. A restore replays each episode's seed and actions."""
+    """Steps `count` environments. A restore replays each episode's seed and actions."""
 
     def __init__(self, factory: EnvFactory, count: int, weight_key: str | None = None) -> None:
         self._factory, self.count, self._weight_key = factory, count, weight_key
-        self._envs: list[Environment] = []
+        self._envs: Sequence[Episode] = []
         self._saved: State = {}
+        self.saves_episodes = True  # If not, a restore starts new ones.
         self.steps = 0
         self._weights = np.zeros(2)  # The sum and the number of the weights above 0 so far.
         self._recent: deque[float] = deque(maxlen=_RECENT_EPISODES)
@@ -60,39 +68,79 @@ class Collector:
         self, act: Act, steps: int, rng: np.random.Generator, *, episodes: bool = False
     ) -> Rollout:
         """Take `steps` steps. With `episodes`, each environment plays one, and then is padding."""
-        if not self._envs:
-            self._start(rng, replay=not episodes)
-        envs, size, space = self._envs, (steps, self.count), self._factory.actions
+        envs = self._envs or self.start(rng, replay=not episodes)
+        return self.record([self.play(envs, act, steps, rng, episodes)])
+
+    def start(self, rng: np.random.Generator, replay: bool = True) -> Sequence[Episode]:
+        """Make the environments. With `replay`, each is in its saved episode or else a new one."""
+        self._envs = envs = self._factory.copies(self.count, self._weight_key)
+        if replay:
+            restored = self._replayed()
+            for env, is_restored in itertools.zip_longest(envs, restored):
+                if not is_restored:
+                    env.reset(_seed(rng))
+            self._factory.wait(envs)
+            if not all(restored):
+                log.warning(
+                    "task.env=%s can't be restored: the same seed and actions don't repeat its "
+                    "episode. The run restarts the episode, and will differ from an unbroken run.",
+                    self._factory.name,
+                )
+        return envs
+
+    def play(
+        self,
+        envs: Sequence[Episode],
+        act: Act,
+        steps: int,
+        rng: np.random.Generator,
+        episodes: bool = False,
+    ) -> Played:
+        """Step these environments together. Other threads may meanwhile play in others."""
+        size, space = (steps, len(envs)), self._factory.actions
         dtype = np.uint8 if self._factory.encoding["pixels"] else np.float32
-        observations = np.zeros((steps + 1, self.count, *self._factory.shape), dtype)
+        observations = np.zeros((steps + 1, len(envs), *self._factory.shape), dtype)
         actions = np.zeros((*size, *space.shape), space.dtype)
         rewards, terminated, valid, weight = np.zeros((4, *size), np.float32)
+        returns = []
+        for env in envs if episodes else ():
+            env.reset(_seed(rng))
+        self._factory.wait(envs)
         for i, env in enumerate(envs):
-            if episodes:
-                env.reset(_seed(rng))
             observations[0, i] = env.observation
         for t in range(steps):
             actions[t] = act(observations[t])
-            for i, action in enumerate(space.to_env(actions[t])):
-                env = envs[i]
+            valid[t] = stepped = [not env.over for env in envs]
+            for env, action in zip(envs, space.to_env(actions[t]), strict=True):
                 if not env.over:
-                    rewards[t, i], terminated[t, i], info = env.step(action)
-                    valid[t, i] = 1
-                    if self._weight_key:
-                        weight[t, i] = self._weight(info)
-                    if env.over and math.isfinite(env.total):
-                        self._recent.append(env.total)
+                    env.step(action)
                 elif not episodes:
                     env.reset(_seed(rng))
+            self._factory.wait(envs)
+            for i, env in enumerate(envs):
                 observations[t + 1, i] = env.observation
+                if stepped[i]:
+                    rewards[t, i], terminated[t, i] = env.reward, env.terminated
+                    weight[t, i] = env.weight
+                    if env.over:
+                        returns.append(env.total)
             if episodes and all(env.over for env in envs):
                 break
-        self.steps += int(np.count_nonzero(valid))
-        self._mask_nonfinite(observations, actions, rewards, valid)
-        weight = weight * valid if self._weight_key else valid
-        self._weights = np.add(self._weights, [weight.sum(dtype=float), np.count_nonzero(weight)])
         rollout = Rollout(observations, actions, rewards, 0 * valid, terminated, valid, weight)
-        return rollout._replace(divisor=self.divisor(weight))
+        return Played(rollout, returns)
+
+    def record(self, parts: Sequence[Played]) -> Rollout:
+        """Count what was played, and return it as one rollout, ready to learn from."""
+        rollout = parts[0].rollout
+        if len(parts) > 1:
+            arrays = zip(*(part.rollout[:-1] for part in parts), strict=True)
+            rollout = Rollout(*(np.concatenate(each, axis=1) for each in arrays))
+        self._recent.extend(r for part in parts for r in part.returns if math.isfinite(r))
+        self.steps += int(np.count_nonzero(rollout.valid))
+        self._mask_nonfinite(rollout.observations, rollout.actions, rollout.rewards, rollout.valid)
+        weight = rollout.weight * rollout.valid
+        self._weights = np.add(self._weights, [weight.sum(dtype=float), np.count_nonzero(weight)])
+        return rollout._replace(weight=weight, divisor=self.divisor(weight))
 
     def divisor(self, weight: np.ndarray) -> Any:
         """A `Batch`'s divisor for steps of these weights, from the mean weight so far."""
@@ -103,7 +151,7 @@ class Collector:
     def state(self) -> dict[str, np.ndarray]:
         """The arrays for a checkpoint."""
         episodes = dict(self._saved)
-        if envs := self._envs:
+        if (envs := self._envs) and self.saves_episodes:
             episodes = {
                 "seeds": np.array([env.seed for env in envs]),
                 "digests": np.array([env.digest() for env in envs]),
@@ -118,51 +166,27 @@ class Collector:
         """Go back to a `state`. The environments are made anew once they are needed."""
         for env in self._envs:
             env.close()
+        self._factory.wait(self._envs)
         self._envs, self._saved = [], state
         self.steps, self._weights = int(state["steps"]), state.get("weights", np.zeros(2))
         self._recent = deque(state["recent"].tolist(), _RECENT_EPISODES)
 
-    def _start(self, rng: np.random.Generator, replay: bool) -> None:
-        self._envs = [self._factory() for _ in range(self.count)]
-        saved = len(self._saved.get("seeds", ())) if replay else 0
-        lost = False
-        for i, env in enumerate(self._envs if replay else ()):
-            if i >= saved or not self._replayed(env, i):
-                env.reset(_seed(rng))
-                lost |= i < saved
-        if lost:
-            log.warning(
-                "task.env=%s can't be restored: the same seed and actions don't repeat its "
-                "episode. The run restarts the episode, and will differ from an unbroken run.",
-                self._factory.name,
-            )
-
-    def _replayed(self, env: Environment, index: int) -> bool:
-        if not env.repeatable:
-            return False
-        state = self._saved
-        env.reset(int(state["seeds"][index]))
-        start = state["lengths"][:index].sum()
-        for action in state["actions"][start : start + state["lengths"][index]]:
-            if env.over:
-                return False
-            env.step(action if action.dtype.kind == "f" else int(action))
-        return bool(env.digest() == state["digests"][index])
-
-    def _weight(self, info: Mapping[str, Any]) -> float:
-        assert self._weight_key
-        if self._weight_key not in info:
-            raise ConfigError(
-                f"task.weight_key={self._weight_key} is not in a step's info, which has: "
-                f"{listed(info) or 'nothing'}. Have the environment give it at every step."
-            )
-        weight = info[self._weight_key]
-        if not (isinstance(weight, int | float | np.number | np.bool_) and 0 <= weight < 1e30):
-            raise ConfigError(
-                f"A step's info[{self._weight_key!r}] is {weight!r}. "
-                "A weight must be a finite number, 0 or more."
-            )
-        return float(weight)
+    def _replayed(self) -> list[bool]:
+        """Replay the saved episodes side by side, and say of each whether it came out the same."""
+        if "seeds" not in (state := self._saved):
+            return []
+        scripts = np.split(state["actions"], state["lengths"].cumsum()[:-1])
+        saved = list(zip(self._envs, state["seeds"], scripts, state["digests"], strict=False))
+        repeated = [each for each in saved if each[0].repeatable]
+        for env, seed, _, _ in repeated:
+            env.reset(int(seed))
+        for t in range(state["lengths"].max()):
+            self._factory.wait(self._envs)
+            for env, _, actions, _ in repeated:
+                if t < len(actions) and not env.over:
+                    env.step(actions[t] if actions.dtype.kind == "f" else int(actions[t]))
+        self._factory.wait(self._envs)
+        return [env.repeatable and env.digest() == digest for env, _, _, digest in saved]
 
     def _mask_nonfinite(
         self, observations: np.ndarray, actions: np.ndarray, rewards: np.ndarray, valid: np.ndarray
@@ -190,7 +214,7 @@ def play(
     factory: EnvFactory, act: Callable[[np.ndarray], Any], seeds: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each episode's return and length. `act` answers in the environment's own units."""
-    envs = [factory() for _ in seeds[:_PLAYED_AT_ONCE]]
+    envs = factory.copies(min(len(seeds), _PLAYED_AT_ONCE))
     # One shape for every call, whichever episodes still run.
     observations = np.zeros((len(envs), *factory.shape), np.float32)
     results: list[tuple[float, int]] = []
@@ -198,15 +222,18 @@ def play(
         playing = envs[: len(seeds) - start]
         for env, seed in zip(playing, seeds[start:], strict=False):
             env.reset(seed)
+        factory.wait(envs)
         while running := [(i, env) for i, env in enumerate(playing) if not env.over]:
             for i, env in running:
                 observations[i] = env.observation
             actions = act(observations)
             for i, env in running:
                 env.step(actions[i])
+            factory.wait(envs)
         results += [(env.total, len(env.actions)) for env in playing]
     for env in envs:
         env.close()
+    factory.wait(envs)
     returns, lengths = np.array(results).T
     return returns, lengths
 

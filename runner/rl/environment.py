@@ -7,14 +7,14 @@ import traceback
 import warnings
 import weakref
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from runner.data.dataset import Spec
-from runner.errors import ConfigError, suggest
+from runner.errors import ConfigError, listed, suggest
 from runner.own_code import function_in
 from runner.rl.actions import Actions, actions_of, describe
 
@@ -34,7 +34,7 @@ class EnvFactory:
 
     def __init__(self, name: str, time_limit: int | None = None, spec: Spec | None = None) -> None:
         self.name, self.time_limit = name, time_limit
-        self._warned: set[str] = set()
+        self.warned: set[str] = set()
         if spec is None:
             first = Environment(self.make(), self)
             spec = first.spec()
@@ -47,15 +47,22 @@ class EnvFactory:
         """The action space, which must be of a kind that some task can handle."""
         return actions_of(self.encoding["actions"])
 
-    def __call__(self) -> "Environment":
-        """A new copy, which records its episode."""
-        made = Environment(self.make(), self)
+    def __call__(self, weight_key: str | None = None) -> "Environment":
+        """A new copy in this process, which records its episode."""
+        made = Environment(self.make(), self, weight_key)
         if not self.fits(made.spec()):
             raise ConfigError(
                 f"task.env={self.name} has other observations or actions than the policy was built "
                 "for. Choose an environment with the same spaces."
             )
         return made
+
+    def copies(self, count: int, weight_key: str | None = None) -> Sequence["Episode"]:
+        """New copies, to run side by side."""
+        return [self(weight_key) for _ in range(count)]
+
+    def wait(self, envs: Sequence["Episode"]) -> None:
+        """Return once these copies have done what they were told. In this process they have."""
 
     def make(self) -> gym.Env[Any, Any]:
         """A new copy, as Gymnasium or the user's function returns it."""
@@ -75,8 +82,8 @@ class EnvFactory:
 
     def warn_once(self, message: str) -> None:
         """Log a warning that no copy has logged yet."""
-        if message not in self._warned:
-            self._warned.add(message)
+        if message not in self.warned:
+            self.warned.add(message)
             log.warning("%s", message)
 
     def _registered(self) -> gym.Env[Any, Any]:
@@ -106,11 +113,44 @@ class UnknownEnvironment(ConfigError):
     """Gymnasium has no environment with that id."""
 
 
-class Environment:
-    """One environment, and its episode so far: the seed and the actions that would repeat it."""
+class Episode:
+    """An environment's episode so far, with the seed and the actions that would repeat it.
 
-    def __init__(self, env: gym.Env[Any, Any], factory: EnvFactory) -> None:
-        self.env, self._factory = env, factory
+    After `reset` or `step`, the attributes are up to date once the factory's `wait` has returned.
+    `terminated` says that the episode truly ended, and `over` that it did or was truncated.
+    """
+
+    close: Callable[[], object]
+    repeatable = True
+
+    def __init__(self) -> None:
+        self.seed, self.total, self.over = 0, 0.0, True
+        self.actions: list[Any] = []
+        self.observation: Any = ()
+        self.reward, self.terminated, self.weight = 0.0, False, 1.0
+
+    def reset(self, seed: int) -> None:
+        """Start an episode."""
+        self.seed, self.total, self.over, self.actions = seed, 0.0, False, []
+
+    def step(self, action: Any) -> None:
+        """Take an action."""
+        self.actions.append(action)
+
+    def digest(self) -> int:
+        """A checksum, which tells whether a replayed episode has come to the same point."""
+        seen = np.asarray(self.observation, np.float64).tobytes()
+        return zlib.crc32(seen + repr((self.total, self.over, len(self.actions))).encode())
+
+
+class Environment(Episode):
+    """An environment in this process. A step's `weight` is its `info[weight_key]`."""
+
+    def __init__(
+        self, env: gym.Env[Any, Any], factory: EnvFactory, weight_key: str | None = None
+    ) -> None:
+        super().__init__()
+        self.env, self._factory, self._weight_key = env, factory, weight_key
         self.close = weakref.finalize(self, env.close)
         for name in ("observation_space", "action_space"):
             if not isinstance(getattr(env, name, None), gym.Space):
@@ -141,9 +181,7 @@ class Environment:
         return Spec(tuple(map(int, box.shape)) or (1,), outputs, "nothing", encoding=encoding)
 
     def reset(self, seed: int) -> None:
-        """Start an episode."""
-        self.seed, self.total, self.over = seed, 0.0, False
-        self.actions: list[Any] = []
+        super().reset(seed)
         try:
             result = self.env.reset(seed=seed)
         except TypeError as error:
@@ -158,9 +196,8 @@ class Environment:
         if self._is_array and (seen or (1,)) != (declared or (1,)):
             raise self._error(f"an observation must have its space's shape, {declared}, not {seen}")
 
-    def step(self, action: Any) -> tuple[float, bool, Mapping[str, Any]]:
-        """The reward, whether the episode truly terminated, and the environment's `info`."""
-        self.actions.append(action)
+    def step(self, action: Any) -> None:
+        super().step(action)
         # An environment may change an array in place, and the record must stay as it was.
         sent = action if type(action) is int else action.copy()
         result = self.env.step(sent)
@@ -174,8 +211,10 @@ class Environment:
         except (TypeError, ValueError):
             raise self._error(f"a reward must be one number, not {given!r:.60}") from None
         self.observation = self._encoded(observation)
-        self.total += reward
-        self.over = bool(terminated or truncated)
+        self.reward, self.total = reward, self.total + reward
+        self.terminated, self.over = bool(terminated), bool(terminated or truncated)
+        if self._weight_key:
+            self.weight = _weight(info, self._weight_key)
         if not self.over and len(self.actions) >= self.time_limit:
             self.over = True
             if not self._declared:
@@ -183,12 +222,6 @@ class Environment:
                     f"An episode was cut short after {_DEFAULT_TIME_LIMIT:,} steps, as the "
                     "environment has no time limit. Set task.time_limit."
                 )
-        return reward, bool(terminated), info
-
-    def digest(self) -> int:
-        """A checksum, which tells whether a replayed episode has come to the same point."""
-        seen = np.asarray(self.observation, np.float64).tobytes()
-        return zlib.crc32(seen + repr((self.total, self.over, len(self.actions))).encode())
 
     def _error(self, rule: str) -> ConfigError:
         return ConfigError(f"task.env={self._factory.name} breaks Gymnasium's interface: {rule}.")
@@ -218,6 +251,20 @@ def users_function(reference: str, key: str) -> Callable[..., Any]:
     except ValueError:  # Compiled code may have no signature.
         pass
     return function
+
+
+def _weight(info: Mapping[str, Any], key: str) -> float:
+    if key not in info:
+        raise ConfigError(
+            f"task.weight_key={key} is not in a step's info, which has: "
+            f"{listed(info) or 'nothing'}. Have the environment give it at every step."
+        )
+    weight = info[key]
+    if not (isinstance(weight, int | float | np.number | np.bool_) and 0 <= weight < 1e30):
+        raise ConfigError(
+            f"A step's info[{key!r}] is {weight!r}. A weight must be a finite number, 0 or more."
+        )
+    return float(weight)
 
 
 def _from_the_call(error: TypeError) -> bool:

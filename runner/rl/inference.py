@@ -5,6 +5,7 @@ plain stack of dense layers is run in NumPy. Any other network goes through Tens
 """
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -35,7 +36,7 @@ class Inference:
     def __init__(self, network: keras.Model, function: Callable[..., Any]) -> None:
         flat = len(network.input.shape) == 2
         self._stack = _dense_stack(network, type(network)) if flat else None
-        self.in_numpy = self._stack is not None
+        self.in_numpy, self._network = self._stack is not None, network
 
         def forward(x: tf.Tensor, key: Key) -> tf.Tensor:
             with keyed(key):
@@ -43,14 +44,17 @@ class Inference:
 
         self._graph = function(forward)
 
-    def now(self, rng: np.random.Generator) -> Function:
+    def now(self, rng: np.random.Generator, *, copy: bool = False) -> Function:
         """The network as a function of arrays, good until its weights next change.
 
+        A `copy` keeps the present weights, and any thread may call it on any number of rows.
         Any noise that it draws follows from `rng`'s seed, and is new at each call.
         """
         if self._stack is None:
             seed, calls = rng.spawn(1)[0].integers(2**31 - 1), itertools.count()
-            return lambda x: np.asarray(self._graph(x, np.array([seed, next(calls)], np.int64)))
+            graph = self._on_weights if copy else self._graph
+            weights = [tf.identity(weight.value) for weight in self._network.weights if copy]
+            return lambda x: np.asarray(graph(x, np.array([seed, next(calls)], np.int64), *weights))
         stages = [_stage(layer) for layer in self._stack]
 
         def forward(x: np.ndarray) -> np.ndarray:
@@ -59,6 +63,19 @@ class Inference:
             return x
 
         return forward
+
+    @functools.cached_property
+    def _on_weights(self) -> Callable[..., tf.Tensor]:
+        """Traced once and for all, because tracing is not safe beside other threads' work."""
+        network = self._network
+
+        def forward(x: tf.Tensor, key: Key, *weights: tf.Tensor) -> tf.Tensor:
+            with keras.StatelessScope(list(zip(network.weights, weights, strict=True))), keyed(key):
+                return network(x, training=False)
+
+        specs = [tf.TensorSpec(network.input.shape), tf.TensorSpec([2], tf.int64)]
+        specs += [tf.TensorSpec(weight.shape, weight.value.dtype) for weight in network.weights]
+        return tf.function(forward, autograph=False).get_concrete_function(*specs)
 
 
 @contextlib.contextmanager

@@ -29,6 +29,7 @@ class ObservationScaler:
                 name="observations",
             )
             self._layer.build((None, *shape))
+        self.weights: list[keras.Variable] = self._layer.weights if self._layer else []
         self._count = 0
         self._mean, self._variance = np.zeros(shape[-1]), np.ones(shape[-1])
 
@@ -43,7 +44,7 @@ class ObservationScaler:
         scale = np.float32(self._scale)
         if not self._layer:
             return lambda raw: raw * scale
-        mean, variance = (value_of(weight.value) for weight in self._layer.weights)
+        mean, variance = (value_of(weight.value) for weight in self.weights)
         deviation = np.sqrt(variance + _EPSILON)
         return lambda raw: ((raw * scale - mean) / deviation).clip(-_LIMIT, _LIMIT)
 

@@ -54,10 +54,13 @@ class Gaussian(NamedTuple):
 
 
 class Policy:
-    """π(a|s), from a network's logits or means. A Gaussian's deviation is a learned constant."""
+    """π(a|s), from logits or means, which are the first of a network's outputs.
+
+    A Gaussian's deviation is a learned constant.
+    """
 
     def __init__(self, network: keras.Model, actions: Actions) -> None:
-        self.network = network
+        self.network, self._size = network, actions.size
         self._log_std = None
         if not isinstance(actions, Discrete):
             with keras.name_scope(network.name):
@@ -69,7 +72,11 @@ class Policy:
 
     def __call__(self, observations: tf.Tensor, training: bool = False) -> Categorical | Gaussian:
         """The distribution of actions for each observation."""
-        output = self.network(observations, training=training)
+        return self.given(self.network(observations, training=training))
+
+    def given(self, output: tf.Tensor) -> Categorical | Gaussian:
+        """The same, from the network's outputs."""
+        output = output[:, : self._size] if output.shape[1] > self._size else output
         if self._log_std is None:
             return Categorical(tf.nn.log_softmax(output))
         return Gaussian(output, tf.broadcast_to(self._log_std.value, tf.shape(output)))

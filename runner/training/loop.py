@@ -88,9 +88,14 @@ class CompiledLoop:
     def warm_up(self) -> None:
         """Trace and compile without changing anything, so that faults show before a run begins."""
         before = self.state.snapshot()
-        inputs, _ = self.collect(0)
-        self.run(inputs, 0, 1 if self.mode == "eager" else 0)
-        self.state.restore(before)
+        try:
+            inputs, _ = self.collect(0)
+            self.run(inputs, 0, 1 if self.mode == "eager" else 0)
+        except BaseException:
+            self.task.stop_workers()
+            raise
+        finally:
+            self.state.restore(before)
 
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:

@@ -8,7 +8,7 @@ import pytest
 from trials import colour_folders, refusal, resumed, sha, trained
 
 import runner
-from runner.models import application, cnn, mlp, resnet
+from runner.models import application, cnn, mlp, nature_cnn, resnet
 from support import ROOT
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, 32, 32, 3)).astype(np.float32)
@@ -34,12 +34,18 @@ def test_models_import_nothing_from_the_runner():
     assert not [f for f in files if re.search(r"(import|from) (runner|\.\.)", f.read_text())]
 
 
-@pytest.mark.parametrize("build", [mlp.build, cnn.build, resnet.build])
+@pytest.mark.parametrize("build", [mlp.build, cnn.build, resnet.build, nature_cnn.build])
 @pytest.mark.parametrize("shape", [(9, 7, 3), (5, 5), (1, 1, 1)])
 def test_each_model_ends_in_a_linear_head_sized_for_the_data(build, shape):
     model = build(shape, 4)
     assert model.output_shape == (None, 4)
     assert model.get_layer("head").activation is keras.activations.linear
+
+
+@pytest.mark.parametrize("shape", [(4, 84, 84), (84, 84, 4), (4, 84, 84, 1)])
+def test_nature_cnn_has_the_papers_layers_wherever_the_frames_are(shape):
+    kernels = [weight.shape for weight in nature_cnn.build(shape, 6).weights[::2]]
+    assert kernels == [(8, 8, 4, 32), (4, 4, 32, 64), (3, 3, 64, 64), (7 * 7 * 64, 512), (512, 6)]
 
 
 def test_sizes_match_those_worked_out_by_hand_and_published():

@@ -1,6 +1,10 @@
 """Environments whose every number can be worked out by hand."""
 
 import itertools
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -80,6 +84,28 @@ def images():
     return gym.wrappers.TransformObservation(
         Count(), lambda x: np.full((4, 4, 1), 80 * x[0], np.uint8), space
     )
+
+
+def stacked_images():
+    return gym.wrappers.FrameStackObservation(images(), 3)
+
+
+class Simulator(gym.Wrapper):
+    """In a worker it starts a process of its own, and does what a file in the folder says."""
+
+    def __init__(self):
+        super().__init__(gym.make("CartPole-v1"))
+        if "tensorflow" not in sys.modules and sys.argv[0].endswith("worker.py"):
+            helper = subprocess.Popen(["sleep", "600"], close_fds=False)
+            Path(f"worker-{os.getpid()}-{helper.pid}").touch()
+
+    def step(self, action):
+        if Path("raise").exists():
+            raise ValueError("the simulator broke")
+        if Path("hang").exists():
+            Path("hanging").touch()
+            sum(itertools.repeat(0))  # Without ever letting another thread or a handler run.
+        return super().step(action)
 
 
 def cartpole_that_pays_badly():

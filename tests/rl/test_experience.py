@@ -185,7 +185,11 @@ def test_acting_agrees_with_keras_and_follows_the_weights(middle, in_numpy):
     network.set_weights([rng.normal(size=weight.shape) for weight in network.weights])
     x = np.float32(rng.normal(size=(5, 4)))
     assert inference.in_numpy == in_numpy
-    np.testing.assert_allclose(inference.now(rng)(x), network(x), atol=1e-5)
+    np.testing.assert_allclose(inference.now(rng)(x), expected := network(x), atol=1e-5)
+    copy = inference.now(rng, copy=True)
+    for weight in network.weights:
+        weight.value.assign_add(tf.ones(weight.shape))
+    np.testing.assert_allclose(copy(x), expected, atol=1e-5)
 
 
 def test_a_noisy_network_acts_anew_at_each_call_and_repeats_for_a_seed():

@@ -14,7 +14,7 @@ import pytest
 
 import runner
 from runner.rl.collector import evaluation_seeds
-from support import RUNNER, cli, interrupted_at, request, wait_for
+from support import ROOT, RUNNER, cli, interrupted_at, request, wait_for
 
 
 def assert_same_run(one, other):
@@ -44,6 +44,23 @@ def test_a2c_learns_to_balance_and_evaluate_agrees(train):
     assert json.loads(shorter.out)["test/return"] == 30
     other = cli("evaluate", run.dir, "task.env=Acrobot-v1")
     assert other.code == 2 and "other observations or actions" in other.err
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("words", "goal"),
+    [
+        ("task=ppo train.steps=20", 475),
+        ("task=ppo task.env=Pendulum-v1 train.steps=50", -200),
+        ("task=ppo task.env=@ model=nature_cnn model.hidden=[64] train.steps=10", 0.9),
+        ("task=a3c train.steps=2000", 200),
+        ("task=ga3c train.steps=600", 200),
+    ],
+)
+def test_actor_critics_learn(train, words, goal):
+    catch = f"{ROOT}/benchmarks/rl_envs.py:catch"
+    run = train(*(word.replace("@", catch) for word in words.split()))
+    assert run.summary["best"]["metrics"]["test/return"] >= goal
 
 
 @pytest.mark.exhaustive
@@ -118,6 +135,19 @@ def test_images_are_stored_as_bytes_and_scaled_in_the_model(build, envs):
     assert np.asarray(program.task.scaler(keras.ops.full((1, 4, 4, 1), 255.0))).max() == 1
 
 
+def test_actor_and_critic_share_a_torso_on_pictures(train, small, envs):
+    words = [f"task.env={envs}stacked_images", "model=nature_cnn", "model.filters=[2]"]
+    run = train(*small("ppo", *words, "train.steps=1", "compile=eager"))
+    state = run.checkpoints.select("last").state
+    kernels = [a.shape for name, a in state.items() if "weights/" in name and "kernel" in name]
+    assert sorted(kernels) == [(2, 8), (8, 3), (8, 8, 3, 2)]  # Two logits and a value.
+    assert cli("export", run.dir, "--output", "policy.keras").code == 0
+    model = keras.saving.load_model("policy.keras")
+    *rest, kernel, _ = model.get_weights()
+    model.set_weights([*rest, 0 * kernel, np.float32([0, 1, 9])])
+    assert list(model(np.zeros((1, 3, 4, 4, 1)))) == [1]  # The value is no action.
+
+
 def test_gail_never_sees_the_environments_reward(build, envs, launcher):
     expert = launcher.cache.data(request("task=gail").config).splits["train"]
     assert len(expert) == 10 * 500  # The scripted expert never drops the pole.
@@ -148,9 +178,9 @@ def test_demonstrations_come_from_an_earlier_run(train, launcher, small):
     [
         ("task=dqn task.env=Cartpole-v1", "Did you mean CartPole-v1? With Discrete actions it can"),
         ("task=a2c task.env=nowhere:Thing-v0", "No module named 'nowhere'"),
-        ("task=dqn task.env=Pendulum-v1", "can handle it: a2c, ddpg, gail, reinforce, trpo."),
-        ("task=ddpg task.env=CartPole-v1", "can handle it: a2c, dqn, gail, reinforce, trpo."),
-        ("task=ddpg task.env=@unbounded", "can handle it: a2c, gail, reinforce, trpo."),
+        ("task=dqn task.env=Pendulum-v1", "can handle it: a2c, a3c, ddpg, ga3c, gail, ppo,"),
+        ("task=ddpg task.env=CartPole-v1", "can handle it: a2c, a3c, dqn, ga3c, gail, ppo,"),
+        ("task=ddpg task.env=@unbounded", "can handle it: a2c, a3c, ga3c, gail, ppo, reinforce,"),
         ("task=a2c task.env=@buttons", "has MultiBinary(3). No task can"),
         ("task=a2c task.env=@normalized", "and set task.normalize_observations=true."),
         ("task=dqn task.env=@normalized_reward", "NormalizeReward keeps running statistics"),
@@ -161,6 +191,10 @@ def test_demonstrations_come_from_an_earlier_run(train, launcher, small):
         ("task=a2c task.potential=@truncated", "is called as truncated(observations)"),
         ("task=a2c task.potential=@terminating.py:phi", "There is no Python file"),
         ("task=a2c train.batch_size=30", "a multiple of task.envs"),
+        ("task=ppo task.minibatches=7", "can't be cut into 7 equal minibatches"),
+        ("task=ga3c train.batch_size=30", "a multiple of task.rollout_steps"),
+        ("task=a3c task.workers=0", "needs task.workers=1 or more"),
+        ("task=ga3c strategy=multi_worker", "has one learner"),
         ("task=a2c train.epochs=3", "has no use for train.epochs"),
         ("task=dqn loss=mse", "has no use for loss"),
         ("task=trpo roles.actor.optimizer=sgd", "has no use for roles.actor.optimizer"),

@@ -87,11 +87,14 @@ def commands(run: Run, finding: Finding) -> list[tuple[str, str]]:
     origin = run.config.get("fork") or {}
     first = (run.summary.get("fork") or {}).get("step", 0)
     inherited = bool(origin) and (finding.step or 0) <= first
-    if finding.replay:
+    exact, start = run.summary.get("exact", True), max(finding.fork_from or 0, first)
+    if not exact:  # Only its checkpoints can be gone back to.
+        start = max((step for step in run.checkpoints.steps() if step <= start), default=first)
+    if finding.replay and exact:
         where = short_path(Path(origin["_folder_"])) if inherited else folder
         rows.append((command("diagnose", where, "--step", finding.step), "# take that step apart"))
     if finding.fork_from and not inherited:
-        fork = command("fork", folder, "--step", max(finding.fork_from, first), *finding.advice)
+        fork = command("fork", folder, "--step", start, *finding.advice)
         rows.append((fork, "# go on from before it"))
     elif finding.advice:
         words = overridden(run.arguments(), finding.advice)

@@ -17,7 +17,14 @@ KEYS: Keys = {
         "`MODULE:ID` first imports the module that registers it. A function takes no arguments.",
         forkable=False,
     ),
-    "envs": Key(r.whole(1, 4096), "Copies of the environment, stepped in turn.", reorders=True),
+    "envs": Key(r.whole(1, 4096), "Copies of the environment, stepped together.", reorders=True),
+    "workers": Key(
+        r.whole(0, 256),
+        "Processes that run the environments. With 0, the training process steps them in turn. "
+        "In `a3c` and `ga3c` each has one environment.",
+        resumable=True,
+        older=0,
+    ),
     "time_limit": Key(
         r.whole(1, 10_000_000) | r.NULL,
         "Truncates an episode. By default the environment's limit, else 10,000 steps.",
@@ -50,6 +57,21 @@ KEYS: Keys = {
     "gae_lambda": Key(r.FRACTION, "0 gives one-step TD errors, and 1 the whole batch's returns."),
     "value_weight": Key(r.POSITIVE, "Multiplies the critic's squared error."),
     "shared_optimizer": Key(r.FLAG, "Makes both networks one role, `model`, with one loss."),
+    "shared_torso": Key(
+        r.FLAG | r.one_of("auto"),
+        "Actor and critic are two heads of one network, `actor_critic`, and so one role. "
+        "`auto` does this for pictures.",
+        forkable=False,
+        older=False,
+    ),
+    "rollout_steps": Key(r.whole(1, 1_000_000), "Steps in each worker's rollout.", reorders=True),
+    "epochs": Key(r.whole(1, 1000), "Passes over each batch."),
+    "minibatches": Key(r.whole(1, 100_000), "Updates in a pass."),
+    "clip_range": Key(r.POSITIVE, "The probability ratio is clipped to 1 ± this."),
+    "value_clip": Key(
+        r.POSITIVE | r.NULL, "The critic gains nothing by moving a value further than this."
+    ),
+    "normalize_advantages": Key(r.FLAG, "Standardises the advantages of each minibatch."),
     "replay_size": Key(r.COUNT, "Steps that the replay buffer holds."),
     "random_steps": Key(r.whole(0, 100_000_000), "Random actions at the start.", buffered=True),
     "collect_steps": Key(r.whole(1, 1_000_000), "Environment steps in a round.", reorders=True),

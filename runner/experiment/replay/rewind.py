@@ -52,6 +52,12 @@ def check_step(run: Run, step: int, *, before: int = 0) -> None:
         going = " so far" if run.summary["status"] == "running" else ""
         fix = f"Give a --step from {first} to {last}." if first <= last else "Let it train first."
         raise ConfigError(f"{run.dir.name} has recorded {last:,} steps{going}. {fix}")
+    saved = run.checkpoints.steps()
+    if (reason := run.summary.get("exact_reason")) and (before or step not in saved):
+        raise ConfigError(
+            f"Step {step:,} of {run.dir.name} can't be replayed: {reason}. `runner diagnose` works "
+            f"without --step, and `runner fork` from a step with a checkpoint: {listed(saved)}."
+        )
 
 
 def config_here(run: Run, overrides: Sequence[Override]) -> Config:

@@ -23,23 +23,25 @@ class A2C(OnPolicy):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.add_critic()
-        if self.shared_optimizer:
-            self.roles = {"model": self.policy.role(self.critic)}
-
-    def learn(
-        self, rollout: Rollout, step: tf.Tensor, key: Key, updaters: Mapping[str, Updater]
-    ) -> None:
-        values = self.values(rollout)
-        advantages = gae(self.rewarded(rollout), values, self.gamma, self.gae_lambda)
-        batch = batch_of(rollout, advantages, targets=advantages + values[:-1])
-        losses: dict[str, Loss] = {
+        self.add_critic(one_role=self.shared_optimizer)
+        self.losses: dict[str, Loss] = {
             "actor": self.policy_loss,
             "critic": self.value_loss,
             "model": self.joint_loss,
         }
+
+    def learn(
+        self, rollout: Rollout, step: tf.Tensor, key: Key, updaters: Mapping[str, Updater]
+    ) -> None:
+        batch = self.batch(rollout)
         for role, updater in updaters.items():
-            updater.update(losses[role], batch, step, key)
+            updater.update(self.losses[role], batch, step, key)
+
+    def batch(self, rollout: Rollout) -> Batch:
+        """The rollout's steps, with their advantages and the critic's targets."""
+        values = self.values(rollout)
+        advantages = gae(self.rewarded(rollout), values, self.gamma, self.gae_lambda)
+        return batch_of(rollout, advantages, targets=advantages + values[:-1])
 
     def value_loss(self, batch: Batch, key: Key) -> Terms:
         """The critic's squared error, times `value_weight`."""
@@ -47,5 +49,6 @@ class A2C(OnPolicy):
 
     def joint_loss(self, batch: Batch, key: Key) -> tuple[Terms, Terms]:
         """Both losses, for a shared optimizer."""
-        terms, metrics = self.policy_loss(batch, key)
-        return terms | self.value_loss(batch, key), metrics
+        pi, values = self.policy_and_value(batch.data.observations, training=True)
+        terms, metrics = self.policy_terms(pi, batch.data)
+        return terms | {"value": self.value_weight * (values - batch.data.targets) ** 2}, metrics

@@ -1,6 +1,8 @@
 """What every reinforcement-learning task shares: an environment, a policy, and its evaluation."""
 
+import contextlib
 import functools
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar
@@ -16,7 +18,10 @@ from runner.rl.environment import EnvFactory, users_function
 from runner.rl.inference import Function, Inference, acting
 from runner.rl.observations import ObservationScaler
 from runner.rl.replay import Replay, Transitions
+from runner.rl.workers import WorkerPool
 from runner.tasks.task import Context, Task
+
+log = logging.getLogger(__name__)
 
 Experience = TypeVar("Experience", Rollout, Transitions)
 
@@ -32,6 +37,7 @@ class Agent(Task):
     _: KW_ONLY
     env: str
     envs: int = 0  # Without the key, there is one for each episode of a batch.
+    workers: int = 0
     time_limit: int | None
     gamma: float
     reward_scale: float
@@ -45,23 +51,37 @@ class Agent(Task):
     eval_seed: int
 
     def __post_init__(self) -> None:
-        self.factory = factory = EnvFactory(self.env, self.time_limit, self.context.spec)
+        made_of = self.env, self.time_limit, self.context.spec
+        self._pool = WorkerPool(*made_of, self.workers)
+        self.factory = factory = self._pool if self.workers else EnvFactory(*made_of)
         self.shape, self.actions = factory.shape, factory.actions
         self.metrics = {"return": "max"}
         pixels = factory.encoding["pixels"]
         self.scaler = ObservationScaler(self.shape, pixels, self.normalize_observations)
-        self.collector = Collector(factory, self.envs or self.context.batch_size, self.weight_key)
+        self.collector = Collector(factory, self.copies(), self.weight_key)
+        if self.workers > self.collector.count:
+            log.warning(
+                "There are more task.workers than environments to train in (%d), so the rest only "
+                "play evaluation episodes.",
+                self.collector.count,
+            )
         # The parts that keep their state in NumPy arrays, by their names in a checkpoint.
         self.on_host: dict[str, Collector | ObservationScaler | Replay] = {
             "episodes": self.collector,
             "observations": self.scaler,
         }
 
+    def copies(self) -> int:
+        """How many copies of the environment it trains in."""
+        return self.envs or self.context.batch_size
+
     def act_with(self, network: keras.Model, *, squash: bool = False) -> None:
         """Make `model`, which takes the network's largest output, or its outputs or their tanh."""
         self._inference, self._squash = Inference(network, self.context.function), squash
         raw, actions = keras.Input(self.shape, dtype="float32", name="observation"), self.actions
         output = network(self.scaler(raw))
+        if output.shape[1] > actions.size:  # The critic's value follows, on a shared torso.
+            output = output[:, : actions.size]
         if isinstance(actions, Discrete):
             action = keras.ops.add(keras.ops.argmax(output, axis=-1), actions.start)
         else:
@@ -76,11 +96,15 @@ class Agent(Task):
         self, explore: Function, steps: int, rng: np.random.Generator, *, episodes: bool = False
     ) -> Rollout:
         """Collect a rollout on the host. `explore` turns the network's outputs into actions."""
-        outputs = self._outputs(rng)
+        outputs = self.outputs(rng)
         with acting():
             rollout = self.collector.rollout(
                 lambda raw: explore(outputs(raw)), steps, rng, episodes=episodes
             )
+        return self.observed(rollout)
+
+    def observed(self, rollout: Rollout) -> Rollout:
+        """Add a new rollout to the observations' statistics, and return it with its shaping."""
         self.scaler.observe(rollout.observations[:-1], rollout.valid)
         return rollout._replace(shaping=self._shaping(rollout)) if self.potential else rollout
 
@@ -95,14 +119,16 @@ class Agent(Task):
         """Play the split's episodes, without exploration."""
         if not (count := self.val_episodes if split == "val" else self.test_episodes):
             return {}
-        outputs = self._outputs(np.random.default_rng(self.eval_seed))
+        outputs = self.outputs(np.random.default_rng(self.eval_seed))
 
         def act(raw: np.ndarray) -> Any:
             best = outputs(raw).argmax(-1) if isinstance(self.actions, Discrete) else outputs(raw)
             return self.actions.to_env(best)
 
         seeds = evaluation_seeds(split, count, self.eval_seed)
-        with acting():
+        with acting(), contextlib.ExitStack() as stack:
+            if not self._pool.workers:  # Outside of training, nothing else would stop them.
+                stack.callback(self._pool.stop)
             returns, lengths = play(self.factory, act, seeds)
             scores = {"return": returns.mean(), "return_std": returns.std()}
         return {name: float(score) for name, score in (scores | {"length": lengths.mean()}).items()}
@@ -119,11 +145,17 @@ class Agent(Task):
             own = (key for key in state if key.startswith(f"{name}/"))
             part.restore({key.partition("/")[2]: state[key] for key in own})
 
-    def _outputs(self, rng: np.random.Generator) -> Function:
-        prepared, network = self.scaler.on_host(), self._inference.now(rng)
+    def stop_workers(self) -> None:
+        if self._pool.workers:
+            self._pool.stop()
+            self.collector.restore(self.collector.state())
+
+    def outputs(self, rng: np.random.Generator, *, copy: bool = False) -> Function:
+        """The acting network as a function of raw observations. See `Inference.now`."""
+        prepared, network = self.scaler.on_host(), self._inference.now(rng, copy=copy)
         if self._squash:
             return lambda raw: np.tanh(network(prepared(raw)))
-        return lambda raw: network(prepared(raw))
+        return lambda raw: network(prepared(raw))[:, : self.actions.size]
 
     @functools.cached_property
     def _phi(self) -> Callable[[np.ndarray], Any]:

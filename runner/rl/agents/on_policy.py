@@ -15,7 +15,7 @@ from runner.gradients.role import Role
 from runner.gradients.updater import Updater
 from runner.rl.agents.agent import Agent, as_inputs
 from runner.rl.collector import Rollout
-from runner.rl.policies import Policy
+from runner.rl.policies import Categorical, Gaussian, Policy
 
 
 class Steps(NamedTuple):
@@ -29,9 +29,14 @@ class Steps(NamedTuple):
 
 @dataclass(eq=False, kw_only=True)
 class OnPolicy(Agent):
-    """An agent whose batch is fresh steps, shared among `envs`, or else whole episodes."""
+    """An agent whose batch is fresh steps, shared among `envs`, or else whole episodes.
+
+    With `shared_torso` there is one network, whose last layer has both heads: the policy's outputs,
+    and then the value.
+    """
 
     entropy: float
+    shared_torso: bool | str = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -41,15 +46,22 @@ class OnPolicy(Agent):
                 f"A batch of {batch_size} steps can't be shared out evenly among {self.envs} "
                 "environments. Make train.batch_size a multiple of task.envs."
             )
-        self._length = batch_size // self.envs if self.envs else self.factory.encoding["time_limit"]
-        actor = self.context.network("actor", self.shape, (self.actions.size,))
+        self.length = batch_size // self.envs if self.envs else self.factory.encoding["time_limit"]
+        if self.shared_torso == "auto":
+            self.shared_torso = self.factory.encoding["pixels"]
+        name, extra = ("actor_critic", 1) if self.shared_torso else ("actor", 0)
+        actor = self.context.network(name, self.shape, (self.actions.size + extra,))
         self.policy = Policy(actor, self.actions)
         self.act_with(actor)
 
-    def add_critic(self) -> None:
-        """Build the critic, and make it and the actor a role each."""
+    def add_critic(self, *, one_role: bool = False) -> None:
+        """Build the critic. It and the actor are a role each, or the one role `model`."""
+        if self.shared_torso:
+            self.critic, self.roles = self.policy.network, {"model": self.policy.role()}
+            return
         self.critic = self.context.network("critic", self.shape, (1,))
-        self.roles = {"actor": self.policy.role(), "critic": Role(self.critic)}
+        apart = {"actor": self.policy.role(), "critic": Role(self.critic)}
+        self.roles = {"model": self.policy.role(self.critic)} if one_role else apart
 
     @abstractmethod
     def learn(
@@ -61,26 +73,40 @@ class OnPolicy(Agent):
         rng = np.random.default_rng([seed, step])
         self.scaler.adopt()  # Not in between acting and learning, which must see one policy.
         explore = self.policy.sampler(rng)
-        rollout = self.gather(explore, self._length, rng, episodes=not self.envs)
+        rollout = self.gather(explore, self.length, rng, episodes=not self.envs)
         return as_inputs(rollout, self.collector.metrics()), step + 1
 
     def step(
         self, inputs: Any, step: tf.Tensor, key: Key, updaters: Mapping[str, Updater]
     ) -> Mapping[str, tf.Tensor]:
         rollout, metrics = inputs
+        return {**metrics, **(self.learn(self.scaled(rollout), step, key, updaters) or {})}
+
+    def scaled(self, rollout: Rollout) -> Rollout:
+        """The rollout with its observations as the networks take them."""
         raw = rollout.observations
-        rollout = rollout._replace(observations=tf.reshape(self.scaler(flat(raw)), raw.shape))
-        return {**metrics, **(self.learn(rollout, step, key, updaters) or {})}
+        return rollout._replace(observations=tf.reshape(self.scaler(flat(raw)), raw.shape))
+
+    def policy_and_value(
+        self, observations: tf.Tensor, training: bool = False
+    ) -> tuple[Categorical | Gaussian, tf.Tensor]:
+        """π(·|s) and V(s). A shared torso runs once."""
+        output = self.policy.network(observations, training=training)
+        last = output if self.shared_torso else self.critic(observations, training=training)
+        return self.policy.given(output), last[:, -1]
 
     def values(self, rollout: Rollout) -> tf.Tensor:
         """V(s) for each of the rollout's observations."""
-        values = self.critic(flat(rollout.observations), training=False)
+        values = self.critic(flat(rollout.observations), training=False)[:, -1]
         return tf.reshape(values, rollout.observations.shape[:2])
 
     def policy_loss(self, batch: Batch, key: Key) -> tuple[Terms, Terms]:
         """−A log π(a|s), less the entropy bonus."""
-        pi = self.policy(batch.data.observations, training=True)
-        terms = {"policy": -batch.data.advantages * pi.log_prob(batch.data.actions)}
+        return self.policy_terms(self.policy(batch.data.observations, training=True), batch.data)
+
+    def policy_terms(self, pi: Categorical | Gaussian, steps: Steps) -> tuple[Terms, Terms]:
+        """The same, for the policy's distributions at these steps."""
+        terms = {"policy": -steps.advantages * pi.log_prob(steps.actions)}
         return self.with_entropy(terms, pi.entropy())
 
     def with_entropy(self, terms: Terms, entropy: tf.Tensor) -> tuple[Terms, Terms]:

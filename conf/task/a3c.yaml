@@ -1,0 +1,36 @@
+# @package _global_
+# Asynchronous advantage actor-critic. Each worker plays with its own copy of the weights.
+defaults:
+  - override /data: none
+  - override /clip: global_norm
+
+task:
+  _target_: runner.rl.agents.a3c.A3C
+  _actions_: [discrete, continuous]
+  _unused_: [data, loss, train.epochs]
+  env: CartPole-v1
+  workers: 8
+  gamma: 0.99
+  gae_lambda: 1.0
+  entropy: 0.01
+  value_weight: 0.5
+  shared_optimizer: true
+  shared_torso: auto
+  time_limit: null
+  reward_scale: 1.0
+  reward_clip: null
+  potential: null
+  weight_key: null
+  normalize_observations: false
+  val_episodes: 20
+  test_episodes: 100
+  eval_seed: 0
+  stateful_wrappers: false
+
+model:
+  activation: tanh
+optimizer:
+  learning_rate: 1.0e-3
+train:
+  steps: 4000
+  batch_size: 32  # The steps of one worker's rollout.
