@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import threading
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from keras.src.backend import config as keras_config
 from keras.src.backend.tensorflow.trainer import TFEpochIterator
 from keras.src.backend.tensorflow.trainer import Trainer as KerasBase
 from keras.src.trainers.data_adapters import array_slicing
+from keras.src.trainers.trainer import BaseTrainer
 
 from runner.config.overrides import Override
 from runner.errors import ConfigError
@@ -24,7 +26,7 @@ from runner.keras_fit.function import FunctionModel
 from runner.keras_fit.sources import Source, iterable_source, keras_source
 from runner.keras_fit.trainer import Fit
 
-_SIGNATURE = inspect.signature(KerasBase.fit)
+_SIGNATURE = inspect.signature(BaseTrainer.fit)  # That of `Model.fit`, which may have been patched.
 _thread = threading.local()
 
 
@@ -164,6 +166,28 @@ def intercepted(handler: Handler | None) -> Iterator[None]:
 def current_handler() -> Handler | None:
     """Return where this thread's calls of `Model.fit` go, if not to Keras."""
     return getattr(_thread, "handler", None)
+
+
+def call_fit(model: keras.Model, handler: Handler, /, *args: Any, **kwargs: Any) -> Any:
+    """Return `model.fit(*args, **kwargs)`, with `handler` in the place of Keras's own method.
+
+    Whatever stands at `Model.fit` is passed over, since it may be what called this. So is a
+    subclass's `fit` that is already running.
+    """
+    own = model.fit
+    with intercepted(handler):
+        if type(model).fit in (keras.Model.fit, KerasBase.fit) or _runs(own):
+            return _fit(None, model, *args, **kwargs)
+        return own(*args, **kwargs)
+
+
+def _runs(method: Any) -> bool:
+    """Whether this thread is within a call of the bound method."""
+    code = getattr(inspect.unwrap(method), "__code__", None)
+    return any(
+        frame.f_code is code and any(value is method.__self__ for value in frame.f_locals.values())
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
 
 
 def _fit(original: Any, model: keras.Model, *args: Any, **kwargs: Any) -> Any:

@@ -1,6 +1,8 @@
 """A call of `fit` as plain values: for its run's config, and to know the same call again."""
 
 import contextlib
+import dis
+import functools
 import hashlib
 import inspect
 import json
@@ -12,11 +14,13 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework.ops import EagerTensor
 
 from runner.calls.call import Call
 from runner.config import Config
 from runner.keras_fit.function import FunctionModel
-from runner.keras_fit.optimizers import inner_of
+from runner.keras_fit.optimizers import with_rates
+from runner.redaction import redact
 
 _ARGUMENTS = (
     *("initial_epoch", "steps_per_epoch", "shuffle", "class_weight", "validation_split"),
@@ -24,8 +28,10 @@ _ARGUMENTS = (
 )
 # These differ when the same thing is built again.
 _INCIDENTAL = {"name", "shared_object_id", "code", "build_config", "built", "stop_training"}
+_KERAS_FUNCTIONS = ("train_function", "test_function", "predict_function")
 _SHOWN = ("units", "filters", "kernel_size", "rate", "output_dim", "num_heads", "activation")
-_LARGEST_READ = 2**28
+_LARGEST_READ, _DEEPEST_CALL = 2**28, 3
+_ARRAYS = (np.generic, np.ndarray, EagerTensor)
 
 
 def digest(value: Any) -> str:
@@ -37,17 +43,27 @@ def plain(value: Any) -> Any:
     """Return what stays the same when a value is made again: its settings, or its code."""
     if value is None or isinstance(value, bool | int | float | str):
         return value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist() if value.size <= 100 else _content(np.asarray(value))
+    if isinstance(value, _ARRAYS):
+        return (
+            plain(array.tolist()) if (array := np.asarray(value)).size <= 100 else _content(array)
+        )
+    if isinstance(value, bytes | complex | slice | range):
+        return repr(value)
     if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items() if key not in _INCIDENTAL}
+        items = ((str(key), item) for key, item in value.items() if key not in _INCIDENTAL)
+        return {k: redact(v, k) if type(v) is str else plain(v) for k, v in items}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    if isinstance(value, types.FunctionType | types.MethodType):
-        return value.__name__ if _is_library(value) else f"{value.__name__} {_code(value)}"
+    if isinstance(value, functools.partial):
+        return f"{_named(value.func)} {digest([value.args, value.keywords])[:8]}"
+    if function := _function(value):
+        return function.__name__ + ("" if _is_library(function) else f" {_code(function)}")
     if hasattr(value, "get_config") and not isinstance(value, keras.Model | type):
-        with contextlib.suppress(NotImplementedError):
-            return {"class": type(value).__name__, **plain(value.get_config())}
+        with contextlib.suppress(Exception):  # A user's may raise anything, and Keras needs none.
+            settings = plain(value.get_config())
+            if isinstance(value, keras.layers.RandomCrop):  # It draws one if it was given none.
+                del settings["seed"]
+            return {"class": type(value).__name__, **settings}
     return type(value).__name__
 
 
@@ -55,7 +71,7 @@ def of_model(model: keras.Model) -> Config:
     """Return what a model is and how it was compiled. It doesn't depend on its weights."""
     layers = model._flatten_layers()
     whole: list[Any] = [[plain(layer), layer.trainable, _own_parts(layer)] for layer in layers]
-    whole += [type(operation).__name__ for operation in getattr(model, "_operations", ())]
+    whole += map(_connections, layers)
     compiled = model._compile_config.config
     described = {
         "model": type(model).__name__,
@@ -73,7 +89,7 @@ def of_model(model: keras.Model) -> Config:
 
 def of_optimizer(optimizer: keras.Optimizer) -> Config:
     """Return an optimizer as the node of a config."""
-    inner = inner_of(optimizer)
+    inner = with_rates(optimizer)[0]
     settings, name = plain(inner) if hasattr(inner, "get_config") else {}, type(inner).__name__
     settings = settings if isinstance(settings, dict) else {}
     if callable(inner._learning_rate):
@@ -109,6 +125,8 @@ def _data(value: Any, within: int = 0) -> Iterator[Any]:
             yield from _data(part, within)
     elif isinstance(value, tf.data.Dataset):
         yield type(value).__name__, None if within else str(value.element_spec)
+        functions = [wrapper._func for wrapper in value._functions()]
+        yield int(value.cardinality()), getattr(value, "_batch_size", None), functions
         yield from _data([getattr(value, "_tensors", None), *value._inputs()], within + 1)
     elif isinstance(value, tf.RaggedTensor | tf.SparseTensor):
         yield from _data(tf.nest.flatten(value, expand_composites=True), within)
@@ -116,6 +134,8 @@ def _data(value: Any, within: int = 0) -> Iterator[Any]:
         yield value.shape, _content(value.tocoo().data)
     elif isinstance(value, keras.utils.PyDataset | types.GeneratorType) and within < 3:
         frame = getattr(value, "gi_frame", None)
+        # Those of a generator that an earlier fit has read from say only how far that came.
+        frame = None if getattr(value, "gi_suspended", False) else frame
         yield getattr(value, "__name__", type(value).__name__), getattr(value, "num_batches", None)
         parts = frame.f_locals if frame else getattr(value, "__dict__", {})
         yield from _data(dict(parts), within + 1)
@@ -179,14 +199,34 @@ def _short(layer: keras.Layer) -> str:
 
 
 def _own_parts(layer: keras.Layer) -> list[Any]:
-    """The code and the numbers of a user's own class, or of a `Lambda`."""
+    """The code and the settings of a user's own class, or of a `Lambda`."""
     classes = [one for one in type(layer).__mro__ if not _is_library(one)]
-    members = {k: v for one in classes for k, v in vars(one).items() if not k.startswith("__")}
-    if classes:
-        members |= {
-            k: v for k, v in vars(layer).items() if k[0] != "_" and isinstance(v, int | float)
-        }
-    return [members, getattr(layer, "_function", None)]
+    members = [{k: v for k, v in vars(one).items() if not k.startswith("__")} for one in classes]
+    settings = {
+        name: value
+        for name, value in vars(layer).items()
+        if classes and name[0] != "_" and name not in _KERAS_FUNCTIONS
+        if isinstance(value, int | float | keras.Loss | functools.partial)
+        or _function(value)
+        or (isinstance(value, str) and value.isidentifier())  # A path may have the time in it.
+    }
+    return [members, settings, getattr(layer, "_function", None)]
+
+
+def _connections(layer: keras.Layer) -> list[Any]:
+    """Each operation of a functional model, and its arguments. A tensor is known by its place."""
+    nodes = [node for level in getattr(layer, "_nodes_by_depth", {}).values() for node in level]
+    tensors = (tensor for node in nodes for tensor in node.outputs)
+    places = {id(tensor): f"tensor {place}" for place, tensor in enumerate(tensors)}
+    return [
+        [
+            type(node.operation).__name__
+            if isinstance(node.operation, keras.Layer)
+            else node.operation,
+            [places.get(id(argument), argument) for argument in node.arguments._flat_arguments],
+        ]
+        for node in nodes
+    ]
 
 
 def _is_library(value: Any) -> bool:
@@ -194,16 +234,36 @@ def _is_library(value: Any) -> bool:
     return top in ("keras", "tensorflow", "runner", "builtins")
 
 
-def _code(function: Any) -> str:
-    """Its operations, constants and the numbers that it closes over, but no comment."""
+def _function(value: Any) -> types.FunctionType | None:
+    """The Python function within a method, a `tf.function` or another decorator."""
+    if not callable(value) or isinstance(value, type | keras.Operation):
+        return None
+    value = inspect.unwrap(getattr(value, "__func__", value))
+    value = getattr(value, "__func__", value)
+    return value if isinstance(value, types.FunctionType) else None
 
-    def parts(code: types.CodeType) -> list[Any]:
-        constants = (c for c in code.co_consts if c != function.__doc__ or c is None)
-        each = (parts(c) if isinstance(c, types.CodeType) else plain(c) for c in constants)
-        return [code.co_code.hex(), code.co_names, *each]
 
-    closed = []
-    for cell in function.__closure__ or ():
+def _code(function: types.FunctionType, depth: int = 0) -> str:
+    """Its operations and constants, and the numbers and functions that it reads, but no comment."""
+    codes = [function.__code__]
+    parts: list[Any] = []
+    for code in codes:
+        codes += [c for c in code.co_consts if isinstance(c, types.CodeType)]
+        constants = [c for c in code.co_consts if c is not function.__doc__ or c is None]
+        parts += [code.co_code, code.co_names, constants]
+    uses = [(one.opname, one.argval) for code in codes for one in dis.get_instructions(code)]
+    counters = {name for kind, name in uses if kind in ("STORE_GLOBAL", "STORE_DEREF")}
+    names = (name for kind, name in uses if kind == "LOAD_GLOBAL")
+    outer = {name: function.__globals__.get(name) for name in names}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # It is still empty.
-            closed += [cell.cell_contents] if isinstance(cell.cell_contents, int | float) else []
-    return digest([parts(function.__code__), closed])[:8]
+            outer[name] = cell.cell_contents
+    appends = any("append" in code.co_names for code in codes)  # Then a list is a log.
+    read = [value for name, value in outer.items() if name not in counters]
+    for value in (*read, *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
+        is_list = _is_flat(value) and not appends and not any(isinstance(x, str) for x in value)
+        if is_list or isinstance(value, (int, float, keras.Loss, *_ARRAYS)):
+            parts.append(value)
+        elif (other := _function(value)) and depth < _DEEPEST_CALL:
+            parts.append(other.__name__ if _is_library(other) else _code(other, depth + 1))
+    return digest(parts)[:8]

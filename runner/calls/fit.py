@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 import keras
+from keras.src.trainers.trainer import BaseTrainer
 
-from runner.calls.call import Call, current_handler, intercepted
+from runner.calls.call import Call, call_fit, current_handler
 from runner.calls.train import Options, train
 from runner.config.compose import Composer
 from runner.config.overrides import Override, parse
@@ -36,14 +37,16 @@ def fit(
     if name is not None and not any(override.key == "name" for override in typed):
         typed.append(Override(f"name={name}", "", "name", name))
     request = Composer().request_for_fit(typed)
-    if not isinstance(model, keras.Model):
+    if not isinstance(model, BaseTrainer):
         model = model_for(model, state)
     elif state is not None:
         raise ConfigError("state is for a hand-written step. A model's is found, so remove it.")
 
-    script = current_handler()
+    script, calls = current_handler(), 0
 
     def handle(call: Call) -> keras.callbacks.History:
+        nonlocal calls
+        calls += 1
         if script:  # Under `runner train script=…`, this is one of the script's fits.
             return script(replace(call, overrides=typed))
         with Uploader(keep=True) as uploader:
@@ -56,5 +59,10 @@ def fit(
             signal.raise_signal(options.stop.signal)
         return history
 
-    with intercepted(handle):
-        return model.fit(*args, **kwargs)
+    result = call_fit(model, handle, *args, **kwargs)
+    if not calls:
+        raise ConfigError(
+            f"{type(model).__name__}.fit ran without calling Keras's, so no override acted and "
+            "nothing was recorded. Have it call super().fit, or pass its step to runner.fit."
+        )
+    return result

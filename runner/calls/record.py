@@ -26,13 +26,17 @@ _PARTS = {
     "arguments": "other arguments or callbacks",
     "overrides": "other overrides",
     "seed": "another seed",
+    "after": "other weights from the model's run before it",
 }
 
 
 def identity(
-    call: Call, model: Any, overrides: Sequence[Override], seed: int | None
+    call: Call, model: Any, overrides: Sequence[Override], seed: int | None, after: str | None
 ) -> dict[str, Any]:
-    """Return what must be the same for a call to be the one that a named run has had."""
+    """Return what must be the same for a call to be the one that a named run has had.
+
+    `after` is the hash of the weights with which the model's previous named run ended.
+    """
     arguments = [describe.of_arguments(call), call.given.epochs, call.given.batch_size]
     typed = (one for one in overrides if declared(one.key).identifies and one.key != "name")
     return {
@@ -41,6 +45,7 @@ def identity(
         "arguments": describe.digest(arguments),
         "overrides": sorted(redact_override(one.text) for one in typed),
         "seed": seed,
+        "after": after,
     }
 
 
@@ -49,7 +54,7 @@ def check_same(run: Run, then: Mapping[str, Any], now: Mapping[str, Any]) -> Non
     for part, words in _PARTS.items():
         old, new = then.get(part, now[part]), now[part]  # A fork's first fit has only its data.
         words += f" ({' '.join(old) or 'none'})" if part == "overrides" else ""
-        if old != new and not (part == "seed" and None in (old, new)):
+        if old != new and None not in (old, new):
             raise ConfigError(
                 f"{run.dir} was trained with {words}. Choose another name, or delete that folder."
             )
@@ -85,4 +90,5 @@ def monitor_of(model: keras.Model, hooks: Any, asked: str | None) -> Monitor:
     metrics = (part for one in model.metrics for part in getattr(one, "metrics", [one]))
     said = (getattr(one, "_direction", None) for one in metrics if one.name == name)
     direction = next(filter(None, said), None)
-    return Monitor(metric, direction == "up" if direction else bool(_HIGHER_IS_BETTER.search(name)))
+    is_score = bool(_HIGHER_IS_BETTER.search(name)) and "loss" not in name  # Such as dice_loss.
+    return Monitor(metric, direction == "up" if direction else is_score)

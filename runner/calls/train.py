@@ -5,13 +5,14 @@ import logging
 import random
 import secrets
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from tensorflow.python.eager import context
 
 from runner.calls import describe, record, settings
@@ -62,6 +63,7 @@ class _Session:
     name: str | None
     place: object
     stages: Counter[str]
+    after: str | None
     run: Run | None = None
     fits: int = 0
     seed: int = 0
@@ -95,7 +97,8 @@ class Options:
 def run_of(model: keras.Model) -> Run | None:
     """Return the run that another fit of this model would continue."""
     session = vars(model).get("_runner_session")
-    return session.run if session and session.compiled is model._loss_tracker else None
+    run = session.run if session and session.compiled is model._loss_tracker else None
+    return run if run and Run.holds(run.dir) and run.checkpoints.steps() else None
 
 
 def train(
@@ -129,7 +132,7 @@ class _Training:
         self.config = config = request.config | options.config
         self.session = session = _session(call.model, config, options.run)
         settings.override_arguments(call, config, overrides)
-        if config["compile"] == "eager":
+        if config["compile"] == "eager" or tf.config.functions_run_eagerly():
             stack.callback(setattr, call.model, "run_eagerly", call.model.run_eagerly)
             call.model.run_eagerly = True
 
@@ -154,11 +157,13 @@ class _Training:
                 next(s for s in (stored, seed, secrets.randbits(31)) if s is not None) % 2**63
             )
         self._apply(overrides)
-        self.identity = record.identity(call, [session.model, session.optimizers], overrides, seed)
+        model = [session.model, session.optimizers]
+        self.identity = record.identity(call, model, overrides, seed, session.after)
         self.number = session.fits
-        if (cut := session.cut_off) and all(
-            cut[k] == self.identity[k] for k in ("arguments", "overrides")
-        ):
+        # Being read changes what these hold. A resume finds out if they give other batches.
+        is_read = isinstance(call.given.x, Iterator | keras.utils.PyDataset)
+        parts = ("arguments", "overrides", *(() if is_read else ("data",)))
+        if (cut := session.cut_off) and all(cut[k] == self.identity[k] for k in parts):
             self.number, self.identity = self.number - 1, cut
         if self.run and self.checkpoint and self.number <= fit_number(self.checkpoint):
             record.check_same(self.run, self.run.summary["fits"][self.number], self.identity)
@@ -329,7 +334,7 @@ def _session(model: keras.Model, config: Config, run: Run | None) -> _Session:
     """The model's own, unless it was compiled anew or the call asks for another run."""
     old, name = vars(model).get("_runner_session"), config["name"]
     place: Any = run or (name, Path(config["output_dir"]).absolute())
-    if old and (kept := run_of(model)) and Run.holds(kept.dir):
+    if old and run_of(model):
         unnamed = (
             not run and name is None and isinstance(old.place, tuple) and old.place[1] == place[1]
         )
@@ -337,10 +342,14 @@ def _session(model: keras.Model, config: Config, run: Run | None) -> _Session:
             return old
     # The same name after another `compile` is a further stage, and has a run of its own.
     stages = old.stages if old else Counter()
-    if old and old.run and Run.holds(old.run.dir) and old.place == place and not old.cut_off:
-        stages[name] += 1
+    after = None
+    if old and old.run and Run.holds(old.run.dir):
+        is_redone = old.place == place and old.cut_off
+        stages[name] += old.place == place and not is_redone
+        if old.name and not run:  # A run without a name is trained anew each time.
+            after = old.after if is_redone else old.run.summary["weights_sha256"]
     name = f"{name}-{stages[name] + 1}" if name and stages[name] and not run else name
-    session = _Session(model._loss_tracker, name, place, stages)
+    session = _Session(model._loss_tracker, name, place, stages, after)
     object.__setattr__(model, "_runner_session", session)  # Keras must not track it.
     return session
 

@@ -114,6 +114,8 @@ class _Draws:
 
     def tf_function(self, original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Traces it anew, as an earlier trace has the seeds of an earlier call built in."""
+        if tf.executing_eagerly():  # That would be a trace for each step.
+            return function.python_function(*args, **kwargs)
         fresh = function._clone(None) if type(function) is Function else function
         return original(fresh, *args, **kwargs)
 

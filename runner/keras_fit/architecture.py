@@ -13,6 +13,7 @@ from keras.src.saving.serialization_lib import ObjectSharingScope
 from runner.errors import ConfigError
 from runner.keras_fit.function import FunctionModel
 from runner.keras_fit.state import assign_weights
+from runner.redaction import redact
 from runner.store.files import write_text
 
 _FOLDER, _CONFIG, _VARIABLES = "model", "config.json", "variables.npz"
@@ -80,14 +81,16 @@ def _described(model: keras.Model) -> str:
         model = whole[0]
     with ObjectSharingScope(), warnings.catch_warnings(action="ignore"):
         text = json.dumps(keras.saving.serialize_keras_object(model))
-    config = json.loads(text, object_hook=_uncompiled)
+    config = json.loads(text, object_hook=_to_store)
     if '"__lambda__"' in (text := json.dumps(config)):
         raise ValueError("it has a lambda, whose code isn't safe to load")
     return text
 
 
-def _uncompiled(node: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in node.items() if key != "compile_config"}
+def _to_store(node: dict[str, Any]) -> dict[str, Any]:
+    """Without how it was compiled, and without a secret that a layer was given."""
+    node.pop("compile_config", None)
+    return {k: redact(v, k) if isinstance(v, str) else v for k, v in node.items()}
 
 
 def _with_assets(model: keras.Model, folder: Path) -> dict[Path, keras.Layer]:

@@ -1,10 +1,13 @@
 """Saves and restores the attributes of live objects, such as a Keras callback's, with no pickle."""
 
 import collections
+import contextlib
+import dataclasses
 import hashlib
 import json
 import random
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import keras
@@ -13,22 +16,27 @@ import tensorflow as tf
 from keras.src.callbacks.monitor_callback import MonitorCallback
 from keras.src.utils import file_utils
 
+from runner.redaction import redact
+
 Arrays = MutableMapping[str, np.ndarray]
 
 # What Keras sets on each callback, and a number whose sign goes with a function that isn't saved.
 _NEVER = {"params", "_model"}
+_ARRAYS = (np.ndarray, np.generic, bytes, tf.Tensor, tf.Variable, keras.Variable)
+_HAVE_OWN_RULES = (keras.Layer, keras.Metric, keras.Optimizer, keras.utils.PyDataset, type)
 _CONTAINERS = {"list": list, "tuple": tuple, "set": set, "deque": collections.deque}
 
 
 class _NotData(Exception):
-    """A value such as an open file or a function."""
+    """A value such as an open file, a function or a secret."""
 
 
 class Attributes:
     """The attributes of some objects that have changed since this was made.
 
     Those are saved that hold numbers, text, arrays, variables, layers, metrics or random
-    generators, in any containers. Any other stays as the program and `on_train_begin` set it.
+    generators, in any containers. Any other, and a secret, stays as the program and
+    `on_train_begin` set it.
     """
 
     def __init__(self, objects: Sequence[Any]) -> None:
@@ -53,19 +61,23 @@ class Attributes:
     def restore(self, text: str, arrays: Mapping[str, np.ndarray]) -> None:
         """Put back what `saved` returned. Containers and variables are changed in place."""
         for one, first, values in zip(self._objects, self._first, json.loads(text), strict=True):
-            for name, value in values.items():
-                first.pop(name, None)
-                old = vars(one).get(name)
-                if (new := decoded(value, arrays, old)) is not old:
-                    setattr(one, name, new)
+            owners = _owners(one)
+            for path, value in values.items():
+                first.pop(path, None)
+                place, _, name = path.rpartition(".")
+                old = getattr(owners.get(place), name, None)
+                if place in owners and (new := decoded(value, arrays, old)) is not old:
+                    object.__setattr__(owners[place], name, new)  # It may be a frozen dataclass.
 
     def _encoded(self, one: Any, arrays: Arrays) -> dict[str, Any]:
         values = {}
-        for name in _names(one):
-            try:
-                values[name] = encoded(getattr(one, name), arrays, self._objects)
-            except (_NotData, RecursionError):
-                continue
+        for place, owner in _owners(one).items():
+            strict = not isinstance(owner, keras.callbacks.History)  # One odd log mustn't lose all.
+            for name in _names(owner):
+                with contextlib.suppress(_NotData, RecursionError):
+                    value = _unless_secret(name, getattr(owner, name))
+                    path = f"{place}.{name}".removeprefix(".")
+                    values[path] = encoded(value, arrays, self._objects, strict)
         return values
 
 
@@ -94,38 +106,65 @@ class _LogFile:
             logger.keys, logger.append_header = value[1], False
 
 
+def _owners(one: Any) -> dict[str, Any]:
+    """A model and its layers, or a callback and the objects in which it keeps state, by place."""
+    if isinstance(one, keras.Layer):
+        return {str(i or ""): layer for i, layer in enumerate(one._flatten_layers())}
+    held = {
+        name: value
+        for name, value in vars(one).items()
+        if isinstance(value, keras.callbacks.Callback | SimpleNamespace)
+        or dataclasses.is_dataclass(value)
+        or type(value).__module__ in (type(one).__module__, "__main__")
+        if hasattr(value, "__dict__") and name not in _NEVER
+        if not isinstance(value, _HAVE_OWN_RULES)
+    }
+    return {"": one} | ({} if isinstance(one, _LogFile) else held)
+
+
 def _names(one: Any) -> Iterable[str]:
     if isinstance(one, _LogFile):
         return ["written"]
-    if isinstance(one, keras.Model):  # Its layers and variables are saved already.
+    if isinstance(one, keras.Layer):  # Its layers and variables are saved already.
+        kinds = int | float | None | tf.Variable
         return [
-            k for k, v in vars(one).items() if k[0] != "_" and isinstance(v, int | float | None)
+            "trainable",
+            *(k for k, v in vars(one).items() if k[0] != "_" and isinstance(v, kinds)),
         ]
     return (
         vars(one).keys() - _NEVER - ({"min_delta"} if isinstance(one, MonitorCallback) else set())
     )
 
 
-def encoded(value: Any, arrays: Arrays, without: Sequence[Any] = ()) -> Any:
-    """Return a value as JSON. Its arrays are added to `arrays`, named for their contents."""
+def _unless_secret(name: Any, value: Any) -> Any:
+    if isinstance(value, str) and redact(value, str(name).lstrip("_")) != value:
+        raise _NotData
+    return value
+
+
+def encoded(value: Any, arrays: Arrays, without: Sequence[Any] = (), strict: bool = True) -> Any:
+    """Return a value as JSON. Its arrays are added to `arrays`, named for their contents.
+
+    Unless it is `strict`, None stands for any part that isn't data.
+    """
     if value is None or type(value) in (bool, int, float, str):
         return value
 
     def each(items: Iterable[Any]) -> list[Any]:
-        return [encoded(item, arrays, without) for item in items]
+        return [encoded(item, arrays, without, strict) for item in items]
 
-    if isinstance(value, np.ndarray | np.generic | tf.Tensor | tf.Variable | keras.Variable):
-        array = np.array(value)
-        if array.dtype.kind not in "biufcSU":
-            raise _NotData
+    if isinstance(value, _ARRAYS) and (array := _saveable(value)) is not None:
         name = hashlib.sha1(array.tobytes() + f"{array.dtype}{array.shape}".encode()).hexdigest()
         arrays[name] = array
         kind = "array" if isinstance(value, np.ndarray) else "tensor"
-        return ["scalar" if isinstance(value, np.generic) else kind, name]
+        return ["scalar" if isinstance(value, np.generic | bytes) else kind, name]
     if isinstance(value, keras.Layer | keras.Metric) and not any(value is one for one in without):
         return ["variables", each(value.variables)]
     if isinstance(value, Mapping):
-        return ["dict", [each(item) for item in value.items()]]
+        return [
+            "dict",
+            [each([k, _unless_secret(k, v) if strict else v]) for k, v in value.items()],
+        ]
     for kind, container in _CONTAINERS.items():
         if isinstance(value, container):
             return [kind, each(value)]
@@ -133,7 +172,17 @@ def encoded(value: Any, arrays: Arrays, without: Sequence[Any] = ()) -> Any:
         return ["random", each([value.getstate()])]
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return ["random", each([_numpy_state(value)])]
-    raise _NotData
+    if strict:
+        raise _NotData
+    return None
+
+
+def _saveable(value: Any) -> np.ndarray | None:
+    array = np.array(value.numpy() if hasattr(value, "numpy") else value)
+    array = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+    if array.dtype == object and all(isinstance(item, bytes) for item in array.flat):
+        array = array.astype(bytes)  # That of a string tensor.
+    return array if array.dtype.kind in "biufcSU" else None
 
 
 def decoded(value: Any, arrays: Mapping[str, np.ndarray], old: Any = None) -> Any:

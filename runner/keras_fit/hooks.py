@@ -26,6 +26,7 @@ class Batches:
     ) -> None:
         self.loop, self.data = loop, data
         self.logs: Any = {}
+        self._is_open = False  # Whether steps were taken since the last end hook.
         self._kind, self._hooks, self._model = kind, hooks, loop.step.model
         self._group = self._model.steps_per_execution
         self._has_hooks = type(hooks) is not _callbacks.CallbackList or any(
@@ -35,9 +36,8 @@ class Batches:
 
     def mute(self, muted: bool) -> None:
         """Keep reading from calling a hook, for batches that a resume passes over."""
-        begin = getattr(self._hooks, f"on_{self._kind}_batch_begin")
         if self._has_hooks:
-            self.data.before_batch = (lambda _: None) if muted else begin
+            self.data.before_batch = (lambda _: None) if muted else self._begin_hook
 
     def is_stopped(self) -> bool:
         """Return whether a callback has ended this epoch. Keras asks after each hook."""
@@ -52,8 +52,8 @@ class Batches:
         count = 1 if self._told_to_stop() else min(most, self.data.available())
         outcome = self.loop.run(self.data, step, count)
         self.data.advance(len(outcome.rows))
-        self.logs = outcome.logs
-        if self._has_hooks and self.data.batch % self._group == 0:
+        self.logs, self._is_open = outcome.logs, self._has_hooks
+        if self.data.batch % self._group == 0:
             self._end_hook()
         return outcome
 
@@ -64,13 +64,18 @@ class Batches:
 
     def end_epoch(self) -> None:
         """Call the hook of a last group that is short, and stop reading."""
-        if self._has_hooks and self.data.batch % self._group:
-            self._end_hook()
+        self._end_hook()
         self.data.end_epoch()
 
+    def _begin_hook(self, batch: int) -> None:
+        self._end_hook()  # Data of unknown length may have run out within the group before.
+        getattr(self._hooks, f"on_{self._kind}_batch_begin")(batch)
+
     def _end_hook(self) -> None:
-        last = int(np.ceil(self.data.batch / self._group)) * self._group - 1
-        getattr(self._hooks, f"on_{self._kind}_batch_end")(last, self.logs)
+        if self._is_open:
+            self._is_open = False
+            last = int(np.ceil(self.data.batch / self._group)) * self._group - 1
+            getattr(self._hooks, f"on_{self._kind}_batch_end")(last, self.logs)
 
     def _told_to_stop(self) -> bool:
         return self._model.stop_training if self._kind == "train" else self._model.stop_evaluating

@@ -111,6 +111,11 @@ def inner_of(optimizer: keras.Optimizer) -> keras.Optimizer:
     return optimizer.inner_optimizer if isinstance(optimizer, LossScaleOptimizer) else optimizer
 
 
+def with_rates(optimizer: keras.Optimizer) -> list[keras.Optimizer]:
+    """Return the optimizers within a loss scale and a `MultiOptimizer`, or else this one."""
+    return getattr(inner_of(optimizer), "_inner_optimizers", [inner_of(optimizer)])
+
+
 def held_optimizers(holder: Any) -> dict[str, keras.Optimizer]:
     """Return the optimizers in a model's attributes, however nested, by the names of those."""
     found: dict[str, keras.Optimizer] = {}
@@ -127,7 +132,7 @@ def held_optimizers(holder: Any) -> dict[str, keras.Optimizer]:
             found["_".join(path)] = value
         elif hasattr(value, "given_state"):
             parts = value.given_state().items()
-        elif isinstance(value, keras.Model):
+        elif isinstance(value, keras.Layer):
             parts = (item for item in vars(value).items() if not item[0].startswith("_"))
         elif isinstance(value, Mapping | list | tuple):
             parts = value.items() if isinstance(value, Mapping) else enumerate(value)

@@ -47,10 +47,11 @@ class KerasProgram(CompiledLoop):
     def suffix(self, role: str) -> str:
         return self.train_step.suffix(role)
 
-    def follow_keras(self) -> None:
-        """Trace anew if Keras would, as after `make_train_function(force=True)`."""
+    def follow_keras(self) -> bool:
+        """Trace anew if Keras would, as after `make_train_function(force=True)`, and say so."""
         self.model.make_train_function()  # That traces nothing yet.
-        if self._keras_function not in (None, self.model.train_function):
+        if is_new := self._keras_function not in (None, self.model.train_function):
             self.training.clear()
             self.validation.clear()
         self._keras_function = self.model.train_function
+        return is_new

@@ -68,7 +68,8 @@ class ModelState:
         if wrong := [
             getattr(variables.get(name), "name", name).removesuffix(":0")
             for name in saved.keys() - late
-            if name not in variables or variables[name].shape != saved[name].shape
+            if name not in variables
+            or not variables[name].shape.is_compatible_with(saved[name].shape)
         ]:
             raise ConfigError(
                 f"The checkpoint doesn't fit the model as it is built now, in: {listed(wrong, 4)}. "

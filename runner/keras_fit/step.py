@@ -47,12 +47,7 @@ class Step:
 
     def eagerly(self, batch: Any, step: tf.Tensor) -> Result:
         """Run the step without a graph."""
-        before = tf.config.functions_run_eagerly()
-        tf.config.run_functions_eagerly(True)
-        try:
-            return self._run(batch, step)
-        finally:
-            tf.config.run_functions_eagerly(before)
+        return self._run(batch, step)
 
     def _run(self, batch: Any, step: tf.Tensor) -> Result:
         logs = self._call(self.model.test_step, batch, fold(key_for(self.seed, step), "test"))
@@ -126,6 +121,8 @@ class TrainStep(Step):
     def eagerly(self, batch: Any, step: tf.Tensor) -> Result:
         metrics = self.model.metrics_variables
         variables = [value_variable(v) for v in (*self.model.variables, *metrics)]
+        held = (value for layer in self.model._flatten_layers() for value in vars(layer).values())
+        variables += [value for value in held if isinstance(value, tf.Variable)]
         variables += [v for updater in self.updaters.values() for v in updater.learned.values()]
         with self._undone_if_bad(variables):
             result = super().eagerly(batch, step)
@@ -202,4 +199,10 @@ class TrainStep(Step):
             return
         for variable, old in before:
             new = finite_or(variable, old) if zeroes else variable
-            variable.assign(tf.where(kept, new, old))
+            variable.assign(_chosen(kept, tf.convert_to_tensor(new), old))
+
+
+def _chosen(kept: tf.Tensor, new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
+    if new.shape.is_fully_defined() and new.shape == old.shape:
+        return tf.where(kept, new, old)
+    return tf.cond(kept, lambda: new, lambda: old)  # A variable may grow, as a metric's list does.

@@ -33,6 +33,8 @@ log = logging.getLogger(__name__)
 _HOST = "host/"
 _NOT_REPEATED = "the {} data gave other batches when it was read again to resume at step {:,}"
 _HOW_TO_REPEAT = "Seed what is random in it, and draw from tf.random in no parallel map."
+_TRACED_ANEW = "a callback had the step traced anew before the resume at step {:,}"
+_HOW_TO_KEEP = "Keep what it changes in a variable, or end the fit there and begin another."
 
 
 @dataclass
@@ -69,6 +71,7 @@ class _Position:
     first_epoch: int
     epoch: int
     begun: bool = False
+    traced_anew: bool = False
     batch: int = 0
     digests: list[int] = field(default_factory=lambda: [0, 0])
     kept: tuple[bool, bool] = (False, True)
@@ -173,7 +176,7 @@ class KerasTrainer(Trainer):
         self.progress.callbacks["fit"] = {
             "number": self.call.number,
             "ends": self._ends,
-            "position": encoded(vars(position), arrays),
+            "position": encoded(vars(position), arrays, strict=False),
             "attributes": attributes,
             "random": randoms,
         }
@@ -191,9 +194,11 @@ class KerasTrainer(Trainer):
         model, fit, hooks = self.model, self.call, self.call.hooks
         fit.data.reset()
         self.loop.follow_keras()
+        initial_epoch = model._initial_epoch
         hooks.on_train_begin()
         self._attributes.saved()
         if self._resumed:
+            model._initial_epoch = initial_epoch  # Or a later fit would begin at a backup's epoch.
             self._resume(self._resumed)
         else:
             first = model._initial_epoch or fit.initial_epoch  # `BackupAndRestore` sets it.
@@ -222,7 +227,8 @@ class KerasTrainer(Trainer):
         if not position.begun:
             model.reset_metrics()
             self.call.hooks.on_epoch_begin(position.epoch)
-            self.loop.follow_keras()
+            if self.loop.follow_keras() and position.epoch > position.first_epoch:
+                position.traced_anew = True
             position.begun, position.kept = True, (False, True)
         self._start()
         ending = None
@@ -328,6 +334,7 @@ class KerasTrainer(Trainer):
         # The hook may set up what isn't saved. What it changes of the rest is put back after it.
         if at.begun and at.epoch == at.first_epoch:
             hooks.on_epoch_begin(at.epoch)
+        self.loop.follow_keras()
         self.restore(checkpoint)
         self.read_again()
         # Data that draws from the global generators has drawn for the batches that it read ahead.
@@ -338,12 +345,20 @@ class KerasTrainer(Trainer):
         if not data_draws:
             self._random.restore(saved["random"], _host(checkpoint))
         self._mute(False)
+        if at.traced_anew:  # Of what the callback changed, only layers' numbers were saved.
+            self.model.make_train_function(force=True)
+            self._inexact(_TRACED_ANEW.format(self.step), _HOW_TO_KEEP)
+        self.loop.follow_keras()
         for name, then, now in zip(
             ("training", "validation"), at.digests, self._digests(), strict=True
         ):
-            if then != now and not self.loop.task.exact_reason:
-                self.loop.task.exact_reason = reason = _NOT_REPEATED.format(name, self.step)
-                log.warning("The run goes on, but not exactly: %s. %s", reason, _HOW_TO_REPEAT)
+            if then != now:
+                self._inexact(_NOT_REPEATED.format(name, self.step), _HOW_TO_REPEAT)
+
+    def _inexact(self, reason: str, fix: str) -> None:
+        if not self.loop.task.exact_reason:
+            self.loop.task.exact_reason = reason
+            log.warning("The run goes on, but not exactly: %s. %s", reason, fix)
 
     def _mute(self, muted: bool) -> None:
         for batches in filter(None, [self._training, self._validation]):

@@ -18,7 +18,7 @@ from runner.gradients.random import Key
 from runner.gradients.role import Role
 from runner.gradients.schedule import Schedule
 from runner.gradients.updater import Updater
-from runner.keras_fit.optimizers import Update, inner_of, value_variable
+from runner.keras_fit.optimizers import Update, value_variable, with_rates
 
 
 class Move(NamedTuple):
@@ -66,7 +66,7 @@ class KerasUpdater(Updater):
     @property
     def learned(self) -> dict[str, tf.Variable]:
         """Under the names that a configured optimizer has, by which a fork knows what to keep."""
-        rate = getattr(inner_of(self.optimizer)._learning_rate, "value", None)
+        rate = getattr(with_rates(self.optimizer)[0]._learning_rate, "value", None)
         return {
             "learning_rate" if v is rate else re.sub("^optimizer/", "optimizer/default/", name): v
             for name, v in super().learned.items()
@@ -106,20 +106,21 @@ class KerasUpdater(Updater):
                             sparse.on_rows(self.optimizer, tables[path], grad)
                         )
                     new[path] = tf.convert_to_tensor(grad)
-                if self._has_schedule:
-                    stack.enter_context(self._rate_times(factor))
+                for optimizer in with_rates(self.optimizer) if self._has_schedule else ():
+                    stack.enter_context(_rate_times(optimizer, factor))
                 update.apply([new.get(p, g) for p, g in zip(paths, update.grads, strict=True)])
 
         return Move(go, apply)
 
-    @contextlib.contextmanager
-    def _rate_times(self, factor: tf.Tensor) -> Iterator[None]:
-        attributes, rate = vars(inner_of(self.optimizer)), self._pending.rate * factor
-        own, attributes["_learning_rate"] = attributes["_learning_rate"], lambda: rate
-        try:
-            yield
-        finally:
-            attributes["_learning_rate"] = own
+
+@contextlib.contextmanager
+def _rate_times(optimizer: keras.Optimizer, factor: tf.Tensor) -> Iterator[None]:
+    attributes, rate = vars(optimizer), tf.cast(optimizer.learning_rate, tf.float32) * factor
+    own, attributes["_learning_rate"] = attributes["_learning_rate"], lambda: rate
+    try:
+        yield
+    finally:
+        attributes["_learning_rate"] = own
 
 
 def role_of(optimizer: keras.Optimizer) -> Role:
@@ -146,7 +147,7 @@ class _Pending(OptimizerGroups):
         return {f"optimizer/{i}": v.value for i, v in enumerate(self._optimizer.variables)}
 
     def apply(self, grads: Grads, factor: tf.Tensor, go: tf.Tensor) -> None:
-        self.rate = tf.cast(self._optimizer.learning_rate, tf.float32) + 0.0
+        self.rate = tf.cast(with_rates(self._optimizer)[0].learning_rate, tf.float32) + 0.0
         self.update = grads, factor, go
 
 

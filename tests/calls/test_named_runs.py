@@ -1,5 +1,6 @@
 """Running the same program again."""
 
+import shutil
 import signal
 import subprocess
 import sys
@@ -178,3 +179,88 @@ def test_a_program_that_is_killed_ends_with_the_unbroken_weights():
     cut, whole = Run("outputs/cut"), Run("outputs/whole")
     assert cut.summary["weights_sha256"] == whole.summary["weights_sha256"]
     assert cut.trace().equals(whole.trace())
+
+
+def test_a_cell_that_is_run_again_with_other_data_is_a_later_fit():
+    model, targets = line(run_eagerly=True), [-Y, Y]
+    history = interrupted(
+        lambda: fit(model, X, targets.pop(), 16, callbacks=[Interrupt()], name="a"), ("batch", 2)
+    )
+    assert history.run.summary["step"] == 2 + 3
+
+
+def test_a_generator_that_two_fits_share_is_the_same_data_in_a_rerun():
+    def program():
+        def batches():
+            for rows in range(1, 48):
+                yield (x := X[rows] * np.ones((4, 1))), x[:, :1]
+
+        model, data = line(run_eagerly=True), batches()
+        for _ in range(2):
+            fit(model, data, steps_per_epoch=3, shuffle=False, name="a")
+        return model
+
+    assert same_weights(program(), program())
+
+
+def test_a_stage_is_refused_once_the_stage_before_it_has_changed():
+    def program(epochs):
+        model = line(run_eagerly=True)
+        fit(model, X, Y, 48, epochs, name="a")
+        model.compile("sgd", "mae", run_eagerly=True)
+        fit(model, X, Y, 48, name="a")
+
+    program(1)
+    shutil.rmtree("outputs/a")
+    with pytest.raises(ConfigError, match="a-2 was trained with other weights"):
+        program(2)
+
+
+def test_state_in_a_callbacks_own_objects_and_in_layers_is_resumed():
+    class Drift(layers.Identity):
+        def __init__(self):
+            super().__init__()
+            self.calls, self.shift = 0, tf.Variable(0.0, trainable=False)
+
+        def call(self, x):
+            self.calls += 1
+            return x + self.shift.assign_add(0.1) + self.calls
+
+    class Meter:
+        total = 0.0
+
+    class Decay(callbacks.Callback):
+        def on_train_begin(self, logs=None):
+            self.meter = Meter()
+
+        def on_epoch_end(self, epoch, logs=None):
+            self.meter.total += 1
+            self.model.optimizer.learning_rate = 0.001 / self.meter.total
+
+    def program(name):
+        model = keras.Sequential([Drift(), layers.Dense(1, kernel_initializer="zeros")])
+        model.compile(optimizers.SGD(0.001), "mse", run_eagerly=True)
+        hooks = [Decay(), callbacks.BackupAndRestore(name), Interrupt()]
+        model(X)
+        fit(model, X, Y, 48, 4, shuffle=False, callbacks=hooks, name=name)
+        return model.get_weights()[0].tolist(), model._initial_epoch
+
+    assert interrupted(lambda: program("cut"), ("epoch", 2)) == program("whole")
+
+
+@pytest.mark.slow
+def test_a_resume_after_a_callback_had_the_step_traced_anew_follows_it_and_is_marked():
+    def program(name):
+        model = line(None, lambda: layers.ReLU(negative_slope=0.5))
+
+        def change(epoch, _):
+            if epoch == 1:
+                model.layers[1].negative_slope = 0.1
+                model.make_train_function(force=True)
+
+        hooks = [callbacks.LambdaCallback(on_epoch_begin=change), Interrupt()]
+        return model, fit(model, X, Y, 24, 3, callbacks=hooks, name=name).run.summary
+
+    model, summary = interrupted(lambda: program("cut"), ("batch", 5))
+    assert same_weights(model, program("whole")[0])
+    assert "traced anew" in summary["exact_reason"]

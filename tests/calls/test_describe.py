@@ -1,0 +1,98 @@
+"""What makes two calls the same one, for a run's name."""
+
+import functools
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+
+from fits import X, Y, line
+from runner.calls import describe
+from runner.calls.call import Call
+
+
+def defined(source, name, **constants):
+    namespace = {"__name__": "script", "tf": tf, "keras": keras, **constants}
+    exec(source, namespace)
+    return namespace[name]
+
+
+def with_loss(loss):
+    model = line()
+    model.compile("sgd", loss)
+    return model
+
+
+def powered(y, prediction, power):
+    return abs(y - prediction) ** power
+
+
+def wired(connect):
+    inputs = keras.Input((4,))
+    hidden = layers.Dense(4)(inputs)
+    model = keras.Model(inputs, connect(inputs, hidden, layers.Dense(4)(hidden)))
+    model.compile("sgd", "mse")
+    return model
+
+
+class Holder(keras.Model):
+    def __init__(self, held):
+        super().__init__()
+        self.held = held
+        self.compile()
+
+
+DECORATED = """
+class Own(keras.Model):
+    @tf.function
+    def train_step(self, data):
+        return {}
+"""
+HELPED = "def helper(x): return x * {}\ndef loss(y, p): return helper(y - p)"
+MODELS = {
+    "a decorated step": lambda n: line(kind=defined(DECORATED.format(n), "Own")),
+    "a partial": lambda n: with_loss(functools.partial(powered, power=n)),
+    "a default": lambda n: with_loss(lambda y, p, power=n: powered(y, p, power)),
+    "a global": lambda n: with_loss(defined("def loss(y, p): return K * p", "loss", K=n)),
+    "an array": lambda n: with_loss(defined("def loss(y, p): return K * p", "loss", K=X * n)),
+    "a helper": lambda n: with_loss(defined(HELPED.format(n), "loss")),
+    "a held loss": lambda n: Holder(keras.losses.Huber(n / 2)),
+    "a held word": lambda n: Holder(["hinge", "wasserstein"][n - 1]),
+    "a connection": lambda n: wired(lambda *tensors: tensors[n - 1] + tensors[2]),
+    "a constant": lambda n: wired(lambda *tensors: tensors[2] * n),
+}
+
+
+@pytest.mark.parametrize("change", MODELS)
+def test_a_model_is_another_one_after_a_change_of(change):
+    first, again, other = (describe.of_model(MODELS[change](n)) for n in (1, 1, 2))
+    assert first == again != other
+
+
+def test_a_model_that_is_built_again_without_a_seed_is_the_same():
+    def model():
+        model = keras.Sequential([layers.RandomCrop(2, 2), layers.RandomFlip(), layers.Dense(1)])
+        model.compile("sgd", "mse")
+        return model
+
+    assert describe.of_model(model()) == describe.of_model(model())
+
+
+def test_a_layer_whose_config_fails_or_holds_bytes_is_described():
+    class Broken(layers.Identity):
+        def get_config(self):
+            return {"units": self.units}
+
+    assert describe.of_model(line(None, Broken))["layers"] == "Broken Dense(1)"
+    assert describe.digest(np.array([b"a"])) != describe.digest(np.array([b"b"]))
+
+
+def test_a_pipeline_is_another_one_with_other_batches_or_another_map():
+    def pipeline(size=8, noise=0.1, count=3):
+        dataset = tf.data.Dataset.from_tensor_slices((X, Y)).shuffle(48).batch(size).take(count)
+        return describe.of_data(Call.of(line(), dataset.map(lambda x, y: (x + noise, y))))
+
+    assert pipeline() == pipeline()
+    assert pipeline() not in (pipeline(size=4), pipeline(noise=0.2), pipeline(count=2))
