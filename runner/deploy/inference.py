@@ -53,9 +53,10 @@ def check_declared(manifest: Manifest) -> None:
 def _of_fit(run: Run, step: int) -> InferenceModel:
     """Nothing is known of what its outputs mean, so they stay numbers."""
     model, inputs, outputs = load_fitted(run, step), [], []
+    graph = getattr(model, "_functional", None) or model  # A Sequential's has its tensors.
     with contextlib.suppress(ConfigError, TypeError):
-        outputs = [_output(name, one, None) for name, one in _named(model, "output", run).items()]
-        inputs = _inputs(model, run)
+        outputs = [_output(name, one, None) for name, one in _named(graph, "output", run).items()]
+        inputs = _inputs(graph, run)
     return InferenceModel(model, _manifest(run, step, None, inputs, outputs))
 
 
@@ -132,8 +133,7 @@ def _as_examples(spec: Spec) -> dict[str, Any]:
 
 
 def _named(model: "keras.Model", side: str, run: Run) -> dict[str | None, "keras.KerasTensor"]:
-    sequential = getattr(model, "_functional", None)  # Until it is called, only this has them.
-    tensors = getattr(sequential or model, side, None)
+    tensors = getattr(model, side, None)
     if isinstance(tensors, list | tuple) and len(tensors) == 1:
         tensors = tensors[0]
     named = tensors if isinstance(tensors, dict) else {None: tensors}

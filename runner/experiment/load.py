@@ -55,7 +55,7 @@ def load_fitted(run: Run, checkpoint: str | int, model: Any = None) -> Any:
     from runner.keras_fit import architecture
     from runner.keras_fit.function import FunctionModel
 
-    model = architecture.rebuilt(run.dir) if model is None else model
+    model = architecture.rebuilt(saved.state, run.dir) if model is None else model
     if not isinstance(model, keras.Model | Mapping):
         raise ConfigError(f"model must be a built Keras model, not a {type(model).__name__}.")
     whole = model if isinstance(model, keras.Model) else FunctionModel(lambda: None, model)

@@ -1,5 +1,6 @@
 """What a model is besides its weights: its Keras config, and its layers' vocabularies."""
 
+import inspect
 import json
 import warnings
 from collections.abc import Mapping
@@ -38,18 +39,20 @@ def save(model: keras.Model, run_dir: Path) -> None:
     write_text(folder / _CONFIG, text)
 
 
-def rebuilt(run_dir: Path) -> keras.Model:
-    """Return a new model like the run's. Keras's safe mode runs no code from the folder."""
+def rebuilt(snapshot: Mapping[str, np.ndarray], run_dir: Path) -> keras.Model:
+    """Return a new model that fits a checkpoint. Keras's safe mode runs no code from the folder."""
     try:
         config = json.loads((run_dir / _FOLDER / _CONFIG).read_bytes())
         if "error" in config:
             raise ValueError(config["error"])
         with ObjectSharingScope():
-            return keras.saving.deserialize_keras_object(config, safe_mode=True)
+            model = keras.saving.deserialize_keras_object(config, safe_mode=True)
+        assign_weights(model, snapshot)
     except Exception as error:
         raise ConfigError(
             f"Keras can't rebuild the model of {run_dir.name}: {_reason(error)}. {_BUILD_IT}"
         ) from None
+    return model
 
 
 def restore(model: keras.Model, snapshot: Mapping[str, np.ndarray], run_dir: Path) -> None:
@@ -79,6 +82,12 @@ def _described(model: keras.Model) -> str:
         if not whole:
             raise ValueError("its step's state is not one Keras model, so pass that state as model")
         model = whole[0]
+    for layer in model._flatten_layers():
+        # Keras would write the defaults of a model's arguments, whatever they were.
+        if isinstance(layer, keras.Model) and type(layer).get_config is keras.Model.get_config:
+            parameters = inspect.signature(type(layer).__init__).parameters
+            if parameters.keys() - {"self", "args", "kwargs", "name"}:
+                raise ValueError(f"{type(layer).__name__} takes arguments, and has no get_config")
     with ObjectSharingScope(), warnings.catch_warnings(action="ignore"):
         text = json.dumps(keras.saving.serialize_keras_object(model))
     config = json.loads(text, object_hook=_to_store)

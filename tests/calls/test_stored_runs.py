@@ -117,7 +117,10 @@ def test_a_model_is_loaded_exported_and_predicts_with_what_its_layers_were_adapt
 
 
 def test_the_best_checkpoint_predicts_and_a_lambda_needs_a_model_that_was_built():
-    model, best = network(), keras.callbacks.ModelCheckpoint("best.keras", save_best_only=True)
+    model, best = (
+        network(layers.Dense(2)),
+        keras.callbacks.ModelCheckpoint("best.keras", save_best_only=True),
+    )
     run = fit(model, epochs=3, validation_data=(X, -Y), callbacks=[best]).run
     np.save("x.npy", X)
     assert cli("predict", run.dir, "x.npy", "--output", "y.npz").code == 0
@@ -130,6 +133,21 @@ def test_the_best_checkpoint_predicts_and_a_lambda_needs_a_model_that_was_built(
     assert (result.code, "it has a lambda" in result.err, "model=built" in result.err) == (2, 1, 1)
     loaded = runner.load(run, model=network(layers.Lambda(lambda x: 2 * x)))
     np.testing.assert_array_equal(loaded(X), model(X))
+
+
+def test_a_subclass_whose_arguments_keras_would_lose_is_not_rebuilt():
+    @keras.saving.register_keras_serializable()
+    class Own(keras.Model):
+        def __init__(self, activation=None, **kwargs):
+            super().__init__(**kwargs)
+            self.dense = layers.Dense(1, activation)
+
+        def call(self, x):
+            return self.dense(x)
+
+    (model := Own(activation="tanh")).compile("sgd", "mse")
+    with pytest.raises(runner.ConfigError, match="Own takes arguments, and has no get_config"):
+        runner.load(fit(model).run)
 
 
 def test_a_hand_written_step_with_two_roles_is_diagnosed_and_loaded_into_its_state():
