@@ -1,6 +1,7 @@
 """`diagnose --step` and `fork` on the run of a script."""
 
 import json
+import shutil
 from pathlib import Path
 
 import keras
@@ -72,8 +73,8 @@ def more(*values):
 @pytest.mark.parametrize(
     ("form", "damage"),
     [
-        ("arrays", "y[3210] = 1e5"),
         ("stream", "x[3210, 1] = np.nan"),
+        more("arrays", "y[3210] = 1e5"),
         more("arrays", "x[3210, 1] = np.nan"),
         more("sparse", "x[3210] *= 1e4"),
         more("stream", "x[3210] *= 1e4"),
@@ -134,6 +135,16 @@ def test_a_fork_without_overrides_ends_as_its_origin_from_any_run_of_the_script(
     late = fork(run, 4, name="late")
     assert late.summary["weights_sha256"] == weights
     assert diagnosis(late, "--step", 7)["replay"]["reproduced"]
+
+
+@pytest.mark.exhaustive
+def test_a_fork_that_was_stopped_resumes_without_its_origin():
+    run = train("build().fit(x, y, batch_size=8, epochs=3, verbose=0)")
+    weights, stopped = run.summary["weights_sha256"], fork(run, 7, "train.max_time=0.001")
+    assert stopped.summary["status"] == "interrupted"
+    shutil.rmtree(run.dir)
+    assert cli("resume", "fork", "train.max_time=null").code == 0
+    assert stopped.summary["weights_sha256"] == weights
 
 
 @pytest.mark.exhaustive

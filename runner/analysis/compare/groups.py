@@ -90,8 +90,8 @@ def read(runs: Iterable[Run]) -> list[Result]:
             # Its data, and what it works out from that, may differ from seed to seed.
             content = signature(summary.get("script", {}).get("code"))
             summary["data"] = summary["data"] and {"script": Path(script).name}
-            derived = ("fit.", "train.steps") if run.sweep else "train.steps"
-            settings = {k: v for k, v in settings.items() if not k.startswith(derived)}
+            if run.sweep:
+                settings = {k: v for k, v in settings.items() if not k.startswith("fit.")}
         settings[CONTENT] = hashlib.sha256(content.encode()).hexdigest()[:8]
         results.append(Result(run, summary, config.get("seed", 0), settings))
     built = [result for result in results if result.summary.get("data")]
