@@ -21,7 +21,7 @@ def override_arguments(call: Call, config: Config, overrides: Sequence[Override]
     """Put the epochs and the batch size that were typed in the place of the call's."""
     typed, train = {override.key for override in overrides}, config["train"]
     if "train.epochs" in typed:
-        if train["epochs"] is None or train["epochs"] % 1:
+        if train["epochs"] in (None, "auto") or train["epochs"] % 1:
             raise ConfigError(f"A fit takes whole epochs, not train.epochs={train['epochs']}.")
         call.given.epochs = int(train["epochs"])
     if "train.batch_size" in typed:

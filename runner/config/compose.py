@@ -24,6 +24,7 @@ from runner.config import (
     PROJECT,
     SWEEP_SECTIONS,
     Config,
+    fine_tuning,
     fits,
     flatten,
     interpolation,
@@ -106,7 +107,10 @@ class Composer:
                 editor.check_used(idle)
             return self._request([item for item in overrides if item is not idle], True)
 
-        dropped = editor.apply([edit for edit in edits if edit.path[0] not in COPYING], drop=drop)
+        dropped = editor.apply([edit for edit in edits if edit.path[0] == "model"], drop=drop)
+        editor.apply(self._for_fine_tuning(config, overrides))
+        rest = [edit for edit in edits if edit.path[0] not in ("model", *COPYING)]
+        dropped += editor.apply(rest, drop=drop)
         for section, entries in copying.items():
             editor.set((section,), entries, add=True)
         dropped += editor.apply([edit for edit in edits if edit.path[0] in COPYING], drop=drop)
@@ -172,6 +176,18 @@ class Composer:
                 yield self.config_name or "config"
         finally:
             GlobalHydra.instance().hydra = outer
+
+    def _for_fine_tuning(self, config: Config, overrides: Sequence[Override]) -> list[Override]:
+        task = config["task"]["kind"]
+        if self._home or not (config["model"].get("_hub_") and task in ("supervised", "sequence")):
+            return []
+        named = [override.key for override in overrides]
+        for preset in (item.value for item in overrides if item.key == "experiment" and item.value):
+            written = read_yaml(self.catalog.file("experiment", preset))
+            entries = (entry for entry in written.get("defaults", ()) if isinstance(entry, dict))
+            named += [*flatten(written), *(key.rpartition("/")[2] for e in entries for key in e)]
+        usual, _ = self._from_files(tuple(parse([f"task={task}"])))
+        return fine_tuning.defaults(config, usual, named)
 
     def _folder_of(self, name: str) -> Path | None:
         file = f"{name.removesuffix('.yaml')}.yaml"

@@ -26,6 +26,8 @@ def planned(config: Config, steps_per_epoch: int | None) -> Config:
     elif steps_per_epoch is None:
         raise ConfigError(f"task={config['task']['kind']} has no epochs. Use train.steps.")
     else:
+        if train["epochs"] == "auto":
+            train["epochs"] = max(3, math.ceil(100 / steps_per_epoch))
         train["steps"] = math.ceil(train["epochs"] * steps_per_epoch)
         eval_every = steps_per_epoch * max(1, math.ceil(train["epochs"] / 20))
     steps = train["steps"]

@@ -26,6 +26,11 @@ def _task(config: Config) -> Iterator[str]:
     on_numbers = task.get("_predicts_") not in (None, "tokens") and not is_users(task)
     if on_numbers and config["data"]["kind"] == "text" and not is_users(config["data"]):
         yield f"task={task['kind']} can't learn from text. Use task=sequence."
+    if (model := config["model"]).get("_hub_"):
+        if model["freeze"] and model["lora"]:
+            yield "model.freeze trains the head alone, and model.lora adapters too. Choose one."
+        if model["freeze"] and task.get("_predicts_") == "tokens":
+            yield "A language model gets no new head for model.freeze to train. Use model.lora."
     if task["kind"] == "gan":
         if task["simultaneous"] and task["discriminator_updates"] > 1:
             yield "task.simultaneous updates each role once. Use task.discriminator_updates=1."

@@ -13,8 +13,8 @@ _MOST_IDS = 2**20
 
 def vocabulary(source: Source, *, required: bool) -> int | None:
     """Return how many ids there are, if the inputs are rows of integers from 0 up."""
-    if source.encoding:
-        return len(source.encoding["vocabulary"]) if source.encoding["kind"] == "text" else None
+    if text := source.encoding:
+        return text.get("ids") or len(text["vocabulary"]) if text["kind"] == "text" else None
     arrays = [split.x for split in (source.train, source.val, source.test) if split is not None]
     kinds = "uif" if required else "ui"
     if any(isinstance(x, dict) or x.ndim != 2 or x.dtype.kind not in kinds for x in arrays):

@@ -37,15 +37,18 @@ class Header(NamedTuple):
     bits: int
 
 
-def read_image(file: Path | str, input_shape: Sequence[int], bits: int = 8) -> np.ndarray:
+def read_image(
+    file: Path | str, input_shape: Sequence[int], bits: int = 8, fit: dict[str, Any] | None = None
+) -> np.ndarray:
     """Return an image upright, on white, and stretched to (height, width, channels).
 
     Pixels run from 0 to 255: as uint8, or with `bits=16` as float32, which loses no level.
+    `fit` is how a hub model's publisher resizes it instead.
     """
     height, width, channels = input_shape
     with _opened(file, file) as image:
-        # A JPEG decodes several times faster at a reduced scale.
-        image.draft(None, (2 * max(height, width),) * 2)
+        if not fit:  # A JPEG decodes several times faster at a reduced scale.
+            image.draft(None, (2 * max(height, width),) * 2)
         if bits == 16 and _is_deep(image):
             pixels = _deep_pixels(image, file)
             if pixels.shape[2] != channels:
@@ -54,8 +57,24 @@ def read_image(file: Path | str, input_shape: Sequence[int], bits: int = 8) -> n
         else:
             ImageOps.exif_transpose(image, in_place=True)
             planes = [_opaque(_eight_bits(image), "L" if channels == 1 else "RGB")]
-        resized = [plane.resize((width, height), Image.Resampling.BILINEAR) for plane in planes]
+        resized = [_resized(plane, width, height, **fit or {}) for plane in planes]
         return np.dstack([*map(np.asarray, resized)]).astype(np.float32 if bits == 16 else np.uint8)
+
+
+def _resized(
+    image: Image.Image,
+    width: int,
+    height: int,
+    resample: int = Image.Resampling.BILINEAR,
+    crop: float | None = None,
+) -> Image.Image:
+    """With `crop`, the middle, which takes up that share of the shorter side."""
+    if not crop:
+        return image.resize((width, height), resample)
+    shorter = int(max(width, height) / crop)
+    across, down = (int(shorter * side / min(image.size)) for side in image.size)
+    left, top = round((across - width) / 2), round((down - height) / 2)
+    return image.resize((across, down), resample).crop((left, top, left + width, top + height))
 
 
 def examine(content: IO[bytes], file: Path) -> Header:

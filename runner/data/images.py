@@ -52,8 +52,9 @@ def read(
     bits: str | int = "auto",
     class_folders: str = "auto",
     predicts: Predicts | None = None,
+    hub: dict[str, Any] | None = None,
 ) -> Source:
-    """Read `data=images`. The parameters are its keys."""
+    """Read `data=images`. The parameters are its keys, and how a `hub` model takes images."""
     if predicts == "tokens":
         raise ConfigError("This task takes sequences of tokens, not images. Use data=text.")
     if predicts not in (None, "classes", "flags", "nothing"):
@@ -63,13 +64,14 @@ def read(
         _check_classes(folders)
     _examine(folders.values())
     headers = folders["train"].headers
-    shape = _shape(headers, size, channels)
+    shape = _shape(headers, hub["size"] if hub and size == "auto" else size, channels)
     if crop >= min(shape[:2]):
         raise ConfigError(
             f"data.crop={crop} would shift an image of {shape[0]}×{shape[1]} out of view. Lower it."
         )
     deep = bits == "auto" and any(header.bits > 8 for header in headers)
     encoding = {"kind": "images", "shape": list(shape)} | ({"bits": 16} if deep else {})
+    encoding |= {"fit": hub["fit"]} if hub else {}
     source = _source(Path(path), folders, encoding, cache)
     if deep:  # A sensor of 10 or 12 bits, or a dim scene, uses a sliver of the range.
         ends = np.array([(piece.min(), piece.max()) for piece in pieces(source.train.x)], float)
@@ -262,7 +264,8 @@ def _split(folder: _Folder, encoding: dict[str, Any], cache: bool) -> Split:
         batch = np.empty((len(places), *shape), dtype)
 
         def fill(index: int) -> None:
-            batch[index] = read_image(f"{folder.path}/{folder.names[places[index]]}", shape, bits)
+            file = f"{folder.path}/{folder.names[places[index]]}"
+            batch[index] = read_image(file, shape, bits, encoding.get("fit"))
 
         _for_each(fill, len(places), folder.threads)
         return batch

@@ -40,7 +40,7 @@ def prepare(
     splits, prints = own_splits(source)
     vocabulary = ids.vocabulary(source, required=predicts == "tokens")
     if predicts == "tokens":
-        splits, kinds = _as_sequences(splits, vocabulary), {}
+        splits, kinds = splits if source.encoding else _as_sequences(splits, vocabulary), {}
     elif predicts == "nothing":
         kinds = _strata(splits)
     elif labelled(splits["train"].y, "y"):

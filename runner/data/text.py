@@ -18,7 +18,7 @@ from runner.data.charsets import decode
 from runner.data.dataset import WITHOUT_TARGETS, Arrays, Predicts, Source, Split
 from runner.data.folders import class_name, split_in, walk
 from runner.data.prepare import hold_out
-from runner.data.tokens import BOUNDARY, RESERVED, padded, token_ids
+from runner.data.tokens import RESERVED, boundaries, padded, token_ids, usual_length
 from runner.errors import ConfigError, listed
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ _WORD = r"[^\s!-&(-/:-@\[-^`{-~\u2010-\u2018\u201a-\u2027«»¡¿、。，！？
 _TOKENS = {"characters": (".", ""), "words": (_WORD, " ")}
 # About what a byte of the file takes as Python's lists of tokens, and then as padded rows.
 _MEMORY_PER_BYTE = 50
-_WINDOW = 80
+_WINDOW, _HUB_WINDOW = 80, 128
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,11 @@ def read(
     val_fraction: float = 0.2,
     split_seed: int = 0,
     predicts: Predicts | None = None,
+    hub: Encoding | None = None,
 ) -> Source:
-    """Read `data=text`. The parameters are its keys."""
+    """Read `data=text`. The parameters are its keys, and the tokenizer of a `hub` model."""
+    if hub and (tokens, vocabulary) != ("characters", 10_000):
+        raise ConfigError("model=hub has its own tokens. Remove data.tokens and data.vocabulary.")
     whole = lines_in(path, encoding)
     classifies = predicts not in WITHOUT_TARGETS
     if classifies and (len(set(whole.label)) < 2 or predicts in ("numbers", "directions")):
@@ -81,19 +84,10 @@ def read(
     for name, file in (("val", val_path), ("test", test_path)):
         parts |= {name: lines_in(file, encoding)} if file else {}
 
-    pattern, joiner = _TOKENS[tokens]
-    train = [re.findall(pattern, text) for text in parts["train"].texts]
-    counts = [len(re.findall(pattern, text)) + 1 for part in parts.values() for text in part.texts]
-    if isinstance(length, str):
-        # Every row is padded to this length, so a freak line mustn't set it.
-        length = int(4 * np.quantile(counts, 0.99, method="higher")) if classifies else _WINDOW
-    fitted = {
-        "kind": "text",
-        "pattern": pattern,
-        "joiner": joiner,
-        "vocabulary": _vocabulary(train, vocabulary, tokens),
-        "length": min(length, max(counts)),
-    }
+    if hub:
+        fitted = {"kind": "text", **hub, "length": _hub_length(parts, hub, length, classifies)}
+    else:
+        fitted = _fitted(parts, tokens, vocabulary, length, classifies)
     splits = {name: encode(part, fitted, predicts) for name, part in parts.items()}
     return Source(
         splits["train"],
@@ -102,6 +96,32 @@ def read(
         encoding=fitted,
         fingerprint=fingerprint(whole),
     )
+
+
+def _fitted(
+    parts: dict[str, Lines], tokens: str, vocabulary: int, length: int | str, classifies: bool
+) -> Encoding:
+    pattern, joiner = _TOKENS[tokens]
+    train = [re.findall(pattern, text) for text in parts["train"].texts]
+    counts = [len(re.findall(pattern, text)) + 1 for part in parts.values() for text in part.texts]
+    if isinstance(length, str):
+        length = usual_length(counts) if classifies else _WINDOW
+    return {
+        "kind": "text",
+        "pattern": pattern,
+        "joiner": joiner,
+        "vocabulary": _vocabulary(train, vocabulary, tokens),
+        "length": min(length, max(counts)),
+    }
+
+
+def _hub_length(parts: dict[str, Lines], hub: Encoding, length: int | str, classifies: bool) -> int:
+    if isinstance(length, str):
+        counts = [*map(len, token_ids(parts["train"].texts, hub))] if classifies else []
+        return int(min(usual_length(counts) if classifies else _HUB_WINDOW, hub["longest"]))
+    if length > hub["longest"]:
+        raise ConfigError(f"The model reads at most {hub['longest']} tokens. Lower data.length.")
+    return length
 
 
 def read_lines(file: Path, encoding: str | None = None) -> list[str]:
@@ -151,11 +171,11 @@ def encode(lines: Lines, fitted: Encoding, predicts: Predicts | None) -> Split:
     origins = list(range(len(ids)))
     if predicts == "tokens":
         starts = [(i, start) for i, line in enumerate(ids) for start in range(0, len(line), length)]
-        ids = [[*line, BOUNDARY] for line in ids]
+        ids = [[*line, boundaries(fitted)[1]] for line in ids]
         ids = [ids[i][start : start + length + 1] for i, start in starts]
         origins, length = [i for i, _ in starts], length + 1
     y: Arrays = {} if predicts in WITHOUT_TARGETS else lines.label[origins]
-    return replace(Split.of(padded(ids, length), y), row=lines.row[origins])
+    return replace(Split.of(padded(ids, length, fitted), y), row=lines.row[origins])
 
 
 def fingerprint(lines: Lines) -> dict[str, str]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from runner.data import ids, targets
 from runner.data.checks import fits
-from runner.data.dataset import Arrays, Spec, Split, each, labelled
+from runner.data.dataset import WITHOUT_TARGETS, Arrays, Spec, Split, each, labelled
 from runner.errors import ConfigError, listed
 
 
@@ -20,10 +20,10 @@ def as_trained(split: Split, spec: Spec) -> Split:
             f"The model was trained on inputs of shape {shapes}, and this data has {found}. "
             "Give data of the same form."
         )
-    if spec.predicts == "tokens":
+    if spec.predicts == "tokens" and not spec.encoding:  # A text's rows are right as they are.
         ids.check_ids(split.x[:], spec.outputs, "the data")
         return ids.to_continue(split, "test")
-    if spec.predicts == "nothing":
+    if spec.predicts in WITHOUT_TARGETS:
         return replace(split, y={}, augmentation=None)
     if not labelled(split.y, "y"):
         raise ConfigError("This data has no targets to score against. Use `runner predict`.")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runner.data.table.names import identifiers
+from runner.data.tokens import padding, tokenized
 from runner.deploy import mlflow_model
 from runner.deploy.inference import MANIFEST_FORMAT, InferenceModel, check_declared
 from runner.deploy.predictor import MANIFEST_FILE, Manifest
@@ -109,6 +110,11 @@ def read(path: Path) -> tuple[Manifest, Path]:
 
 
 def _keras(trained: InferenceModel, path: Path) -> None:
+    if tokenized(trained.manifest["encoding"]):
+        raise ConfigError(
+            "A .keras file of this model would not load without this package and KerasHub. Give "
+            "--output a folder, for --format saved_model or mlflow."
+        )
     if custom := _custom_objects(trained.model):
         log.warning(
             "The model uses your own code (%s), so this file loads only where that is imported. "
@@ -126,9 +132,11 @@ def _keras(trained: InferenceModel, path: Path) -> None:
         archive.writestr(MANIFEST_FILE, to_json(trained.manifest))
 
 
-def _saved_model(trained: InferenceModel, path: Path) -> None:
+def _saved_model(trained: InferenceModel, path: Path, with_text: bool = True) -> None:
     import keras
     import tensorflow as tf
+
+    from runner.deploy.word_pieces import WordPieces, word_piece_in
 
     model, manifest = trained.model, trained.manifest
     names = identifiers([entry["name"] or "input" for entry in manifest["inputs"]])
@@ -149,23 +157,33 @@ def _saved_model(trained: InferenceModel, path: Path) -> None:
             if name and "shape" in output:
                 answer[name] = values
                 continue
-            answer |= {prefix + key: tensor for key, tensor in _decoded(values, output).items()}
+            decoded = _decoded(values, output, padding(manifest["encoding"]) + 1)
+            answer |= {prefix + key: tensor for key, tensor in decoded.items()}
         return answer
 
     archive = keras.export.ExportArchive()
     archive.track(model)
     for endpoint in (serve, predict):
         archive.add_endpoint(endpoint.__name__, endpoint, [specs.get(None, specs)])
+    if with_text and (text := word_piece_in(manifest["encoding"])):
+        archive.track(ids_of := WordPieces(text))
+        key = next(entry["name"] for entry in manifest["inputs"] if entry["dtype"] == "int32")
+        raw = specs | {key: tf.TensorSpec([None], tf.string, specs[key].name)}
+
+        def predict_text(inputs: Any) -> dict[str, tf.Tensor]:
+            return predict({**inputs, key: ids_of(inputs[key])} if key else ids_of(inputs))
+
+        archive.add_endpoint("predict_text", predict_text, [raw.get(None, raw)])
     archive.write_out(str(path), verbose=False)
     write_json(path / _MANIFEST_PATHS["saved_model"], manifest)
 
 
-def _decoded(values: Any, output: dict[str, Any]) -> dict[str, Any]:
+def _decoded(values: Any, output: dict[str, Any], lowest_id: int) -> dict[str, Any]:
     import tensorflow as tf
 
     if output["predicts"] == "tokens":
         return {
-            "prediction": 1 + tf.argmax(values[..., 1:], -1),
+            "prediction": lowest_id + tf.argmax(values[..., lowest_id:], -1),
             "probabilities": tf.nn.softmax(values),
         }
     if output["classes"]:
@@ -182,7 +200,7 @@ def _mlflow_data(trained: InferenceModel, path: Path) -> None:
     """A `.keras` file where that will do, as it is much quicker to write than a SavedModel."""
     write_json(path / MANIFEST_FILE, trained.manifest)
     if _custom_objects(trained.model):
-        _saved_model(trained, path / "model")
+        _saved_model(trained, path / "model", with_text=False)
     else:
         _keras(trained, path / "model.keras")
 
@@ -208,7 +226,7 @@ def _custom_objects(model: "keras.Model") -> list[str]:
         if isinstance(node, dict) and "class_name" in node:
             if node["class_name"] in ("__lambda__", "Lambda"):
                 yield "a lambda"
-            elif "module" in node and not str(node["module"]).startswith("keras"):
+            elif "module" in node and str(node["module"]).partition(".")[0] != "keras":
                 yield str(
                     node["config"] if node["class_name"] == "function" else node["class_name"]
                 )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.data.tokens import BOUNDARY, padded, token_ids
+from runner.data.tokens import boundaries, line_of, padded, padding, token_ids
 
 
 class SequenceGenerator:
@@ -35,7 +35,7 @@ class SequenceGenerator:
             if self._text:
                 given = token_ids(batch, self._text)
                 predictions += self._rest_of_lines(given)
-                given = [[*ids, BOUNDARY] for ids in given]
+                given = [[*ids, boundaries(self._text)[1]] for ids in given]
             else:
                 given = [row[row != 0].astype(int).tolist() for row in batch]
                 predictions += self._next(given)
@@ -47,14 +47,15 @@ class SequenceGenerator:
 
     def _logits(self, sequences: list[list[int]]) -> np.ndarray:
         length = self._length or max(1, *map(len, sequences))
-        return np.asarray(self._call(padded(sequences, length)), np.float64)
+        return np.asarray(self._call(padded(sequences, length, self._text)), np.float64)
 
     def _next(self, sequences: list[list[int]]) -> list[int]:
         latest = [ids[-self._window :] for ids in sequences]
         ends = [max(len(ids) - 1, 0) for ids in latest]
-        logits = self._logits(latest)[np.arange(len(latest)), ends, 1:]  # Never padding.
+        lowest = padding(self._text) + 1
+        logits = self._logits(latest)[np.arange(len(latest)), ends, lowest:]
         drawn = logits + self._temperature * self._random.gumbel(size=logits.shape)
-        return (1 + drawn.argmax(axis=1)).tolist()
+        return (lowest + drawn.argmax(axis=1)).tolist()
 
     def _rest_of_lines(self, given: list[list[int]]) -> list[str]:
         added: list[list[int]] = [[] for _ in given]
@@ -63,9 +64,9 @@ class SequenceGenerator:
             following = self._next([given[i] + added[i] for i in going])
             for i, token in zip(going, following, strict=True):
                 added[i].append(token)
-            going = [i for i in going if added[i][-1] != BOUNDARY and len(added[i]) < self._window]
-        joiner, tokens = self._text["joiner"], self._text["vocabulary"]
-        return [joiner.join(tokens[i] for i in ids if i != BOUNDARY) for ids in added]
+            going = [i for i in going if len(added[i]) < self._window]
+            going = [i for i in going if not line_of(added[i], self._text)[1]]
+        return [line_of(ids, self._text)[0] for ids in added]
 
     def _perplexities(self, sequences: list[list[int]]) -> np.ndarray:
         """A sequence that is longer than the window is scored in pieces, as it was in training."""

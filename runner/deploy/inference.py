@@ -3,9 +3,11 @@
 import contextlib
 import math
 from dataclasses import dataclass
+from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 from runner.data.dataset import Spec
+from runner.data.tokens import tokenized
 from runner.deploy.predictor import Manifest
 from runner.errors import ConfigError
 from runner.experiment.load import load_fitted, load_task, model_of
@@ -34,11 +36,15 @@ class InferenceModel:
 
 
 def of_run(run: Run, checkpoint: str | int = "best", *, packed: bool = False) -> InferenceModel:
-    """Return the model of a run's checkpoint. See `of_task` for `packed`."""
+    """Return the model of a run's checkpoint, adapters merged. See `of_task` for `packed`."""
     if run.is_fit:
         return _of_fit(run, run.checkpoint(checkpoint).step)
     spec, step = stored_spec(run), run.checkpoint(checkpoint).step
-    return of_task(load_task(run, step), spec, run, step, packed=packed)
+    task = load_task(run, step)
+    from runner.nn import lora
+
+    lora.merge(model_of(task, run))
+    return of_task(task, spec, run, step, packed=packed)
 
 
 def check_declared(manifest: Manifest) -> None:
@@ -89,6 +95,8 @@ def of_task(
     )
     described = [_output(name, tensor, heads.get(name)) for name, tensor in outputs.items()]
     manifest = _manifest(run, step, encoding, inputs, described)
+    if tokenized(encoding):
+        manifest["versions"]["tokenizers"] = metadata.version("tokenizers")
     for output in manifest["outputs"]:
         is_example = generates or output["name"] == "reconstruction"
         if is_example and output.get("shape") == list(spec.input_shape):

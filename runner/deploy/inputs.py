@@ -116,7 +116,8 @@ def _images(path: Path, encoding: Encoding) -> Inputs:
     def batches(manifest: Manifest) -> Iterator[np.ndarray]:
         size = predictor.batch_size(manifest)
         for start in range(0, len(files), size):
-            yield np.stack([read_image(file, shape, bits) for file in files[start : start + size]])
+            some = files[start : start + size]
+            yield np.stack([read_image(file, shape, bits, encoding.get("fit")) for file in some])
 
     root = path if path.is_dir() else path.parent
     names = [file.relative_to(root).as_posix().encode(errors="replace").decode() for file in files]

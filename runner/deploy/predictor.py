@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.data.tokens import padded, token_ids
+from runner.data.tokens import rows_of, tokenized
 from runner.deploy.decoding import decode
 from runner.deploy.generation import SequenceGenerator
 
@@ -22,6 +22,7 @@ Call = Callable[[Arrays], Arrays]
 
 MANIFEST_FILE = "runner.json"
 _VALUES_PER_BATCH, _LOGITS_PER_BATCH = 2**20, 2**22
+_TEXTS_PER_BATCH = 32
 
 
 def open_model(path: Path) -> Call:
@@ -54,6 +55,8 @@ def batch_size(manifest: Manifest) -> int:
     outputs = max(output["size"] for output in manifest["outputs"])
     if window := manifest.get("window"):
         return int(np.clip(_LOGITS_PER_BATCH // (window * outputs), 1, 256))
+    if tokenized(manifest["encoding"]):  # A hub model's activations dwarf its ids.
+        return _TEXTS_PER_BATCH
     inputs = sum(int(np.prod([n or 1 for n in entry["shape"]])) for entry in manifest["inputs"])
     return int(np.clip(_VALUES_PER_BATCH // max(inputs, outputs), 1, 4096))
 
@@ -61,7 +64,7 @@ def batch_size(manifest: Manifest) -> int:
 def batches(inputs: Arrays, manifest: Manifest) -> Iterator[Arrays]:
     """Yield the inputs in batches. A classifier's lines of text become rows of ids."""
     if input_kind(manifest) == "text" and "window" not in manifest:
-        inputs = padded(token_ids(inputs, manifest["encoding"]), manifest["encoding"]["length"])
+        inputs = rows_of(inputs, manifest["encoding"])
     size, named = batch_size(manifest), isinstance(inputs, dict)
     for start in range(0, len(next(iter(inputs.values())) if named else inputs), size):
         rows = slice(start, start + size)

@@ -22,7 +22,7 @@ Wrapped = tuple[keras.Model, list[dict[str, Any]]]
 
 
 def on_matrices(model: keras.Model, fits: Sequence[Fitted]) -> Wrapped:
-    """Wrap `model` to take a matrix each of the numbers and dates, categories and texts."""
+    """Wrap `model` to take a matrix each of the numbers and dates, categories, texts and ids."""
     groups = _grouped(fits)
     inputs = {
         name: keras.Input((len(group),), dtype=_DTYPES[name], name=name)
@@ -35,7 +35,6 @@ def on_matrices(model: keras.Model, fits: Sequence[Fitted]) -> Wrapped:
         parts.append(_category(inputs["categories"][:, i], fitted))
     for i, fitted in enumerate(groups.get("texts", ())):
         parts.append(_words(inputs["texts"][:, i], fitted))
-    features = ops.concatenate([ops.cast(part, "float32") for part in parts], axis=1)
     entries = [
         {
             "name": name,
@@ -45,6 +44,12 @@ def on_matrices(model: keras.Model, fits: Sequence[Fitted]) -> Wrapped:
         }
         for name, group in groups.items()
     ]
+    for fitted in (fitted for fitted in fits if "tokenizer" in fitted):
+        shape = [fitted["length"]]
+        inputs["ids"] = keras.Input(shape, dtype="int32", name="ids")
+        parts.append(inputs["ids"])
+        entries.append({"name": "ids", "shape": shape, "dtype": "int32", "column": fitted["name"]})
+    features = ops.concatenate([ops.cast(part, "float32") for part in parts], axis=1)
     # No column's identifier has a dot in it, so this name can't clash with one.
     return keras.Model(inputs, model(features), name="table.model"), entries
 
@@ -53,15 +58,24 @@ def on_columns(model: keras.Model, fits: Sequence[Fitted]) -> Wrapped:
     """Wrap `model` to take a dictionary of columns. Keras needs milliseconds for each input."""
     inner, matrices = on_matrices(model, fits)
     columns = [fitted["name"] for fitted in fits]
-    dtypes = {column: matrix["dtype"] for matrix in matrices for column in matrix["columns"]}
+    owners = {c: m for m in matrices for c in m.get("columns") or [m["column"]]}
+    shapes: dict[str, Any] = {
+        column: [] if "columns" in m else m["shape"] for column, m in owners.items()
+    }
     # Keras names the operations below `stack` and `stack_1`, and an input may not share a name.
     names = [re.sub(r"^(?=stack(_\d+)?$)", "column_", name) for name in identifiers(columns)]
     inputs = {
-        c: keras.Input((), dtype=dtypes[c], name=n) for c, n in zip(columns, names, strict=True)
+        column: keras.Input(shapes[column], dtype=owners[column]["dtype"], name=name)
+        for column, name in zip(columns, names, strict=True)
     }
-    stacked = {m["name"]: ops.stack([inputs[c] for c in m["columns"]], axis=1) for m in matrices}
+    stacked = {
+        m["name"]: ops.stack([inputs[c] for c in m["columns"]], axis=1)
+        if "columns" in m
+        else inputs[m["column"]]
+        for m in matrices
+    }
     entries = [
-        {"name": tensor.name, "shape": [], "dtype": dtypes[column], "column": column}
+        {"name": tensor.name, "shape": shapes[column], "dtype": tensor.dtype, "column": column}
         for column, tensor in inputs.items()
     ]
     named = {tensor.name: tensor for tensor in inputs.values()}
@@ -70,7 +84,7 @@ def on_columns(model: keras.Model, fits: Sequence[Fitted]) -> Wrapped:
 
 def _grouped(fits: Sequence[Fitted]) -> dict[str, list[Fitted]]:
     groups: dict[str, list[Fitted]] = {}
-    for fitted in fits:
+    for fitted in (fitted for fitted in fits if "tokenizer" not in fitted):
         groups.setdefault(_GROUPS.get(fitted["type"], "quantities"), []).append(fitted)
     return groups
 

@@ -12,7 +12,7 @@ from runner.config.plan import planned
 from runner.data.dataset import Dataset
 from runner.errors import ConfigError, suggest
 from runner.experiment import data as data_builder
-from runner.experiment import environment, origin
+from runner.experiment import environment, hub, origin
 from runner.experiment import runtime as runtime_builder
 from runner.experiment.quiet import without_notices
 from runner.experiment.runtime import Runtime
@@ -67,6 +67,7 @@ class ProgramCache:
         """Return the config's data. This needs no TensorFlow, so bad data is refused quickly."""
         columns = data_builder.inherited_columns(config)
         read = [config["data"], environment.settings(config), config["train"]["keras_semantics"]]
+        read += [hub.for_source(config)]
         key = json.dumps(
             [*read, data_builder.predicts(config), data_builder.for_loss(config), columns]
         )
@@ -124,6 +125,7 @@ def _assembled(
 ) -> Experiment:
     import tensorflow as tf
 
+    from runner.experiment.frozen_body import on_features
     from runner.experiment.loop import build_loop
     from runner.experiment.model import restore_first_weights
     from runner.experiment.own_step import OtherTargets
@@ -157,6 +159,7 @@ def _assembled(
             data = replace(data, spec=task.context.spec)
         if not builds_alike(config):
             restore_first_weights(task.roles, first)
+        task = on_features(task, config, data)
         config = planned(_unmarked(config), _steps_per_epoch(config, task, data))
         monitor = _monitor(config, task)
         loop = build_loop(config, task, runtime)

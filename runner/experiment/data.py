@@ -15,7 +15,7 @@ from runner.data import own
 from runner.data.dataset import Dataset, Source, Spec
 from runner.data.prepare import Wanted, for_one_target, prepare
 from runner.errors import ConfigError, listed
-from runner.experiment import components, environment, origin, runtime
+from runner.experiment import components, environment, hub, origin, runtime
 from runner.nn import keras_losses
 from runner.runs.run import Run
 
@@ -72,6 +72,8 @@ def read_source(config: Config) -> Source:
         offered["predicts"] = for_one_target(predicts(config))
     if columns := inherited_columns(config):
         offered["inherited"] = columns
+    if preparation := hub.for_source(config):
+        offered["hub"] = preparation
     if _is_table(node) and (stored := _stored(config)):
         offered["stored"] = stored.encoding
     components.check_call(read, node, "data", **offered)

@@ -69,4 +69,5 @@ def _mode(config: Config, task: Task, runtime: Runtime) -> Mode:
     convolves = any(hasattr(layer, "kernel_size") for layer in layers)
     # On a CPU, convolutions are many times slower inside an XLA loop.
     slow = convolves and "CPU" in runtime.device
+    slow |= "_hub_" in config["model"]  # XLA would pad each batch of text to the full length.
     return "graph" if slow or config["strategy"]["kind"] != "single" else "xla"

@@ -14,9 +14,10 @@ from runner import own_code
 from runner.config import Config, for_role, is_users
 from runner.data.dataset import Spec
 from runner.errors import ConfigError, listed
-from runner.experiment import components, edits, origin, pretrained
+from runner.experiment import components, edits, hub, origin, pretrained
 from runner.gradients.role import Role, layers_of
-from runner.nn import frozen
+from runner.nn import frozen, lora
+from runner.nn import hub as hub_layers
 from runner.nn.lookups import check_looks_back
 from runner.nn.network import Builder, Network, overridden
 from runner.runs.run import Run
@@ -30,6 +31,8 @@ def builder(config: Config, spec: Spec) -> tuple[Builder, Spec, bool]:
     A built-in model expects scaled inputs, and a run's network what it was trained on.
     """
     node, always_scale = config["model"], config["train"]["scale_inputs"] == "always"
+    if node.get("_hub_"):
+        return lambda _, outputs: _from_hub(node, spec, outputs), spec, True
     if not node.get("_pretrained_"):
         always_scale |= not is_users(node)
         return lambda shape, outputs: _for_data(config, spec, shape, outputs), spec, always_scale
@@ -167,6 +170,25 @@ def _for_data(config: Config, spec: Spec, shape: Any, outputs: Any) -> keras.Mod
         if continues:
             check_looks_back(model, shape, outputs)
     return model
+
+
+def _from_hub(node: Config, spec: Spec, outputs: Any) -> keras.Model:
+    record = hub.record(node)
+    if spec.inputs or spec.heads or spec.positions:
+        raise ConfigError("model=hub takes one text or image, and gives classes or numbers for it.")
+    if "images" in record and not spec.black_and_white:
+        raise ConfigError(
+            f"{node['name']} takes images whose pixels are scaled to [0, 1]. Use data=images, "
+            "with data.normalize=true."
+        )
+    network = hub_layers.backbone(record, None if "_run_" in node else hub.weights(node))
+    if node["lora"]:
+        lora.adapt(network, node["lora"])
+    if node["freeze"]:
+        network.trainable = False
+    if spec.predicts == "tokens":
+        return hub_layers.language_model(network)
+    return hub_layers.with_head(network, record, spec, outputs)
 
 
 def _from_run(found: origin.Origin, config: Config) -> tuple[keras.Model, Spec]:

@@ -29,7 +29,7 @@ class Networks:
     ) -> keras.Model:
         own = self._config["networks"].get(name)
         node, where = (own, f"networks.{name}") if own else (self._config["model"], "model")
-        if node.get("_pretrained_") or not node.get("_target_"):
+        if node.get("_pretrained_") or node.get("_hub_") or not node.get("_target_"):
             raise ConfigError(
                 f"{where}={node['kind']} can't be the {name} of task={self._task}. "
                 "Choose a model that is built from shapes, such as mlp or file."

@@ -17,15 +17,15 @@ from runner.config.older import upgraded
 from runner.config.stored import relocated
 from runner.data.dataset import Spec
 from runner.errors import ConfigError
+from runner.experiment import hub
 from runner.redaction import redact
 from runner.runs.find import created, find_run, summaries, top_level
-from runner.runs.run import Run
+from runner.runs.run import ORIGIN_FILE, Run
 from runner.store.files import read_json
 
 if TYPE_CHECKING:
     from runner.store.checkpoints import Checkpoint
 
-ORIGIN_FILE = "origin.json"
 SPEC_FILE = "data.json"
 _CARD = "runner.json"  # What `runner export` adds to a .keras file.
 
@@ -56,6 +56,8 @@ def stored_spec(run: Run) -> Spec:
 
 def files(config: Config) -> dict[str, str]:
     """What a new run's folder must hold to outlive its origin."""
+    if config["model"].get("_hub_"):
+        return {ORIGIN_FILE: json.dumps(hub.record(config["model"]), indent=1) + "\n"}
     if not config["model"].get("_pretrained_"):
         return {}
     # Not strict JSON: a layer's settings may be infinite, and must come back so.
@@ -67,6 +69,8 @@ def files(config: Config) -> dict[str, str]:
 def pinned(config: Config) -> Config:
     """The config with its origin's folder in place of a name, an id or `last`."""
     node = config["model"]
+    if node.get("_hub_"):  # Its commit, in place of a branch.
+        return config | {"model": node | {"revision": hub.record(node)["revision"]}}
     if not node.get("_pretrained_") or "_origin_" in node:
         return config
     return config | {"model": node | {"path": find(config).record["source"]}}
@@ -81,7 +85,7 @@ def table_columns(config: Config) -> list[Config] | None:
         record = find(config).record
     except ConfigError:  # It may have gone since this run began, and kept a copy of its record.
         kept = (json.loads(f.read_text()) for f in Path(config["output_dir"]).rglob(ORIGIN_FILE))
-        if not (record := next((r for r in kept if r["source"] == node["path"]), {})):
+        if not (record := next((r for r in kept if r.get("source") == node["path"]), {})):
             raise
     columns: list[Config] | None = (record.get("spec", {}).get("encoding") or {}).get("columns")
     return columns
@@ -90,7 +94,7 @@ def table_columns(config: Config) -> list[Config] | None:
 def continuing(config: Config, run: Run) -> Config:
     """The config for building `run` again, whose checkpoints will supply the weights."""
     model = dict(config["model"])
-    starts_from_weights = model.get("_pretrained_") or model.get("weights")
+    starts_from_weights = model.get("_pretrained_") or model.get("_hub_") or model.get("weights")
     if starts_from_weights and run.checkpoints.latest():
         model["_run_"] = str(run.dir)
         if model.get("_pretrained_"):
@@ -125,6 +129,8 @@ def find(config: Config) -> Origin:
     output_dir = Path(config["output_dir"])
     run = newest_run(output_dir) if typed == "last" else find_run(typed, output_dir)
     checkpoint, stored = run.checkpoint(node["checkpoint"]), run.config
+    if stored["model"].get("_hub_"):
+        raise ConfigError(f"{run.dir} ran model=hub. To train it further, use `runner fork`.")
     if stored["task"]["kind"] != "supervised":
         raise ConfigError(
             f"{run.dir} ran task={stored['task']['kind']}, and only a supervised run can be "

@@ -52,7 +52,7 @@ def build_task(config: Config, spec: Spec, splits: Mapping[str, Split]) -> Task:
     for where, node in {"task": config["task"], "model": config["model"], **named}.items():
         if where == "task" or node.get("_target_"):
             components.locate(node, where)
-    with _fresh_keras(config):
+    with fresh_keras(config):
         build, spec, always_scale = model.builder(config, spec)
         networks = Networks(config, spec)
         context = Context(
@@ -126,7 +126,7 @@ def _loss(node: Config, config: Config) -> Callable[..., tf.Tensor]:
 
 
 @contextlib.contextmanager
-def _fresh_keras(config: Config) -> Iterator[None]:
+def fresh_keras(config: Config) -> Iterator[None]:
     """Make layer names, initial weights and precision independent of what was built before."""
     callers_policy = keras.config.dtype_policy()
     keras.utils.clear_session(free_memory=False)

@@ -19,6 +19,8 @@ from runner.terminal import short_path
 # In a script's folder: its runs before the last and, in a sweep, what it printed.
 EARLIER, OUTPUT_FILE = "earlier", "output.txt"
 
+ORIGIN_FILE = "origin.json"
+
 
 class Run(RunFolder):
     """A run that was made from a config. `dir`, `summary` and `trace()` are public."""

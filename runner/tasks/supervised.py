@@ -1,7 +1,7 @@
 """Supervised learning: predict classes or numbers from inputs."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from runner.data.dataset import Source, Split
 from runner.data.prepare import prepare
+from runner.data.tokens import tokenized
 from runner.feeds.batches import over_split
 from runner.gradients.batch import Batch, Terms
 from runner.gradients.random import Key
@@ -109,8 +110,8 @@ class Supervised(DataTask):
     def baseline_scores(self, split: str) -> dict[str, float]:
         train, data = self.context.splits.get("train"), self.context.splits.get(split)
         if train and data and split not in self._baselines:
-            masks = over_split(self._masks, data, self.context.batch_size)
-            train_masks = over_split(self._masks, train, self.context.batch_size) if masks else {}
+            masks = self._over(self._masks, data)
+            train_masks = self._over(self._masks, train) if masks else {}
             self._baselines[split] = self._heads.baseline((train, train_masks), (data, masks))
         return self._baselines.get(split, {})
 
@@ -121,7 +122,12 @@ class Supervised(DataTask):
         return *self._heads.in_units(data.y, self._outputs(data)[0]), data.weight
 
     def _outputs(self, data: Split) -> tuple[Named, Named]:
-        return over_split(self._predict, data, self.context.batch_size)
+        return self._over(self._predict, data)
+
+    def _over(self, function: Callable[[Any], Any], data: Split) -> Any:
+        if tokenized(self.context.spec.encoding):  # A hub model's activations dwarf its ids.
+            return over_split(function, data, self.context.batch_size // 4 or 1, values=0)
+        return over_split(function, data, self.context.batch_size)
 
     def _masks(self, x: Any) -> Named:
         return self._predict(x)[1]

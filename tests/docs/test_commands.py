@@ -21,6 +21,7 @@ PROGRAM = re.compile(r"([A-Z_]+=\S+ )*((runner|uv|pip|python|pytest|mlflow) |\.c
 ELSEWHERE = {
     r"runner ui": "test_the_ui_opens_on_a_sweeps_gradient_norms_and_shows_no_dead_run_as_running",
     r"-m script=|compare study .*--latex": "test_the_tutorial_ends_in_a_table",
+    r"model=hub": "test_adapters_and_the_head_alone_train_and_all_goes_on_without_the_hub",
     r"sweep\.address=": "test_a_two_node_ray_sweep_checks_what_is_shared_and_outlives_a_node",
     r"engine=ray": "test_a_local_ray_is_private_and_ctrl_c_saves_its_job_and_leaves_no_process",
     r"=submitit_slurm": "test_a_requeued_slurm_job_saves_and_continues",

@@ -5,6 +5,7 @@ import os
 
 from runner import terminal
 from runner.cli.common import RUN_HELP, add_output_dir, output_path, split_words
+from runner.data.tokens import tokenized
 from runner.errors import ConfigError
 from runner.runs.find import find_run
 from runner.tracking.store import ENVIRONMENT
@@ -54,7 +55,12 @@ def run(arguments: argparse.Namespace) -> int:
         column = entry.get("column", entry["name"])
         source = "" if column == entry["name"] else f", from column {column!r}"
         rows.append(("" if i else "takes", f"{name}{entry['dtype']} [{shape}]{source}"))
-    if kind != "mlflow" and predictor.input_kind(trained.manifest) == "text":
+    from runner.deploy.word_pieces import word_piece_in
+
+    if kind != "mlflow" and tokenized(encoding := trained.manifest["encoding"]):
+        rows.append(("", f"ids, by the tokenizer in its {predictor.MANIFEST_FILE}, padded with -1"))
+        rows += [("", "or text, in its function predict_text")] if word_piece_in(encoding) else []
+    elif kind != "mlflow" and predictor.input_kind(trained.manifest) == "text":
         rows.append(("", f"ids, numbered by the vocabulary in its {predictor.MANIFEST_FILE}"))
     if not arguments.output:
         rows.append(("upload", terminal.command("sync", terminal.short_path(found.dir))))

@@ -17,7 +17,19 @@ KEYS: Keys = {
     "blocks": Key(r.COUNT, "Transformer blocks, or residual blocks in a stage."),
     "embedding": Key(r.COUNT, "The width of a token's embedding."),
     "heads": Key(r.COUNT, "Attention heads."),
-    "name": Key(r.NAME, "A network of `keras.applications`."),
+    "name": Key(r.NAME, "A network of `keras.applications`. For `hub`, a model's name or folder."),
+    "revision": Key(
+        r.NAME | r.NULL,
+        "A branch, tag or commit of the hub. The run stores the commit, or a folder's hash.",
+        planned=True,
+        forkable=False,
+    ),
+    "lora": Key(
+        r.whole(0, 4096),
+        "The rank of adapters, which then train with the head alone.",
+        forkable=False,
+    ),
+    "freeze": Key(r.FLAG, "Trains the head alone.", forkable=False),
     "weights": Key(r.NULL | r.one_of("imagenet") | r.PATH, "The weights that it starts from."),
     "alpha": Key(r.POSITIVE | r.NULL, "The width multiplier, for networks that have one."),
     "path": Key(

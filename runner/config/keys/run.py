@@ -107,8 +107,9 @@ SECTIONS[""] = {
 SECTIONS["train"] = {
     "steps": _Outer(r.whole(0), "Steps in the run. 0 saves the initial model."),
     "epochs": _Outer(
-        r.NON_NEGATIVE | r.NULL,
-        "If set, replaces `train.steps`. Typing `train.steps` unsets a preset's epochs.",
+        r.NON_NEGATIVE | r.one_of("auto") | r.NULL,
+        "If set, replaces `train.steps`. Typing `train.steps` unsets a preset's epochs. `auto` is "
+        "3, or as many as make 100 steps.",
     ),
     "max_time": _Place(r.DURATION | r.NULL, "Saves and stops after training this long."),
     "batch_size": Key(

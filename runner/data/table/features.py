@@ -157,7 +157,7 @@ def width(fitted: Fitted) -> int:
     if fitted["type"] == "category":
         return len(fitted["levels"])
     if fitted["type"] == "text":
-        return len(fitted["words"])
+        return int(fitted.get("length") or len(fitted["words"]))
     return int(1 + fitted["flag"] + 2 * len(fitted["periods"]))
 
 

@@ -44,12 +44,14 @@ def read(
     predicts: Predicts | None = None,
     inherited: list[Fitted] | None = None,
     stored: Encoding | None = None,
+    hub: Fitted | None = None,
     **keys: Any,
 ) -> Source:
     """Reads a table. `keys` are those that name columns, and those of a Dialect.
 
     `inherited` are the fitted columns of a model to fine-tune. `stored` is the encoding of the run
     that is being continued, by which the table is read and split with nothing inferred again.
+    `hub` has the tokenizer of a pretrained model.
     """
     if predicts == "tokens":
         raise ConfigError("This task takes sequences of tokens, not a table. Use data=text.")
@@ -81,7 +83,7 @@ def read(
         if fits:
             left_out = _not_inherited(uses, inputs, fits)
         else:
-            texts = _fitted_texts(uses, rows, train, predicts)
+            texts = _fitted_texts(uses, rows, train, predicts, hub)
             inputs, left_out = _useful_inputs(uses, train, match_case, plan.get("group"), texts)
             fits = [
                 texts[column.name]
@@ -143,11 +145,22 @@ def _targets(uses: ColumnUses, predicts: Predicts | None, inputs: Sequence[Colum
 
 
 def _fitted_texts(
-    uses: ColumnUses, rows: np.ndarray, train: np.ndarray, predicts: Predicts | None
+    uses: ColumnUses,
+    rows: np.ndarray,
+    train: np.ndarray,
+    predicts: Predicts | None,
+    hub: Fitted | None,
 ) -> dict[str, Fitted]:
     """The columns of text, by name. A task that makes examples of its own can't write any."""
     if predicts == "nothing" and uses.named["text"]:
         raise ConfigError("This task can't learn from text. Remove data.text.")
+    if hub:
+        if len(texts := uses.texts(rows)) != 1:
+            raise ConfigError(
+                "model=hub takes one column of text. Name it in data.text, as one of: "
+                f"{listed([column.name for column in texts] or uses.table.names, 30)}."
+            )
+        return {texts[0].name: words.fit_tokens(texts[0], train, hub)}
     fits = [] if predicts == "nothing" else [words.fit(c, train) for c in uses.texts(rows)]
     for fitted in (fitted for fitted in fits if not (features.width(fitted) or uses.finds_text)):
         raise ConfigError(

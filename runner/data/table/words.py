@@ -1,4 +1,4 @@
-"""A column of text as the words in each row, weighted by TF-IDF.
+"""A column of text as the words in each row, weighted by TF-IDF, or as a hub model's ids.
 
 Words are found as Keras's `TextVectorization` finds them, which an exported model uses.
 """
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from runner.data import tokens
 from runner.data.table.columns import Column
 
 _MOST_WORDS, _MOST_VALUES = 10_000, 250_000_000
@@ -29,8 +30,18 @@ def fit(column: Column, rows: np.ndarray) -> dict[str, Any]:
     return {"name": column.name, "type": "text", "words": words, "weights": weights}
 
 
+def fit_tokens(column: Column, rows: np.ndarray, hub: dict[str, Any]) -> dict[str, Any]:
+    """The tokenizer of a hub model, with a length that suits these rows."""
+    counts = [*map(len, tokens.token_ids(texts_of(column)[rows], hub))]
+    length = min(tokens.usual_length(counts), hub["longest"])
+    return {"name": column.name, "type": "text", **hub, "length": length}
+
+
 def encode(texts: np.ndarray, fitted: dict[str, Any], out: np.ndarray) -> None:
-    """Fill zeroed rows with the weights of each text's words, scaled to a length of 1."""
+    """Fill zeroed rows with each text's ids, or the weights of its words at a length of 1."""
+    if "tokenizer" in fitted:
+        out[:] = tokens.rows_of(texts, fitted)
+        return
     index = {word: i for i, word in enumerate(fitted["words"])}
     weights = np.array(fitted["weights"])
     for row, text in zip(out, texts, strict=True):
