@@ -1,4 +1,4 @@
-"""Composes a config: Hydra picks and merges the files, then the overrides edit the result."""
+"""Composes a config: the files are picked and merged, then the overrides edit the result."""
 
 import contextlib
 import copy
@@ -237,7 +237,7 @@ class Composer:
         return composed, composed.pop("hydra")["runtime"]["choices"]
 
     def _read_directly(self, choices: tuple[Override, ...]) -> tuple[Config, Config] | None:
-        """The same in a fiftieth of the time. None if a preset or a user's file needs Hydra."""
+        """The same without Hydra, which is slow. None if a preset or a user's file needs it."""
         typed = {choice.key: choice.value for choice in choices}
         if self._home or "experiment" in typed:
             return None
