@@ -44,9 +44,8 @@ def plain(value: Any) -> Any:
     if value is None or isinstance(value, bool | int | float | str):
         return value.item() if isinstance(value, np.generic) else value
     if isinstance(value, _ARRAYS):
-        return (
-            plain(array.tolist()) if (array := np.asarray(value)).size <= 100 else _content(array)
-        )
+        array = _array(value)
+        return plain(array.tolist()) if array.size <= 100 else _content(array)
     if isinstance(value, bytes | complex | slice | range):
         return repr(value)
     if isinstance(value, Mapping):
@@ -140,13 +139,24 @@ def _data(value: Any, within: int = 0) -> Iterator[Any]:
         parts = frame.f_locals if frame else getattr(value, "__dict__", {})
         yield from _data(dict(parts), within + 1)
     elif isinstance(value, np.ndarray | tf.Tensor | list | tuple) or hasattr(value, "iloc"):
-        yield _content(np.asarray(value), ordered=not within)
+        yield _content(_array(value), ordered=not within)
     elif isinstance(value, range):
         yield repr(value)
 
 
 def _is_flat(value: Any) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(x, int | float | str) for x in value)
+
+
+def _is_numbers(value: Any) -> bool:
+    return _is_flat(value) and not any(isinstance(x, str) for x in value)
+
+
+def _array(value: Any) -> np.ndarray:
+    if isinstance(value, tf.Tensor) and not value.dtype.is_numpy_compatible:
+        # Such as the ragged or sparse rows that a dataset holds.
+        return np.frombuffer(tf.io.serialize_tensor(value).numpy(), np.uint8)
+    return np.asarray(value.numpy() if isinstance(value, tf.Tensor) else value)
 
 
 def _content(array: np.ndarray, *, ordered: bool = True) -> list[Any]:
@@ -166,7 +176,8 @@ def _callback(callback: Any) -> str:
     for name, parameter in inspect.signature(type(callback)).parameters.items():
         value = getattr(callback, name, None)
         value = abs(value) if name == "min_delta" and value else value  # Keras flips its sign.
-        if isinstance(value, int | float) or (name in ("monitor", "mode", "schedule") and value):
+        is_named = name in ("monitor", "mode", "schedule")
+        if isinstance(value, int | float) or ((is_named or _is_numbers(value)) and value):
             is_plain = name == "verbose" or value == parameter.default
             settings += [] if is_plain else [f"{name}={_named(value)}"]
     return f"{type(callback).__name__}({', '.join(settings)})"
@@ -261,7 +272,7 @@ def _code(function: types.FunctionType, depth: int = 0) -> str:
     appends = any("append" in code.co_names for code in codes)  # Then a list is a log.
     read = [value for name, value in outer.items() if name not in counters]
     for value in (*read, *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
-        is_list = _is_flat(value) and not appends and not any(isinstance(x, str) for x in value)
+        is_list = _is_numbers(value) and not appends
         if is_list or isinstance(value, (int, float, keras.Loss, *_ARRAYS)):
             parts.append(value)
         elif (other := _function(value)) and depth < _DEEPEST_CALL:

@@ -96,3 +96,25 @@ def test_a_pipeline_is_another_one_with_other_batches_or_another_map():
 
     assert pipeline() == pipeline()
     assert pipeline() not in (pipeline(size=4), pipeline(noise=0.2), pipeline(count=2))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: tf.data.Dataset.from_tensor_slices(tf.ragged.constant([[n], [2, 3]])),
+        lambda n: tf.data.Dataset.from_tensor_slices(tf.sparse.eye(2) * float(n)),
+        lambda n: tf.data.Dataset.from_tensors(f"word {n}"),
+    ],
+)
+def test_a_pipeline_is_known_by_any_tensors_that_it_holds(make):
+    first, again, other = (describe.of_data(Call.of(line(), make(n))) for n in (1, 1, 2))
+    assert first == again != other
+
+
+def test_a_callbacks_list_of_numbers_is_among_the_arguments():
+    class Drops(keras.callbacks.Callback):
+        def __init__(self, milestones):
+            self.milestones = milestones
+
+    described = describe.of_arguments(Call.of(line(), callbacks=[Drops([10, 20])]))
+    assert described["callbacks"] == ["Drops(milestones=[10, 20])"]
