@@ -73,6 +73,8 @@ def parse(arguments: Iterable[str], *, sweep: bool = False) -> list[Override]:
 
 def _parse(text: str, sweep: bool) -> Override:
     shape = _SHAPE.fullmatch(text)
+    if text.endswith(".py") and "=" not in text:
+        raise ConfigError(f"Can't read the argument {text!r}. Did you mean script={text}?")
     if not shape or (shape["value"] is None and shape["prefix"] != "~"):
         raise ConfigError(
             f"Can't read the argument {redact_override(text)!r}. "

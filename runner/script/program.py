@@ -6,10 +6,14 @@ import importlib
 import logging
 import os
 import pkgutil
+import random
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
+
+import numpy as np
 
 import runner
 from runner.config import PROJECT, Config
@@ -23,6 +27,8 @@ if TYPE_CHECKING:
     from runner.calls.call import Call
 
 log = logging.getLogger(__name__)
+
+_READ_AT_IMPORT = ("KERAS_BACKEND", "TF_ENABLE_ONEDNN_OPTS")
 
 
 class EndScript(BaseException):
@@ -64,6 +70,7 @@ class Program:
             from runner.calls.call import intercepted
             from runner.script.figures import figures_kept
 
+            self._imported_with = {n: os.environ[n] for n in _READ_AT_IMPORT if n in os.environ}
             _load_ourselves_if_hidden(self._script.resolve().parent)
             folder = self._folder
             with (
@@ -99,9 +106,12 @@ class Program:
             log.warning("A fit in another process is left to Keras: no override acts on it.")
             return Model.fit(call.model, **vars(call.given))
         try:
-            if (backend := os.environ.get("KERAS_BACKEND", "tensorflow")) != "tensorflow":
-                log.warning("The script asks for Keras on %s, but runs on TensorFlow.", backend)
-                os.environ["KERAS_BACKEND"] = "tensorflow"
+            for name, value in self._imported_with.items():
+                if (own := os.environ.get(name, value)) != value:
+                    log.warning(
+                        "The script sets %s=%s too late. It runs with %s.", name, own, value
+                    )
+                    os.environ[name] = value  # As the run will record it.
             return fit(call)
         except (EndScript, KeyboardInterrupt, RunnerError) as error:
             self.ended_by = error
@@ -124,6 +134,7 @@ def preload() -> None:
 def _settings(config: Config) -> Iterator[None]:
     """Set the seed, precision and threads, but leave it to the script to start TensorFlow."""
     runtime.import_tensorflow(touch_gpus=False)
+    os.environ["KERAS_BACKEND"] = "tensorflow"  # Our caller may have imported Keras without it.
     import keras
     import tensorflow as tf
 
@@ -137,8 +148,14 @@ def _settings(config: Config) -> Iterator[None]:
     keras.backend.clear_session(free_memory=False)  # So that layers get the names of a first run.
     keras.config.set_dtype_policy(config["precision"]["_policy_"])
     keras.utils.set_random_seed(config["seed"])
+    make_generator = np.random.default_rng
+
+    def default_rng(seed: Any = None) -> np.random.Generator:
+        return make_generator(random.getrandbits(128) if seed is None else seed)
+
     try:
-        yield
+        with patch.object(np.random, "default_rng", default_rng):
+            yield
     finally:
         keras.config.set_dtype_policy(before)
 

@@ -18,6 +18,9 @@ from pathlib import Path
 from typing import NoReturn
 
 
+_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+
+
 class Child:
     """A forked process that calls `work`, and gives `receive` each line that it is sent.
 
@@ -90,7 +93,7 @@ def shut_down() -> None:
     """Do what Python does as it exits, but for unloading TensorFlow, which takes a second."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
-    for file in (one for one in gc.get_objects() if issubclass(type(one), io.IOBase)):
+    for file in (one for one in gc.get_objects() if type(one) in _FILES):
         with contextlib.suppress(Exception):
             file.flush()
     vars(sys.modules["__main__"]).clear()

@@ -37,6 +37,7 @@ class Draws(keras.callbacks.Callback):
         if os.environ.get("STOP_AT") == f"{stage} {epoch}":
             signal.raise_signal(signal.SIGINT)
 
+x = x + np.random.default_rng().normal()
 for stage in (1, 2):
     model = build(helper.RATE)
     y = y + np.random.normal(size=y.shape) + tf.random.normal(()).numpy()
@@ -94,6 +95,7 @@ def test_the_seed_and_the_overrides_give_the_weights_of_plain_keras(capsys):
         ("import sys; sys.exit('no data')", [], 1, "no data"),
         ("\n1 / 0", [], 1, 'train.py", line 2'),
         ("import argparse; argparse.ArgumentParser().parse_args()", ["args.a=true"], 2, "[--a]"),
+        ("", ["other.py"], 2, "script=other.py"),
         ("", ["model=cnn"], 2, "model can't act"),
         (START + "try: fit(build())\nexcept Exception: pass", ["optimizer.rho=0.1"], 2, "no rho"),
     ],
@@ -150,6 +152,7 @@ def test_two_stages_stopped_in_each_resume_to_the_same_end_unless_edited(monkeyp
 @pytest.mark.usefixtures("uploads_in_process")
 def test_earlier_runs_are_children_of_the_last_and_figures_are_artifacts():
     body = """
+os.environ["KERAS_BACKEND"] = "jax"
 import matplotlib, matplotlib.pyplot as plt
 matplotlib.use("TkAgg")
 first, second = build(), build(0.01)
@@ -162,7 +165,8 @@ plt.clf()
 plt.bar([1], [2])
 plt.waitforbuttonpress()
 """
-    assert train(body, "tracking=mlflow").code == 0
+    result = train(body, "tracking=mlflow")
+    assert (result.code, result.err.count("KERAS_BACKEND=jax too late")) == (0, 1)
     top = Run("outputs/run")
     assert [run.summary["step"] for run in (*top.earlier(), top)] == [16, 8]
     assert len(list(top.dir.rglob("figures/*.png"))) == 5

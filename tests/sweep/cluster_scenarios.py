@@ -19,7 +19,8 @@ import psutil
 
 from runner.runs.run import Run, Sweep
 
-TRAIN = [sys.executable, "-P", "-m", "runner", "train", "-m", "model.hidden=[8]", "name=s"]
+TRAIN = [sys.executable, "-P", "-m", "runner", "train", "-m", "name=s"]
+TRAIN += ["script=train.py" if Path("train.py").exists() else "model.hidden=[8]"]
 SWEEP = Sweep("outputs/s")
 started = []
 

@@ -133,3 +133,41 @@ def test_a_secret_that_a_job_needs_is_not_handed_to_a_launcher():
     result = cli("train", "-m", "model=mine", "hydra/launcher=joblib", "tracking=none")
     assert (result.code, "model.token holds a secret" in result.err) == (2, True)
     assert not Path("outputs").exists()
+
+
+SCRIPT = """
+import keras, numpy as np
+
+x = np.random.normal(size=(4000, 2))
+model = keras.Sequential([keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+model.fit(x, x[:, 0], batch_size=1, epochs=1, verbose=0)
+open("done.txt", "w").write("yes")
+"""
+
+
+@pytest.mark.exhaustive
+def test_a_script_on_ray_is_saved_by_ctrl_c_and_leaves_no_process():
+    pytest.importorskip("ray", reason="needs the ray extra")
+    write("train.py", SCRIPT)
+    words = "seed=0,1", "train.epochs=1000", "sweep.workers=1", "tracking=none"
+    assert scenario(loopback_only(), "local_ray", *words, code=130)["left"] == []
+    (run,) = Sweep("outputs/s").runs()
+    assert (run.summary["status"], run.summary.get("killed")) == ("interrupted", None)
+    assert run.summary["step"] == run.checkpoints.steps()[-1]
+
+
+@pytest.mark.exhaustive
+def test_a_script_on_slurm_is_requeued_and_ends_as_it_would_alone():
+    pytest.importorskip("submitit", reason="needs the slurm extra")
+    program_on_path("slurmctld")
+    if os.geteuid():
+        pytest.skip("Slurm's daemons need root")
+    write("train.py", SCRIPT)
+    prefix = ["-n" if word == "-rn" else word for word in loopback_only()]
+    words = "train.epochs=8", "threads=1", "tracking=none"
+    assert "Restarts=1" in scenario(prefix, "slurm", *words)["slurm"]
+    (run,) = Sweep("outputs/s").runs()
+    assert (run.dir / "files/done.txt").exists() and not Path("done.txt").exists()
+    assert process("train", "script=train.py", "name=alone", *words).code == 0
+    assert run.summary["weights_sha256"] == Run("outputs/alone").summary["weights_sha256"]
