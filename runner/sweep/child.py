@@ -17,7 +17,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-
 _FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 

@@ -103,7 +103,7 @@ class Search(JobQueue):
         if not (trial := self._open.pop(job, None)):
             return
         folder = self._jobs.folder(job)
-        summary = Run(folder).summary if Run.holds(folder) else {"status": "failed"}
+        summary: dict[str, Any] = Run(folder).summary if Run.holds(folder) else {"status": "failed"}
         curve = self._stored_curve(job)
         out_of_time = summary.get("reason") == OUT_OF_TIME and summary["best"]
         if summary["status"] == "pruned":

@@ -19,6 +19,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*
 WRITTEN = [file for file in PAGES if "generate.py" not in file.read_text().partition("\n")[0]]
 # Files, and what the reader's own code adds.
 NOT_OURS = {"data.json", "sweep.json", "model.keras", "model.width", "train.py", "data=houses"}
+NOT_OURS |= {"optimizer.optimizers"}  # An attribute that a Keras callback reads.
 LISTS = ("transforms", "penalties", "constraints")
 
 
