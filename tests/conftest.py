@@ -1,6 +1,7 @@
 import gc
 import logging
 import os
+import signal
 import sys
 from collections import Counter
 
@@ -10,7 +11,7 @@ from hypothesis import settings
 from in_process import WorkerInThread, upload_in_process
 from runner.experiment import runtime
 from runner.tracking.store import ENVIRONMENT
-from support import Launcher, program_on_path, request
+from support import ROOT, Launcher, program_on_path, request
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -21,6 +22,7 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 def pytest_configure(config):
     """Before any test imports TensorFlow: a real run's settings, and two CPUs for replicas."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     if not config.option.markexpr.startswith("gpu"):
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # The other tests are written for a CPU.
     if not config.option.numprocesses or hasattr(config, "workerinput"):  # It runs tests itself.
@@ -71,7 +73,7 @@ def pytest_terminal_summary(terminalreporter):
 def project(tmp_path, monkeypatch):
     """Each test works in an empty folder, and forgets the modules that it wrote there."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry != str(ROOT)])
     for name, value in {"handlers": [], "propagate": True}.items():  # A command changes these.
         monkeypatch.setattr(logging.getLogger("runner"), name, value)
     before = set(sys.modules)

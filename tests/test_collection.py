@@ -15,7 +15,7 @@ def test_every_file_with_tests_is_collected(pytestconfig):
     written = {
         file
         for file in Path(__file__).parent.rglob("*.py")
-        if re.search(r"^\s*def test_", file.read_text(), re.MULTILINE)
+        if re.search(r"^\s*def test_(?!step\()", file.read_text(), re.MULTILINE)
         and file.name not in RUN_ELSEWHERE
     }
     assert sorted(written - pytestconfig.collected_files) == []

@@ -28,6 +28,11 @@ def plants(path):
     )
 
 
+def tickets(path):
+    columns = {"text": [f"{line} has a question" for line in LINES], "topic": ["fee", "card"] * 10}
+    pd.DataFrame(columns).to_csv(path, index=False)
+
+
 def houses(path):
     columns = {
         "Area (m²)": 90 + 20 * NUMBERS[:, 0],
@@ -85,6 +90,8 @@ def script(path):
 SAMPLES = {
     "train.py": script,
     "plants.csv": plants,
+    "tickets.csv": tickets,
+    "lines.txt": lambda path: write(path, "\n".join(LINES)),
     "new_plants.csv": plants,
     "houses.csv": houses,
     "new_houses.csv": houses,
