@@ -21,6 +21,7 @@ output_dir: outputs
 device: auto
 compile: auto
 threads: auto
+rescue: none
 metrics: []
 callbacks: {}
 

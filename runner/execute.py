@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
-from runner.analysis import histograms
+from runner.analysis import histograms, rate_chart
 from runner.console import progress
 from runner.deploy import artifacts
 from runner.errors import RunnerError
@@ -75,6 +75,7 @@ class _Artifacts(Callback):
         if self._run:
             artifacts.discard(self._run)
             self._run.update(model_error=None)
+            rate_chart.draw(self._run)
 
     def on_end(self, trainer: "Trainer") -> None:
         if self._run:

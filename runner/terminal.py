@@ -42,6 +42,13 @@ def number(value: float | None) -> str:
     return "nan" if value is None or math.isnan(value) else f"{value:.4g}"
 
 
+def rounded(value: float) -> str:
+    """Three significant digits, or a whole number from 1,000 on."""
+    if 1e3 <= abs(value) < 1e8:
+        return f"{value:,.0f}"
+    return f"{value:.3g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+
+
 def duration(seconds: float) -> str:
     """A time such as 1.5s, 2m05s or 1h30m."""
     if seconds < 60:

@@ -15,7 +15,7 @@ from matplotlib import colors, style, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from runner.analysis.wording import rounded
+from runner.terminal import rounded
 
 Numbers = Sequence[float] | np.ndarray
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import jinja2
 
-from runner.analysis.wording import counted, percent, rounded
+from runner.analysis.wording import counted, percent
+from runner.terminal import rounded
 
 
 def render(template: str, **values: Any) -> str:

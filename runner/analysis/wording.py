@@ -4,14 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from runner.terminal import number
-
-
-def rounded(value: float) -> str:
-    """Three significant digits, or a whole number from 1,000 on."""
-    if 1e3 <= abs(value) < 1e8:
-        return f"{value:,.0f}"
-    return f"{value:.3g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+from runner.terminal import number, rounded
 
 
 def times(ratio: float) -> str:
@@ -29,6 +22,18 @@ def percent(fraction: float) -> str:
 def counted(count: float, noun: str) -> str:
     """A count with its noun in the singular or plural."""
     return f"{count:,.0f} {noun}{'' if round(count) == 1 else 's'}"
+
+
+def rate_found(search: Mapping[str, Any]) -> str:
+    """What a summary's `rate_search` chose, and at what cost."""
+    steps = sum(trial["steps"] for trial in search["trials"])
+    return f"{search['rate']:g}, chosen by {len(search['trials'])} trials of {steps:,} steps in all"
+
+
+def marks(summary: Mapping[str, Any]) -> list[str]:
+    """What must stand beside a run's status, lest it be taken for a plain one."""
+    found = {"rescued": summary.get("rescues"), "not exact": summary.get("exact") is False}
+    return [word for word, applies in found.items() if applies]
 
 
 def metric_without_validation(summary: Mapping[str, Any]) -> str | None:

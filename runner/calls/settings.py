@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from runner.calls.call import Call
-from runner.config import Config, for_role
+from runner.config import Config, for_role, with_rate
 from runner.config.fits import edits_own_optimizer, split_role
 from runner.config.keys import convert, declared
 from runner.config.overrides import Override
@@ -48,13 +48,14 @@ def override_optimizers(
         optimizer, new = inner_of(outer), None
         own = [entry for entry in typed if entry[0] in ("", name, "model")]
         if any(key == "optimizer" for _, key, _ in own):
-            node = _view(config, name)["optimizer"]
+            node = _view(with_rate(config), name)["optimizer"]
             new = components.call(node, "optimizer", without=("lazy",))
         elif own:
             known, changes = optimizer.get_config(), {}
             for _, key, one in sorted(own, key=lambda entry: entry[0]):
                 if (option := key.removeprefix("optimizer.")) in known:
                     changes[option] = convert(declared(key), one.key, one.value)
+                    changes = {k: v for k, v in changes.items() if v != "auto"}
                     unused.pop(one.key, None)
                 elif one.key in unused:
                     close = ["learning_rate"] if option == "lr" else known.keys() - {"name"}

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import random
 import secrets
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,9 +16,12 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
 
+from runner.analysis import rate_chart
+from runner.analysis.diagnose.examine import examine
+from runner.analysis.wording import rate_found
 from runner.calls import describe, record, settings
 from runner.calls.call import Call
-from runner.config import PROJECT, Config, role_views
+from runner.config import AUTO_RATE, PROJECT, Config, minimises, role_views
 from runner.config.compose import RunConfig
 from runner.config.overrides import Override
 from runner.config.plan import planned, rate_is_spent
@@ -26,13 +30,15 @@ from runner.experiment.provenance import environment_of, provenance_of_project
 from runner.experiment.runtime import in_use
 from runner.experiment.start import was_built
 from runner.keras_fit import architecture
-from runner.keras_fit.optimizers import held_optimizers
+from runner.keras_fit.optimizers import held_optimizers, with_rates
 from runner.keras_fit.program import KerasProgram
-from runner.keras_fit.trainer import KerasTrainer, fit_ends, fit_number
+from runner.keras_fit.trainer import Fit, KerasTrainer, fit_ends, fit_number
 from runner.runs.run import Run, to_yaml
 from runner.store.files import write_text
 from runner.store.folder import folder_name
+from runner.terminal import say
 from runner.training.callback import Callback
+from runner.training.callbacks.divergence import DivergenceCheck
 from runner.training.callbacks.evaluation import (
     BestCheckpoint,
     EarlyStopping,
@@ -42,7 +48,8 @@ from runner.training.callbacks.evaluation import (
 from runner.training.callbacks.logging import LayerMetrics, Logging
 from runner.training.callbacks.timing import Checkpointing, TimeLimit
 from runner.training.recorder import FolderRecorder, Recorder
-from runner.training.stop import Stop
+from runner.training.rescue import Rescue
+from runner.training.stop import Ending, Stop
 from runner.training.trainer import UNKNOWN_STEPS
 
 log = logging.getLogger(__name__)
@@ -73,6 +80,7 @@ class _Session:
     optimizers: dict[str, Config] = field(default_factory=dict)
     program: KerasProgram | None = None
     planned: Config | None = None
+    rate_search: dict[str, Any] | None = None
     cut_off: dict[str, Any] | None = None  # The identity of a last fit that didn't end.
 
 
@@ -174,6 +182,8 @@ class _Training:
         fit = self.call.live(session.seed, self.number)
         steps = fit.steps(self.call.model.steps_per_execution)
         self.planned = self._planned(steps)
+        if self._wants_rate:
+            self._set_rate(fit, steps)
         program = session.program = session.program or self._program(steps)
         if steps == 0 and checkpoint:  # There is nothing to record.
             fit.number = 0
@@ -188,7 +198,7 @@ class _Training:
             _unread.update({} if fit.data.source.arrays else {trainer: data})
             return
         _read_up(data)
-        trainer.stop = options.stop
+        trainer.stop, rescues = options.stop, len(trainer.progress.rescues)
         with options.stop.on_signals():
             ending = trainer.fit()
         if self.run:  # A model that runs eagerly is built only by its first step.
@@ -197,6 +207,10 @@ class _Training:
             session.cut_off = None
         if ending.status == "diverged":
             log.warning("The run diverged at step %s: %s.", f"{trainer.step:,}", ending.reason)
+        elif self.run and len(trainer.progress.rescues) > rescues:
+            found = next(one for one in examine(self.run).warnings if one.kind == "rescued")
+            fixes = f" These overrides would have avoided that: {shlex.join(found.advice)}"
+            log.warning("The run was rescued.%s", fixes if found.advice else "")
         elif trainer.skipped:
             log.warning(
                 "The guard skipped %s of %s steps, which changed nothing. See `runner diagnose`.",
@@ -207,14 +221,30 @@ class _Training:
         """Overrides act once, so a later fit with the same ones keeps what callbacks have set."""
         session, model = self.session, self.call.model
         typed = [one.text for one in overrides if one.key != "name"]
+        rates = [one for one in overrides if one.key.endswith(AUTO_RATE)]
+        self._wants_rate = typed != session.typed and any(one.value == "auto" for one in rates)
         if typed != session.typed or (
             session.program and (session.program.mode == "eager") != model.run_eagerly
         ):
             optimizers = held_optimizers(model)
             settings.override_optimizers(optimizers, self.config, overrides)
             session.typed, session.program, session.planned = typed, None, None
+            session.rate_search = None
             session.model = session.model or describe.of_model(model)
             session.optimizers = {k: describe.of_optimizer(v) for k, v in optimizers.items()}
+
+    def _set_rate(self, fit: Fit, steps: int | None) -> None:
+        """A search has its own program, since the fit's is traced only after the first hooks."""
+        stored = self.run.summary.get("rate_search") if self.run and self.checkpoint else None
+        length = _USUAL_STEPS if steps is None else steps
+        stored = stored if stored and stored["fit"] == self.number else None
+        search = stored or self._program(steps).find_rate(fit.data, length)
+        self.session.rate_search = search | {"fit": self.number}
+        for optimizer in held_optimizers(self.call.model).values():
+            for inner in with_rates(optimizer):
+                inner.learning_rate = search["rate"]
+        if not stored and self.call.given.verbose:
+            say(f"The learning rate is {rate_found(search)}.")
 
     def _planned(self, steps: int | None) -> Config:
         """How often to log and save follows this fit's length, and a schedule the first fit's."""
@@ -273,7 +303,10 @@ class _Training:
             raise ConfigError(settings.no_role(name, roles))
         monitor = record.monitor_of(program.model, trainer.call.hooks, plan["checkpoint"]["metric"])
         trainer.metric, trainer.needs_metric = monitor.metric, bool(plan["checkpoint"]["metric"])
-        trainer.add(*_callbacks(plan, monitor), *self.options.callbacks(monitor))
+        falls = self._minimises(trainer, len(roles))
+        trainer.add(DivergenceCheck(minimises=falls), *_callbacks(plan, monitor))
+        trainer.add(*self.options.callbacks(monitor))
+        trainer.add(*([Rescue(minimises=falls)] if plan["rescue"] == "auto" else []))
         if trainer.progress.best and monitor.metric not in trainer.progress.best["metrics"]:
             trainer.progress.best = None
 
@@ -282,6 +315,8 @@ class _Training:
             or describe.of_optimizer(program.train_step.updaters[name].optimizer)
             for name in roles
         }
+        if search := session.rate_search:
+            nodes = {name: node | {"learning_rate": search["rate"]} for name, node in nodes.items()}
         source = trainer.call.data.source
         config = record.config_of(self.call, plan, session.model, nodes, source.examples_in_batch)
         steps = None if trainer.steps == UNKNOWN_STEPS else trainer.steps
@@ -300,6 +335,7 @@ class _Training:
             "examples": {"train": source.examples} if source.examples else {},
             **environment_of(program.mode, *in_use()),
         }
+        summary |= {"rate_search": search} if search else {}
         if not self.checkpoint:
             summary |= provenance_of_project(config[PROJECT])
             summary |= {"step": 0, "steps": steps, "metrics": {}, "best": None, "seconds": 0.0}
@@ -311,10 +347,15 @@ class _Training:
             self.run = Run.create(self.folder, summary, {"config.yaml": to_yaml(config)})
             self.stack.enter_context(self.run.owned())
         architecture.save(program.model, self.run.dir)
+        rate_chart.draw(self.run)
         session.run, session.fits = self.run, self.number + 1
         session.cut_off = self.identity if session.name else None
         self.options.opened(self.run, config)
         return FolderRecorder(self.run, self.checkpoint, plan["checkpoint"]["keep"], steps)
+
+    def _minimises(self, trainer: KerasTrainer, roles: int) -> bool:
+        config = self.planned | {"fit": self.session.model}
+        return minimises(config, roles, trainer.call.validation is not None)
 
     def _return_finished(self, run: Run, trainer: KerasTrainer, ends: list[int]) -> None:
         last = self.checkpoint
@@ -323,10 +364,11 @@ class _Training:
         trainer.return_finished(end)
         self.session.run, self.session.fits, self.session.cut_off = run, self.number + 1, None
         if end is last and run._record()["status"] == "running":  # Killed just before it said so.
-            status = "diverged" if trainer.loop.diverged() else "finished"
-            weights = trainer.loop.state.weights_sha256()
-            recorder = FolderRecorder(run, end, 1, None)
-            recorder.flush(trainer.progress, status=status, weights_sha256=weights)
+            loop, trainer.recorder = trainer.loop, FolderRecorder(run, end, 1, None)
+            trainer.ending = Ending("diverged" if loop.diverged() else "finished")
+            DivergenceCheck(minimises=self._minimises(trainer, len(loop.updaters))).on_end(trainer)
+            ended = {**vars(trainer.ending), "weights_sha256": loop.state.weights_sha256()}
+            trainer.recorder.flush(trainer.progress, **ended)
         self.options.opened(run, run.config)
 
 

@@ -18,6 +18,8 @@ DIGESTS = "_digests_"
 OFFERED = "_offered_"
 # At the top of a config: the working directory that its paths and modules were named from.
 PROJECT = "_project_"
+# The one rate that may be `auto`.
+AUTO_RATE = "optimizer.learning_rate"
 # What one role may do differently from the others.
 ROLE_KEYS = (
     "optimizer",
@@ -61,6 +63,24 @@ def options(node: Config, *, without: tuple[str, ...] = ()) -> Config:
 def is_users(node: Config) -> bool:
     """Whether a choice points at code outside this package and Keras."""
     return not str(node.get("_target_") or "runner.").startswith(("runner.", "keras."))
+
+
+def with_rate(config: Config, rate: float = 1e-3) -> Config:
+    """The config with this number in the place of `auto`. The default serves to build with."""
+    node = config["optimizer"]
+    is_auto = node.get("learning_rate") == "auto"
+    return config | {"optimizer": node | {"learning_rate": rate}} if is_auto else config
+
+
+def is_alone(config: Config, roles: int) -> bool:
+    """Whether a role learns by itself. An agent's or an adversary's target moves as it learns."""
+    return roles == 1 and "env" not in config["task"]
+
+
+def minimises(config: Config, roles: int, has_validation_loss: bool) -> bool:
+    """Whether the training loss should fall. Of a user's own step, a validation loss says so."""
+    is_own = is_users(config["task"]) or not config.get("fit", {}).get("loss", True)
+    return is_alone(config, roles) and (has_validation_loss or not is_own)
 
 
 def is_unused(config: Config, key: str) -> bool:

@@ -12,7 +12,7 @@ _OF_A_ROLE = ("optimizer", "schedule", "clip", "transforms")
 _ACTING = (
     *_OF_A_ROLE,
     *("name", "seed", "output_dir", "tracking", "compile", "nonfinite", "early_stopping", "log"),
-    *("checkpoint", "train.epochs", "train.batch_size", "train.max_time"),
+    *("checkpoint", "train.epochs", "train.batch_size", "train.max_time", "rescue"),
 )
 _INSTEAD = {
     "train.steps": "Use train.epochs, or the argument steps_per_epoch.",

@@ -2,13 +2,23 @@
 
 from collections.abc import Iterator
 
-from runner.config import Config, for_role, is_unused, is_users, loss_terms, role_views
+from runner.config import (
+    AUTO_RATE,
+    Config,
+    flatten,
+    for_role,
+    is_alone,
+    is_unused,
+    is_users,
+    loss_terms,
+    role_views,
+)
 from runner.errors import ConfigError
 
 
 def refuse_impossible(config: Config) -> None:
     """Raise ConfigError for the first combination of values that can't work."""
-    for reason in (*_task(config), *_run(config)):
+    for reason in (*_task(config), *_run(config), *_rate(config)):
         raise ConfigError(reason)
     for prefix, view in role_views(config):
         for reason in _role(view):
@@ -74,6 +84,16 @@ def _run(config: Config) -> Iterator[str]:
     for term in terms.values():
         if term["kind"] == "trimmed" and term["lower"] >= term["upper"]:
             yield "loss=trimmed keeps errors between two quantiles, so lower must be below upper."
+
+
+def _rate(config: Config) -> Iterator[str]:
+    flat, fix = flatten(config), "Give a number, or sweep over several."
+    if auto := [key for key in flat if key.endswith(AUTO_RATE) and flat[key] == "auto"]:
+        if not is_alone(config, 1) or config["task"]["kind"] == "gan":
+            kind = config["task"]["kind"]
+            yield f"{AUTO_RATE}=auto compares losses, and those of task={kind} needn't fall. {fix}"
+        if auto != [AUTO_RATE] or any("optimizer" in own for own in config["roles"].values()):
+            yield f"Only {AUTO_RATE} can be auto, and only if no role has its own optimizer. {fix}"
 
 
 def _role(config: Config) -> Iterator[str]:

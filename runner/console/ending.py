@@ -43,11 +43,12 @@ def summary(run: Run) -> str:
     if record.get("model_error"):
         lines.append(record["model_error"])
     diverged = record["status"] == "diverged"
-    warnings = examine(run).warnings if diverged or record["step"] <= _EXAMINED_STEPS else []
-    # A run may lose all that it had learned without ever leaving the finite numbers.
-    main = warnings[0] if diverged or (warnings and warnings[0].kind == "divergence") else None
-    if main:
-        lines.append(paragraph(main))
+    is_troubled = diverged or record.get("rescues")
+    warnings = examine(run).warnings if is_troubled or record["step"] <= _EXAMINED_STEPS else []
+    shown = warnings[:1] if diverged or (warnings and warnings[0].kind == "divergence") else []
+    shown += [one for one in warnings if one.kind == "rescued" and one not in shown]
+    main = shown[0] if shown else None
+    lines += map(paragraph, shown)
     return "\n".join([*lines, "Next:", table(_next(run, record, len(warnings), main), "  ")])
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.analysis.compare.groups import as_shown
+from runner.analysis.wording import rate_found
 from runner.config import Config, for_role, is_unused, options
 from runner.data.dataset import Spec
 from runner.errors import listed
@@ -38,6 +39,8 @@ def header(ready: ReadyRun) -> str:
         rows.append(
             (f"update{experiment.loop.suffix(role)}", _update(for_role(config, role), role))
         )
+    if search := run.summary.get("rate_search"):
+        rows.append(("rate", rate_found(search)))
     train = config["train"]
     batch, precision = str(train["batch_size"]), config["precision"]["kind"]
     if train["accumulate"] > 1:

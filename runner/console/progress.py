@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from runner.analysis.wording import counted
 from runner.console.header import header
 from runner.experiment.start import ReadyRun
 from runner.terminal import duration, number, say
@@ -72,6 +73,8 @@ class _ProgressDisplay(Callback):
             for name, value in metrics.items()
             if name == start or name.startswith(f"{start}/")
         ]
+        if rescues := trainer.progress.rescues:
+            scores.append(counted(len(rescues), "rescue"))
         left = duration((now - self._started) / (step - self._first_step) * (steps - step))
         self._show(step, "  ".join([f"{step:,}/{steps:,}", *scores, f"{left} left"]))
         self._shown_step, self._shown_at = step, now

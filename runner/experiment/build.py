@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from runner.config import OFFERED, Config, flatten, for_role, is_users, role_views
+from runner.config import OFFERED, Config, flatten, for_role, is_users, role_views, with_rate
 from runner.config.plan import planned
 from runner.data.dataset import Dataset
 from runner.errors import ConfigError, suggest
@@ -112,7 +112,7 @@ class ProgramCache:
     def _materials(self, config: Config) -> tuple[Config, Dataset, Runtime]:
         if config["task"]["kind"] == "fit":
             raise ConfigError("task=fit trains what a program gives runner.fit. Run that program.")
-        config = environment.pinned(origin.pinned(config))
+        config = environment.pinned(origin.pinned(with_rate(config)))
         data = self.data(config)
         config = data_builder.with_loss_chosen(config, data.spec)
         _check_validation(config, data)
@@ -197,6 +197,7 @@ def _restarted(experiment: Experiment, state: "Arrays") -> Experiment:
         values |= flatten(for_role(experiment.config, role), f"{role}/")
     with tf.device(experiment.runtime.device):
         experiment.loop.state.restore(state)
+        experiment.loop.limit({})
         for name, setting in experiment.loop.state.settings.items():
             setting.assign(values[name])
     return experiment

@@ -6,7 +6,7 @@ import math
 import keras
 from keras.src.callbacks.monitor_callback import MonitorCallback
 
-from runner.config import is_users
+from runner.config import is_users, minimises
 from runner.errors import ConfigError, suggest
 from runner.experiment import components
 from runner.experiment.build import Experiment
@@ -14,6 +14,7 @@ from runner.experiment.edits import CodeRecord, has_own_code
 from runner.experiment.streams import StreamRecord
 from runner.keras_fit.callbacks import KerasCallbacks, log_name
 from runner.training.callback import Callback
+from runner.training.callbacks.divergence import DivergenceCheck
 from runner.training.callbacks.evaluation import (
     BestCheckpoint,
     EarlyStopping,
@@ -23,6 +24,7 @@ from runner.training.callbacks.evaluation import (
 )
 from runner.training.callbacks.logging import LayerMetrics, Logging
 from runner.training.callbacks.timing import Checkpointing, TimeLimit
+from runner.training.rescue import Rescue
 
 # These only report or write files, which a replay or a further worker must not do again.
 _WRITERS = tuple(
@@ -36,6 +38,7 @@ def for_training(experiment: Experiment) -> list[Callback]:
     config = experiment.config
     saving, max_time = config["checkpoint"], config["train"]["max_time"]
     return [
+        DivergenceCheck(minimises=_minimises(experiment)),
         *_built_in(experiment, config["early_stopping"]["patience"]),
         *configured(experiment, writes=experiment.runtime.replicas.is_chief),
         *([LayerMetrics(config["log"]["every"])] if config["log"]["layers"] else []),
@@ -98,7 +101,9 @@ def _built_in(experiment: Experiment, patience: int | None) -> list[Callback]:
     warmups = [updater.warmup for updater in experiment.loop.updaters.values()]
     if config["task"]["kind"] == "vae":
         warmups.append(config["task"]["warmup"])
+    rescue = Rescue(minimises=_minimises(experiment), repeats=not experiment.data.stream)
     return [
+        *([rescue] if config["rescue"] == "auto" else []),
         Logging(config["log"]["every"]),
         Validation(config["eval"]["every"]),
         BestCheckpoint(monitor),
@@ -106,3 +111,8 @@ def _built_in(experiment: Experiment, patience: int | None) -> list[Callback]:
         ScheduleFeedback(monitor),
         *([StreamRecord(experiment.data.stream)] if experiment.data.stream else []),
     ]
+
+
+def _minimises(experiment: Experiment) -> bool:
+    loop = experiment.loop
+    return minimises(experiment.config, len(loop.updaters), "loss" in loop.task.metrics)

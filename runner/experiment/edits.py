@@ -90,6 +90,8 @@ def check_training(experiment: "Experiment", trainer: Trainer, run: Run) -> None
     earlier = run.checkpoints.nearest(trainer.step - 1) if _edited(record) else None
     if experiment.data.stream or loop.task.exact_reason:  # Its batches need not repeat.
         earlier = None
+    if earlier and earlier.progress.get("limits", {}) != trainer.progress.limits:
+        earlier = None
     # Under another set-up, such as another `compile`, random draws may differ for that reason.
     if not earlier or not _record(earlier).get("setup") == record["setup"] == compute_setup(
         experiment

@@ -19,6 +19,7 @@ from runner.experiment.effect import check_effect, check_rate, fork_command, goe
 from runner.experiment.fork.start import Fork
 from runner.experiment.origin import SPEC_FILE
 from runner.experiment.provenance import as_changed, compute_setup, first_summary
+from runner.experiment.rate import with_rate_found
 from runner.experiment.replay.rewind import config_to_rebuild
 from runner.experiment.workers import follow_chief, has_workers, lost_worker_reported
 from runner.runs.run import Run, to_yaml
@@ -100,16 +101,19 @@ def _created(
 ) -> Iterator[OpenRun]:
     fill: Callable[[Path], None] = lambda _: None  # noqa: E731
     record: dict[str, Any] = {}
+    # Some changes, such as where the data is now, bear on a replay or a trial too.
+    others = [change for change in changes if change.key not in LENGTHS]
     if "fork" in request.config:
-        # Some changes, such as where the data is now, bear on the replay too.
-        others = [change for change in changes if change.key not in LENGTHS]
         fork = Fork(cache, continued(request.config, others), folder.parent)
         first = fork.start(lambda: cache.prepare(_changed(fork.config, changes, cache)))
         experiment, fill = first.experiment, first.fill
         stored = experiment.config | fork.as_asked()
         record = {"step": first.record["step"], "fork": first.record}
     else:
-        experiment = cache.prepare(_changed(request.config, changes, cache))
+        config = request.config
+        if config["optimizer"].get("learning_rate") == "auto":
+            config, record["rate_search"] = with_rate_found(_changed(config, others, cache), cache)
+        experiment = cache.prepare(_changed(config, changes, cache))
         stored = experiment.config
     if experiment.config["callbacks"]:  # So that a bad one is refused before there is a folder.
         from runner.experiment.callbacks import configured

@@ -1,5 +1,6 @@
 """What happens when a loss or a gradient isn't finite, and the loss scale that it steers."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 import tensorflow as tf
@@ -16,13 +17,23 @@ class LossScale:
     def __init__(self, loss_scale: float, dynamic: bool, growth_interval: int) -> None:
         self.value = tf.Variable(loss_scale, dtype=tf.float32, trainable=False)
         self._good = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self._dynamic = dynamic
+        self._first, self._dynamic = loss_scale, dynamic
         self._interval = growth_interval
 
     @property
     def progress(self) -> dict[str, tf.Variable]:
         """The state for a checkpoint. A fixed scale is a setting, so it is not restored."""
         return {"loss_scale": self.value, "good_updates": self._good} if self._dynamic else {}
+
+    @property
+    def fixed(self) -> float | None:
+        """The scale, unless it is dynamic."""
+        return None if self._dynamic else float(self.value)
+
+    def lower(self, scale: float | None) -> None:
+        """Give a fixed scale this value, or the one that it began with."""
+        if not self._dynamic:
+            self.value.assign(scale or self._first)
 
     def can_shrink(self) -> tf.Tensor:
         """Whether an overflow would lower the scale."""
@@ -48,8 +59,7 @@ class NonFiniteGuard:
     ) -> None:
         self.scale = scale
         self.zeroes = policy == "zero"
-        self._stops = policy == "stop"
-        self._patience = patience
+        self._configured = self._stops, self._patience = policy == "stop", patience
         # Whether the latest `check` met an overflow that a smaller loss scale may mend.
         self.overflow: tf.Tensor | bool = False
         self._bad = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -58,6 +68,21 @@ class NonFiniteGuard:
     def progress(self) -> dict[str, tf.Variable]:
         """The state for a checkpoint."""
         return {"bad_updates": self._bad} | (self.scale.progress if self.scale else {})
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """Its `patience`, and its `loss_scale` if that is fixed."""
+        fixed = self.scale and self.scale.fixed
+        return {"patience": self._patience} | ({"loss_scale": fixed} if fixed else {})
+
+    def limit(self, limits: Mapping[str, float]) -> bool:
+        """Have these `limits`, or else the configured ones. Return whether to trace anew."""
+        if self.scale:
+            self.scale.lower(limits.get("loss_scale"))
+        before = self._stops, self._patience
+        patient = False, int(limits.get("patience", 0))
+        self._stops, self._patience = patient if "patience" in limits else self._configured
+        return before != (self._stops, self._patience)
 
     def diverged(self) -> tf.Tensor:
         """Whether `patience` updates in a row were bad."""

@@ -35,7 +35,7 @@ class Group:
         self.updated_by_rows: set[str] = set()
         if lazy:
             sparse.check_can_be_lazy(optimizer)
-        self._scheduled = callable(optimizer._learning_rate)
+        self.scheduled = callable(optimizer._learning_rate)
         self.warmup: int = getattr(optimizer._learning_rate, "warmup_steps", 0)
         if not optimizer.built:
             optimizer.build(list(params.values()))
@@ -43,9 +43,9 @@ class Group:
     def apply(self, grads: Grads, factor: tf.Tensor, go: tf.Tensor) -> tf.Tensor:
         """Update the variables if `go` and the rate is above 0. Returns whether both hold."""
         # Keras's schedules count updates, so one that starts at 0 must still get them.
-        moves = go & ((factor if self._scheduled else self.rate * factor) > 0)
+        moves = go & ((factor if self.scheduled else self.rate * factor) > 0)
         if (paths := [path for path in self.params if path in grads]) and self._multiplier:
-            if self._scheduled:
+            if self.scheduled:
                 self.rate.assign(tf.cast(self.optimizer.learning_rate, tf.float32))
             _when(moves, self._update, paths, grads, factor)
         return moves
@@ -65,11 +65,11 @@ class Group:
 
     def _update(self, paths: list[str], grads: Grads, factor: tf.Tensor) -> None:
         rate, own = self.rate * self._multiplier * factor, self.optimizer._learning_rate
-        self.optimizer.learning_rate = (lambda: rate) if self._scheduled else rate
+        self.optimizer.learning_rate = (lambda: rate) if self.scheduled else rate
         with contextlib.ExitStack() as stack:
             given = [self._to_apply(path, grads[path], stack) for path in paths]
             self.optimizer.apply(given, [self.params[path] for path in paths])
-        if self._scheduled:
+        if self.scheduled:
             self.optimizer.learning_rate = own
 
     def _to_apply(self, path: str, grad: Any, stack: contextlib.ExitStack) -> tf.Tensor:
@@ -112,6 +112,11 @@ class OptimizerGroups:
             for slot, variable in group.state.items()
         }
         return slots | (self.average.state if self.average else {})
+
+    def next_rate(self) -> tf.Tensor:
+        """The `rate` of the coming update, which an optimizer's own schedule may set."""
+        own = [g.optimizer for g in self.groups.values() if g.scheduled and g.rate is self.rate]
+        return tf.cast(own[0].learning_rate if own else self.rate, tf.float32)
 
     def takes_rows(self, path: str, grad: tf.IndexedSlices) -> bool:
         """Whether this gradient is worth keeping sparse."""

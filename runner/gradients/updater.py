@@ -4,6 +4,7 @@ A role is a set of variables with one loss and one optimizer, such as a GAN's ge
 or transform is a function for the `Chain`, and a YAML file in conf/ that names it.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import keras
@@ -13,6 +14,7 @@ from runner.gradients.batch import Batch, Loss
 from runner.gradients.chain import Chain, Grads
 from runner.gradients.differentiate import Differentiator, Gradients
 from runner.gradients.guard import NonFiniteGuard, finite_or
+from runner.gradients.limits import Limits
 from runner.gradients.norms import joint_norm, squared_norm
 from runner.gradients.optimizers import OptimizerGroups
 from runner.gradients.random import Key, fold
@@ -55,6 +57,7 @@ class Updater:
         self.guard = guard or NonFiniteGuard()
         self.schedule = schedule or Schedule()
 
+        self.limits: Limits | None = None
         self.step_metrics = StepMetrics()
         self.reached: set[str] = set()  # The paths of the variables that have had a gradient.
         self.squared_norms = tf.Variable(tf.zeros(len(self.params), tf.float64), trainable=False)
@@ -80,6 +83,7 @@ class Updater:
         scale = {"loss_scale": self.guard.scale.value.read_value()} if self.guard.scale else {}
 
         chained = self.chain(self.guard.sanitize(gradients.grads), self.params, step, key)
+        chained = self.limits.on_gradients(chained, norm) if self.limits else chained
         clipped_norm = joint_norm(chained.grads.values())
         go = self.guard.check(loss, norm, kept=chained.keep & tf.math.is_finite(clipped_norm))
 
@@ -90,6 +94,8 @@ class Updater:
         for variable, new in [*assigned, *chained.state]:
             variable.assign(tf.where(go, finite_or(new, variable), variable))
         factor = self.schedule(step, fold(key, "schedule"))
+        if self.limits:
+            factor = self.limits.on_factor(factor, self.optimizers.next_rate())
         self.optimizers.apply(chained.grads, factor, go)
 
         self._record_layers(unclipped)
@@ -104,6 +110,21 @@ class Updater:
                 "lr": self.optimizers.rate * factor,
             }
         )
+
+    def set_rate(self, rate: float) -> None:
+        """Change the learning rate that the schedule multiplies."""
+        self.optimizers.rate.assign(rate)
+
+    def limit(self, limits: Mapping[str, float]) -> bool:
+        """Have these `Limits`, and those of the guard. Return whether to trace the step anew.
+
+        A step without limits has no operations for them, so they can't change its last bits.
+        """
+        had, needed = bool(self.limits), bool(limits.keys() - self.guard.limits.keys())
+        self.limits = (self.limits or Limits()) if needed else None
+        if self.limits:
+            self.limits.set(limits)
+        return self.guard.limit(limits) or had != needed
 
     @property
     def warmup(self) -> int:

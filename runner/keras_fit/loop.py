@@ -50,6 +50,10 @@ class StepLoop:
         self._first: Any = None
         self._source: Any = None
         self._in_loop: bool | None = None
+        self.retrace()
+
+    def retrace(self) -> None:
+        """The same, but keep the choice of which batches run in a loop."""
         self._by_form: dict[Any, Callable[..., Outcome]] = {}
         self._traces: list[tuple[Any, _Trace]] = []
         self._functions: dict[Any, Callable[..., Outcome]] = {}

@@ -2,16 +2,24 @@
 
 from collections.abc import Callable
 from types import SimpleNamespace
+from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from runner.errors import ConfigError
 from runner.gradients.replicas import Replicas
+from runner.keras_fit.data import Epochs
 from runner.keras_fit.loop import StepLoop
+from runner.keras_fit.optimizers import held_optimizers, with_rates
+from runner.keras_fit.sources import Source
 from runner.keras_fit.state import ModelState
 from runner.keras_fit.step import Step, TrainStep
 from runner.keras_fit.updater import KerasUpdater
+from runner.training.callback import Rows
 from runner.training.loop import CompiledLoop, Mode
+from runner.training.rate_search import find_rate
 
 
 class KerasProgram(CompiledLoop):
@@ -44,6 +52,36 @@ class KerasProgram(CompiledLoop):
         """How the training steps run. It is settled when they are first traced."""
         return self.training.mode
 
+    def retrace(self) -> None:
+        self.training.retrace()
+
+    def run_on(self, source: Source, first: int, last: int) -> tuple[Rows, bool]:
+        """Take the steps after `first`, up to `last`, on an endless source, and call no hook."""
+        data, parts, at, diverged = Epochs(source, None, 1), [], first, False
+        try:
+            data.available()
+            self.training.prepare(data)
+            while at < last and not diverged:
+                count = min(last - at, data.available())
+                rows, _, diverged = self.training.run(data, at, count)
+                data.advance(len(rows))
+                parts.append((self.train_step.columns, rows))
+                at += len(rows)
+        finally:
+            data.end_epoch()
+        return by_name(parts, first), diverged
+
+    def find_rate(self, data: Epochs, steps: int) -> dict[str, Any]:
+        """Search for the rate of a fit of `steps` steps on this data, which has yet to be read."""
+        own = [inner for one in held_optimizers(self.model).values() for inner in with_rates(one)]
+        if self.mode == "eager" or any(callable(one._learning_rate) for one in own):
+            raise ConfigError(
+                "optimizer.learning_rate=auto needs a step that is traced, and an optimizer with "
+                "no schedule of its own. Give a number, or sweep over several."
+            )
+        self.run_on(data.source.for_trials(0), 0, 0)
+        return find_rate(self, lambda *span: self.run_on(data.source.for_trials(0), *span), steps)
+
     def suffix(self, role: str) -> str:
         return self.train_step.suffix(role)
 
@@ -55,3 +93,14 @@ class KerasProgram(CompiledLoop):
             self.validation.clear()
         self._keras_function = self.model.train_function
         return is_new
+
+
+def by_name(parts: list[tuple[list[str], np.ndarray]], first: int) -> dict[str, np.ndarray]:
+    """Return the rows of the steps after `first`. An eager step may gain columns, 0 before then."""
+    names = list(dict.fromkeys(name for columns, _ in parts for name in columns))
+    table, at = np.zeros((len(names), sum(len(rows) for _, rows in parts)), np.float32), 0
+    for columns, rows in parts:
+        places = slice(None) if columns == names else [names.index(name) for name in columns]
+        table[places, at : at + len(rows)] = rows.T
+        at += len(rows)
+    return {"step": np.arange(first + 1, first + at + 1), **dict(zip(names, table, strict=True))}

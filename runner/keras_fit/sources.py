@@ -1,5 +1,6 @@
 """What `Model.fit` accepts as data, behind one interface."""
 
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from runner.feeds.passes import Passes
 
 # Larger arrays stay where they are, and each batch is copied from them.
 _DEVICE_BYTES = 2**30
+# The most of a stream that is held for trials.
+_SAMPLE_BATCHES, _SAMPLE_BYTES = 1_000, 2**28
 
 BatchMaker = Callable[[list[Any], list[tf.Tensor]], Any]
 
@@ -42,6 +45,7 @@ class Source(DataAdapter):
         self.examples: int | None = None
         self.examples_in_batch: int | None = None
         self._adapter, self._ended = adapter or DataAdapter(), False
+        self._sample: list[Any] = []
 
     @property
     def num_batches(self) -> int | None:
@@ -50,17 +54,48 @@ class Source(DataAdapter):
 
     def on_epoch_begin(self) -> None:
         """Pass the hook on to a `PyDataset`."""
-        self._adapter.on_epoch_begin()
+        if not self._sample:
+            self._adapter.on_epoch_begin()
 
     def on_epoch_end(self) -> None:
         """Hold the hook back, as the last batches that were read have yet to be trained on."""
-        self._ended = True
+        self._ended = not self._sample
 
     def end_epoch(self) -> None:
         """Call the hook that was held back, if there is one."""
         if self._ended:
             self._ended = False
             self._adapter.on_epoch_end()
+
+    def for_trials(self, first: int) -> "Source":
+        """Return endless batches, as from number `first` on, and leave this source as it was.
+
+        A stream's are its first ones, again and again. It must not have been read yet.
+        """
+        source = copy.copy(self)
+        source._length, source._adapter = lambda: None, DataAdapter()
+        batches = self._from(first)
+        source.get_numpy_iterator = lambda: batches
+        return source
+
+    def _from(self, first: int) -> Iterator[Any]:
+        if not self._sample:
+            self._adapter.on_epoch_end()  # The hooks with which Keras begins, and not again then.
+            self._adapter.on_epoch_begin()
+            iterable, size = self.get_numpy_iterator, 0
+            for batch in (rest := iter(iterable())):
+                leaves = self.leaves(batch)
+                self._sample.append(tf.nest.pack_sequence_as(batch, leaves))
+                size += sum(getattr(leaf, "nbytes", 0) for leaf in leaves)
+                if len(self._sample) == _SAMPLE_BATCHES or size > _SAMPLE_BYTES:
+                    break
+
+            def first_pass() -> Iterator[Any]:
+                sample, self._sample, self.get_numpy_iterator = self._sample, [], iterable
+                return itertools.chain(sample, rest)
+
+            self.get_numpy_iterator = first_pass
+        return itertools.cycle(self._sample)
 
     def leaves(self, batch: Any) -> list[Any]:
         """Return a batch's parts: the dense ones as NumPy arrays that nothing else will change."""
@@ -92,7 +127,7 @@ class _Arrays(Source):
     """Arrays, which are shuffled anew for each pass by `seed`. A batch's first leaf is its rows."""
 
     def __init__(self, adapter: Any, seed: Sequence[int]) -> None:
-        super().__init__(self._pass, lambda: adapter.num_batches, 1024)
+        super().__init__(self._next_pass, lambda: adapter.num_batches, 1024)
         sliceable = array_slicing.convert_to_sliceable(adapter._inputs, "tensorflow")
         self._layout = keras.tree.lists_to_tuples(sliceable)
         self._sizes = self.examples, self.examples_in_batch = (
@@ -120,9 +155,17 @@ class _Arrays(Source):
 
         return gather
 
-    def _pass(self) -> Iterator[Any]:
+    def _from(self, first: int) -> Iterator[Any]:
+        number, skipped = divmod(first, self.num_batches or 1)
+        batches = itertools.chain.from_iterable(map(self._pass, itertools.count(number)))
+        return itertools.islice(batches, skipped, None)
+
+    def _next_pass(self) -> Iterator[Any]:
+        yield from self._pass(next(self._passes))  # One that is never read takes no number.
+
+    def _pass(self, number: int) -> Iterator[Any]:
         (count, size), by_batch = self._sizes, self._shuffle == "batch"
-        random = np.random.default_rng([*self._seed, next(self._passes)])
+        random = np.random.default_rng([*self._seed, number])
         order = random.permutation(count) if self._shuffle and not by_batch else np.arange(count)
         for start in range(0, count, size):
             rows = order[start : start + size]

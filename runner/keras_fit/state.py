@@ -10,7 +10,7 @@ import tensorflow as tf
 from runner.errors import ConfigError, listed
 from runner.gradients.role import Role
 from runner.gradients.variables import value_of
-from runner.keras_fit.optimizers import value_variable
+from runner.keras_fit.optimizers import value_variable, with_rates
 from runner.keras_fit.step import TrainStep
 from runner.training.state import Arrays
 
@@ -51,6 +51,14 @@ class ModelState:
         frozen = set(map(id, Role(model).frozen))
         return [f"{WEIGHTS}{i}" for i, weight in enumerate(model.weights) if id(weight) in frozen]
 
+    @property
+    def trained(self) -> dict[str, tf.Variable]:
+        """The variables that a rescue takes back. Rates and an epoch's metrics stay."""
+        step, frozen = self._step, set(self.frozen)
+        rates = [r._learning_rate for u in step.updaters.values() for r in with_rates(u.optimizer)]
+        staying = {id(value_variable(v)) for v in (*rates, *step.model.metrics_variables)}
+        return {k: v for k, v in self.variables.items() if id(v) not in staying and k not in frozen}
+
     def snapshot(self) -> dict[str, np.ndarray]:
         """Return a copy of every variable."""
         return self._waiting | {name: value_of(v) for name, v in self.variables.items()}
@@ -85,7 +93,9 @@ class ModelState:
             for updater in self._step.updaters.values()
             for path, param in updater.params.items()
         }
-        trained = ((name, v) for name, v in self.variables.items() if id(v) in paths)
+        trained = (
+            (name, v) for name, v in self.variables.items() if id(v) in paths and name in snapshot
+        )
         return next(
             (paths[id(v)] for name, v in trained if not np.isfinite(snapshot[name]).all()), None
         )

@@ -180,6 +180,10 @@ class OwnStepLoop(CompiledLoop):
         super().__init__(task, own.updaters, seed, mode)
         self.seed, self.state.settings = variable, {"seed": variable}
 
+    def retrace(self) -> None:
+        self._train = _Traces(self._train.step, self.mode == "eager")
+        super().retrace()
+
     def step(self, inputs: Any, step: tf.Tensor, updaters: Mapping[str, Updater]) -> dict[str, Any]:
         """The model's metrics start anew at each step, so the trace has that step's own."""
         batch, count = self._task.batch(inputs, step)

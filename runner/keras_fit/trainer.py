@@ -20,7 +20,7 @@ from runner.errors import ConfigError, suggest
 from runner.keras_fit.attributes import Attributes, decoded, encoded
 from runner.keras_fit.data import Epochs
 from runner.keras_fit.hooks import Batches
-from runner.keras_fit.program import KerasProgram
+from runner.keras_fit.program import KerasProgram, by_name
 from runner.store.checkpoints import Checkpoint
 from runner.training.callback import Callback, Rows
 from runner.training.progress import Progress
@@ -118,7 +118,7 @@ class KerasTrainer(Trainer):
         self._ends: list[int] = []
         if checkpoint:
             self.progress = Progress.from_json(checkpoint.progress)
-            self._restore_callbacks()
+            self._keep_arrays(checkpoint)
             self._ends = fit_ends(checkpoint, fit.number)
             self._resumed = checkpoint if fit_number(checkpoint) == fit.number else None
         self.first_step = self._ends[fit.number - 1] if fit.number else 0
@@ -189,6 +189,13 @@ class KerasTrainer(Trainer):
         """Record a window's means. Where Keras has a name for an epoch's, these get another."""
         taken = {"train/loss", *(f"train/{name}" for name in self._training.logs or ())}
         super().log({k.replace("/", "/batch_", k in taken): v for k, v in metrics.items()})
+
+    def can_repeat(self) -> bool:
+        return self.call.data.source.examples is not None
+
+    def repeat(self, first: int) -> tuple[Rows, bool]:
+        source = self.call.data.source.for_trials(first - self.first_step)
+        return self.loop.run_on(source, first, self.step)
 
     def _train(self) -> Ending:
         model, fit, hooks = self.model, self.call, self.call.hooks
@@ -284,7 +291,7 @@ class KerasTrainer(Trainer):
                 parts.append((self.loop.train_step.columns, rows))
                 at += len(rows)
         training.show_progress()
-        columns = {"step": np.arange(step + 1, at + 1)} | _by_name(parts)
+        columns = by_name(parts, step)
         kept = columns.pop("kept") > 0
         self.skipped += int((~kept).sum())
         self._position.kept = self._position.kept[0] or bool(kept.any()), bool(kept[-1])
@@ -319,6 +326,7 @@ class KerasTrainer(Trainer):
                 self._prepare()
             for updater in self.loop.updaters.values():  # An earlier fit may have diverged.
                 updater.guard.progress["bad_updates"].assign(0)
+        self.loop.limit(self.progress.limits)
         self.recorder = self._begin(self)
         self._stack.enter_context(self.recorder.open())
         for callback in self.callbacks:
@@ -399,13 +407,3 @@ def _global_generators() -> SimpleNamespace:
 
 def _host(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     return {name.removeprefix(_HOST): array for name, array in checkpoint.state.items()}
-
-
-def _by_name(parts: list[tuple[list[str], np.ndarray]]) -> dict[str, np.ndarray]:
-    """An eager step may gain columns, which are 0 in the rows before."""
-    names = parts[0][0]
-    if all(columns == names for columns, _ in parts):
-        return dict(zip(names, np.concatenate([rows for _, rows in parts]).T.copy(), strict=True))
-    each = [dict(zip(columns, row, strict=True)) for columns, rows in parts for row in rows]
-    names = [name for row in each for name in row]
-    return {k: np.array([row.get(k, 0) for row in each], np.float32) for k in dict.fromkeys(names)}

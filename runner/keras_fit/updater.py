@@ -61,7 +61,7 @@ class KerasUpdater(Updater):
     def bookkeeping(self) -> list[tf.Variable]:
         """The variables that record an update, whether or not it is kept."""
         records = (self.step_metrics.totals, self.squared_norms, *self.last_grads.values())
-        return [*self.progress.values(), *records]
+        return [*self.progress.values(), *records, *([self.limits.values] if self.limits else [])]
 
     @property
     def learned(self) -> dict[str, tf.Variable]:
@@ -72,12 +72,16 @@ class KerasUpdater(Updater):
             for name, v in super().learned.items()
         }
 
+    def set_rate(self, rate: float) -> None:
+        for optimizer in with_rates(self.optimizer):
+            optimizer.learning_rate = rate
+
     def prepare(self, update: Update, step: tf.Tensor, key: Key) -> Move:
         """Do all that `apply` does but move the weights."""
         known = {id(param.value): path for path, param in self.params.items()}
         paths = [known.get(id(value_variable(variable)), "") for variable in update.variables]
         scale = self.optimizer.scale_loss(1.0)
-        changes = self.guard.zeroes or not self.chain.is_empty
+        changes = self.guard.zeroes or not self.chain.is_empty or self.limits
         grads = {
             path: _unscaled(grad, scale)
             for path, grad in zip(paths, update.grads, strict=True)
@@ -97,6 +101,8 @@ class KerasUpdater(Updater):
             if sparse.takes_rows(self.optimizer, table, chained[path], self._lazy)
         }
 
+        scales_rate = self._has_schedule or self.limits
+
         def apply() -> None:
             new = {p: _times(g, scale) for p, g in chained.items() if changes or tables}
             with contextlib.ExitStack() as stack:
@@ -106,7 +112,7 @@ class KerasUpdater(Updater):
                             sparse.on_rows(self.optimizer, tables[path], grad)
                         )
                     new[path] = tf.convert_to_tensor(grad)
-                for optimizer in with_rates(self.optimizer) if self._has_schedule else ():
+                for optimizer in with_rates(self.optimizer) if scales_rate else ():
                     stack.enter_context(_rate_times(optimizer, factor))
                 update.apply([new.get(p, g) for p, g in zip(paths, update.grads, strict=True)])
 
@@ -146,8 +152,11 @@ class _Pending(OptimizerGroups):
     def state(self) -> dict[str, tf.Variable]:
         return {f"optimizer/{i}": v.value for i, v in enumerate(self._optimizer.variables)}
 
+    def next_rate(self) -> tf.Tensor:
+        return tf.cast(with_rates(self._optimizer)[0].learning_rate, tf.float32) + 0.0
+
     def apply(self, grads: Grads, factor: tf.Tensor, go: tf.Tensor) -> None:
-        self.rate = tf.cast(with_rates(self._optimizer)[0].learning_rate, tf.float32) + 0.0
+        self.rate = self.next_rate()
         self.update = grads, factor, go
 
 

@@ -18,6 +18,7 @@ from runner.config.keys import declared
 from runner.config.overrides import parse
 from runner.console.header import fork_rows
 from runner.errors import ConfigError, RunnerError, listed
+from runner.experiment.fork.migrate import LIMITS, keeps_limits
 from runner.experiment.fork.start import located
 from runner.script.replay import Replay
 from runner.script.request import with_overrides
@@ -60,6 +61,10 @@ class _Migration(Replay):
             raise RunnerError(f"After step {self.step:,}, {name} was no longer finite.")
         state = dict(checkpoint.state)
         reset = self._migrate(state, trainer.loop)
+        if not keeps_limits(one.key for one in self._changes):
+            reset += [LIMITS] * bool(trainer.progress.limits)
+            checkpoint.progress["limits"] = {}
+            checkpoint.progress["callbacks"].pop("Rescue", None)  # Its states are the old ones'.
         trainer.recorder.checkpoint(replace(checkpoint, state=state))
         fits, record = self.copy.summary["fits"], self._record(reset)
         # Of its own fit, only the data is known before the fork's overrides have acted.

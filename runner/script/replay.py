@@ -116,6 +116,10 @@ class _Analysis(Replay):
         self._taken = FitStep(trainer)
         return self.step
 
+    def on_steps(self, trainer: Any, rows: Rows, diverged: bool) -> None:
+        if trainer.step == self.step:  # Before a rescue can undo it.
+            self.on_chunk(trainer, rows)
+
     def arrive(self, trainer: Any, rows: Rows) -> None:
         self.report = self._taken.report(rows, self.reproduction)
 

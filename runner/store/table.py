@@ -1,6 +1,6 @@
 """A table that grows on disk, in bounded memory, without ever holding a half-written file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +27,10 @@ class ParquetLog:
         """The rows that this writer has kept or appended."""
         return self._sealed * SEGMENT_ROWS + self._tail_rows
 
-    def read(self, start: int = 0) -> pa.Table | None:
+    def read(self, start: int = 0, columns: Sequence[str] | None = None) -> pa.Table | None:
         """The saved rows from `start` on, or None if there is no file for them."""
         first, offset = divmod(start, SEGMENT_ROWS)
-        segments = [self._read(segment) for segment in range(first, self._segments())]
+        segments = [self._read(segment, columns) for segment in range(first, self._segments())]
         return _joined(segments).slice(offset) if segments else None
 
     def saved_rows(self) -> int:
@@ -85,10 +85,11 @@ class ParquetLog:
     def _file(self, segment: int) -> Path:
         return self._folder / f"{segment:06d}.parquet"
 
-    def _read(self, segment: int) -> pa.Table:
+    def _read(self, segment: int, columns: Sequence[str] | None = None) -> pa.Table:
         try:
             with self._file(segment).open("rb") as file:
-                return pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)
+                saved = pq.ParquetFile(file, page_checksum_verification=True)
+                return saved.read(columns, use_threads=False)
         except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
             reason = " ".join(str(error).split()).rstrip(".")
             raise ConfigError(

@@ -13,6 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from runner.analysis.wording import marks
 from runner.config import key_of
 from runner.config.overrides import parse
 from runner.console.header import fork_rows
@@ -75,7 +76,8 @@ class SweepProgress:
         if self._is_live and status not in ("failed", "diverged"):
             return
         best, metric = summary["best"], summary["metric"]
-        parts = [f"[{len(self._statuses)}/{self.total}]", job.name, status, self._label(job)]
+        parts = [f"[{len(self._statuses)}/{self.total}]", job.name, status, *marks(summary)]
+        parts.append(self._label(job))
         parts += [f"{metric} {number(best['metrics'][metric])}"] if best else []
         parts += [f"({summary['reason']})"] if summary.get("reason") else []
         self._say("  ".join(filter(None, parts)))

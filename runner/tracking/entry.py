@@ -9,6 +9,7 @@ from runner.config import Config, flatten
 from runner.redaction import redact
 from runner.runs.run import Run, Sweep, command_words
 from runner.terminal import command
+from runner.training.remedies import described
 
 STATUSES = {
     "running": "RUNNING",
@@ -68,6 +69,8 @@ def tags(folder: Run | Sweep, summary: dict[str, Any], tracking: Config) -> dict
         "runner.not_exact": summary.get("exact_reason") or "",
         "runner.weights_sha256": summary.get("weights_sha256") or "",
     }
+    for number, rescue in enumerate(summary.get("rescues", ()), 1):
+        own[f"runner.rescue.{number}"] = described(rescue)
     if git := summary.get("git"):
         own["mlflow.source.git.commit"] = git["commit"]
     if fork := summary.get("fork"):

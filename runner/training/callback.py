@@ -34,6 +34,9 @@ class Callback:
     def on_start(self, trainer: Trainer) -> None:
         """Called before the first chunk, of a new run or a resumed one."""
 
+    def on_steps(self, trainer: Trainer, rows: Rows, diverged: bool) -> None:
+        """Called after each chunk, before anything else. `diverged` is the guard's verdict."""
+
     def on_due(self, trainer: Trainer) -> None:
         """Called at each multiple of `every`, and after the run's last step if that isn't one."""
 

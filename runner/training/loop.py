@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -53,6 +53,16 @@ class CompiledLoop:
         self._traced_step = tf.function(self._step, autograph=False)
         self._chunk: Callable[..., Any] | None = None
 
+    def limit(self, limits: Mapping[str, Mapping[str, float]]) -> None:
+        """Give each role these limits on its updates, and no others."""
+        changed = [one.limit(limits.get(role, {})) for role, one in self.updaters.items()]
+        if any(changed):
+            self.retrace()
+
+    def retrace(self) -> None:
+        """Have the steps traced anew, in the same mode."""
+        self.compile(self.mode)
+
     def suffix(self, role: str) -> str:
         """Return what ends the names of a role's metrics: nothing if it is the only role."""
         return f"/{role}" if len(self.updaters) > 1 else ""
@@ -72,6 +82,16 @@ class CompiledLoop:
             rows = buffer[:done]
         columns = {name: rows[:, i].copy() for i, name in enumerate(self.columns)}
         return {"step": np.arange(start + 1, start + len(rows) + 1), **columns}, bool(diverged)
+
+    def run_span(self, first: int, last: int) -> tuple[Rows, bool]:
+        """The same for the steps after `first` up to `last`, with inputs that it collects."""
+        parts, diverged = [], False
+        while first < last and not diverged:
+            inputs, until = self.collect(first)
+            rows, diverged = self.run(inputs, first, min(last, until, first + MAX_CHUNK) - first)
+            parts.append(rows)
+            first += len(rows["step"])
+        return joined(parts), diverged
 
     def diverged(self) -> tf.Tensor:
         """Return whether some role has had too many bad updates in a row."""
@@ -163,6 +183,11 @@ class CompiledLoop:
             row, diverged = self._step(inputs, tf.constant(start + len(metrics), tf.int64))
             metrics.append(row.numpy())
         return np.stack(metrics), diverged
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+    """Return the rows of several chunks as those of one."""
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def xla_refusal(error: tf.errors.OpError) -> ConfigError:

@@ -18,6 +18,8 @@ class Progress:
         best: The `step` and `metrics` of the best validation.
         callbacks: Each callback's `state`, by the name of its class.
         pinned: Steps whose checkpoints are never pruned.
+        rescues: What each rescue found and did.
+        limits: Those that they have put on each role's updates.
         window: The sums of the trace since metrics were last logged.
     """
 
@@ -27,6 +29,8 @@ class Progress:
     validated_at: int | None = None
     callbacks: dict[str, Any] = field(default_factory=dict)
     pinned: list[int] = field(default_factory=list)
+    rescues: list[dict[str, Any]] = field(default_factory=list)
+    limits: dict[str, dict[str, float]] = field(default_factory=dict)
     window: Window = field(default_factory=Window)
     timing: dict[str, float] = field(
         default_factory=lambda: dict.fromkeys(("data", "steps", "evaluation", "saving"), 0.0)

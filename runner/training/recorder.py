@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,10 @@ class Recorder:
 
     def trace(self, rows: Mapping[str, np.ndarray]) -> None:
         """Append a row for each step of a chunk."""
+
+    def saved_trace(self, columns: Sequence[str]) -> dict[str, np.ndarray]:
+        """Return those of these columns that the trace has, as of the last flush."""
+        return {}
 
     def metrics(self, step: int, values: Mapping[str, float]) -> None:
         """Append metrics, which MLflow is sent."""
@@ -89,6 +93,10 @@ class FolderRecorder(Recorder):
     def trace(self, rows: Mapping[str, np.ndarray]) -> None:
         self._tables["trace"].append(rows)
 
+    def saved_trace(self, columns: Sequence[str]) -> dict[str, np.ndarray]:
+        rows = self._tables["trace"].read(columns=columns)
+        return {name: rows[name].to_numpy() for name in rows.column_names} if rows else {}
+
     def metrics(self, step: int, values: Mapping[str, float]) -> None:
         if count := len(values):
             numbers = np.array(list(values.values()), np.float64)
@@ -133,6 +141,7 @@ class FolderRecorder(Recorder):
             step=progress.step,
             metrics=progress.metrics,
             best=progress.best,
+            rescues=progress.rescues,
             seconds=sum(progress.timing.values()),
             timing=progress.timing,
             **summary,

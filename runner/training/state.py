@@ -49,6 +49,12 @@ class State:
         """The variables that a checkpoint holds."""
         return self.learned | self.frozen | self.progress
 
+    @property
+    def trained(self) -> dict[str, tf.Variable]:
+        """Those that steps change, and so a rescue takes back. A callback's rate stays."""
+        named = self.learned | self.progress
+        return {k: v for k, v in named.items() if k.partition("/")[2] != "learning_rate"}
+
     def snapshot(self) -> dict[str, np.ndarray]:
         """Return a copy of all that a checkpoint holds."""
         host = {_HOST + name: array for name, array in self.host.host_state().items()}

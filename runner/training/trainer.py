@@ -17,7 +17,7 @@ import numpy as np
 from runner.store.checkpoints import Checkpoint
 from runner.store.run_folder import RunFolder
 from runner.training.callback import Callback, Rows
-from runner.training.loop import MAX_CHUNK, CompiledLoop
+from runner.training.loop import MAX_CHUNK, CompiledLoop, joined
 from runner.training.progress import Progress
 from runner.training.recorder import FolderRecorder, Recorder
 from runner.training.state import CALLBACKS
@@ -35,7 +35,14 @@ class Trainer:
     If the folder has checkpoints, the trainer starts from the newest. Making one changes no file.
     Everything follows the absolute step, so neither a resume nor the length of a chunk changes a
     result.
+
+    Attributes:
+        first_step: The steps that the run had taken before this fit, where it has several.
+        can_recover: Set by a callback that will mend a state that is no longer finite.
     """
+
+    first_step = 0
+    can_recover = False
 
     def __init__(
         self,
@@ -86,8 +93,8 @@ class Trainer:
         """Put the variables, the feed and the callbacks back to where a checkpoint has them."""
         self.loop.state.restore(checkpoint.state)
         self.progress = Progress.from_json(checkpoint.progress)
-        self._arrays = {k: v for k, v in checkpoint.state.items() if k.startswith(CALLBACKS)}
-        self._restore_callbacks()
+        self.loop.limit(self.progress.limits)
+        self._keep_arrays(checkpoint)
 
     def add(self, *callbacks: Callback) -> None:
         """Add callbacks before `fit`. Each gets the state that the checkpoint has for it."""
@@ -114,6 +121,14 @@ class Trainer:
         self.progress.metrics |= metrics
         self.recorder.metrics(self.step, metrics)
 
+    def can_repeat(self) -> bool:
+        """Return whether the inputs of earlier steps follow from their numbers alone."""
+        return not (self.loop.task.host_state() or self.loop.task.exact_reason)
+
+    def repeat(self, first: int) -> tuple[Rows, bool]:
+        """Take the steps after `first` again, from the present state, and record nothing."""
+        return self.loop.run_span(first, self.step)
+
     def _train(self) -> Ending:
         for callback in self.callbacks:
             callback.on_start(self)
@@ -137,6 +152,9 @@ class Trainer:
         """Run steps until something is due, and then call the callbacks."""
         stops = (callback.next_stop(self) for callback in self.callbacks)
         rows, diverged = self._run_until(min(self.steps, self.step + self._chunk_steps, *stops))
+        for callback in self.callbacks:
+            callback.on_steps(self, rows, diverged)
+        diverged = diverged and bool(self.loop.diverged())
         periodic = [] if diverged else self.callbacks
         self._due = [one for one in periodic if one.every and self.step % one.every == 0]
         for callback in self._due:
@@ -177,7 +195,7 @@ class Trainer:
                 rows, diverged = self.loop.run(self._inputs, step, count)
             parts.append(rows)
             step += count
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, diverged
+        return joined(parts), diverged
 
     def _save(self, *, hold: bool = False) -> Ending | None:
         """With `hold`, it is written a little later, as a better best may soon replace it."""
@@ -187,7 +205,8 @@ class Trainer:
                 self.recorder.inexact(reason)
             checkpoint = self.checkpoint()
             if name := self.loop.state.not_finite(checkpoint.state):
-                return Ending("diverged", f"{name} was no longer finite")
+                ending = Ending("diverged", f"{name} was no longer finite")
+                return None if self.can_recover and not self.ending else ending
             self.recorder.checkpoint(checkpoint, hold=hold)
             self.recorder.publish(self.progress)
         return None
@@ -202,6 +221,10 @@ class Trainer:
         self.recorder.flush(self.progress, weights_sha256=self.loop.state.weights_sha256())
         for callback in self.callbacks:
             callback.on_end(self)
+
+    def _keep_arrays(self, checkpoint: Checkpoint) -> None:
+        self._arrays = {k: v for k, v in checkpoint.state.items() if k.startswith(CALLBACKS)}
+        self._restore_callbacks()
 
     def _restore_callbacks(self) -> None:
         for name, callback in self._stateful().items():

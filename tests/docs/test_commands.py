@@ -52,6 +52,7 @@ SHORTER = {
     r"name=wild experiment=clip_demo": "train.steps=300 model.hidden=[]",
     r"^runner fork .*--step 500": "train.steps=502",
     r"^runner fork .*--step 200": "train.steps=202",
+    r"learning_rate=auto": "train.steps=100 compile=graph",
     r"seed=range": "seed=0",
     r"clip=none,global_norm": "clip=global_norm",
     r"search=tpe": "search.trials=2",
@@ -80,7 +81,8 @@ def exemption(words):
 
 def succeeds(*words):
     result = cli(*words)
-    assert result.code == 0, f"runner {shlex.join(words)}\n{result.out}\n{result.err}"
+    codes = (0, 3) if "name=wild" in words else (0,)  # The pages have that run diverge.
+    assert result.code in codes, f"runner {shlex.join(words)}\n{result.out}\n{result.err}"
 
 
 def check(name, *words):

@@ -12,7 +12,7 @@ from runner import terminal
 from runner.analysis.compare.groups import as_shown, as_typed
 from runner.analysis.compare.ranking import Ranking, Row, Tier
 from runner.analysis.compare.statistics import LEVEL
-from runner.analysis.wording import caveats, counted
+from runner.analysis.wording import caveats, counted, marks
 from runner.data.table.formulas import as_text
 
 CONFIDENCE = f"{1 - LEVEL:.0%}"
@@ -100,8 +100,8 @@ def standing(ranking: Ranking, row: Row) -> str:
 
 def problems(ranking: Ranking, row: Row) -> list[str]:
     """What went wrong in a row's runs, such as `2 diverged`."""
-    inexact = Counter("not exact" for one in row.results if one.summary.get("exact") is False)
-    counts = [f"{count} {what}" for what, count in (row.problems + inexact).items()]
+    marked = Counter(mark for one in row.results for mark in marks(one.summary))
+    counts = [f"{count} {what}" for what, count in (row.problems + marked).items()]
     return counts + ["no better than guessing"] * ranking.no_better_than_guessing(row)
 
 

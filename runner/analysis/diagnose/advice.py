@@ -1,9 +1,9 @@
 """Overrides to try. Each list is valid after the run's own overrides, and for a fork of it."""
 
 from runner.analysis.diagnose.history import RoleHistory
-from runner.analysis.diagnose.series import round_number
 from runner.config import is_users
 from runner.config.catalog import built_in_defaults
+from runner.training.series import round_number
 
 
 def setting(key: str, value: float) -> str:

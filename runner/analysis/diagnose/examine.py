@@ -1,11 +1,12 @@
 """Applies every rule to every role, and keeps causes rather than their symptoms."""
 
+import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from runner.analysis.diagnose import advice, gan, instability, layers, learning, norms
+from runner.analysis.diagnose import advice, gan, instability, layers, learning, norms, rescues
 from runner.analysis.diagnose.finding import Finding
 from runner.analysis.diagnose.history import History, RoleHistory
 from runner.config import is_unused
@@ -78,6 +79,7 @@ def examine(run: Run) -> Diagnosis:
     fatal = any(finding.serious and finding.kind in _FATAL for finding in findings)
     if history.summary["status"] == "diverged" and not fatal:
         findings.append(_unexplained(history))
+    findings += filter(None, [rescues.rescued(history)])
     findings = sorted([*findings, *learning.overlaps(history)], key=_rank)
     return Diagnosis(history, [_fitted(history, one) for one in findings], distributions)
 
@@ -101,6 +103,7 @@ def _fitted(history: History, finding: Finding) -> Finding:
 def _rank(finding: Finding) -> tuple[bool, float, bool]:
     """One role's ruin spreads to those that read its outputs, so the earliest comes first."""
     began = (finding.step or 0) if finding.kind == "divergence" else np.inf
+    began = sys.maxsize if finding.kind == "rescued" else began
     return not finding.serious, began, finding.kind not in _FATAL
 
 

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from runner.analysis.curves import Curve, read_curves, to_numpy
-from runner.analysis.diagnose.series import learning_norm
-from runner.config import for_role, is_unused, is_users
+from runner.config import for_role, is_alone, is_unused, minimises
 from runner.runs.run import Run
 from runner.store.files import read_json
+from runner.training.divergence import still_counted
+from runner.training.series import learning_norm
 
 # Their gradients and updates are on another scale than those of the matrices beside them.
 _VECTORS = ("bias", "beta", "gamma", "log_std")
@@ -37,15 +38,13 @@ class History:
         self.last_step = int(self.trace["step"][-1]) if table else 0
         # The steps up to here were made under the settings of the run that it was forked from.
         self.forked_at = int((self.summary.get("fork") or {}).get("step", 0))
+        self.rescues = self.summary.get("rescues", [])
         counts = [name for name in self.trace if name.startswith("grad/updates")]
         suffixes = [name.removeprefix("grad/updates") for name in counts]
         roles = (RoleHistory(self, s) for s in suffixes if f"grad/norm{s}" in self.trace)
         self.roles = [role for role in roles if len(role.step)]
-        task = self.config["task"]
-        # An agent's or an adversary's target moves as it learns, so their losses needn't fall.
-        self.alone = len(suffixes) == 1 and "env" not in task
-        is_own = is_users(task) or not self.config.get("fit", {}).get("loss", True)
-        self.minimises = self.alone and (not is_own or "val/loss" in self.curves)
+        self.alone = is_alone(self.config, len(suffixes))
+        self.minimises = minimises(self.config, len(suffixes), "val/loss" in self.curves)
 
     def role(self, name: str) -> "RoleHistory | None":
         """The role of that name, if it made any update."""
@@ -59,7 +58,7 @@ class History:
 
 
 class RoleHistory:
-    """The steps after `since` in which a role made an update, under names without its `suffix`."""
+    """The steps after `since` in which a role made a lasting update, named without `suffix`."""
 
     def __init__(self, history: History, suffix: str, since: int = 0) -> None:
         self.suffix, self.name = suffix, suffix[1:] or next(iter(history.config["roles"]), None)
@@ -73,6 +72,7 @@ class RoleHistory:
         own["step"] = history.trace["step"]
         self.learning_norm = learning_norm(own["train/loss"], own["grad/norm"])
         active = (own["grad/updates"] > 0) & (own["step"] > since)
+        active &= still_counted(own["step"], history.rescues)
         self.trace = trace = own if active.all() else {k: v[active] for k, v in own.items()}
         self.step, self.loss, self.norm = trace["step"], trace["train/loss"], trace["grad/norm"]
         self.finite = np.isfinite(self.loss) & np.isfinite(self.norm)

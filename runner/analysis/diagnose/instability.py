@@ -3,13 +3,14 @@
 import numpy as np
 
 from runner.analysis.diagnose import advice
-from runner.analysis.diagnose.divergence import LOOK_BACK, RISE, find_divergence, usual_norm
 from runner.analysis.diagnose.finding import Finding
 from runner.analysis.diagnose.history import History, RoleHistory
-from runner.analysis.wording import counted, percent, rounded, times
+from runner.analysis.wording import counted, percent, times
+from runner.terminal import rounded
+from runner.training.divergence import CALM, LOOK_BACK, RISE, find_divergence, usual_norm
 
 _EARLY = 20  # Trouble within so many updates was there from the start.
-_CALM, _LEAP = 5, 1e3
+_LEAP = 1e3
 _COLLAPSED = 4.0
 _MANY = 0.02
 # A dynamic scale takes this many skips to come down from its highest value to its lowest.
@@ -45,7 +46,7 @@ def divergence(history: History, role: RoleHistory) -> Finding | None:
         fixes = advice.set_rate(role, advice.rate(role) * warm / 3) + advice.limit_norm(role, usual)
         margin = max(_EARLY, onset // 10)
     # A rate that is too high takes several steps to get that far.
-    if onset >= _CALM and 0 < _LEAP * usual < role.norm[onset] < np.inf:
+    if onset >= CALM and 0 < _LEAP * usual < role.norm[onset] < np.inf:
         cause = (
             f"The norm leapt {times(role.norm[onset] / usual)} in that one step, which points to "
             "an example in its batch."
@@ -107,7 +108,8 @@ def vetoes(history: History, role: RoleHistory) -> Finding | None:
     if not (refused := role.trace["grad/skipped"] * role.finite).any():
         return None
     part, step = refused.sum() / role.trace["grad/updates"].sum(), int(role.step[refused > 0][0])
-    message = f"A transform skipped {counted(refused.sum(), 'update')} ({percent(part)})."
+    who = "A transform" if role.config["transforms"] else "A rescue's limit"
+    message = f"{who} skipped {counted(refused.sum(), 'update')} ({percent(part)})."
     if part <= 5 * _MANY and not (refused[-1] and history.summary["status"] == "diverged"):
         return Finding("skipped_steps", message, step=step, serious=False)
     high = float(np.quantile(role.norm[role.finite], 0.99))

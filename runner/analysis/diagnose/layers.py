@@ -5,9 +5,10 @@ import numpy as np
 from runner.analysis.diagnose import advice
 from runner.analysis.diagnose.finding import Finding
 from runner.analysis.diagnose.history import History, RoleHistory
-from runner.analysis.diagnose.series import tail
-from runner.analysis.wording import percent, rounded, times
+from runner.analysis.wording import percent, times
 from runner.errors import listed
+from runner.terminal import rounded
+from runner.training.series import tail
 
 _APART = 1e3  # Between the gradients of the first layers and the last.
 _LARGE, _SMALL = 0.1, 1e-5  # A healthy update is near 1e-3 of the weights.

@@ -8,9 +8,9 @@ import numpy as np
 from runner.analysis.diagnose import advice
 from runner.analysis.diagnose.finding import Finding
 from runner.analysis.diagnose.history import History, RoleHistory
-from runner.analysis.diagnose.series import tail
-from runner.analysis.wording import percent, rounded, times
-from runner.terminal import number
+from runner.analysis.wording import percent, times
+from runner.terminal import number, rounded
+from runner.training.series import tail
 
 _LEAST_STEPS = 100
 _LOPSIDED = 8  # RMSE over MAE, which is 1.25 for normal errors.

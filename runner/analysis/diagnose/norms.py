@@ -7,12 +7,12 @@ import numpy as np
 from runner.analysis.diagnose import advice
 from runner.analysis.diagnose.finding import Finding
 from runner.analysis.diagnose.history import History, RoleHistory
-from runner.analysis.diagnose.series import BLOCK, level, round_number
-from runner.analysis.wording import counted, percent, rounded, times
+from runner.analysis.wording import counted, percent, times
+from runner.terminal import rounded
+from runner.training.divergence import SPIKE, find_spikes
+from runner.training.series import BLOCK, level, round_number
 
 _QUANTILES = {"min": 0, "10%": 0.1, "median": 0.5, "90%": 0.9, "99%": 0.99, "max": 1}
-_SPIKE = 30  # Times the level around it.
-_STANDS_OUT = 3  # Times the highest level that the run ever had.
 _FITTED = 1e-4  # Of the norm that a model learned with: below this, it fits every example.
 _NEARLY_ALL = 0.95
 # Its step is proportional to the gradient. The others divide the gradient's scale out again.
@@ -45,9 +45,7 @@ def spikes(history: History, role: RoleHistory) -> Finding | None:
     norms, steps = role.norm[role.finite], role.step[role.finite]
     if len(norms) < 2 * BLOCK:
         return None
-    usual = level(norms)
-    # Once the loss is near 0, one hard example dwarfs its neighbours and does no harm.
-    found = np.flatnonzero((norms > _SPIKE * usual) & (norms > _STANDS_OUT * usual.max()))
+    usual, found = level(norms), find_spikes(norms)
     if not len(found) or not usual.max():
         return None
     top = found[norms[found].argmax()]
@@ -61,7 +59,7 @@ def spikes(history: History, role: RoleHistory) -> Finding | None:
         message += f" There were {len(found):,} such spikes, about one in {gap}."
     passed = (role.trace["grad/norm_clipped"] * (role.trace["grad/skipped"] == 0))[role.finite]
     fixes, serious = [], False
-    if np.all(passed[found] <= _SPIKE / 3 * usual[found]):
+    if np.all(passed[found] <= SPIKE / 3 * usual[found]):
         message += " The chain held them back."
     elif role.clips_itself:
         message += " The optimizer's own clip comes after this measure, and limits them."

@@ -9,8 +9,8 @@ from runner.analysis.charts import Chart, Series, heat_map, histogram, line_char
 from runner.analysis.diagnose import report
 from runner.analysis.diagnose.examine import Diagnosis
 from runner.analysis.diagnose.history import RoleHistory
-from runner.analysis.diagnose.series import block_medians
 from runner.analysis.page import render
+from runner.training.series import block_medians
 
 _HEADROOM = 1e3  # Over the values before a divergence, beyond which a chart is cut off.
 
@@ -41,6 +41,9 @@ def _role_charts(diagnosis: Diagnosis, role: RoleHistory) -> Iterator[Chart]:
     dated = (one for one in diagnosis.warnings if one.step and one.role in (None, role.name))
     if main := next(dated, None):
         marks.append(Series(report.heading(main), [main.step or 0], style="c3", kind="rules"))
+
+    if undone := [rescue["step"] for rescue in history.rescues]:
+        marks.append(Series("rescue", undone, style="c2", kind="rules"))
 
     losses, norms = _with_median(steps, role.loss) + marks, _with_median(steps, role.norm) + marks
     if history.minimises and "val/loss" in history.curves:

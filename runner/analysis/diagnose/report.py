@@ -8,10 +8,10 @@ from pathlib import Path
 from runner.analysis.diagnose.examine import Diagnosis
 from runner.analysis.diagnose.finding import Finding
 from runner.analysis.diagnose.norms import Distribution
-from runner.analysis.wording import counted, percent, rounded
+from runner.analysis.wording import counted, percent
 from runner.config import overridden
 from runner.runs.run import Run
-from runner.terminal import command, short_path, table
+from runner.terminal import command, rounded, short_path, table
 
 _WIDTH = 100
 

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from runner import terminal
-from runner.analysis.wording import caveats, metric_without_validation
+from runner.analysis.wording import caveats, marks, metric_without_validation
 from runner.cli.common import add_output_dir, split_words
 from runner.errors import ConfigError
 from runner.runs.find import created, find, summaries, top_level
@@ -69,5 +69,5 @@ def _row(folder: Run | Sweep, summary: dict[str, Any], name: str) -> tuple[str, 
     if loss := metric_without_validation(summary):
         score = f"{loss} {terminal.number(summary['metrics'][loss])} (last)"
     steps = f"{summary['step']}/{'?' if summary['steps'] is None else summary['steps']}"
-    status = summary["status"] + ", not exact" * (summary.get("exact") is False)
+    status = ", ".join([summary["status"], *marks(summary)])
     return name, status, steps, score, terminal.duration(summary["seconds"]), overrides

@@ -72,6 +72,12 @@ SECTIONS[""] = {
     "threads": _Outer(
         r.one_of("auto") | r.whole(1, 1024), "CPU threads. `auto` is every core that it may use."
     ),
+    "rescue": Key(
+        r.one_of("none", "auto"),
+        "`auto` takes a diverging run [back to a sound state](rescue.md), and limits its updates.",
+        compiled=False,
+        older="none",
+    ),
     "metrics": _Outer(
         r.list_of(r.NAME | r.COMPONENT),
         "[More scores](metrics.md#more-metrics) on held-out data, as in `'metrics=[auc,recall]'`.",

@@ -42,7 +42,11 @@ SECTIONS["loss"] = {
 }
 SECTIONS["optimizer"] = {
     "learning_rate": Key(
-        r.NON_NEGATIVE, "The rate, which the schedule multiplies.", always=True, variable=True
+        r.NON_NEGATIVE | r.one_of("auto"),
+        "The rate, which the schedule multiplies. `auto` finds it by "
+        "[short trials](rescue.md#finding-a-learning-rate).",
+        always=True,
+        variable=True,
     ),
     "lazy": Key(
         r.FLAG,

@@ -11,7 +11,17 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from runner.config import COPYING, PROJECT, ROLE_KEYS, Config, flatten, key_of, options, overridden
+from runner.config import (
+    AUTO_RATE,
+    COPYING,
+    PROJECT,
+    ROLE_KEYS,
+    Config,
+    flatten,
+    key_of,
+    options,
+    overridden,
+)
 from runner.config.compose import Composer, RunConfig, checked, for_one_run
 from runner.config.edit import Editor
 from runner.config.keys import declared
@@ -53,7 +63,8 @@ class ForkComposer(Composer):
     def request(self, overrides: Sequence[Override], *, drop: bool = False) -> RunConfig:
         """The fork's checked config. With `drop`, overrides that don't apply are left out."""
         overrides = for_one_run(overrides)
-        for override in overrides:
+        of_script = self.base["fork"]["_arguments_"] if self.base["script"] else ()
+        for override in (one for one in overrides if one.text not in of_script):
             _check_allowed(override)
         if self.base["script"]:
             return self._of_script(overrides, drop)
@@ -146,6 +157,11 @@ class ForkComposer(Composer):
 
 
 def _check_allowed(override: Override) -> None:
+    if override.key.endswith(AUTO_RATE) and override.value == "auto":
+        raise ConfigError(
+            f"{override.key}=auto searches before step 1, which a fork is past. Give a number, "
+            "or sweep over several with -m."
+        )
     if override.path[0] == "fork":
         raise ConfigError(f"{override.key} can't be set. Name the run, and give --step.")
     if override.key == "experiment":

@@ -5,7 +5,7 @@ what it did, or else starts as it would in a new run.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from runner.experiment.build import Experiment
 from runner.store.checkpoints import Checkpoint
 from runner.training.progress import Progress
 
+LIMITS = "rescues' limits"
 _WEIGHTS, _BAD, _RATE = "weights", "count of bad updates", "current learning rate"
 _SCALE, _SCHEDULE, _AVERAGE = "loss scale", "schedule's state", "weight average"
 # By the word after the role in a checkpoint's names.
@@ -101,8 +102,20 @@ def migrate_state(
         kept["callbacks' state"] = same_goal
         state |= {name: old[name] for name in old if name.startswith(CALLBACKS) and same_goal}
     progress = _progress(checkpoint.progress, same_goal)
+    if limits := checkpoint.progress.get("limits"):
+        kept[LIMITS] = keeps_limits(changed)
+        progress["limits"] = limits if kept[LIMITS] else {}
+    if not other_training and (rescue := checkpoint.progress.get("callbacks", {}).get("Rescue")):
+        progress["callbacks"]["Rescue"] = rescue
+        state |= {name: old[name] for name in old if name.startswith(f"{CALLBACKS}Rescue/")}
     frozen = list(experiment.loop.state.frozen)
     return Checkpoint(state, progress, frozen), kept | {"best checkpoint": False}
+
+
+def keeps_limits(changed: Iterable[str]) -> bool:
+    """Whether a rescue's limits last in a fork, as they do unless it sets its updates itself."""
+    own = {"optimizer", "schedule", "clip", "transforms", "groups", "precision"}
+    return all(own.isdisjoint(key.split(".")) for key in changed)
 
 
 def _changed(then: Config, experiment: Experiment) -> set[str]:
@@ -113,7 +126,7 @@ def _changed(then: Config, experiment: Experiment) -> set[str]:
 def _progress(saved: Mapping[str, Any], unchanged: bool) -> dict[str, Any]:
     """The best is chosen among the fork's own steps, or forks of one run would tie on its best."""
     old = Progress.from_json(saved)
-    new = Progress(old.step, window=old.window)
+    new = Progress(old.step, rescues=old.rescues, window=old.window)
     new.callbacks = {k: v for k, v in old.callbacks.items() if k == "StreamRecord"}
     if unchanged:
         new.metrics = {k: v for k, v in old.metrics.items() if not k.startswith("test/")}

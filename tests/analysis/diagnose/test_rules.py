@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from runner.analysis.diagnose import page, report
-from runner.analysis.diagnose.divergence import find_divergence
 from runner.analysis.diagnose.examine import examine
 from runner.runs.run import to_yaml
+from runner.training.divergence import find_divergence
 from support import cli, request, write
 
 TWO = ("/actor", "/critic")

@@ -4,15 +4,18 @@ These are functions of one role's loss and gradient norm at each update. Each `D
 only where the trouble lasts to the last update.
 """
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from runner.analysis.diagnose.series import BLOCK, block_medians, tail
-from runner.analysis.wording import rounded
+from runner.terminal import rounded
+from runner.training.series import BLOCK, block_medians, level, tail
 
 LOOK_BACK = 200
 RISE = 3  # Times the median of the norms before it, from which a norm is no longer calm.
+CALM = 5  # Updates without trouble, after which one leap is not the rate's doing.
+SPIKE = 30  # Times the level around it.
 _RUNAWAY = 1e4
 
 
@@ -44,6 +47,24 @@ def find_divergence(
     if not found and minimises and len(finite) >= 3 * BLOCK:
         found = _relapsed(loss[finite], norm[finite]) or _soared(loss[finite])
     return Divergence(onset(norm, finite[found[0]]), found[1]) if found else None
+
+
+def find_spikes(norm: np.ndarray, stands_out: float = 3) -> np.ndarray:
+    """The places of finite norms far above those around them.
+
+    Once the loss is near 0, one hard example dwarfs its neighbours and does no harm. So a spike
+    must also be `stands_out` times the highest level that the run ever had.
+    """
+    usual = level(norm)
+    return np.flatnonzero((norm > SPIKE * usual) & (norm > stands_out * usual.max()))
+
+
+def still_counted(steps: np.ndarray, rescues: Sequence[Mapping[str, Any]]) -> np.ndarray:
+    """Whether each step is one that no rescue has undone."""
+    counted = np.ones(len(steps), bool)
+    for rescue in rescues:
+        counted &= (steps <= rescue["from_step"]) | (steps > rescue["step"])
+    return counted
 
 
 def onset(norm: np.ndarray, peak: int) -> int:
