@@ -54,8 +54,6 @@ from runner.training.trainer import UNKNOWN_STEPS
 
 log = logging.getLogger(__name__)
 
-# XLA takes a second or two to compile, which it wins back over about this many small steps.
-_STEPS_WORTH_XLA = 10_000
 # Stands in for an unknown length, to plan how often to log and to save.
 _USUAL_STEPS = 10_000
 # Finished fits that returned at once, and their data. It is read only if a later fit needs it.
@@ -291,8 +289,7 @@ class _Training:
             return settings.updater_for(plan, name, optimizer)
 
         mode = "eager" if model.run_eagerly else None if mode == "auto" else mode
-        worth_xla = (steps or 0) >= _STEPS_WORTH_XLA
-        return KerasProgram(model, make_updater, self.session.seed, mode, worth_xla=worth_xla)
+        return KerasProgram(model, make_updater, self.session.seed, mode, steps=steps or 0)
 
     def _begin(self, trainer: KerasTrainer) -> Recorder:
         """Make or reopen the run's folder, now that the step's roles are known."""

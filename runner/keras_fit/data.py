@@ -52,9 +52,10 @@ class Block:
     def closed(self) -> "Block":
         """Return the block with `stacked` set. XLA would compile anew for another length."""
         if all(leaf is None or isinstance(leaf, np.ndarray) for leaf in self.batches[0]):
-            padded = self.batches + self.batches[:1] * (self.capacity - len(self.batches))
-            parts = (part for part in zip(*padded, strict=True) if part[0] is not None)
-            self.stacked = [tf.constant(np.array(part)) for part in parts]
+            parts = (np.array(p) for p in zip(*self.batches, strict=True) if p[0] is not None)
+            if len(self.batches) < self.capacity:
+                parts = (part.take(np.arange(self.capacity), 0, mode="clip") for part in parts)
+            self.stacked = [tf.constant(part) for part in parts]
         return self
 
 
@@ -155,8 +156,6 @@ def _digest(leaves: list[Any], digest: int) -> int:
     for leaf in leaves:
         if isinstance(leaf, Opaque):
             digest = _digest(tf.nest.flatten(leaf.value), digest)
-        elif tf.is_tensor(leaf):
-            digest = _digest([np.asarray(x) for x in tf.nest.flatten(leaf, True)], digest)
         elif isinstance(leaf, np.ndarray):
             sample = leaf.flat[:: leaf.size // _DIGESTED_VALUES | 1]
             digest = (
@@ -166,6 +165,8 @@ def _digest(leaves: list[Any], digest: int) -> int:
             )
         elif isinstance(leaf, int | float | str | bytes | np.generic):
             digest = zlib.crc32(repr(leaf).encode(), digest)
+        elif tf.is_tensor(leaf):  # Last, as this test is slow.
+            digest = _digest([np.asarray(x) for x in tf.nest.flatten(leaf, True)], digest)
     return digest
 
 

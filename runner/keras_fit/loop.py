@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,11 +13,12 @@ import tensorflow as tf
 from runner.errors import ConfigError
 from runner.keras_fit.data import Epochs
 from runner.keras_fit.step import Result, Step
-from runner.nn.graph import as_graph
+from runner.nn.graph import as_graph, call_options, nodes_of
 from runner.training.loop import MAX_CHUNK, Mode, xla_refusal
 
 # XLA would drop these checks, and would answer an id that is out of range with some other row.
 _CHECKS = {"Assert", "CheckNumerics", "CheckNumericsV2", "ResourceGather"}
+_FEWEST_XLA_STEPS = 1_000
 
 
 class Outcome(NamedTuple):
@@ -36,12 +38,12 @@ class StepLoop:
     """Compiles a step for each kind of batch that it meets.
 
     Batches like the first run in a loop, which is what `mode` applies to. Others run one to a call,
-    as a graph. Left open, the mode follows from the traced step and from `worth_xla`. No choice
-    depends on timing, since each changes the last bits.
+    as a graph. Left open, the mode follows from the traced step and from the `steps` to
+    come. No choice depends on timing, since each changes the last bits.
     """
 
-    def __init__(self, step: Step, mode: Mode | None, *, worth_xla: bool = False) -> None:
-        self.step, self.mode, self._asked, self._worth_xla = step, mode or "graph", mode, worth_xla
+    def __init__(self, step: Step, mode: Mode | None, *, steps: int = 0) -> None:
+        self.step, self.mode, self._asked, self._steps = step, mode or "graph", mode, steps
         self._was_checked = False
         self.clear()
 
@@ -105,9 +107,8 @@ class StepLoop:
         """Choose the mode, and return whether to run in a loop."""
         if self._in_loop is not None:
             return self._in_loop
-        graph = trace.function.graph.as_graph_def()
-        nodes = [*graph.node, *(n for inner in graph.library.function for n in inner.node_def)]
-        operations, layers = {node.op for node in nodes}, self.step.model._flatten_layers()
+        operations = {node.op for nodes in nodes_of(trace.function) for node in nodes}
+        layers = self.step.model._flatten_layers()
         logs = tf.nest.flatten(trace.function.structured_outputs.logs)
         fixed = all(isinstance(x, tf.Tensor) and x.shape.is_fully_defined() for x in logs)
         # On a CPU, convolutions are slower in any loop, and many times slower under XLA.
@@ -117,16 +118,28 @@ class StepLoop:
         loops = self._in_loop = fixed and (self._asked == "xla" or not slow)
         if not self._asked:
             fits = all(x.supports_jit and not isinstance(x, keras.layers.Embedding) for x in layers)
-            suits = self._worth_xla and fits and not operations & _CHECKS
+            suits = self._repays_xla() and fits and not operations & _CHECKS
             self.mode = "xla" if loops and (suits or self.step.model.jit_compile) else "graph"
         elif self._asked == "xla" and not loops:
             raise ConfigError("XLA needs logs of fixed shapes. Use compile=auto.")
         return loops
 
+    def _repays_xla(self) -> bool:
+        """Compiling takes about 0.4 s for each weight. A step saves 0.1 ms, and 8 ns a value."""
+        sizes = [math.prod(weight.shape) for weight in self.step.model.trainable_weights]
+        saved = sum(1e-4 + 8e-9 * size for size in sizes)
+        return self._steps >= _FEWEST_XLA_STEPS and self._steps * saved >= 0.4 * len(sizes)
+
     def _single(self, trace: _Trace) -> Callable[..., Outcome]:
         specs, _ = trace.function.structured_input_signature
         function = tf.function(trace.step, autograph=False).get_concrete_function(*specs)
-        return lambda data, step, _: self._once(data, step, function)
+        options = call_options(function)
+
+        def run(data: Epochs, step: int, _: int) -> Outcome:
+            with options():
+                return self._once(data, step, function)
+
+        return run
 
     def _looped(self, trace: _Trace, data: Epochs) -> Callable[..., Outcome]:
         present = [leaf is not None for leaf in data.block.batches[0]]

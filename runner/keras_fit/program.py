@@ -25,7 +25,7 @@ from runner.training.rate_search import find_rate
 class KerasProgram(CompiledLoop):
     """Stands where a `Trainer` and its callbacks expect a `CompiledLoop`.
 
-    With `mode` left open, the step runs under XLA only if that is `worth_xla`'s time to compile.
+    With `mode` left open, the step runs under XLA only if so many `steps` repay compiling it.
     """
 
     def __init__(
@@ -35,7 +35,7 @@ class KerasProgram(CompiledLoop):
         seed: int = 0,
         mode: Mode | None = None,
         *,
-        worth_xla: bool = False,
+        steps: int = 0,
     ) -> None:
         self.model, self.replicas = model, Replicas()
         self.task = SimpleNamespace(exact_reason=None, stop_workers=lambda: None)  # type: ignore[assignment]
@@ -43,7 +43,7 @@ class KerasProgram(CompiledLoop):
         self.train_step = TrainStep(model, self.seed, make_updater)
         self.updaters = self.train_step.updaters
         self.state = ModelState(self.train_step)  # type: ignore[assignment]
-        self.training = StepLoop(self.train_step, mode, worth_xla=worth_xla)
+        self.training = StepLoop(self.train_step, mode, steps=steps)
         self.validation = StepLoop(Step(model, self.seed), "eager" if mode == "eager" else "graph")
         self._keras_function = model.train_function
 

@@ -220,3 +220,28 @@ def test_an_eager_step_gets_its_batches_as_they_are_and_no_sooner_than_a_loop_wo
     assert seen == ["made", 2, "made", 3, "made", 4]
     assert net.get_weights()[1] == pytest.approx(-0.05 * (2 + 3 + 4))
     assert not same_weights(net, line())
+
+
+def test_a_residual_layer_trains_without_the_errors_of_tensorflows_fusion(capfd):
+    def residual():
+        x = keras.Input((4,))
+        return keras.Model(x, layers.ReLU()(layers.Dense(4)(x) + x))
+
+    ours, theirs = line(None, residual), line(None, residual, run_eagerly=True)
+    options = {"batch_size": 20, "shuffle": False, "validation_data": (X, Y), "verbose": 0}
+    history = fit(ours, X, Y, **options).history
+    assert "empty op name" not in capfd.readouterr().err
+    assert_close(history.values(), theirs.fit(X, Y, **options).history.values())
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("width", "steps", "mode"),
+    [(2, 1_200, "graph"), (2, 4_200, "xla"), (30_000, 1_200, "xla"), (30_000, 900, "graph")],
+)
+def test_xla_is_chosen_where_the_steps_repay_compiling(width, steps, mode):
+    model = line(None, lambda: layers.Dense(width))
+    stop = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: setattr(model, "stop_training", True)
+    )
+    assert fit(model, X, Y, 16, steps // 3, callbacks=[stop]).run.summary["compile"] == mode
