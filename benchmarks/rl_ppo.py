@@ -4,7 +4,8 @@
     uv run python benchmarks/rl_ppo.py sb3/bin/python [--env Pendulum-v1] [--seeds 3]
 
 Run it while nothing else does. Both sides have one thread and the runner's default settings, and
-their last policy plays the same 100 test episodes. Only the whole command includes that test.
+their last policy plays the same 100 test episodes. Only the whole command includes that test, the
+imports and the runner's compilation, so judge by it.
 """
 
 import argparse
@@ -44,7 +45,7 @@ def main() -> None:
     parser.add_argument("python", help="an interpreter that has stable-baselines3")
     parser.add_argument("--env", default="CartPole-v1")
     parser.add_argument("--batches", type=int, default=50, help="of 2,048 steps each")
-    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     results: dict[str, list[Figures]] = {"runner": [], "Stable-Baselines3": []}
     for seed in range(arguments.seeds):

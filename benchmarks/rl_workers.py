@@ -1,6 +1,6 @@
 """Environment steps per second with eight workers, beside a2c without any.
 
-    uv run python benchmarks/rl_workers.py [--steps 6400]
+    uv run python benchmarks/rl_workers.py [--steps 12800]
 
 Each step of the environment waits 1 to 10 ms. Every task has its defaults, and the rate includes
 its updates and recording. The clock starts after the first fifth of the steps.
@@ -36,7 +36,7 @@ def rate(overrides: str, batches: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=6400, help="environment steps for each")
+    parser.add_argument("--steps", type=int, default=12800, help="environment steps for each")
     steps = parser.parse_args().steps
     rates = {words: rate(words, int(steps * share / batch)) for words, batch, share in CONTENDERS}
     rows = [(words, f"{r:,.0f}", f"{r / rates['task=a2c']:.1f}") for words, r in rates.items()]
