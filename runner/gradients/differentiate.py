@@ -268,7 +268,10 @@ class Differentiator:
         """The gradient of a scaled loss, without the scale."""
         grads = {p: g for p, g in tape.gradient(scaled, self._params).items() if g is not None}
         for path, grad in grads.items():
-            is_sparse = isinstance(grad, tf.IndexedSlices) and grad.values.shape.is_fully_defined()
+            # The rows of several shards can be put together only if each has as many.
+            is_sparse = isinstance(grad, tf.IndexedSlices) and (
+                self.accumulate * self.replicas.count == 1 or grad.values.shape.is_fully_defined()
+            )
             if not (is_sparse and not self._needs_dense and self.stays_sparse(path, grad)):
                 # That adds up a sparse gradient's duplicate rows, which norms and Adam need.
                 grad = tf.ensure_shape(tf.convert_to_tensor(grad), self._params[path].shape)
@@ -280,6 +283,8 @@ class Differentiator:
 
 def _among_zeros(rows: tf.Tensor, place: Any, places: int) -> tf.Tensor:
     """`places` times as many rows, of which the part at `place` is `rows` and the rest is 0."""
+    if places == 1:
+        return rows
     stacked = tf.scatter_nd([[place]], rows[None], [places, *rows.shape])
     return tf.reshape(stacked, [-1, *rows.shape[1:]])
 

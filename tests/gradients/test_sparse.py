@@ -37,7 +37,7 @@ def updated(launcher):
     write("net.py", NET)
     np.savez("ids.npz", x_train=IDS.reshape(-1, 2), y_train=np.arange(16) % 2)
 
-    def updated(*words, dense=False, scale=1.0, jit=None):
+    def updated(*words, dense=False, scale=1.0, jit=None, shape=(4, 2)):
         base = "data=npz data.path=ids.npz data.val_fraction=0 model=file model.path=net.py"
         experiment = launcher.cache.assemble(request(*base.split(), *words).config)
         loop = build_loop(experiment.config, experiment.loop.task, experiment.runtime)
@@ -53,7 +53,10 @@ def updated(launcher):
             sparse = any(isinstance(g, tf.IndexedSlices) for g in gradients.grads.values())
             return updater.step_metrics.drain() | {"sparse": tf.constant(sparse)}
 
-        step = step if jit is None else tf.function(step, autograph=False, jit_compile=jit)
+        if jit is not None:
+            step = tf.function(
+                step, [tf.TensorSpec(shape, tf.int32)], autograph=False, jit_compile=jit
+            )
         states = [loop.state.snapshot()]
         for ids in IDS:
             metrics = step(tf.constant(ids, tf.int32))
@@ -132,6 +135,13 @@ def test_a_lazy_optimizer_updates_the_rows_looked_up_as_usual_and_no_others(upda
 def test_lazy_adam_is_the_same_under_xla_and_from_a_dense_gradient(updated, how):
     words = "optimizer=adam", "optimizer.lazy=true", "clip=global_norm", "clip.threshold=0.01"
     assert_close(updated(*words)[0][-1], updated(*words, **how)[0][-1])
+
+
+def test_batches_whose_shapes_vary_keep_a_gradient_sparse(updated):
+    words = "optimizer=adam", "optimizer.lazy=true", "clip=global_norm", "clip.threshold=0.01"
+    states, metrics, _ = updated(*words, jit=False, shape=(None, 2))
+    assert metrics["sparse"]
+    assert_close(updated(*words, dense=True)[0][-1], states[-1])
 
 
 @pytest.mark.parametrize("policy", ["skip", "zero"])
