@@ -89,7 +89,8 @@ class TestClean:
         np.testing.assert_equal(run.checkpoint("best").state, best.state)
         assert runner.load(run.dir)
         assert "checkpoints/last.npz" not in artifacts.results(run, "all")
-        assert "nothing to free" in cli("clean", "--keep", "best", "--yes").out
+        again = cli("clean", "--yes")
+        assert ("nothing to free" in again.out, again.err) == (True, "")
 
     def test_an_unfinished_run_keeps_its_last_and_any_run_its_pinned_steps(self, run):
         last = run.checkpoint("last")

@@ -71,6 +71,6 @@ def _spare_files(run: Run, best_only: bool) -> list[Path]:
     kept = {run.checkpoint("best").step, *(checkpoints.read(step).step for step in pinned)}
     # An unfinished run goes on from its last checkpoint, and a call of `fit` returns that.
     if not best_only or run.summary["status"] != "finished" or run.config["task"]["kind"] == "fit":
-        kept.add(run.checkpoint("last").step)
+        kept.add(last.step)
     spare = [checkpoints.file(step) for step in steps if step not in kept]
     return [*spare, *run.dir.glob("checkpoints/*.damaged"), *run.leftovers()]
