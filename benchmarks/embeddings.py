@@ -4,6 +4,7 @@ python benchmarks/embeddings.py [--rows 1000000] [--compile xla]
 """
 
 import argparse
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -54,6 +55,23 @@ def run(loop, steps):
     return (time.perf_counter() - started) / steps
 
 
+def compare_with_dense(folder, mode):
+    """Exit with an error unless SGD's update of rows gives the table that its dense update does."""
+    # A penalty makes the gradient dense, and this one is too small to change it.
+    dense = ["penalties=[l1]", "penalties.l1.weight=1e-45"]
+    tables, by_rows = [], []
+    for more in ([], dense):
+        loop = prepared(folder, SMALL, mode, "optimizer=sgd", "optimizer.learning_rate=1", *more)
+        first = loop.task.model.get_weights()[0]
+        run(loop, 200)
+        tables.append(loop.task.model.get_weights()[0])
+        by_rows.append(bool(loop.updaters["model"].optimizers.groups["default"].updated_by_rows))
+    moved, apart = abs(tables[1] - first).max(), abs(tables[0] - tables[1]).max()
+    print(f"SGD moved weights by up to {moved:.1e}, to within {apart:.1e} of the dense update's")
+    if by_rows != [True, False] or not apart < 1e-4 * moved:
+        sys.exit("The comparison with the dense update failed.")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
@@ -70,14 +88,7 @@ def main():
             )
             print(f"ratio {large / small:.2f}")
 
-        # A penalty makes the gradient dense, and this one is too small to change it.
-        dense = ["penalties=[l1]", "penalties.l1.weight=1e-45"]
-        loops = [prepared(folder, SMALL, mode, "optimizer=sgd", *more) for more in ([], dense)]
-        tables = []
-        for loop in loops:
-            run(loop, 200)
-            tables.append(loop.task.model.get_weights()[0])
-        print(f"SGD's weights differ from the dense update's by {np.ptp(tables, axis=0).max():.1e}")
+        compare_with_dense(folder, mode)
 
 
 if __name__ == "__main__":
