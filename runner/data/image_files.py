@@ -12,6 +12,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from runner.errors import ConfigError
 
+File = IO[bytes] | Path | str
+
 MAX_PIXELS = 120_000_000
 SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp"),
@@ -38,7 +40,7 @@ class Header(NamedTuple):
 
 
 def read_image(
-    file: Path | str, input_shape: Sequence[int], bits: int = 8, fit: dict[str, Any] | None = None
+    file: File, input_shape: Sequence[int], bits: int = 8, fit: dict[str, Any] | None = None
 ) -> np.ndarray:
     """Return an image upright, on white, and stretched to (height, width, channels).
 
@@ -96,7 +98,7 @@ def is_image(name: str) -> bool:
 
 
 @contextlib.contextmanager
-def _opened(content: IO[bytes] | Path | str, file: Path | str) -> Iterator[Image.Image]:
+def _opened(content: File, file: File) -> Iterator[Image.Image]:
     too_large = f"it has more than {MAX_PIXELS:,} pixels"
     try:
         with Image.open(content, formats=_FORMATS) as image:
@@ -121,7 +123,7 @@ def _is_deep(image: Image.Image) -> bool:
     )
 
 
-def _deep_pixels(image: Image.Image, file: Path | str) -> np.ndarray:
+def _deep_pixels(image: Image.Image, file: File) -> np.ndarray:
     """Upright and on white, as float32 from 0 to 255, with a last axis for the channels."""
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):

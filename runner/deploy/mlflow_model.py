@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from runner.deploy.decoding import decode
-from runner.deploy.predictor import MANIFEST_FILE, Manifest, input_kind
+from runner.deploy.predictor import MANIFEST_FILE, Manifest, input_kind, takes_files
 from runner.store.files import write_text
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 MODEL, PENDING = "artifacts/model", "artifacts/.model"
 
 _SOURCE = Path(__file__).parent.parent
-_LIBRARIES = ("mlflow", "numpy", "pandas", "pyarrow", "scipy")
+_LIBRARIES = ("mlflow", "numpy", "pandas", "pillow", "pyarrow", "scipy")
 _TYPES = {"U": "string", "b": "boolean", "i": "long", "f": "float"}
 
 
@@ -102,6 +102,8 @@ def _inputs(manifest: Manifest) -> "Schema":
 
     if input_kind(manifest) == "text":
         return Schema([ColSpec("string")])  # Unnamed, so that a plain list will do.
+    if takes_files(manifest):
+        return Schema([ColSpec("binary")])
     specs: list[ColSpec | TensorSpec] = []
     if input_kind(manifest) == "table":
         # The type that pandas gives a column depends on the rows at hand, and MLflow converts

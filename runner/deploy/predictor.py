@@ -50,6 +50,11 @@ def input_kind(manifest: Manifest) -> str:
     return manifest["encoding"]["kind"] if manifest["encoding"] else "arrays"
 
 
+def takes_files(manifest: Manifest) -> bool:
+    """Return whether MLflow takes image files, since the model has its own way to resize them."""
+    return "fit" in (manifest["encoding"] or {})
+
+
 def batch_size(manifest: Manifest) -> int:
     """Return how many examples to predict on at once, so that a batch takes a few megabytes."""
     outputs = max(output["size"] for output in manifest["outputs"])

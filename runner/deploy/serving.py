@@ -1,11 +1,14 @@
 """The loader of an MLflow model. It is copied into the model, with all that it imports."""
 
+import io
 import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from runner.data.image_files import read_image
 from runner.deploy import predictor
 
 
@@ -20,6 +23,10 @@ class Predictor:
         """Return MLflow's input as the arrays or lines that the model takes."""
         if predictor.input_kind(self.manifest) == "text":
             return model_input.iloc[:, 0].fillna("").to_numpy()
+        if predictor.takes_files(self.manifest):
+            known, files = self.manifest["encoding"], map(io.BytesIO, model_input.iloc[:, 0])
+            shape, bits = known["shape"], known.get("bits", 8)
+            return np.array([read_image(file, shape, bits, known["fit"]) for file in files])
         return model_input
 
     def predict(self, model_input: Any, params: Any = None) -> pd.DataFrame:
