@@ -13,7 +13,7 @@ from runner.data.dataset import Arrays, Spec, count, each
 from runner.deploy import inference, inputs
 from runner.errors import ConfigError, suggest
 from runner.experiment import data as data_builder
-from runner.experiment.origin import stored_spec, with_stored_data
+from runner.experiment.origin import continuing, stored_spec
 from runner.experiment.quiet import without_notices
 from runner.runs.run import Run
 
@@ -145,7 +145,7 @@ def _held_out(
     """Examples of each class in turn, with their rows and true classes."""
     run.find_own_code()
     try:
-        data = data_builder.load(with_stored_data(run.config, run))
+        data = data_builder.load(continuing(run.config, run))
         data_builder.check_unchanged(run.summary["data"], data, "")
     except ConfigError as error:
         raise ConfigError(f"{error} Or name images: runner gradcam RUN INPUT") from None

@@ -23,7 +23,7 @@ from runner.errors import ConfigError, listed
 from runner.experiment import data as data_builder
 from runner.experiment import runtime
 from runner.experiment.load import load_task
-from runner.experiment.origin import stored_spec, with_stored_data
+from runner.experiment.origin import continuing, stored_spec
 from runner.experiment.quiet import without_notices
 from runner.runs.run import Run
 
@@ -55,7 +55,7 @@ def evaluate(run: Run, checkpoint: str = "best", overrides: Sequence[Override] =
                 f"Change only: {listed(names, len(names))}."
             )
     spec, step = stored_spec(run), run.checkpoint(checkpoint).step
-    config = edited(edited(run.config, parse(_HERE)), overrides)
+    config = continuing(edited(edited(run.config, parse(_HERE)), overrides), run)
     run.find_own_code()
     splits = _splits(run, config, spec, [override.key for override in overrides])
     device = runtime.start(config).device
@@ -101,7 +101,7 @@ def _splits(run: Run, config: Config, spec: Spec, given: list[str]) -> dict[str,
             held_out = {name: split for name, split in splits.items() if name != "train"}
             chosen = held_out or {"test": splits["train"]}
             return {name: as_trained(split, spec) for name, split in chosen.items()}
-    data = data_builder.load(with_stored_data(config, run))
+    data = data_builder.load(config)
     advice = (
         "Its validation examples may have been trained on. "
         "Name the old data with data.path=…, or new data to score."
@@ -127,7 +127,7 @@ def _is_stream_moved(run: Run, config: Config) -> bool:
     """Whether the run read a stream, and this one gives the same held-out examples."""
     if "stream" in (then := run.summary["data"]) and len(then) > 1:
         with contextlib.suppress(ConfigError):
-            return data_builder.load(with_stored_data(config, run)).fingerprint == then
+            return data_builder.load(config).fingerprint == then
     return False
 
 

@@ -9,6 +9,7 @@ import functools
 import hashlib
 import importlib.util
 import json
+import logging
 import sys
 from pathlib import Path
 from typing import Any
@@ -81,6 +82,7 @@ def _download(name: str, revision: str | None, patterns: tuple[str, ...]) -> Pat
     """Without a network, the hub's client answers from its cache."""
     from huggingface_hub import errors, snapshot_download, utils
 
+    logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)  # It logs each retry.
     if not (sys.stderr.isatty() and patterns == _WEIGHTS):
         utils.disable_progress_bars()
     try:

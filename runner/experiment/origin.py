@@ -100,10 +100,10 @@ def continuing(config: Config, run: Run) -> Config:
         if model.get("_pretrained_"):
             record = read_json(run.dir / ORIGIN_FILE)
             model["_origin_"] = _opened(record, Path(run.summary["project_dir"]), run.project_dir)
-    return with_stored_data(config, run) | {"model": model}
+    return _with_stored_data(config, run) | {"model": model}
 
 
-def with_stored_data(config: Config, run: Run) -> Config:
+def _with_stored_data(config: Config, run: Run) -> Config:
     """The config for reading data as `run` did, unless it changes what is made of the data."""
     then, now = options(run.config["data"]), options(config["data"])
     changed = (f"data.{key}" for key in then | now if then.get(key) != now.get(key))

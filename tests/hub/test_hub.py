@@ -198,6 +198,26 @@ def test_exports_take_raw_text_without_this_package(bert, messages, train):
     np.testing.assert_allclose(json.loads(done.stdout), [expected] * 2, atol=1e-6)
 
 
+@pytest.mark.exhaustive
+def test_mlflow_takes_image_files_where_the_model_says_how_to_resize_them(train):
+    import mlflow
+
+    pixels = np.random.default_rng(0).integers(0, 256, (10, 8, 16, 3), np.uint8)
+    files = [Path(f"photos/{i // 5}/{i}.png") for i in range(10)]
+    for file, image in zip(files, pixels, strict=True):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(file)
+    run = train("data=images", "data.path=photos", "data.size=4", "train.steps=0")
+    spec = json.loads((run.dir / "data.json").read_text())
+    spec["encoding"]["fit"] = {"resample": 0, "crop": 0.5}
+    (run.dir / "data.json").write_text(json.dumps(spec))
+    assert cli("export", run.dir, "--output", "served", "--format", "mlflow").code == 0
+    answer = mlflow.pyfunc.load_model("served").predict([file.read_bytes() for file in files])
+    middles = pixels[:, 2:6, 6:10].astype(np.float32)
+    expected = np.exp(log_softmax(runner.load(run.dir)(middles), 1))
+    np.testing.assert_allclose(answer.iloc[:, 1:], expected, atol=1e-5)
+
+
 @pytest.mark.slow
 def test_a_language_model_scores_every_token_as_published_and_then_learns(gpt2, train):
     write("train.txt", "a b !\nb ! a c !\nc\n")
@@ -210,6 +230,7 @@ def test_a_language_model_scores_every_token_as_published_and_then_learns(gpt2, 
         -log_softmax(gpt2.logits(ids[:-1]), 1)[range(len(ids) - 1), ids[1:]]
         for ids in ([4, 1, 0, 2, 0, 4], [4, 0, 4])
     ]
+    Path("gpt2/config.json").unlink()  # The run has its own copy.
     before = json.loads(cli("evaluate", run.dir, "--checkpoint", 0, "--json").out)
     assert before["val/loss"] == pytest.approx(np.concatenate(losses).mean(), rel=1e-5)
     assert run.summary["metrics"]["val/loss"] < before["val/loss"]
