@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from runner.cli import COMMANDS, parser_of
-from support import ROOT, cli, process, write
+from support import ROOT, cli, process, request, write
 
 PAGES = [str(file.relative_to(ROOT)) for file in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -90,7 +90,9 @@ def check(name, *words):
     assert name in COMMANDS
     parser_of(name).parse_intermixed_args(words)
     lacks_plugin = "hydra/launcher=submitit_slurm" in words and not find_spec("submitit")
-    if name == "train" and not lacks_plugin:
+    if "model=hub" in words:  # Even a dry run would download its tokenizer.
+        request(*words)
+    elif name == "train" and not lacks_plugin:
         succeeds(name, *words, "--dry-run", "threads=auto")  # A process sets its threads once.
 
 
