@@ -64,6 +64,7 @@ def _serve(work: Callable[[], object], receive: Callable[[str], None], lines: in
         os.setpgid(0, 0)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # Ray blocks SIGINT in all that it starts.
         threading.Thread(target=listen, daemon=True).start()
         work()
         os._exit(0)
