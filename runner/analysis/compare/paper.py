@@ -27,6 +27,7 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
 }
+_FITTING = r"\ifdim\width>\linewidth\linewidth\else\width\fi"
 
 
 class Column(NamedTuple):
@@ -61,7 +62,7 @@ def markdown(rankings: Sequence[Ranking]) -> str:
 
 def latex(rankings: Sequence[Ranking]) -> str:
     """A `table` environment for each ranking, with the rules of the package booktabs."""
-    lines = [r"% Needs \usepackage{booktabs}."]
+    lines = [r"% Needs \usepackage{booktabs}, and graphicx to shrink a table that is too wide."]
     for ranking in rankings:
         columns = _columns(ranking)
         texts = [
@@ -74,8 +75,9 @@ def latex(rankings: Sequence[Ranking]) -> str:
         headings, *rows = (" & ".join(row) + r" \\" for row in zip(*texts, strict=True))
         alignment = "".join("r" if column.numeric else "l" for column in columns)
         lines += [r"\begin{table}", r"\centering", rf"\caption{{{_as_latex(_caption(ranking))}}}"]
+        lines += [r"\providecommand{\resizebox}[3]{#3}", rf"\resizebox{{{_FITTING}}}{{!}}{{%"]
         lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", headings, r"\midrule", *rows]
-        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+        lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}"]
     return "\n".join(lines)
 
 

@@ -69,3 +69,5 @@ def test_a_users_text_stays_text():
     assert r"\textbackslash{}input\{g\} 5\% \#1 \$x\textasciicircum{}2\$ -{}-h" in row
     assert len(re.findall(r"(?<!\\)&", row)) == 3
     assert r"\begin{tabular}{lrrr}" in lines
+    unescaped = re.sub(r"\\[{}]", "", "".join(lines))
+    assert unescaped.count("{") == unescaped.count("}")
