@@ -126,7 +126,12 @@ class Session:
             return [files, *self.callbacks(monitor)]
 
         options = Options(run=run, callbacks=begin, stop=Stop())
-        history = train(call, *for_fit(request, call), options)
+        try:
+            history = train(call, *for_fit(request, call), options)
+        except SystemExit as leaving:
+            if not leaving.code:  # It is no error, but the fit has not ended either.
+                self._stopped = Ending("interrupted", "the script exited in the middle of a fit")
+            raise
         self.signal, asked = options.stop.signal, options.stop.ending
         # A signal that came during the fit's last step is still meant for the script.
         if asked and (self.signal or run.summary["status"] in ("interrupted", "pruned")):

@@ -89,7 +89,10 @@ class RunSync:
         if isinstance(folder, Run) and (holder := folder.holder):
             with FileLock(holder.dir / _LOCK, timeout=_LOCK_SECONDS):
                 parent = self._find_or_create(holder, holder.summary)
-            tags["mlflow.parentRunId"] = parent.info.run_id
+            if stored.data.tags.get("mlflow.parentRunId") != parent.info.run_id:
+                tags["mlflow.parentRunId"] = parent.info.run_id
+                name = f"{parent.info.run_name[:230]} earlier/{folder.dir.name}"
+                client.update_run(self._id, name=name)
         parameters = entry.parameters(folder.config) if isinstance(folder, Run) else {}
         if isinstance(folder, Run):
             self._send_metrics(folder, stored)

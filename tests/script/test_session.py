@@ -109,6 +109,13 @@ def test_a_script_that_trains_nothing_says_why_and_leaves_no_run(text, overrides
     assert not list(Path().glob("outputs/*"))
 
 
+@pytest.mark.parametrize(("code", "status"), [(0, "interrupted"), (7, "failed")])
+def test_an_exit_in_the_middle_of_a_fit_keeps_its_code(code, status):
+    leave = f"keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: sys.exit({code}))"
+    result = train(f"fit(build(), callbacks=[{leave}])", "compile=eager")
+    assert (result.code, Run("outputs/run").summary["status"]) == (code, status)
+
+
 def test_a_crash_after_the_fit_fails_the_run_until_that_code_is_mended():
     body = "fit(build())\nprint('sum', {})"
     assert train(body.format("1 / 0")).code == 1
@@ -174,6 +181,7 @@ plt.waitforbuttonpress()
     client, runs = store()
     child, parent = sorted(runs, key=lambda run: run.data.params["optimizer.learning_rate"])[::-1]
     assert child.data.tags["mlflow.parentRunId"] == parent.info.run_id
+    assert (child.info.run_name, parent.info.run_name) == ("run earlier/1", "run")
     assert {child.info.status, parent.info.status} == {"FINISHED"}
     assert len(client.list_artifacts(parent.info.run_id, "figures")) == 4
 
