@@ -90,9 +90,15 @@ class StepLoop:
         return self._by_form[form]
 
     def _trace(self, spec: Any) -> _Trace:
-        """Like Keras's, it leaves open the sizes in which this batch differs from the first."""
-        with contextlib.suppress(ValueError, TypeError):  # It has another structure.
-            spec = tf.nest.map_structure(_common, spec, self._first)
+        """Like Keras's, it leaves open the sizes in which this batch differs from the first.
+
+        With `steps_per_execution`, so are those that the dataset leaves open. The loss of each
+        output shows this, as Keras weighs a batch by its size only if that is fixed.
+        """
+        is_grouped = self.step.model.steps_per_execution > 1
+        for other in (self._first, *([self._source.declared()] if is_grouped else [])):
+            with contextlib.suppress(ValueError, TypeError):  # It has another structure.
+                spec = tf.nest.map_structure(_common, spec, other)
         for known, trace in self._traces:
             if known == spec:
                 return trace

@@ -30,6 +30,7 @@ class Source(DataAdapter):
     Attributes:
         capacity: The most batches that are read before one of them is trained on.
         arrays: If the data lies on the device, its arrays. A batch is then its row numbers.
+        declared: Returns the shapes that Keras's dataset declares for a batch, if it has one.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Source(DataAdapter):
         self.get_numpy_iterator, self._length = iterable, length
         self.capacity = capacity
         self.arrays: list[tf.Tensor] = []
+        self.declared: Callable[[], Any] = lambda: None
         self.examples: int | None = None
         self.examples_in_batch: int | None = None
         self._adapter, self._ended = adapter or DataAdapter(), False
@@ -180,6 +182,12 @@ def keras_source(x: Any, seed: Sequence[int] | None = None, **arguments: Any) ->
     Without a `seed` it is validation data, where a pipeline's draws may be the same in each pass.
     """
     adapter = data_adapters.get_data_adapter(x, **arguments)
+    source = _source_of(adapter, seed)
+    source.declared = lambda: adapter.get_tf_dataset().element_spec
+    return source
+
+
+def _source_of(adapter: Any, seed: Sequence[int] | None) -> Source:
     if isinstance(adapter, data_adapters.ArrayDataAdapter):
         return _Arrays(adapter, seed or ())
     dataset, length = adapter.get_tf_dataset(), lambda: adapter.num_batches
