@@ -190,6 +190,15 @@ class KerasTrainer(Trainer):
         taken = {"train/loss", *(f"train/{name}" for name in self._training.logs or ())}
         super().log({k.replace("/", "/batch_", k in taken): v for k, v in metrics.items()})
 
+    def final_loss(self) -> float | None:
+        """A callback may have gone back to the best epoch. Its training loss will then do too."""
+        hooks, best = self.call.hooks.callbacks, self.progress.best
+        if best and any(getattr(hook, "restore_best_weights", False) for hook in hooks):
+            loss = best["metrics"].get("val/loss", best["metrics"].get("train/loss"))
+        else:
+            loss = (self._position.epoch_logs or {}).get("val_loss")
+        return None if loss is None else float(np.mean(loss))
+
     def can_repeat(self) -> bool:
         return self.call.data.source.examples is not None
 

@@ -17,13 +17,18 @@ RISE = 3  # Times the median of the norms before it, from which a norm is no lon
 CALM = 5  # Updates without trouble, after which one leap is not the rate's doing.
 SPIKE = 30  # Times the level around it.
 _RUNAWAY = 1e4
+_PEAK = 10  # Times the level of the norm before a relapse or after it, which makes it a blow-up.
 
 
 class Divergence(NamedTuple):
-    """`onset` is the index of the first update that went wrong. `outcome` is a sentence."""
+    """`onset` is the index of the first update that went wrong. `outcome` is a sentence.
+
+    Unless it `blew_up`, the loss only moved to a higher level, as it also does on harder data.
+    """
 
     onset: int
     outcome: str
+    blew_up: bool = True
 
 
 def find_divergence(
@@ -35,8 +40,14 @@ def find_divergence(
     that training ended because values weren't finite.
     """
     finite = np.flatnonzero(np.isfinite(loss) & np.isfinite(norm))
-    if not len(finite) or finite[0]:
-        return None  # No update is to blame for a first loss that isn't finite.
+    # No update is to blame for a first loss that isn't finite. A loss scale's first overflows pass.
+    if not len(finite) or (finite[0] and not (scaled and np.isfinite(loss[0]))):
+        return None
+    if first := int(finite[0]):
+        found = find_divergence(
+            loss[first:], norm[first:], minimises=minimises, scaled=scaled, stopped=stopped
+        )
+        return found._replace(onset=first + found.onset) if found else None
     bad = len(loss) - 1 - finite[-1]
     if bad >= 10 or (bad and stopped):
         began = onset(norm, finite[-1])
@@ -46,7 +57,7 @@ def find_divergence(
     found = _ran_away(norm[finite])
     if not found and minimises and len(finite) >= 3 * BLOCK:
         found = _relapsed(loss[finite], norm[finite]) or _soared(loss[finite])
-    return Divergence(onset(norm, finite[found[0]]), found[1]) if found else None
+    return found._replace(onset=onset(norm, finite[found.onset])) if found else None
 
 
 def find_spikes(norm: np.ndarray, stands_out: float = 3) -> np.ndarray:
@@ -81,16 +92,16 @@ def usual_norm(norm: np.ndarray, place: int) -> float:
     return float(np.median(before[np.isfinite(before)]))
 
 
-def _ran_away(norm: np.ndarray) -> tuple[int, str] | None:
+def _ran_away(norm: np.ndarray) -> Divergence | None:
     """The norm ends orders of magnitude above where it began, whatever the task."""
     # The first norm alone may be all that was sound, but it may also be nearly 0.
     limit = _RUNAWAY * max(norm[0], 0.1)
     if np.median(norm[-BLOCK:]) < limit:
         return None
-    return int(np.argmax(norm >= limit)), f"The norm ended at {rounded(norm[-1])}."
+    return Divergence(int(np.argmax(norm >= limit)), f"The norm ended at {rounded(norm[-1])}.")
 
 
-def _relapsed(loss: np.ndarray, norm: np.ndarray) -> tuple[int, str] | None:
+def _relapsed(loss: np.ndarray, norm: np.ndarray) -> Divergence | None:
     """The loss gave back most of its progress."""
     blocks = block_medians(loss)
     start, lowest, end = loss[0], blocks.min(), float(np.median(tail(blocks)))
@@ -100,10 +111,12 @@ def _relapsed(loss: np.ndarray, norm: np.ndarray) -> tuple[int, str] | None:
     # The last time that it was still good, and the worst step soon after.
     good = BLOCK * np.flatnonzero(blocks <= lowest + 0.25 * (min(end, start) - lowest))[-1]
     peak = good + norm[good : good + 4 * BLOCK].argmax()
-    return int(peak), f"The loss had come down to {rounded(lowest)}, and ended at {rounded(end)}."
+    outcome = f"The loss had come down to {rounded(lowest)}, and ended at {rounded(end)}."
+    calm = min(level(norm[: max(good, 1)]).max(), np.median(norm[-BLOCK:]))
+    return Divergence(int(peak), outcome, bool(norm[good:].max() > _PEAK * calm))
 
 
-def _soared(loss: np.ndarray) -> tuple[int, str] | None:
+def _soared(loss: np.ndarray) -> Divergence | None:
     """The loss shot up, and never came far below where it began."""
     start, end = loss[0], float(np.median(tail(block_medians(loss))))
     # A first loss that later batches come near may be luck, so theirs are the measure too.
@@ -113,7 +126,8 @@ def _soared(loss: np.ndarray) -> tuple[int, str] | None:
     lasting = (loss[:-1] > 10 * usual) & (loss[1:] > 2 * usual)
     if start <= 0 or not lasting.any() or end <= 0.7 * start:
         return None
-    return int(lasting.argmax()), (
+    return Divergence(
+        int(lasting.argmax()),
         f"The loss began at {rounded(start)}, reached {rounded(loss.max())} and ended at "
-        f"{rounded(end)}."
+        f"{rounded(end)}.",
     )

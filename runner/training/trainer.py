@@ -121,6 +121,10 @@ class Trainer:
         self.progress.metrics |= metrics
         self.recorder.metrics(self.step, metrics)
 
+    def final_loss(self) -> float | None:
+        """Return the validation loss of the weights that training ended with, if it is known."""
+        return self.progress.metrics.get("val/loss")
+
     def can_repeat(self) -> bool:
         """Return whether the inputs of earlier steps follow from their numbers alone."""
         return not (self.loop.task.host_state() or self.loop.task.exact_reason)

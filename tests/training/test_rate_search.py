@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 from fits import Interrupt, X, Y, fit, interrupted, line, same_weights
+from runner.analysis.compare.groups import by_settings, read
 from runner.errors import ConfigError
 from runner.training.rate_search import choose
 from support import cli
@@ -38,6 +39,11 @@ def test_a_run_equals_one_that_was_given_the_rate(train):
     assert (run.dir / "artifacts/learning_rate.png").exists()
     given = train(*words, f"optimizer.learning_rate={search['rate']}")
     assert given.summary["weights_sha256"] == run.summary["weights_sha256"]
+    groups = by_settings(read([run, given]))
+    assert [one[0].settings["optimizer.learning_rate"] for one in groups] == [
+        "auto",
+        search["rate"],
+    ]
     assert train(*words, AUTO, "name=auto").summary["run_id"] == run.summary["run_id"]
     assert "a fork is past" in cli("fork", "auto", "--step", 100, AUTO).err
 

@@ -17,6 +17,7 @@ from runner.analysis.diagnose.examine import examine
 from runner.gradients.chain import Chained
 from runner.gradients.limits import Limits
 from runner.runs.run import Run
+from runner.training.divergence import find_divergence
 from support import RUNNER, cli, interrupted_at, process, store, wait_for, write
 
 SOUND = "model.hidden=[16] optimizer=sgd optimizer.learning_rate=0.125 train.steps=400"
@@ -136,6 +137,51 @@ def test_a_fit_is_diverged_by_its_own_steps_and_not_by_harder_data():
     run = fit(line(keras.optimizers.SGD(1.05)), X, Y, batch_size=400, epochs=70).run
     assert (run.summary["status"], examine(run).warnings[0].kind) == ("diverged", "divergence")
     assert np.isfinite(run.trace()["train/loss"]).all()
+
+
+def test_a_curriculum_within_one_fit_is_no_divergence():
+    late = np.arange(400)[:, None] >= 250
+    noise = late * np.random.default_rng(1).normal(size=Y.shape)
+    options = {"batch_size": 2, "shuffle": False}
+    # The norm only moves to a new level, or the validation loss vouches for the weights.
+    for size, held_out in ((3, None), (100, (X, Y))):
+        rate = keras.optimizers.schedules.PiecewiseConstantDecay([120], [0.05, 1e-5])
+        model = line(keras.optimizers.SGD(rate))
+        run = fit(model, X, Y + size * noise, validation_data=held_out, **options).run
+        assert run.trace()["train/loss"][-40:].median() > run.trace()["train/loss"][0] / 2
+        assert run.summary["status"] == "finished"
+
+
+@pytest.mark.parametrize("restores", [False, True])
+def test_a_fit_that_goes_back_to_its_best_weights_has_come_back(restores):
+    callbacks = [
+        keras.callbacks.LearningRateScheduler(lambda epoch: 0.05 if epoch < 2 else 1.5),
+        keras.callbacks.EarlyStopping(patience=1, restore_best_weights=restores),
+    ]
+    model, options = line(), {"batch_size": 20, "epochs": 5, "validation_data": (X, Y)}
+    run = fit(model, X, Y, callbacks=callbacks, **options).run
+    assert (np.mean((model(X) - Y) ** 2) < 0.1) == restores
+    assert run.summary["status"] == ("finished" if restores else "diverged")
+
+
+def test_a_run_that_no_rescue_can_help_is_diverged():
+    run = fit(line(), X, Y * np.nan, batch_size=2, overrides=["rescue=auto"]).run
+    assert (run.summary["status"], len(run.summary["rescues"])) == ("diverged", 1)
+
+
+def test_no_override_is_offered_for_a_rate_that_a_callback_sets():
+    jump = keras.callbacks.LearningRateScheduler(lambda epoch: 2.0 if epoch else 0.05)
+    options = {"batch_size": 4, "epochs": 2, "overrides": ["rescue=auto"]}
+    model = line()
+    for callbacks in ([jump], []):
+        (found,) = examine(fit(model, X, Y, callbacks=callbacks, **options).run).warnings
+        assert not found.advice and found.message.endswith("keep it at 0.05 or less.")
+
+
+def test_a_loss_scales_first_overflows_hide_no_divergence():
+    loss, norm = np.r_[np.ones(100), np.full(50, 1e6)], np.r_[np.ones(100), np.full(50, 1e6)]
+    norm[:3] = np.inf
+    assert find_divergence(loss, norm, minimises=True, scaled=True, stopped=False).onset == 100
 
 
 @pytest.mark.exhaustive

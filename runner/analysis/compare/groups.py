@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.analysis.wording import metric_without_validation
-from runner.config import Config, flatten, key_of
+from runner.config import AUTO_RATE, Config, flatten, key_of
 from runner.config.keys import declared
 from runner.config.older import with_todays_defaults
 from runner.errors import ConfigError
@@ -81,6 +81,8 @@ def read(runs: Iterable[Run]) -> list[Result]:
         settings = {k: v for k, v in flat.items() if not declared(k).incidental}
         if config["task"]["kind"] == "fit":
             del settings["train.steps"]  # It follows from the call.
+        if (search := summary.get("rate_search")) and search["rate"] == settings.get(AUTO_RATE):
+            settings[AUTO_RATE] = "auto"  # Its seeds are repeats, whatever rates they found.
         if metric := metric_without_validation(summary):
             summary |= {"metric": metric, "maximize": False}
         if fork := config.get("fork"):  # Its past sets it apart from a run of the same settings.

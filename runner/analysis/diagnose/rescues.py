@@ -4,6 +4,7 @@ from runner.analysis.diagnose import advice
 from runner.analysis.diagnose.finding import Finding
 from runner.analysis.diagnose.history import History, RoleHistory
 from runner.config import overridden
+from runner.terminal import rounded
 from runner.training.remedies import described
 
 
@@ -12,11 +13,21 @@ def rescued(history: History) -> Finding | None:
     if not history.rescues:
         return None
     fixes: list[str] = []
+    message = " ".join(map(described, history.rescues))
     for name, limits in {one["role"]: one["limits"] for one in history.rescues}.items():
         if role := history.roles[0] if len(history.roles) == 1 else history.role(name):
+            if "rate" in limits and _sets_own_rate(history, role):
+                cap = rounded(limits["rate"])
+                message += f" The program sets its own rate: keep it at {cap} or less."
+                limits = {kind: at for kind, at in limits.items() if kind != "rate"}
             fixes = overridden(fixes, _overrides(history, role, limits))
-    message = " ".join(map(described, history.rescues))
     return Finding("rescued", message, fixes, history.rescues[0]["onset"], replay=True)
+
+
+def _sets_own_rate(history: History, role: RoleHistory) -> bool:
+    """The config tells only of the last fit, but the trace shows what earlier ones did."""
+    is_raised = history.trace[f"lr{role.suffix}"].max() > 1.01 * advice.rate(role)
+    return role.schedules_itself or (is_raised and role.config["schedule"]["kind"] == "constant")
 
 
 def _overrides(history: History, role: RoleHistory, limits: dict[str, float]) -> list[str]:

@@ -32,9 +32,18 @@ class DivergenceCheck(Callback):
             return None
         steps, (updates, loss, norm) = trace["step"], (trace[name] for name in names[:3])
         counted = (updates > 0) & still_counted(steps, trainer.progress.rescues)
+        if trainer.progress.rescues and counted.any():  # One may have put off the guard's verdict.
+            if not (finite := counted & np.isfinite(loss + norm)).any():
+                return int(steps[counted][0])
+            counted &= steps >= steps[finite][0]
         # A later fit may have harder data, so the trouble must also show in its own steps.
         for rows in (counted, counted & (steps > trainer.first_step)):
             options = {"minimises": self._minimises, "scaled": names[3] in trace, "stopped": False}
-            if not (found := find_divergence(loss[rows], norm[rows], **options)):
+            found = find_divergence(loss[rows], norm[rows], **options)
+            if not (found and found.blew_up):
                 return None
+        # Weights that have half of the first loss, or less, aren't ruined, whatever the trace says.
+        start, final = loss[counted][0], trainer.final_loss()
+        if self._minimises and final is not None and final < start - abs(start) / 2:
+            return None
         return int(steps[rows][min(found.onset, rows.sum() - 1)]) if found else None
