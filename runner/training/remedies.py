@@ -83,7 +83,8 @@ class Updates(NamedTuple):
     def gross_spike(self, after: int) -> float | None:
         """Return where the first later spike began at which the loss was far above its start."""
         step, loss, _, norm, _ = self.finite()
-        if len(step) < 3 * BLOCK:
+        # The second test only spares the slower ones below.
+        if len(step) < 3 * BLOCK or loss.max() <= _GROSS * np.abs(loss[:BLOCK]).min():
             return None
         found = find_spikes(norm, _GROSS)
         found = found[(loss[found] > _GROSS * np.abs(level(loss)).max()) & (step[found] > after)]
