@@ -1,8 +1,9 @@
-"""What each clip costs on the `mlp` workload, as a ratio to `clip=none`.
+"""What each clip costs on a workload, as a ratio to `clip=none`.
 
-uv run python benchmarks/clips.py
+uv run python benchmarks/clips.py [WORKLOAD [CLIP…]]
 """
 
+import sys
 import time
 from statistics import median
 
@@ -14,21 +15,21 @@ from runner.experiment.build import ProgramCache
 from runner.terminal import table
 
 ROUNDS = 9
-STEPS = 300
+STEPS = {"tiny": 2000, "mlp": 300, "cnn": 10}
 
 
 def main() -> None:
     composer, cache = Composer(), ProgramCache()
-    clips = sorted(composer.catalog.files("clip"), key=lambda clip: clip != "none")
+    workload, *clips = sys.argv[1:] or ["mlp"]
+    clips, steps = sorted({"none", *(clips or composer.catalog.files("clip"))}), STEPS[workload]
     requests = {
-        c: composer.request(parse([*WORKLOADS["mlp"].overrides, f"clip={c}"])) for c in clips
+        c: composer.request(parse([*WORKLOADS[workload].overrides, f"clip={c}"])) for c in clips
     }
     programs = {clip: cache.prepare(request.config).loop for clip, request in requests.items()}
     times: dict[str, list[float]] = {clip: [] for clip in clips}
     for _ in range(ROUNDS):
         for clip, loop in programs.items():
             inputs, _ = loop.collect(0)
-            steps = STEPS // 30 if clip == "per_example" else STEPS
             start = time.perf_counter()
             loop.run(inputs, 0, steps)
             times[clip].append((time.perf_counter() - start) / steps)

@@ -103,6 +103,8 @@ def _role(config: Config) -> Iterator[str]:
             "clip=per_example needs each example's gradient, and a model's own step hands over "
             "their sum. Use clip=global_norm, or `runner train model=file`."
         )
+    if per_example and is_users(config["clip"]):
+        yield "clip=per_example limits each example's global norm, and takes no other _target_."
     for node in (config["task"], *loss_terms(config).values()):
         if node.get("_coupled_"):
             why = f"{node['kind']} compares the examples of a batch, so the batch can't be split."

@@ -11,7 +11,7 @@ from runner.errors import ConfigError, listed
 from runner.experiment import components
 from runner.gradients.average import Average
 from runner.gradients.chain import Chain, MaskedTransform
-from runner.gradients.differentiate import Differentiator, Penalty
+from runner.gradients.differentiate import Differentiator, ExampleClip, Penalty
 from runner.gradients.guard import LossScale, NonFiniteGuard
 from runner.gradients.optimizers import Constraint, CustomUpdate, Group, OptimizerGroups, Params
 from runner.gradients.replicas import Replicas
@@ -48,6 +48,10 @@ class UpdaterBuilder:
                 layer.synchronized = True
 
         transforms = self.transforms()
+        example_clip = None
+        if clip.get("_per_example_"):
+            threshold = self.settings[f"{self._name}/clip.threshold"]
+            example_clip = ExampleClip(threshold, transforms.pop("clip").paths)
         scale = LossScale(**scaling) if (scaling := options(config["precision"])) else None
         differentiate = Differentiator(
             self._role,
@@ -56,7 +60,7 @@ class UpdaterBuilder:
             replicas,
             scale,
             {name: self._penalty(node, name) for name, node in config["penalties"].items()},
-            example_clip=transforms.pop("clip") if clip.get("_per_example_") else None,
+            example_clip=example_clip,
             batch_weighting=config["train"]["weighting"] == "batch",
             keras_semantics=self._keras_semantics,
         )

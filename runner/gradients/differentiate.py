@@ -3,7 +3,7 @@
 Nothing here changes a variable.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,9 +13,10 @@ import tensorflow as tf
 
 from runner.errors import ConfigError
 from runner.gradients.batch import Batch, Loss, Terms
-from runner.gradients.chain import Grads, MaskedTransform, changed
+from runner.gradients.chain import Grads
 from runner.gradients.forward import ForwardPass
 from runner.gradients.guard import LossScale
+from runner.gradients.per_example import ExampleGradients, Factored, factored
 from runner.gradients.random import Key, fold
 from runner.gradients.replicas import Replicas
 from runner.gradients.role import Role
@@ -41,6 +42,13 @@ class Penalty:
             tape.watch(chosen)
             term = self.weight * self.function(list(chosen.values()))
         return term, tape.gradient(term, chosen, unconnected_gradients="zero")
+
+
+class ExampleClip(NamedTuple):
+    """A limit on the joint norm of each example's gradients at `paths`."""
+
+    threshold: tf.Variable
+    paths: Sequence[str]
 
 
 @dataclass
@@ -99,7 +107,7 @@ class Differentiator:
     replicas: Replicas = field(default_factory=Replicas)
     scale: LossScale | None = None
     penalties: Mapping[str, Penalty] = field(default_factory=dict)
-    example_clip: MaskedTransform | None = None
+    example_clip: ExampleClip | None = None
     batch_weighting: bool = False
     keras_semantics: bool = True
     stays_sparse: Callable[[str, tf.IndexedSlices], bool] = lambda *_: False
@@ -226,8 +234,9 @@ class Differentiator:
     def _per_example(self, loss: Loss, shard: _Shard) -> Gradients:
         """Clip each example's own gradient, then take the weighted mean."""
         regularisers: set[str] = set()
+        forms: dict[str, Factored] = {}
 
-        def one(arguments: tuple[Batch, tf.Tensor]) -> tuple[Grads, Grads, tf.Tensor, Terms, Terms]:
+        def one(arguments: tuple[Batch, tf.Tensor]) -> tuple[dict[str, Any], Terms, Terms]:
             example, index = arguments
             batch, key = tf.nest.map_structure(lambda t: t[None], example), fold(shard.key, index)
             with tf.GradientTape() as tape:
@@ -240,11 +249,12 @@ class Differentiator:
                     f"clip=per_example can't train a layer that assigns its variables ({path}), as "
                     "batch norm does. Remove it (model.batch_norm=false), or use clip=global_norm."
                 )
-            raw = self._gradient(tape, objective)
-            assert self.example_clip
-            clipped, _ = self.example_clip(raw, self._params, key=key, step=shard.key[1])
+            grads = tape.gradient(objective, self._params)
+            forms.update(
+                {p: factored(g, self._params[p].shape) for p, g in grads.items() if g is not None}
+            )
             metrics = {name: tf.reshape(value, []) for name, value in metrics.items()}
-            return clipped, raw, tf.cast(changed(raw, clipped), tf.float32), terms, metrics
+            return {path: form.tensors for path, form in forms.items()}, terms, metrics
 
         def mean(share: tf.Tensor, values: Any) -> Any:
             return tf.nest.map_structure(lambda tensor: tf.tensordot(share, tensor, 1), values)
@@ -252,13 +262,34 @@ class Differentiator:
         # TensorFlow can't vectorise the gradient of a recurrent layer's loop.
         in_turn = any(isinstance(layer, keras.layers.RNN) for layer in self.role.layers)
         indices = tf.range(shard.batch.weight.shape[0])
-        *each, metrics = _for_each(one, (shard.batch, indices), in_turn)
-        grads, raw, clipped, terms = mean(shard.shares.term, each)
-        result = Gradients(grads, terms, mean(shard.shares.metric, metrics), {}, raw, clipped)
+        stacked, terms, metrics = _for_each(one, (shard.batch, indices), in_turn)
+        each = {path: forms[path].gradients(tensors) for path, tensors in stacked.items()}
+        result = self._clipped_mean(each, shard.shares.term)
+        result.terms = mean(shard.shares.term, terms)
+        result.metrics = mean(shard.shares.metric, metrics)
         if regularisers:  # They belong to no example, so they are added unclipped.
             rest = self._plain(loss, shard, lambda name, _: name in regularisers)
             result.add(rest.terms, rest.grads)
         return result
+
+    def _clipped_mean(self, each: Mapping[str, ExampleGradients], share: tf.Tensor) -> Gradients:
+        """The examples' gradients still have the loss scale."""
+        clip = self.example_clip
+        assert clip
+        scale = tf.cast(self.scale.value, tf.float64) if self.scale else tf.ones((), tf.float64)
+        chosen = [path for path in clip.paths if path in each]
+        norms = tf.sqrt(sum((each[path].squared_norms() for path in chosen), 0 * scale)) / scale
+        threshold, weights = tf.cast(clip.threshold, tf.float64), tf.cast(share, tf.float64) / scale
+        factors = tf.where(norms <= threshold, tf.ones_like(norms), threshold / norms)
+
+        def summed(paths: Iterable[str], weights: tf.Tensor) -> Grads:
+            return {
+                p: tf.reshape(each[p].weighted_sum(weights), self._params[p].shape) for p in paths
+            }
+
+        raw = summed(each, weights)
+        clipped = tf.reduce_sum(share * tf.cast(factors < 1, share.dtype))
+        return Gradients(raw | summed(chosen, weights * factors), unclipped=raw, clipped=clipped)
 
     def _scaled(self, terms: list[Any]) -> tf.Tensor:
         """The sum of the terms, times the loss scale."""
