@@ -60,7 +60,7 @@ FAULTS = {
     "float16, fixed scale": (f"{FIXED} precision.loss_scale=128", "precision.loss_scale=1e7"),
     "float16, high rate": (f"{SGD} precision=mixed_float16", f"{RATE}=100"),
     "float16, script": (f"{SCRIPT_SGD} precision=mixed_float16", "args.fault=jump"),
-    "recurrent, SGD": (f"{RNN} args.optimizer=sgd args.rate=0.003", "args.rate=0.1"),
+    "recurrent, SGD": (f"{RNN} args.optimizer=sgd args.rate=0.03 clip=global_norm", "clip=none"),
     "recurrent, Adam": (RNN, "args.rate=0.1"),
 }
 HEALTHY = DIAGNOSED | {
@@ -106,6 +106,7 @@ def last_loss(run: Run) -> float:
 def fault(trials: Trials, name: str, seed: int, remedies: list[str]) -> Counter[str]:
     sound, planted = FAULTS[name]
     clean = train(trials, sound, seed)
+    assert last_loss(clean) < math.inf, f"{name} fails without its fault"
     guess = clean.summary.get("baseline", {}).get(
         "val/loss", 1.0
     )  # The script's targets' variance.

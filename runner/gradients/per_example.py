@@ -106,7 +106,7 @@ def factored(grad: tf.Tensor | tf.IndexedSlices, shape: tf.TensorShape) -> Facto
     is_traced, is_sparse = not tf.executing_eagerly(), isinstance(grad, tf.IndexedSlices)
     if is_traced and is_sparse and shape.rank == 2 and grad.values.shape.is_fully_defined():
         rows = grad.values, tf.reshape(grad.indices, grad.values.shape[:1])
-        return Factored(rows, lambda stacked: TableRows(*stacked, shape[0]))
+        return Factored(rows, lambda stacked: TableRows(stacked[0], stacked[1], shape[0]))
     grad = tf.convert_to_tensor(grad)
     terms = _products(grad) if is_traced else []
     if not all(one.shape.is_fully_defined() for term in terms for one in term.operands):
