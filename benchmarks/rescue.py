@@ -143,7 +143,7 @@ def healthy(trials: Trials, name: str, seed: int) -> tuple[bool, float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["faults", "healthy"])
-    parser.add_argument("--seed", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=101)
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the names of some cases")
     parser.add_argument("--remedies", nargs="+", default=list(REMEDIES))
     arguments = parser.parse_args()

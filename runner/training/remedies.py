@@ -15,6 +15,7 @@ Limits = dict[str, float]
 _COLUMNS = ("step", "train/loss", "grad/norm", "grad/norm_clipped", "lr")
 _KEPT = 5_000
 _GROSS = 10  # Times the highest level of the loss or the norm, which only a bad batch reaches.
+_HUGE = 1e3  # Times their first values and their medians.
 # The trouble that each limit is for, and what setting it does.
 _LIMITS = {
     "skip": ("a bad batch", "skipped updates whose norm is above {}"),
@@ -86,8 +87,12 @@ class Updates(NamedTuple):
         # The second test only spares the slower ones below.
         if len(step) < 3 * BLOCK or loss.max() <= _GROSS * np.abs(loss[:BLOCK]).min():
             return None
-        found = find_spikes(norm, _GROSS)
-        found = found[(loss[found] > _GROSS * np.abs(level(loss)).max()) & (step[found] > after)]
+        spikes = find_spikes(norm, _GROSS)
+        spikes = spikes[loss[spikes] > _GROSS * np.abs(level(loss)).max()]
+        # One that lasts for a while sets the highest level itself.
+        huge = (np.abs(x) > _HUGE * max(abs(x[0]), np.median(np.abs(x))) for x in (loss, norm))
+        found = np.union1d(spikes, np.flatnonzero(np.logical_and(*huge)))
+        found = found[step[found] > after]
         return step[min(onset(norm, found[0]), found[0])] if len(found) else None
 
 

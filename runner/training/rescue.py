@@ -196,7 +196,9 @@ class Rescue(Callback):
                 if "clip" in change and not _is_lower(own.recent_loss(), loss):
                     break
             elif best and _is_lower(lowest, start):
-                break
+                # The rate that does best over a few steps is too high for many.
+                is_next = "rate" in best.change and "rate" in change and not failed
+                return _Outcome(change, state, updates) if is_next else best
         return best
 
 
