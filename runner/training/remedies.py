@@ -73,13 +73,13 @@ class Updates(NamedTuple):
         is_low = blocks[-1] <= blocks.min() + slack or not minimises
         return bool(is_low and norms[-1] <= _GROSS * max(norms[0], np.median(norms)))
 
-    def divergence(self, *, minimises: bool, stopped: bool) -> float | None:
-        """Return the step at which a divergence began. Until it has `stopped`, the guard copes."""
+    def divergence(self, *, minimises: bool, stopped: bool) -> tuple[float, bool] | None:
+        """Return a divergence's first step, and `blew_up`. Until it `stopped`, the guard copes."""
         own = self if stopped else self.finite()
         found = find_divergence(
             own.loss, own.norm, minimises=minimises, scaled=False, stopped=stopped
         )
-        return own.step[min(found.onset, len(own.step) - 1)] if found else None
+        return (own.step[min(found.onset, len(own.step) - 1)], found.blew_up) if found else None
 
     def gross_spike(self, after: int) -> float | None:
         """Return where the first later spike began at which the loss was far above its start."""
@@ -88,7 +88,7 @@ class Updates(NamedTuple):
         if len(step) < 3 * BLOCK or loss.max() <= _GROSS * np.abs(loss[:BLOCK]).min():
             return None
         spikes = find_spikes(norm, _GROSS)
-        spikes = spikes[loss[spikes] > _GROSS * np.abs(level(loss)).max()]
+        spikes = spikes[loss[spikes] > _GROSS * np.abs(level(loss)).max(initial=abs(loss[0]))]
         # One that lasts for a while sets the highest level itself.
         huge = (np.abs(x) > _HUGE * max(abs(x[0]), np.median(np.abs(x))) for x in (loss, norm))
         found = np.union1d(spikes, np.flatnonzero(np.logical_and(*huge)))
@@ -122,7 +122,7 @@ def remedies(
     if at == len(step):  # Every later update was vetoed, so it was no matter of a few batches.
         return [{"skip": np.inf} | change for change in clipping + lower if "skip" in limits]
     if len(before.step) < CALM:  # With no good steps to go by, an untested rate must fall far.
-        return lower + passing if tested else lower[2:]
+        return [*[{"clip": 1.0}] * ("clip" not in limits), *lower] if tested else lower[2:]
 
     gross = np.flatnonzero(loss[at:] > _GROSS * abs(before.recent_loss()))
     spike = norm[at + gross[0]] if len(gross) else np.inf

@@ -115,8 +115,10 @@ class Rescue(Callback):
         """The earliest, as one role's ruin spreads to those that read its outputs."""
         found = []
         for role, own in updates.items():
-            if onset := own.divergence(minimises=self._minimises, stopped=stopped):
-                found.append(_Trouble(onset, role, stopped))
+            began = own.divergence(minimises=self._minimises, stopped=stopped)
+            # A loss that only rose may have met harder data, which it takes a test to tell.
+            if began and (began[1] or self._can_test(trainer)):
+                found.append(_Trouble(began[0], role, stopped))
             if self._minimises and (onset := own.gross_spike(since)):
                 found.append(_Trouble(onset, role, True))
             if stopped and not found:
@@ -126,9 +128,12 @@ class Rescue(Callback):
                 found += [_Trouble(onset, role, True)] * bool(is_cause)
         return min(found)._replace(is_urgent=any(t.is_urgent for t in found)) if found else None
 
+    def _can_test(self, trainer: Trainer) -> bool:
+        return self._repeats and trainer.can_repeat()
+
     def _rescue(self, trainer: Trainer, trouble: _Trouble) -> None:
         loop, progress, role = trainer.loop, trainer.progress, trouble.role
-        tested, guard = self._repeats and trainer.can_repeat(), loop.updaters[role].guard.limits
+        tested, guard = self._can_test(trainer), loop.updaters[role].guard.limits
         limits = progress.limits.get(role, {})
         if not (
             changes := remedies(self._updates[role], trouble.onset, limits, guard, tested=tested)
@@ -193,12 +198,11 @@ class Rescue(Callback):
                 was_sound = len(own.rate) and np.isclose(change.get("rate", 0), own.rate[-1], 0.1)
                 if not self._minimises or was_sound or not change.keys() & {"rate", "clip"}:
                     break
-                if "clip" in change and not _is_lower(own.recent_loss(), loss):
+                if "clip" in change and len(own.step) and not _is_lower(own.recent_loss(), loss):
                     break
-            elif best and _is_lower(lowest, start):
+            elif best and "rate" in best.change and _is_lower(lowest, start):
                 # The rate that does best over a few steps is too high for many.
-                is_next = "rate" in best.change and "rate" in change and not failed
-                return _Outcome(change, state, updates) if is_next else best
+                return best if failed or "rate" not in change else _Outcome(change, state, updates)
         return best
 
 
