@@ -23,6 +23,9 @@ def draw(run: Run) -> None:
         axes.plot(lost, [0.96] * len(lost), "rx", transform=top, label="diverged")
     axes.axvline(search["rate"], color="grey", linestyle="--", label=f"chosen: {search['rate']:g}")
     axes.set_yscale("log" if all(trial["loss"] > 0 for trial in sound) else "linear")
+    rates = [trial["rate"] for trial in trials]
+    axes.set_xticks(rates, [f"{rate:g}" for rate in rates])
+    axes.set_xticks([], minor=True)
     axes.legend()
     with replacing(file) as out:
         figure.savefig(out, format="png")

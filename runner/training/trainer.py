@@ -36,6 +36,8 @@ class Trainer:
     Everything follows the absolute step, so neither a resume nor the length of a chunk changes a
     result.
 
+    `keras_fit.KerasTrainer` replaces `_train` and `restore` with the epochs of `Model.fit`.
+
     Attributes:
         first_step: The steps that the run had taken before this fit, where it has several.
         can_recover: Set by a callback that will mend a state that is no longer finite.
@@ -83,6 +85,8 @@ class Trainer:
             except BaseException as error:
                 with contextlib.suppress(OSError):  # The disk may be the very trouble.
                     self.recorder.end(ending_of(error))
+                    if isinstance(error, Exception):  # So that the summary says how far it came.
+                        self.recorder.flush(self.progress)
                 raise
             finally:
                 self.loop.task.stop_workers()

@@ -32,7 +32,7 @@ class Tied(keras.Layer):
 
 class Penalised(layers.Dense):
     def call(self, x):
-        return super().call(x) * keras.ops.sum(self.kernel**2)
+        return super().call(x) * keras.ops.sum(self.kernel**2) / 24  # About 1.
 
 
 # An input's shape, the layers, and whether the largest variable's gradient is never held whole.

@@ -46,7 +46,8 @@ def divergence(history: History, role: RoleHistory) -> Finding | None:
         fixes = advice.set_rate(role, advice.rate(role) * warm / 3) + advice.limit_norm(role, usual)
         margin = max(_EARLY, onset // 10)
     # A rate that is too high takes several steps to get that far.
-    if onset >= CALM and 0 < _LEAP * usual < role.norm[onset] < np.inf:
+    was_sound = onset >= CALM and role.loss[onset - 1] <= 3 * abs(np.median(role.loss[:2]))
+    if was_sound and 0 < _LEAP * usual < role.norm[onset] < np.inf:
         cause = (
             f"The norm leapt {times(role.norm[onset] / usual)} in that one step, which points to "
             "an example in its batch."
