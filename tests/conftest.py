@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from in_process import WorkerInThread, upload_in_process
+from runner import redaction
 from runner.experiment import runtime
 from runner.tracking.store import ENVIRONMENT
 from support import ROOT, Launcher, program_on_path, request
@@ -76,6 +77,8 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry != str(ROOT)])
     for name, value in {"handlers": [], "propagate": True}.items():  # A command changes these.
         monkeypatch.setattr(logging.getLogger("runner"), name, value)
+    # One test's secret is another's plain word.
+    monkeypatch.setattr(redaction, "_seen", dict(redaction._seen))
     before = set(sys.modules)
     yield tmp_path
     for name in set(sys.modules) - before:

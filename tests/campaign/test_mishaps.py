@@ -6,6 +6,7 @@ import shlex
 import shutil
 import sqlite3
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -89,8 +90,9 @@ def damages(file, chance):
     if file.suffix in (".json", ".yaml"):
         record = (json.loads if file.suffix == ".json" else yaml.safe_load)(whole)
         yield b"[]"
+        dump = json.dumps if file.suffix == ".json" else partial(yaml.safe_dump, sort_keys=False)
         for key in record:
-            yield json.dumps({k: v for k, v in record.items() if k != key}).encode()
+            yield dump({k: v for k, v in record.items() if k != key}).encode()
 
 
 @pytest.mark.slow
