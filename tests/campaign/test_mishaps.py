@@ -54,7 +54,7 @@ def contents(folder):
 def test_a_disk_that_fills_up(train):
     Path("small").mkdir()
     result, _ = mounted(
-        "mount -t tmpfs -o size=200k none small",
+        "mount -t tmpfs -o size=140k none small",
         command("train", *SHORT, "name=job", "output_dir=small"),
         "cp -r small outputs",
     )

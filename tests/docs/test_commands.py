@@ -176,4 +176,4 @@ def test_the_tutorial_ends_in_a_table():
         for words in commands(language, block):
             result = process(*words[1:])
             assert result.code == 0, result.err
-    assert sum(r"\pm" in line for line in result.out.splitlines()) == 4
+    assert sum(r"\pm" in line and " & " in line for line in result.out.splitlines()) == 4

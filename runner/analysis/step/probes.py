@@ -12,6 +12,7 @@ import tensorflow as tf
 from runner.gradients.batch import Batch, Loss
 from runner.gradients.chain import Grads
 from runner.gradients.differentiate import Differentiator, Gradients
+from runner.gradients.keyed import keyed
 from runner.gradients.norms import joint_norm
 from runner.gradients.random import Key
 from runner.training.loop import CompiledLoop, Mode
@@ -55,7 +56,8 @@ def compiled(function: Callable[..., Any], mode: Mode) -> Callable[..., Any]:
     """In the run's own mode, since dropout draws other masks under XLA than without it."""
     if mode == "eager":
         return function
-    return tf.function(function, autograph=False, jit_compile=mode == "xla")
+    graph = tf.function(function, autograph=False, jit_compile=mode == "xla")
+    return keyed(None)(graph)  # Within an eager step, a `tf.function` would run eagerly too.
 
 
 def unclipped(gradients: Gradients) -> Grads:

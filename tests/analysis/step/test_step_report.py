@@ -97,7 +97,7 @@ def test_the_noise_scale_matches_the_closed_form(train, launcher, noise):
     assert (found.batches, found.value) == (200, pytest.approx(exact, rel=0.2))
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_with_dropout_under_xla_it_is_the_very_step_that_ran(train, analyse):
     x, y, _ = line()
     np.savez("line.npz", x_train=x, y_train=y)
