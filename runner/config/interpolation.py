@@ -56,7 +56,11 @@ def resolve(config: Config, hydra: DictConfig | None = None) -> None:
         if not variables or path in _PUBLIC:
             continue
         if _is_built_in(config, path) and not declared(_dotted(path)).rule.is_open:
-            node[name] = _parsed(node[name], path)
+            try:
+                node[name] = _parsed(node[name], path)
+                convert(declared(_dotted(path)), _dotted(path), node[name])
+            except ConfigError:  # What such a key refuses may be a secret, so its error hides it.
+                _remember(variables)
             continue
         node.setdefault(FROM_ENV, {})[name] = written
         _remember(variables)

@@ -41,7 +41,8 @@ def upload(run):
 def losses(output_dir="outputs"):
     client, runs = store(output_dir)
     assert {run.info.status for run in runs} == {"FINISHED"}
-    return [[p.value for p in client.get_metric_history(r.info.run_id, "loss")] for r in runs]
+    histories = (client.get_metric_history(run.info.run_id, "loss") for run in runs)
+    return [[p.value for p in sorted(points, key=lambda p: p.step)] for points in histories]
 
 
 @pytest.mark.slow
