@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -39,7 +40,8 @@ def upload(run):
 
 
 def losses(output_dir="outputs"):
-    client, runs = store(output_dir)
+    """From a copy, since MLflow's client in this process would go on reading a deleted store."""
+    client, runs = store(shutil.copytree(output_dir, Path(tempfile.mkdtemp(dir="."), "copy")))
     assert {run.info.status for run in runs} == {"FINISHED"}
     histories = (client.get_metric_history(run.info.run_id, "loss") for run in runs)
     return [[p.value for p in sorted(points, key=lambda p: p.step)] for points in histories]
