@@ -50,17 +50,11 @@ class Result:
         """The settings of the loss."""
         return {k: v for k, v in self.settings.items() if re.match(r"loss\b|fit\.loss", k)}
 
-    def score(self, metric: str) -> float | None:
-        """The value in `metrics`, if it is finite."""
-        return _finite(self.metrics.get(metric))
-
-    def best(self, metric: str) -> float | None:
-        """The value at the best checkpoint, if it was measured there and is finite."""
-        return _finite((self.summary["best"] or {}).get("metrics", {}).get(metric))
-
-    def final(self, metric: str) -> float | None:
-        """The value at the last step, if it was measured there and is finite."""
-        return _finite(self.summary["metrics"].get(metric))
+    def score(self, metric: str, when: str = "") -> float | None:
+        """The value in `metrics`, or else at the `best` checkpoint or `last` step, if finite."""
+        record = self.summary if when == "last" else self.summary["best"] or {"metrics": {}}
+        value = (record["metrics"] if when else self.metrics).get(metric)
+        return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
 
 
 Group = list[Result]
@@ -222,7 +216,3 @@ def _is_another_start(result: Result, other: Result) -> bool:
 
 def _progress(result: Result) -> tuple[bool, int]:
     return result.status in ("finished", "diverged"), result.summary.get("step", 0)
-
-
-def _finite(value: object) -> float | None:
-    return float(value) if isinstance(value, int | float) and math.isfinite(value) else None

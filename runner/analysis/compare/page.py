@@ -95,24 +95,18 @@ def _effect(ranking: Ranking, key: str, styles: Mapping[Row, str]) -> Chart | No
         return None
     # A few values read best evenly spaced, each under its own name.
     categories = [] if numeric and len(names) > 6 else names
-    places = defaultdict(list)
-    for row, value in zip(rows, values, strict=True):
-        places[names.index(as_shown(value)) if categories else value].append(row)
-    dots = {}
-    for place, sharing in places.items():
-        # Configurations with the same value stand side by side, the best on the left.
-        shifts = np.linspace(-0.3, 0.3, len(sharing) + 2)[1:-1] * bool(categories)
-        for row, shift in zip(sharing, shifts, strict=True):
-            scores = list(row.scores.values())
-            dots[row] = Series(
-                row.label, [place + shift] * len(scores), scores, styles[row], "dots"
-            )
-    series, caption = [dots[row] for row in reversed(rows)], "A dot for each run."
-    if numeric and (len(places) < len(rows) or len(ranking.keys) == 1):
-        xs, caption = sorted(places), "A dot for each run, a line through the best means."
-        series.insert(
-            0, Series("best mean", xs, np.array([places[x][0].estimate.mean for x in xs]), "guide")
-        )
+    xs = [names.index(as_shown(value)) for value in values] if categories else values
+    # The best come last, so they are drawn on top, and are those that the line goes through.
+    placed, caption = list(zip(xs, rows, strict=True))[::-1], "A dot for each run."
+    series = [
+        Series(row.label, [x] * len(row.scores), list(row.scores.values()), styles[row], "dots")
+        for x, row in placed
+    ]
+    best = {x: row.estimate.mean for x, row in placed}
+    if numeric and (len(best) < len(rows) or len(ranking.keys) == 1):
+        line = np.array(sorted(best.items()))
+        series.insert(0, Series("best mean", line[:, 0], line[:, 1], "guide"))
+        caption = "A dot for each run, a line through the best means."
     return line_chart(
         f"{ranking.metric} by {key}",
         series,

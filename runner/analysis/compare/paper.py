@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from runner.analysis.compare import report, statistics
@@ -44,19 +44,10 @@ def markdown(rankings: Sequence[Ranking]) -> str:
     blocks = []
     for ranking in rankings:
         columns = _columns(ranking)
-        texts = []
-        for column in columns:
-            cells = [
-                f"**{cell}**" if place in column.bold else cell
-                for place, cell in enumerate(map(_as_markdown, column.cells))
-            ]
-            heading = _as_markdown(column.heading)
-            width = max(3, *map(len, [heading, *cells]))
-            rule = "-" * (width - 1) + (":" if column.numeric else "-")
-            align = str.rjust if column.numeric else str.ljust
-            texts.append([align(text, width) for text in (heading, rule, *cells)])
-        rows = (f"| {' | '.join(row)} |" for row in zip(*texts, strict=True))
-        blocks += ["\n".join(rows), _as_markdown(_caption(ranking))]
+        headings, *rows = _rows(columns, _as_markdown, "**{}**")
+        rule = ["--:" if column.numeric else "---" for column in columns]
+        table = "\n".join(f"| {' | '.join(row)} |" for row in (headings, rule, *rows))
+        blocks += [table, _as_markdown(_caption(ranking))]
     return "\n\n".join(blocks)
 
 
@@ -65,20 +56,26 @@ def latex(rankings: Sequence[Ranking]) -> str:
     lines = [r"% Needs \usepackage{booktabs}, and graphicx to shrink a table that is too wide."]
     for ranking in rankings:
         columns = _columns(ranking)
-        texts = [
-            [
-                rf"\textbf{{{cell}}}" if place in column.bold else cell
-                for place, cell in enumerate(map(_as_latex, [column.heading, *column.cells]), -1)
-            ]
-            for column in columns
-        ]
-        headings, *rows = (" & ".join(row) + r" \\" for row in zip(*texts, strict=True))
+        cells = _rows(columns, _as_latex, r"\textbf{{{}}}")
+        headings, *rows = (" & ".join(row) + r" \\" for row in cells)
         alignment = "".join("r" if column.numeric else "l" for column in columns)
         lines += [r"\begin{table}", r"\centering", rf"\caption{{{_as_latex(_caption(ranking))}}}"]
         lines += [r"\providecommand{\resizebox}[3]{#3}", rf"\resizebox{{{_FITTING}}}{{!}}{{%"]
         lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", headings, r"\midrule", *rows]
         lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}"]
     return "\n".join(lines)
+
+
+def _rows(
+    columns: Sequence[Column], escaped: Callable[[str], str], bold: str
+) -> Iterator[tuple[str, ...]]:
+    """The headings and then the cells, row by row. `bold` is a template."""
+
+    def texts(column: Column) -> Iterator[str]:
+        for place, text in enumerate(map(escaped, [column.heading, *column.cells]), -1):
+            yield bold.format(text) if place in column.bold else text
+
+    return zip(*map(texts, columns), strict=True)
 
 
 def _columns(ranking: Ranking) -> list[Column]:

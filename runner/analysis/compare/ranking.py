@@ -41,7 +41,7 @@ class Row:
         finished = [result for result in usable if result.status == "finished"]
         self._counted = finished or usable
         self.scores = {result.seed: scored[result.seed] for result in self._counted}
-        self.estimate = statistics.estimate(list(self.scores.values()))
+        self.estimate = self.spread(metric)
         self.final = self.spread(metric, "last").mean
         self.seconds = mean(result.summary["seconds"] for result in self._counted or results)
         # The run to repeat is the lowest seed that counted, since the best would be a lucky one.
@@ -55,14 +55,10 @@ class Row:
         self.difference: statistics.Difference | None = None
         self.tied_with_best = False
 
-    def mean(self, metric: str) -> float | None:
-        """The mean of any metric over the runs that count, or None if one of them lacks it."""
-        return _estimate_of_all([result.score(metric) for result in self._counted]).mean
-
-    def spread(self, metric: str, when: str) -> statistics.Estimate:
-        """The estimate of any metric at the `best` checkpoint or the `last` step."""
-        value = Result.best if when == "best" else Result.final
-        return _estimate_of_all([value(result, metric) for result in self._counted])
+    def spread(self, metric: str, when: str = "") -> statistics.Estimate:
+        """The estimate of any metric over the runs that count. Empty if one of them lacks it."""
+        known = [at for one in self._counted if (at := one.score(metric, when)) is not None]
+        return statistics.estimate(known if len(known) == len(self._counted) else [])
 
 
 class Ranking:
@@ -118,8 +114,3 @@ def _problem(result: Result, metric: str) -> str:
     if result.status != "finished":
         return result.status
     return "nan" if metric in result.metrics else "unscored"
-
-
-def _estimate_of_all(values: Sequence[float | None]) -> statistics.Estimate:
-    known = [value for value in values if value is not None]
-    return statistics.estimate(known if len(known) == len(values) else [])

@@ -69,7 +69,7 @@ def cells(ranking: Ranking, row: Row) -> dict[str, str]:
     """A row's numbers by column, as the terminal and the page show them."""
 
     def shown(value: float | None, sign: str = "", metric: str = ranking.metric) -> str:
-        return number(value, ranking.leader.mean(metric) or 0, sign)
+        return number(value, ranking.leader.spread(metric).mean or 0, sign)
 
     interval, difference = row.estimate.interval, row.difference
     gap = shown(difference.mean if difference else None, "+")
@@ -82,7 +82,7 @@ def cells(ranking: Ranking, row: Row) -> dict[str, str]:
         f"{CONFIDENCE} interval": f"[{', '.join(map(shown, interval))}]" if interval else _NOTHING,
         "final": shown(row.final),
         "vs best": gap,
-        **{name: shown(row.mean(name), metric=name) for name in ranking.others},
+        **{name: shown(row.spread(name).mean, metric=name) for name in ranking.others},
         "time": terminal.duration(row.seconds),
     }
 
@@ -197,7 +197,7 @@ def _record(ranking: Ranking, row: Row) -> dict[str, Any]:
         "folders": [terminal.short_path(result.run.dir) for result in row.results],
         "baseline": ranking.baseline,
         "overlap": ranking.summary.get("overlap", {}).get(ranking.metric.partition("/")[0]),
-        "metrics": {name: row.mean(name) for name in ranking.others},
+        "metrics": {name: row.spread(name).mean for name in ranking.others},
     }
 
 
