@@ -9,7 +9,7 @@ from typing import Any
 
 import sqlalchemy
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunInfo, RunTag
+from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException, RestException
 
 from runner.errors import RunnerError
@@ -28,8 +28,6 @@ class Connection:
     def __init__(self, uri: str, own: bool = False) -> None:
         self.uri, self._own = uri, own
         self.notice: str | None = None  # Of a migration.
-        # Each sweep's run in MLflow, so that a job needn't search for its parent.
-        self.parents: dict[tuple[str | None, Path], RunInfo] = {}
         self._file = sqlite_file(uri)
         self._inode = 0
         self._direct = False
@@ -56,7 +54,6 @@ class Connection:
     def forget(self) -> None:
         """Drop all that is known of the store, as is needed after an error."""
         self._client = None
-        self.parents.clear()
 
     def answers(self) -> bool:
         """Whether the store is up, and lets us in."""

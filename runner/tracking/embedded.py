@@ -5,14 +5,15 @@ import functools
 import importlib.metadata
 import math
 import os
-import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from runner.store.files import PARTIAL, replacing
+from filelock import FileLock
+
+from runner.store.files import replacing
 from runner.tracking.store import embedded_uri
 
 # Key, value, time in milliseconds, and step.
@@ -36,21 +37,16 @@ def ensure(file: Path) -> None:
     MLflow makes its tables in many steps, so a kill or a second process in that time would leave
     a store that can't be opened.
     """
-    if file.exists():
-        return
-    content = empty_store()
-    file.parent.mkdir(parents=True, exist_ok=True)
-    partial = file.with_name(f".{file.name}.{os.urandom(8).hex()}{PARTIAL}")
-    try:
-        with replacing(partial) as output:
-            output.write(content)
-        try:
-            os.link(partial, file)  # Unlike a rename, this never replaces another's store.
-        except OSError:  # It is there now, or the file system has no hard links.
+    if not file.exists():
+        with lock(file):
             if not file.exists():
-                shutil.move(partial, file)
-    finally:
-        partial.unlink(missing_ok=True)
+                with replacing(file) as output:
+                    output.write(empty_store())
+
+
+def lock(file: Path) -> FileLock:
+    """The lock of whoever makes or migrates a store."""
+    return FileLock(file.with_name(f".{file.name}.lock"))
 
 
 @functools.cache

@@ -11,17 +11,14 @@ import mlflow.db
 import sqlalchemy
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from filelock import FileLock
 
 from runner.errors import ConfigError
+from runner.tracking.embedded import lock
 from runner.tracking.store import STORE_FILE, embedded_uri, sqlite_file
 
 
 def check(uri: str, *, may_migrate: bool) -> str | None:
     """Refuse a database that another MLflow made, or migrate it and return a notice of that."""
-    file = sqlite_file(uri)
-    if file and Path(sqlalchemy.make_url(uri).database or "").absolute() != file:
-        raise ConfigError(f"SQLAlchemy {sqlalchemy.__version__} misreads this path. Install 2.1.")
     if (revision := _revision(uri)) == _known_revisions()[0]:
         return None
     if revision not in _known_revisions():
@@ -29,13 +26,13 @@ def check(uri: str, *, may_migrate: bool) -> str | None:
             f"The store's tables are unknown to MLflow {mlflow.__version__}, so a newer one may "
             "have made them. Upgrade MLflow, or set tracking.uri to another store."
         )
-    if not (file and may_migrate):
+    if not (may_migrate and (file := sqlite_file(uri))):
         raise ConfigError(
             "An older MLflow made the store, and couldn't open it after a migration. Install that "
             "version, or back the store up and run `mlflow db upgrade URI`."
         )
     backup = file.with_name(f"{file.name}.{revision}.backup")
-    with FileLock(file.with_name(f".{file.name}.lock")), tempfile.TemporaryDirectory() as folder:
+    with lock(file), tempfile.TemporaryDirectory() as folder:
         if _revision(uri) != revision:  # Another process came first.
             return None
         # A migration takes many steps, so it is done on a copy, which comes back in one.

@@ -87,11 +87,10 @@ class RunSync:
             place = origin.info.experiment_id, origin.info.run_id
             tags |= entry.origin_link(fork["step"], *place, stored.data.tags)
         if isinstance(folder, Run) and (holder := folder.holder):
-            with FileLock(holder.dir / _LOCK, timeout=_LOCK_SECONDS):
-                parent = self._find_or_create(holder, holder.summary)
-            if stored.data.tags.get("mlflow.parentRunId") != parent.info.run_id:
-                tags["mlflow.parentRunId"] = parent.info.run_id
-                name = f"{parent.info.run_name[:230]} earlier/{folder.dir.name}"
+            parent = self._parent(holder)
+            if stored.data.tags.get("mlflow.parentRunId") != parent.run_id:
+                tags["mlflow.parentRunId"] = parent.run_id
+                name = f"{parent.run_name[:230]} earlier/{folder.dir.name}"
                 client.update_run(self._id, name=name)
         parameters = entry.parameters(folder.config) if isinstance(folder, Run) else {}
         if isinstance(folder, Run):
@@ -144,13 +143,9 @@ class RunSync:
             raise RunnerError(f"{self._path} has a damaged run_id.")
         return self.connection.search(f"tags.`runner.run_id` = '{run_id}'", experiment)
 
-    def _parent(self, sweep: Sweep) -> entities.RunInfo:
-        self.connection.client()  # It forgets the parents if the store was replaced.
-        parents, key = self.connection.parents, (self._tracking["experiment"], sweep.dir)
-        if key not in parents:
-            with FileLock(sweep.dir / _LOCK, timeout=_LOCK_SECONDS):
-                parents[key] = self._find_or_create(sweep, sweep.summary).info
-        return parents[key]
+    def _parent(self, folder: Run | Sweep) -> entities.RunInfo:
+        with FileLock(folder.dir / _LOCK, timeout=_LOCK_SECONDS):
+            return self._find_or_create(folder, folder.summary).info
 
     def _send_metrics(self, run: Run, stored: entities.Run) -> None:
         """Only steps past the store's last, as a resumed run repeats those since its checkpoint."""

@@ -3,13 +3,14 @@
 import contextlib
 import shutil
 import sqlite3
+from importlib.metadata import requires
 from pathlib import Path
 
 import pytest
-import sqlalchemy
 from alembic import command
 from fabricate import make_run
 from mlflow.store.db.utils import _get_alembic_config
+from packaging.requirements import Requirement
 
 from runner.tracking import embedded
 from runner.tracking.store import embedded_uri
@@ -81,11 +82,6 @@ def test_a_migration_that_fails_halfway_leaves_the_store_whole(older, monkeypatc
     assert dump("outputs/mlflow.db") == dump(older)
 
 
-def test_an_sqlalchemy_that_takes_a_quoted_path_literally_makes_no_second_store(monkeypatch):
-    def as_version_2_0(uri):
-        return sqlalchemy.URL.create("sqlite", database=uri.removeprefix("sqlite:///"))
-
-    make_run(inside="my work")
-    monkeypatch.setattr(sqlalchemy, "make_url", as_version_2_0)
-    assert "Install 2.1" in cli("sync", "--output-dir", "my work").err
-    assert [path.name for path in Path().iterdir()] == ["my work"]
+def test_an_sqlalchemy_that_takes_a_quoted_path_literally_cannot_be_installed():
+    [needed] = (r for r in map(Requirement, requires("tape-runner")) if r.name == "sqlalchemy")
+    assert not needed.specifier.contains("2.0.99")
