@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from runner.runs.run import Run
+from runner.store.table import to_numpy
 
 
 class Curve(NamedTuple):
@@ -27,11 +27,3 @@ def read_curves(run: Run) -> dict[str, Curve]:
         name: Curve(step[rows], value[rows])
         for name, rows in zip(names.dictionary.to_pylist(), groups, strict=True)
     }
-
-
-def to_numpy(column: pa.ChunkedArray) -> np.ndarray:
-    """A column of numbers, through DLPack, because Arrow's own conversion imports pandas."""
-    if column.null_count:  # A fork may have a metric that its origin lacks.
-        column = column.fill_null(np.nan)
-    values = np.concatenate([np.from_dlpack(chunk) for chunk in column.chunks if len(chunk)])
-    return values.astype(np.float64) if values.dtype.kind == "f" else values

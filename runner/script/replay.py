@@ -56,7 +56,8 @@ class Replay(Callback):
         if summary["onednn"] is not None:
             os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", summary["onednn"])
         first = _copy_set_back(run, self.step, self._request, self._folder)
-        self.reproduction, self._recorded = Reproduction(first, first), rewind.recorded(run, first)
+        self.reproduction = Reproduction(first, first)
+        self._recorded = run.table("trace").arrays(first)
         say(f"Running the script of {run.dir.name} again, from step {first:,} to {self.step:,}…")
         try:
             with contextlib.redirect_stdout(sys.stderr):

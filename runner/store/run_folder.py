@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,6 @@ from runner.store.folder import Folder
 
 if TYPE_CHECKING:
     import pandas as pd
-    import pyarrow as pa
 
     from runner.store.checkpoints import Checkpoint, Checkpoints
     from runner.store.table import ParquetLog
@@ -21,6 +21,7 @@ class RunFolder(Folder):
     """A run's folder, with or without a config. NumPy and Arrow load only when they are needed."""
 
     record_file = "summary.json"
+    _rows_checked: Mapping[str, int] = {}  # So that a loop of fits doesn't read them all each time.
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -39,17 +40,15 @@ class RunFolder(Folder):
         """Return one row for every step."""
         import pandas as pd
 
-        rows = self.trace_rows()
-        return (
-            pd.DataFrame({"step": pd.Series(dtype="int64")}) if rows is None else rows.to_pandas()
-        )
+        rows = self.whole_trace().read()
+        return rows.to_pandas() if rows else pd.DataFrame({"step": pd.Series(dtype="int64")})
 
-    def trace_rows(self) -> pa.Table | None:
-        """Return the trace as an Arrow table. A finished run must have a row for each step."""
+    def whole_trace(self) -> ParquetLog:
+        """Return the trace's table. A finished run must have a row for each step."""
         summary, table = self.summary, self.table("trace")
         if summary["status"] == "finished" and table.saved_rows() < summary["step"]:
             table.check(summary["step"])
-        return table.read()
+        return table
 
     def table(self, name: str) -> ParquetLog:
         """Return the table `trace`, `metrics` or `histograms`."""
@@ -86,7 +85,8 @@ class RunFolder(Folder):
         """Return the newest whole checkpoint, once its rows are known to be there. None if new."""
         if checkpoint := self.checkpoints.to_resume():
             for name, rows in checkpoint.progress["rows"].items():
-                self.table(name).check(rows)
+                self.table(name).check(rows, self._rows_checked.get(name, 0))
+            self._rows_checked = checkpoint.progress["rows"]
         elif self.holds(self.dir) and self.summary["step"]:
             raise ConfigError(
                 f"{self.dir} has no whole checkpoint left to go on from. "

@@ -1,9 +1,11 @@
 """A table that grows on disk, in bounded memory, without ever holding a half-written file."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -33,6 +35,11 @@ class ParquetLog:
         segments = [self._read(segment, columns) for segment in range(first, self._segments())]
         return _joined(segments).slice(offset) if segments else None
 
+    def arrays(self, start: int = 0, columns: Sequence[str] | None = None) -> dict[str, np.ndarray]:
+        """The same rows, of columns of numbers, as NumPy arrays. Empty if there are none."""
+        rows = self.read(start, columns)
+        return {name: to_numpy(rows[name]) for name in rows.column_names} if rows else {}
+
     def saved_rows(self) -> int:
         """The number of rows on disk. Only the last file is read."""
         segments = self._segments()
@@ -61,10 +68,10 @@ class ParquetLog:
             tail, self._sealed = tail.slice(SEGMENT_ROWS), self._sealed + 1
         self._tail, self._tail_rows, self._unsaved = [tail], len(tail), False
 
-    def check(self, rows: int) -> None:
-        """Make sure, changing nothing, that the first `rows` rows can all be read."""
-        for segment, start in enumerate(range(0, rows, SEGMENT_ROWS)):
-            if len(self._read(segment)) < min(rows - start, SEGMENT_ROWS):
+    def check(self, rows: int, start: int = 0) -> None:
+        """Make sure, changing nothing, that the rows from `start` up to `rows` can all be read."""
+        for segment in range(start // SEGMENT_ROWS, math.ceil(rows / SEGMENT_ROWS)):
+            if len(self._read(segment)) < min(rows - segment * SEGMENT_ROWS, SEGMENT_ROWS):
                 raise ConfigError(f"{self._file(segment)} has lost rows. Restore it from a copy.")
 
     def truncate(self, rows: int) -> None:
@@ -95,6 +102,14 @@ class ParquetLog:
             raise ConfigError(
                 f"Can't read {self._file(segment)}: {reason}. Restore it from a copy."
             ) from None
+
+
+def to_numpy(column: pa.ChunkedArray) -> np.ndarray:
+    """A column of numbers, through DLPack, because Arrow's own conversion imports pandas."""
+    if column.null_count:
+        column = column.fill_null(np.nan)
+    values = np.concatenate([np.from_dlpack(chunk) for chunk in column.chunks if len(chunk)])
+    return values.astype(np.float64) if values.dtype.kind == "f" else values
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:

@@ -12,6 +12,8 @@ import numpy as np
 from runner.terminal import rounded
 from runner.training.series import BLOCK, block_medians, level, tail
 
+Trace = Mapping[str, np.ndarray]
+
 LOOK_BACK = 200
 RISE = 3  # Times the median of the norms before it, from which a norm is no longer calm.
 CALM = 5  # Updates without trouble, after which one leap is not the rate's doing.
@@ -23,7 +25,7 @@ _PEAK = 10  # Times the level of the norm before a relapse or after it, which ma
 class Divergence(NamedTuple):
     """`onset` is the index of the first update that went wrong. `outcome` is a sentence.
 
-    Unless it `blew_up`, the loss only moved to a higher level, as it also does on harder data.
+    Unless it `blew_up`, it is only a setback, such as harder data also brings.
     """
 
     onset: int
@@ -31,33 +33,65 @@ class Divergence(NamedTuple):
     blew_up: bool = True
 
 
+def lasting_updates(trace: Trace, suffix: str, rescues: Sequence[Mapping[str, Any]]) -> Trace:
+    """A role's columns without its suffix, at the steps whose updates no rescue has undone."""
+    steps, lasting = trace["step"], trace[f"grad/updates{suffix}"] > 0
+    for rescue in rescues:
+        lasting &= (steps <= rescue["from_step"]) | (steps > rescue["step"])
+    own = {k.removesuffix(suffix): v for k, v in trace.items() if k.endswith(suffix) or k == "step"}
+    return own if lasting.all() else {name: values[lasting] for name, values in own.items()}
+
+
+def judge(
+    trace: Trace, minimises: bool, *, stopped: bool, after: int = 0, final_loss: float | None = None
+) -> Divergence | None:
+    """The verdict on a role's `lasting_updates`, for a run's status and for `diagnose` alike.
+
+    The last of several fits began `after` that step. `final_loss` is the validation loss of the
+    weights that training ended with.
+    """
+    loss, norm = trace["train/loss"], trace["grad/norm"]
+    scaled = np.isfinite(trace.get("loss_scale", loss[:0])[-1:]).any()
+    options = {"minimises": minimises, "scaled": bool(scaled), "stopped": stopped}
+    found = find_divergence(loss, norm, **options)
+    if not found or stopped:
+        return found and found._replace(blew_up=True)
+    # Weights that have half of the first loss, or less, aren't ruined, whatever the trace says.
+    start = loss[np.isfinite(loss)][0]
+    if minimises and final_loss is not None and final_loss < start - abs(start) / 2:
+        return found._replace(blew_up=False)
+    # A later fit may have harder data, so the trouble must also show in its own steps.
+    if found.blew_up and (first := int(np.sum(trace["step"] <= after))):
+        own = find_divergence(loss[first:], norm[first:], **options)
+        return own._replace(onset=first + own.onset) if own else found._replace(blew_up=False)
+    return found
+
+
 def find_divergence(
     loss: np.ndarray, norm: np.ndarray, *, minimises: bool, scaled: bool, stopped: bool
 ) -> Divergence | None:
-    """The first rule that applies.
+    """The first sign that applies.
 
     `minimises` says that the loss should fall, `scaled` that there is a loss scale, and `stopped`
-    that training ended because values weren't finite.
+    that training was ended for its trouble.
     """
     finite = np.flatnonzero(np.isfinite(loss) & np.isfinite(norm))
-    # No update is to blame for a first loss that isn't finite. A loss scale's first overflows pass.
-    if not len(finite) or (finite[0] and not (scaled and np.isfinite(loss[0]))):
+    # If the guard stopped a run whose first loss wasn't finite either, no update is to blame.
+    if not len(finite) or (stopped and finite[0] and not (scaled and np.isfinite(loss[0]))):
         return None
-    if first := int(finite[0]):
-        found = find_divergence(
-            loss[first:], norm[first:], minimises=minimises, scaled=scaled, stopped=stopped
-        )
-        return found._replace(onset=first + found.onset) if found else None
-    bad = len(loss) - 1 - finite[-1]
+    first, bad = finite[0], len(loss) - 1 - finite[-1]
     if bad >= 10 or (bad and stopped):
-        began = onset(norm, finite[-1])
+        began = first + onset(norm[first:], finite[-1] - first)
         # With no rise in the norm, it is a matter of the loss scale or of one batch.
         if began <= finite[-1] or not (scaled or bad < 10):
             return Divergence(began, f"Nothing was finite in the last {bad:,} of its updates.")
     found = _ran_away(norm[finite])
     if not found and minimises and len(finite) >= 3 * BLOCK:
         found = _relapsed(loss[finite], norm[finite]) or _soared(loss[finite])
-    return found._replace(onset=onset(norm, finite[found.onset])) if found else None
+    if not found:
+        return None
+    began = first + onset(norm[first:], finite[found.onset] - first)
+    return found._replace(onset=min(began, len(loss) - 1))
 
 
 def find_spikes(norm: np.ndarray, stands_out: float = 3) -> np.ndarray:
@@ -68,14 +102,6 @@ def find_spikes(norm: np.ndarray, stands_out: float = 3) -> np.ndarray:
     """
     usual = level(norm)
     return np.flatnonzero((norm > SPIKE * usual) & (norm > stands_out * usual.max()))
-
-
-def still_counted(steps: np.ndarray, rescues: Sequence[Mapping[str, Any]]) -> np.ndarray:
-    """Whether each step is one that no rescue has undone."""
-    counted = np.ones(len(steps), bool)
-    for rescue in rescues:
-        counted &= (steps <= rescue["from_step"]) | (steps > rescue["step"])
-    return counted
 
 
 def onset(norm: np.ndarray, peak: int) -> int:

@@ -29,8 +29,8 @@ class Recorder:
     def trace(self, rows: Mapping[str, np.ndarray]) -> None:
         """Append a row for each step of a chunk."""
 
-    def saved_trace(self, columns: Sequence[str]) -> dict[str, np.ndarray]:
-        """Return those of these columns that the trace has, as of the last flush."""
+    def saved_trace(self, after: int, columns: Sequence[str]) -> dict[str, np.ndarray]:
+        """Return those of these columns that the trace has, for the saved steps after one."""
         return {}
 
     def metrics(self, step: int, values: Mapping[str, float]) -> None:
@@ -93,9 +93,8 @@ class FolderRecorder(Recorder):
     def trace(self, rows: Mapping[str, np.ndarray]) -> None:
         self._tables["trace"].append(rows)
 
-    def saved_trace(self, columns: Sequence[str]) -> dict[str, np.ndarray]:
-        rows = self._tables["trace"].read(columns=columns)
-        return {name: rows[name].to_numpy() for name in rows.column_names} if rows else {}
+    def saved_trace(self, after: int, columns: Sequence[str]) -> dict[str, np.ndarray]:
+        return self._tables["trace"].arrays(after, columns)
 
     def metrics(self, step: int, values: Mapping[str, float]) -> None:
         if count := len(values):

@@ -10,7 +10,7 @@ from runner.training.callback import Rows
 from runner.training.divergence import CALM, SPIKE, find_divergence, find_spikes, onset, usual_norm
 from runner.training.series import BLOCK, block_medians, learning_norm, level
 
-Limits = dict[str, float]
+Change = dict[str, float]  # New values of a role's limits. Infinity lifts one.
 
 _COLUMNS = ("step", "train/loss", "grad/norm", "grad/norm_clipped", "lr")
 _KEPT = 5_000
@@ -79,7 +79,7 @@ class Updates(NamedTuple):
         found = find_divergence(
             own.loss, own.norm, minimises=minimises, scaled=False, stopped=stopped
         )
-        return (own.step[min(found.onset, len(own.step) - 1)], found.blew_up) if found else None
+        return (own.step[found.onset], found.blew_up) if found else None
 
     def gross_spike(self, after: int) -> float | None:
         """Return where the first later spike began at which the loss was far above its start."""
@@ -97,12 +97,12 @@ class Updates(NamedTuple):
 
 
 def remedies(
-    updates: Updates, began: float, limits: Limits, guard: Limits, *, tested: bool
-) -> list[Limits]:
+    updates: Updates, began: float, limits: Change, guard: Change, *, tested: bool
+) -> list[Change]:
     """Return the changes to try for trouble from step `began` on, the likeliest first.
 
-    `guard` has the guard's `patience`, and any fixed `loss_scale`. If the changes won't be
-    `tested`, only the first counts.
+    `limits` are the changes so far. `guard` has the guard's `patience`, and any fixed
+    `loss_scale`. If the changes won't be `tested`, only the first counts.
     """
     step, loss, norm, _, rate = updates
     at, before = int(np.searchsorted(step, began)), updates.where(step < began).finite()
@@ -135,14 +135,10 @@ def remedies(
     return (skipping if 0 in gross else []) + clipping + lower
 
 
-def cause_of(change: Limits) -> str:
-    """Return the cause of a trouble that this change cures."""
-    return next(_LIMITS[name][0] for name, at in change.items() if at < np.inf)
-
-
-def in_words(change: Limits) -> str:
-    """Return what a change of limits did, as in `capped the learning rate at 0.1`."""
-    return next(_LIMITS[name][1].format(rounded(at)) for name, at in change.items() if at < np.inf)
+def in_words(change: Change) -> dict[str, str]:
+    """Return the `cause` that a change cures, and the `change`, as in a summary's `rescues`."""
+    name, value = next(pair for pair in change.items() if pair[1] < np.inf)
+    return {"cause": _LIMITS[name][0], "change": _LIMITS[name][1].format(rounded(value))}
 
 
 def described(rescue: Mapping[str, Any]) -> str:

@@ -5,14 +5,14 @@ the trace at fixed steps, and a checkpoint holds all that it needs, so a rescued
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from runner.gradients.variables import value_of
 from runner.training.callback import Callback, Rows
-from runner.training.remedies import Limits, Updates, cause_of, described, in_words, remedies
+from runner.training.remedies import Change, Updates, described, in_words, remedies
 from runner.training.series import BLOCK, round_number
 from runner.training.state import Arrays
 from runner.training.trainer import UNKNOWN_STEPS, Trainer
@@ -33,9 +33,10 @@ class _Trouble(NamedTuple):
 class _Outcome(NamedTuple):
     """A change, and what a run has after going back and making it."""
 
-    change: Limits
+    change: Change
     state: Arrays
     updates: dict[str, Updates]
+    loss: float = np.inf
 
 
 class Rescue(Callback):
@@ -134,10 +135,8 @@ class Rescue(Callback):
     def _rescue(self, trainer: Trainer, trouble: _Trouble) -> None:
         loop, progress, role = trainer.loop, trainer.progress, trouble.role
         tested, guard = self._can_test(trainer), loop.updaters[role].guard.limits
-        limits = progress.limits.get(role, {})
-        if not (
-            changes := remedies(self._updates[role], trouble.onset, limits, guard, tested=tested)
-        ):
+        failed, limits = self._updates[role], progress.limits.get(role, {})
+        if not (changes := remedies(failed, trouble.onset, limits, guard, tested=tested)):
             return
         # What leads up to a rate's failure begins before it shows.
         latest = trouble.onset - self.state["every"] * ("rate" in changes[0])
@@ -145,9 +144,20 @@ class Rescue(Callback):
         before = {name: own.where(own.step <= first) for name, own in self._updates.items()}
         others = {name: value_of(variable) for name, variable in loop.state.variables.items()}
 
+        def attempt(change: Change) -> _Outcome | None:
+            """Take the failed steps again with a change. None if they fail again."""
+            _assign(trainer, {**others, **self._sound[first]})
+            loop.limit(_with(progress.limits, role, change))
+            rows, diverged = trainer.repeat(first)
+            updates, state = _extended(before, trainer, rows), _copied(trainer)
+            is_ruined = diverged or loop.state.not_finite(state)
+            if is_ruined or self._trouble(trainer, updates, first, False):
+                return None
+            return _Outcome(change, state, updates, updates[role].recent_loss())
+
         outcome: _Outcome | None = _Outcome(changes[0], self._sound[first], before)
         if tested:
-            outcome = self._best_try(trainer, role, changes, first, before, others)
+            outcome = self._best(map(attempt, changes), before[role], failed.loss[:1].sum())
         _assign(trainer, {**others, **(outcome.state if outcome else {})})
         if outcome:
             progress.limits = _with(progress.limits, role, outcome.change)
@@ -161,8 +171,7 @@ class Rescue(Callback):
             "step": trainer.step,
             "from_step": first,
             "onset": int(trouble.onset),
-            "cause": cause_of(outcome.change),
-            "change": in_words(outcome.change),
+            **in_words(outcome.change),
             "role": role,
             "limits": progress.limits[role],
             "retrained": tested,
@@ -172,38 +181,29 @@ class Rescue(Callback):
         trainer.request_checkpoint()
         log.warning("%s", described(record))
 
-    def _best_try(
-        self,
-        trainer: Trainer,
-        role: str,
-        changes: list[Limits],
-        first: int,
-        before: dict[str, Updates],
-        others: Arrays,
+    def _best(
+        self, tries: Iterable[_Outcome | None], before: Updates, first_loss: float
     ) -> _Outcome | None:
-        """The first change that works, unless a further one gives a clearly lower loss."""
-        best, lowest, own = None, np.inf, before[role]
-        start = self._updates[role].loss[:1].sum()
-        for change in changes:
-            _assign(trainer, {**others, **self._sound[first]})
-            trainer.loop.limit(_with(trainer.progress.limits, role, change))
-            rows, diverged = trainer.repeat(first)
-            updates, state = _extended(before, trainer, rows), _copied(trainer)
-            is_ruined = diverged or trainer.loop.state.not_finite(state)
-            failed = is_ruined or self._trouble(trainer, updates, first, False)
-            loss = np.inf if failed else updates[role].recent_loss()
-            if not failed and (not best or _is_lower(loss, lowest)):
-                best, lowest = _Outcome(change, state, updates), loss
-                # Only a rate that the run has done well with needs no comparison with lower ones.
-                was_sound = len(own.rate) and np.isclose(change.get("rate", 0), own.rate[-1], 0.1)
-                if not self._minimises or was_sound or not change.keys() & {"rate", "clip"}:
+        """The first try that works, unless a further one gives a clearly lower loss."""
+        best = None
+        for tried in tries:
+            if tried and (not best or _is_lower(tried.loss, best.loss)):
+                best = tried
+                if not self._minimises or _is_enough(best, before):
                     break
-                if "clip" in change and len(own.step) and not _is_lower(own.recent_loss(), loss):
-                    break
-            elif best and "rate" in best.change and _is_lower(lowest, start):
+            elif best and "rate" in best.change and _is_lower(best.loss, first_loss):
                 # The rate that does best over a few steps is too high for many.
-                return best if failed or "rate" not in change else _Outcome(change, state, updates)
+                return tried if tried and "rate" in tried.change else best
         return best
+
+
+def _is_enough(outcome: _Outcome, before: Updates) -> bool:
+    """Whether a change that works needs no comparison with stronger ones."""
+    if "rate" in outcome.change:  # Only if the run has done well with that rate.
+        return bool(np.isclose(outcome.change["rate"], before.rate[-1:], 0.1).any())
+    if "clip" in outcome.change:
+        return len(before.step) > 0 and not _is_lower(before.recent_loss(), outcome.loss)
+    return True
 
 
 def _is_lower(loss: float, other: float) -> bool:
@@ -218,7 +218,7 @@ def _extended(updates: Mapping[str, Updates], trainer: Trainer, rows: Rows) -> d
     }
 
 
-def _with(limits: Mapping[str, Limits], role: str, change: Limits) -> dict[str, Limits]:
+def _with(limits: Mapping[str, Change], role: str, change: Change) -> dict[str, Change]:
     own = {name: at for name, at in (limits.get(role, {}) | change).items() if at < np.inf}
     return {**limits, role: own}
 

@@ -226,7 +226,9 @@ class Trainer:
                 if callback.every and callback not in self._due:
                     callback.on_due(self)
         self.ending = self._save() or self.ending
-        self.recorder.flush(self.progress, weights_sha256=self.loop.state.weights_sha256())
+        weights = self.loop.state.weights_sha256()
+        last_fit = {"after": self.first_step, "final_loss": self.final_loss()}  # For `diagnose`.
+        self.recorder.flush(self.progress, weights_sha256=weights, last_fit=last_fit)
         for callback in self.callbacks:
             callback.on_end(self)
 

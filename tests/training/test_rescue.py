@@ -17,6 +17,7 @@ from runner.analysis.diagnose.examine import examine
 from runner.gradients.chain import Chained
 from runner.gradients.limits import Limits
 from runner.runs.run import Run
+from runner.store import table
 from runner.training.divergence import find_divergence
 from support import RUNNER, cli, interrupted_at, process, store, wait_for, write
 
@@ -33,6 +34,10 @@ CORRUPT = np.where(np.arange(400)[:, None] == 300, np.float32(1e6), Y)
 
 def weights(run):
     return run.summary["weights_sha256"]
+
+
+def kinds(run):
+    return [finding.kind for finding in examine(run).warnings]
 
 
 def test_limits_are_a_skip_a_global_clip_and_a_cap_on_the_rate():
@@ -133,7 +138,8 @@ def test_a_fit_is_diverged_by_its_own_steps_and_not_by_harder_data():
     model = line()
     fit(model, X, Y, batch_size=4, shuffle=False)
     noisy = 30 * _random.normal(size=Y.shape)
-    assert fit(model, X, noisy, batch_size=4).run.summary["status"] == "finished"
+    run = fit(model, X, noisy, batch_size=4).run
+    assert (run.summary["status"], kinds(run)[0]) == ("finished", "setback")
     run = fit(line(keras.optimizers.SGD(1.05)), X, Y, batch_size=400, epochs=70).run
     assert (run.summary["status"], examine(run).warnings[0].kind) == ("diverged", "divergence")
     assert np.isfinite(run.trace()["train/loss"]).all()
@@ -149,7 +155,22 @@ def test_a_curriculum_within_one_fit_is_no_divergence():
         model = line(keras.optimizers.SGD(rate))
         run = fit(model, X, Y + size * noise, validation_data=held_out, **options).run
         assert run.trace()["train/loss"][-40:].median() > run.trace()["train/loss"][0] / 2
-        assert run.summary["status"] == "finished"
+        assert (run.summary["status"], kinds(run)[0]) == ("finished", "setback")
+
+
+def test_a_sound_fit_reads_none_of_the_earlier_fits_whole_files(monkeypatch):
+    monkeypatch.setattr(table, "SEGMENT_ROWS", 4)
+    model, read, original = line(), [], table.ParquetLog._read
+    for _ in range(4):
+        fit(model, X, Y, batch_size=50)
+
+    def noted(self, segment, *columns):
+        read.extend([segment] * (self._folder.name == "trace"))
+        return original(self, segment, *columns)
+
+    monkeypatch.setattr(table.ParquetLog, "_read", noted)
+    fit(model, X, Y, batch_size=50)
+    assert sorted(read) == [6, 7, 8, 9]  # Those of the fit before, to resume it, and its own.
 
 
 @pytest.mark.parametrize("restores", [False, True])
@@ -162,6 +183,7 @@ def test_a_fit_that_goes_back_to_its_best_weights_has_come_back(restores):
     run = fit(model, X, Y, callbacks=callbacks, **options).run
     assert (np.mean((model(X) - Y) ** 2) < 0.1) == restores
     assert run.summary["status"] == ("finished" if restores else "diverged")
+    assert ("divergence" in kinds(run)) != restores
 
 
 def test_a_run_that_no_rescue_can_help_is_diverged():
@@ -178,10 +200,11 @@ def test_no_override_is_offered_for_a_rate_that_a_callback_sets():
         assert not found.advice and found.message.endswith("keep it at 0.05 or less.")
 
 
-def test_a_loss_scales_first_overflows_hide_no_divergence():
+@pytest.mark.parametrize("scaled", [False, True])
+def test_first_updates_that_were_not_finite_hide_no_divergence(scaled):
     loss, norm = np.r_[np.ones(100), np.full(50, 1e6)], np.r_[np.ones(100), np.full(50, 1e6)]
-    norm[:3] = np.inf
-    assert find_divergence(loss, norm, minimises=True, scaled=True, stopped=False).onset == 100
+    loss[:3], norm[:3] = 1 if scaled else np.nan, np.inf
+    assert find_divergence(loss, norm, minimises=True, scaled=scaled, stopped=False).onset == 100
 
 
 @pytest.mark.exhaustive

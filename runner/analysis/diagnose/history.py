@@ -6,17 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runner.analysis.curves import Curve, read_curves, to_numpy
+from runner.analysis.curves import Curve, read_curves
 from runner.config import for_role, is_alone, is_unused, minimises
 from runner.runs.run import Run
 from runner.store.files import read_json
-from runner.training.divergence import still_counted
+from runner.training.divergence import lasting_updates
 from runner.training.series import learning_norm
 
 # Their gradients and updates are on another scale than those of the matrices beside them.
 _VECTORS = ("bias", "beta", "gamma", "log_std")
-
-Trace = Mapping[str, np.ndarray]
 
 
 class Layers(NamedTuple):
@@ -33,9 +31,8 @@ class History:
 
     def __init__(self, run: Run) -> None:
         self.run, self.summary, self.config = run, run.summary, run.config
-        self.curves, table = read_curves(run), run.trace_rows()
-        self.trace = {name: to_numpy(table[name]) for name in table.column_names} if table else {}
-        self.last_step = int(self.trace["step"][-1]) if table else 0
+        self.curves, self.trace = read_curves(run), run.whole_trace().arrays()
+        self.last_step = int(self.trace["step"][-1]) if self.trace else 0
         # The steps up to here were made under the settings of the run that it was forked from.
         self.forked_at = int((self.summary.get("fork") or {}).get("step", 0))
         self.rescues = self.summary.get("rescues", [])
@@ -68,12 +65,10 @@ class RoleHistory:
         # TRPO's actor has no optimizer, and the size of its gradient is ignored.
         self.sizes_own_steps = is_unused(self.config, f"{self.prefix}optimizer")
 
-        own = {k.removesuffix(suffix): v for k, v in history.trace.items() if k.endswith(suffix)}
-        own["step"] = history.trace["step"]
+        own = lasting_updates(history.trace, suffix, history.rescues)
         self.learning_norm = learning_norm(own["train/loss"], own["grad/norm"])
-        active = (own["grad/updates"] > 0) & (own["step"] > since)
-        active &= still_counted(own["step"], history.rescues)
-        self.trace = trace = own if active.all() else {k: v[active] for k, v in own.items()}
+        first = np.searchsorted(own["step"], since, "right")
+        self.trace = trace = {name: values[first:] for name, values in own.items()}
         self.step, self.loss, self.norm = trace["step"], trace["train/loss"], trace["grad/norm"]
         self.finite = np.isfinite(self.loss) & np.isfinite(self.norm)
         self.applied = trace["grad/updates"] - trace["grad/skipped"]

@@ -7,7 +7,7 @@ from runner.analysis.diagnose.finding import Finding
 from runner.analysis.diagnose.history import History, RoleHistory
 from runner.analysis.wording import counted, percent, times
 from runner.terminal import rounded
-from runner.training.divergence import CALM, LOOK_BACK, RISE, find_divergence, usual_norm
+from runner.training.divergence import CALM, LOOK_BACK, RISE, judge, usual_norm
 
 _EARLY = 20  # Trouble within so many updates was there from the start.
 _LEAP = 1e3
@@ -18,15 +18,21 @@ _SEARCH = 24
 
 
 def divergence(history: History, role: RoleHistory) -> Finding | None:
-    """Training blew up or lost what it had learned."""
-    stopped = history.summary["status"] == "diverged"
-    found = find_divergence(
-        role.loss, role.norm, minimises=history.minimises, scaled=role.scaled[-1], stopped=stopped
-    )
+    """Training blew up, or else had a setback: it lost what it had learned."""
+    status = history.summary["status"]
+    last_fit = history.summary.get("last_fit", {}) if status == "finished" else {}
+    found = judge(role.trace, history.minimises, stopped=status == "diverged", **last_fit)
     if not found:
         return None
-    onset = min(found.onset, len(role.step) - 1)
+    onset = found.onset
     step, usual = int(role.step[onset]), usual_norm(role.norm, onset or 1)
+    if not found.blew_up:
+        message = (
+            f"Training had a setback at step {step:,}. {found.outcome} Harder data or a loss term "
+            "that gains weight would explain that. If neither does, the rate was too high."
+        )
+        fixes = advice.set_rate(role, advice.rate(role) / 3)
+        return Finding("setback", message, fixes, step, replay=True)
     after = np.nan_to_num(role.norm[onset : onset + LOOK_BACK], posinf=0)
     message = f"Training began to diverge at step {step:,}"
     if after.max() > RISE * usual:

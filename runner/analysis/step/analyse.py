@@ -35,7 +35,7 @@ def analyse_step(
         inputs, _ = loop.collect(step - 1)
         before = loop.state.snapshot()
         rows, _ = loop.run(inputs, step - 1, 1)
-        reproduction = reproduction.after(rows, rewind.recorded(run, reproduction.first))
+        reproduction = reproduction.after(rows, run.table("trace").arrays(reproduction.first))
         ruined = [
             name
             for name, array in loop.state.snapshot().items()

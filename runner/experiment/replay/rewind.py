@@ -5,8 +5,6 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from runner import machine, terminal
 from runner.config import Config
 from runner.config.catalog import Catalog
@@ -132,12 +130,6 @@ def rewind(experiment: Experiment, run: Run, step: int) -> tuple[Checkpoint, Rep
     return trainer.checkpoint(), checker.reproduction
 
 
-def recorded(run: Run, first: int) -> dict[str, np.ndarray]:
-    """The trace's columns, for the steps after `first`."""
-    rows = run.table("trace").read(first)
-    return {name: rows[name].to_numpy() for name in rows.column_names} if rows else {}
-
-
 class _TraceCheck(Callback):
     """Compares the steps after `first` with the run's trace, and stops at `last`."""
 
@@ -146,7 +138,7 @@ class _TraceCheck(Callback):
         self.reproduction = Reproduction(
             first, first, cause=likely_cause(run, compute_setup(experiment))
         )
-        self._recorded = recorded(run, first)
+        self._recorded = run.table("trace").arrays(first)
 
     def on_due(self, trainer: "Trainer") -> None:
         trainer.stop.request("interrupted", "the replay has arrived")

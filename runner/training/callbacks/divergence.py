@@ -3,7 +3,7 @@
 import numpy as np
 
 from runner.training.callback import Callback
-from runner.training.divergence import find_divergence, still_counted
+from runner.training.divergence import judge, lasting_updates
 from runner.training.stop import Ending
 from runner.training.trainer import Trainer
 
@@ -26,24 +26,19 @@ class DivergenceCheck(Callback):
                 trainer.ending = Ending("diverged", reason)
 
     def _onset(self, trainer: Trainer, role: str) -> int | None:
-        names = [name + trainer.loop.suffix(role) for name in _COLUMNS]
-        trace = trainer.recorder.saved_trace(["step", *names])
-        if not trace.keys() >= set(names[:3]):
-            return None
-        steps, (updates, loss, norm) = trace["step"], (trace[name] for name in names[:3])
-        counted = (updates > 0) & still_counted(steps, trainer.progress.rescues)
-        if trainer.progress.rescues and counted.any():  # One may have put off the guard's verdict.
-            if not (finite := counted & np.isfinite(loss + norm)).any():
-                return int(steps[counted][0])
-            counted &= steps >= steps[finite][0]
-        # A later fit may have harder data, so the trouble must also show in its own steps.
-        for rows in (counted, counted & (steps > trainer.first_step)):
-            options = {"minimises": self._minimises, "scaled": names[3] in trace, "stopped": False}
-            found = find_divergence(loss[rows], norm[rows], **options)
+        suffix, rescues = trainer.loop.suffix(role), trainer.progress.rescues
+        names = ["step", *(name + suffix for name in _COLUMNS)]
+        # Trouble must show in this fit's own steps, so a sound fit never reads the earlier ones.
+        for start in dict.fromkeys([after := trainer.first_step, 0]):
+            if not (trace := trainer.recorder.saved_trace(start, names)).keys() >= set(names[:4]):
+                return None
+            own = lasting_updates(trace, suffix, rescues)
+            is_finite = np.isfinite(own["train/loss"] + own["grad/norm"])
+            if rescues and rescues[-1]["step"] > start and len(is_finite) and not is_finite.any():
+                return int(own["step"][0])  # A rescue only put off the guard's verdict.
+            final_loss = None if start else trainer.final_loss()
+            found = judge(own, self._minimises, stopped=False, after=after, final_loss=final_loss)
             if not (found and found.blew_up):
                 return None
-        # Weights that have half of the first loss, or less, aren't ruined, whatever the trace says.
-        start, final = loss[counted][0], trainer.final_loss()
-        if self._minimises and final is not None and final < start - abs(start) / 2:
-            return None
-        return int(steps[rows][min(found.onset, rows.sum() - 1)]) if found else None
+            step = int(own["step"][found.onset])
+        return step
