@@ -189,7 +189,7 @@ def _decoded(values: Any, output: dict[str, Any], lowest_id: int) -> dict[str, A
     if output["classes"]:
         if output["predicts"] == "flags":
             values = tf.concat([tf.zeros_like(values), values], axis=1)
-        labels = tf.gather(output["classes"], tf.argmax(values, axis=1))
+        labels = tf.gather(output["classes"], tf.argmax(values, axis=-1))
         return {"prediction": labels, "probabilities": tf.nn.softmax(values)}
     if output["predicts"] == "flags":
         return {"prediction": tf.cast(values > 0, tf.int64), "probabilities": tf.sigmoid(values)}

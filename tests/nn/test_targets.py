@@ -5,6 +5,7 @@ import json
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from against_fit import RATE, assert_fit_learns, descended, given, stack
 from keras import layers
 from keras.losses import CategoricalCrossentropy, SparseCategoricalCrossentropy
@@ -139,6 +140,9 @@ def test_pixels_are_scored_in_parts_evaluated_and_predicted(monkeypatch):
     np.save("x.npy", X)
     assert cli("predict", run.dir, "x.npy", "--output", "out.npz").code == 0
     np.testing.assert_array_equal(np.load("out.npz")["prediction"], answers)
+    assert cli("export", run.dir, "--output", "saved").code == 0
+    saved = tf.saved_model.load("saved")
+    np.testing.assert_array_equal(saved.predict(X)["prediction"], answers)
 
 
 @pytest.mark.parametrize(
