@@ -24,7 +24,7 @@ def checked(split: Split, name: str, train: Split | None = None) -> Split:
                 f"{len(array) if array.ndim else 1:,}. They must be equally long."
             )
         if array.dtype.kind not in "SU" or not label.startswith("y"):
-            _check_numbers(array, label)
+            check_numbers(array, label)
     weight = split.weight.astype(np.float32).ravel()
     if len(weight) != len(split) or (weight < 0).any() or not weight.any():
         raise ConfigError(
@@ -32,8 +32,8 @@ def checked(split: Split, name: str, train: Split | None = None) -> Split:
         )
     split = replace(split, x=each(_input, split.x), y=each(standard_target, split.y), weight=weight)
     if train:
-        _check_alike(split.x, train.x, "x", name)
-        _check_alike(split.y, train.y, "y", name)
+        check_shapes(split.x, each(lambda x: x.shape[1:], train.x), f"x_{name}")
+        check_shapes(split.y, each(lambda y: y.shape[1:], train.y), f"y_{name}")
     return split
 
 
@@ -43,10 +43,27 @@ def named_arrays(split: Split, name: str) -> dict[str, Any]:
     return inputs | targets | {f"w_{name}": split.weight}
 
 
-def fits(shape: tuple[Any, ...], wanted: tuple[Any, ...]) -> bool:
-    """Whether a shape is as wanted, where None stands for any size."""
-    pairs = zip(shape, wanted, strict=False)
-    return len(shape) == len(wanted) and all(size in (own, None) for own, size in pairs)
+def check_entries(arrays: Arrays, like: Any, label: str) -> None:
+    """Refuse a dictionary with other names than `like`, or one in the place of a lone array."""
+    ours, theirs = labelled(arrays, label), labelled(like, label)
+    if ours.keys() != theirs.keys():
+        raise ConfigError(
+            f"The data has {listed(ours) or f'no {label}'}, and the model needs "
+            f"{listed(theirs) or 'none'}. Give it the same entries as the training data."
+        )
+
+
+def check_shapes(arrays: Arrays, shapes: Any, label: str) -> None:
+    """Refuse arrays whose rows don't have these shapes, in which None stands for any size."""
+    check_entries(arrays, shapes, label)
+    for name, wanted in labelled(shapes, label).items():
+        shape = labelled(arrays, label)[name].shape[1:]
+        sizes = zip(shape, wanted, strict=False)
+        if len(shape) != len(wanted) or any(size not in (own, None) for own, size in sizes):
+            raise ConfigError(
+                f"Each row of {name} has shape {shape}, and the model needs rows of shape "
+                f"{wanted}, as in the training data."
+            )
 
 
 def _input(x: np.ndarray | LazyArray) -> np.ndarray | LazyArray:
@@ -65,13 +82,14 @@ def standard_target(y: np.ndarray) -> np.ndarray:
     return np.char.decode(y, "utf-8", "replace") if y.dtype.kind == "S" else y
 
 
-def _check_numbers(array: np.ndarray | LazyArray, label: str) -> None:
+def check_numbers(array: np.ndarray | LazyArray, label: str) -> None:
+    """Refuse anything but finite numbers."""
     if array.dtype.kind not in "buif":
         what = "text" if array.dtype.kind in "SU" else f"{array.dtype} values"
         raise ConfigError(f"{label} holds {what}. Convert it to real numbers.")
-    if 0 in array.shape:
+    if 0 in array.shape[1:]:
         raise ConfigError(f"{label} has shape {array.shape}, so it holds nothing to learn from.")
-    if array.dtype.kind != "f":
+    if array.dtype.kind != "f" or not len(array):
         return
     with np.errstate(over="ignore"):
         singles = (piece.astype(np.float32, copy=False) for piece in pieces(array))
@@ -83,19 +101,3 @@ def _check_numbers(array: np.ndarray | LazyArray, label: str) -> None:
         raise ConfigError(
             f"{label} has {what} in row {row} ({bad.sum():,} bad in all). Drop or fill those rows."
         )
-
-
-def _check_alike(arrays: Arrays, train: Arrays, part: str, name: str) -> None:
-    label = f"{part}_{name}"
-    ours, theirs = labelled(arrays, label), labelled(train, label)
-    if ours.keys() != theirs.keys():
-        raise ConfigError(
-            f"The data has {listed(ours)}, but {listed(labelled(train, f'{part}_train'))}. "
-            "Give every split the same entries."
-        )
-    for key, array in ours.items():
-        if not fits(array.shape[1:], theirs[key].shape[1:]):
-            raise ConfigError(
-                f"Each row of {key} has shape {array.shape[1:]}, but each row of "
-                f"{part}_train has {theirs[key].shape[1:]}. They must match."
-            )

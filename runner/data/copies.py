@@ -1,6 +1,7 @@
 """Finds examples that are copies of one another, within a split and across splits."""
 
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def overlap(splits: dict[str, Split]) -> dict[str, float]:
     """The share of each held-out split that training has too, with the same target, if above 0."""
     if len(splits) < 2:
         return {}
-    hashes = {name: _hashed(split.y, _inputs(split)) for name, split in splits.items()}
+    hashes = {name: hashed(split.y, _inputs(split)) for name, split in splits.items()}
     train = np.sort(hashes.pop("train"))  # Several times quicker than np.isin.
     nearest = {name: train.take(train.searchsorted(h), mode="clip") for name, h in hashes.items()}
     shares = {name: float((nearest[name] == held).mean()) for name, held in hashes.items()}
@@ -59,15 +60,15 @@ def overlap(splits: dict[str, Split]) -> dict[str, float]:
 
 
 def _inputs(split: Split) -> np.ndarray:
-    """An integer for each example, which within this process is the same for copies."""
     if split.hashes is not None:
         return split.hashes
     if split.streamed:  # Not read just for this, so each counts as unlike all others.
         return np.random.default_rng().integers(2**62, size=len(split))
-    return _hashed(split.x, np.zeros(len(split), np.int64))
+    return hashed(split.x)
 
 
-def _hashed(arrays: Arrays, so_far: np.ndarray) -> np.ndarray:
+def hashed(arrays: Arrays, so_far: Any = 0) -> np.ndarray:
+    """An integer for each row, which within this process is the same for equal ones."""
     for _, array in sorted(labelled(arrays, "").items()):
         flat = (np.ascontiguousarray(piece).reshape(len(piece), -1) for piece in pieces(array))
         rows = (piece.view(f"V{piece[0].nbytes}")[:, 0].tolist() for piece in flat)

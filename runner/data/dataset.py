@@ -115,6 +115,11 @@ class Source:
     black: float = 0.0
     stream: "Stream | None" = None
 
+    @classmethod
+    def of(cls, splits: dict[str, Split], **rest: Any) -> Self:
+        """A source of the splits named `train`, `val` and `test`."""
+        return cls(**splits, **rest)  # type: ignore[arg-type]
+
 
 @dataclass(frozen=True)
 class Scaling:

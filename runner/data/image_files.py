@@ -1,6 +1,7 @@
 """Reads one image file. Training and prediction share this, so they see the same pixels."""
 
 import contextlib
+import hashlib
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -48,7 +49,7 @@ def read_image(
     `fit` is how a hub model's publisher resizes it instead.
     """
     height, width, channels = input_shape
-    with _opened(file, file) as image:
+    with _opened(file) as image:
         if not fit:  # A JPEG decodes several times faster at a reduced scale.
             image.draft(None, (2 * max(height, width),) * 2)
         if bits == 16 and _is_deep(image):
@@ -79,9 +80,11 @@ def _resized(
     return image.resize((across, down), resample).crop((left, top, left + width, top + height))
 
 
-def examine(content: IO[bytes], file: Path) -> Header:
-    """Decode all of an image to see that it is whole, and return its upright size and depth."""
-    with _opened(content, file) as image:
+def examine(file: Path) -> tuple[Header, bytes]:
+    """Decode all of an image to see that it is whole. Return its upright size, and its SHA-256."""
+    if not file.is_file():  # A link to nothing, or a pipe, which would block.
+        raise ConfigError(f"Can't read the image {file}: it is not a file. Remove it.")
+    with _opened(file) as image, file.open("rb") as content:
         (width, height), mode, deep = image.size, image.mode, _is_deep(image)
         image.draft(None, (1, 1))
         image.load()
@@ -89,7 +92,8 @@ def examine(content: IO[bytes], file: Path) -> Header:
             width, height = height, width  # Pillow does this itself for a TIFF.
         _eight_bits(image)
         channels = 1 if mode[0] in "1LIF" and mode != "LAB" else 3
-        return Header(height, width, channels, 16 if deep else 8)
+        digest = hashlib.file_digest(content, "sha256").digest()
+        return Header(height, width, channels, 16 if deep else 8), digest
 
 
 def is_image(name: str) -> bool:
@@ -98,10 +102,10 @@ def is_image(name: str) -> bool:
 
 
 @contextlib.contextmanager
-def _opened(content: File, file: File) -> Iterator[Image.Image]:
+def _opened(file: File) -> Iterator[Image.Image]:
     too_large = f"it has more than {MAX_PIXELS:,} pixels"
     try:
-        with Image.open(content, formats=_FORMATS) as image:
+        with Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(too_large)
             yield image

@@ -3,10 +3,9 @@
 import hashlib
 import itertools
 import logging
-import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,16 +28,8 @@ _FORMATS_READ = "JPEG, PNG, BMP, GIF, WebP and TIFF are read."
 _LAYOUT = "Put each class's images in a folder of its own, as in cats/1.jpg and dogs/2.jpg."
 
 
-@dataclass
-class _Folder:
-    """One split's images. Names are text relative to `path`: a Path is several times larger."""
-
-    path: Path
-    names: list[str]
-    headers: set[Header] = field(default_factory=set)
-    digests: dict[str, str] = field(default_factory=dict)
-    hashes: np.ndarray | None = None
-    threads: int = 1
+# Each split's folder, and its images. Their names are text, since a Path is several times larger.
+Folders = dict[str, tuple[Path, list[str]]]
 
 
 def read(
@@ -62,8 +53,7 @@ def read(
     folders = _find(Path(path), predicts, class_folders)
     if predicts != "nothing":
         _check_classes(folders)
-    _examine(folders.values())
-    headers = folders["train"].headers
+    headers, digests = _examine(folders)
     shape = _shape(headers, hub["size"] if hub and size == "auto" else size, channels)
     if crop >= min(shape[:2]):
         raise ConfigError(
@@ -72,7 +62,7 @@ def read(
     deep = bits == "auto" and any(header.bits > 8 for header in headers)
     encoding = {"kind": "images", "shape": list(shape)} | ({"bits": 16} if deep else {})
     encoding |= {"fit": hub["fit"]} if hub else {}
-    source = _source(Path(path), folders, encoding, cache)
+    source = _source(Path(path), folders, digests, encoding, cache)
     if deep:  # A sensor of 10 or 12 bits, or a dim scene, uses a sliver of the range.
         ends = np.array([(piece.min(), piece.max()) for piece in pieces(source.train.x)], float)
         source = replace(source, black=ends.min(), white=ends.max()) if np.ptp(ends) else source
@@ -86,28 +76,58 @@ def read_to_score(
 ) -> Source:
     """Read images in the shape and depth that a trained model takes. They may be of one class."""
     folders = _find(Path(path), predicts, class_folders)
-    _examine(folders.values())
-    return _source(Path(path), folders, encoding, cache=False)
+    return _source(Path(path), folders, _examine(folders)[1], encoding, cache=False)
 
 
 def _source(
-    root: Path, folders: dict[str, _Folder], encoding: dict[str, Any], cache: bool
+    root: Path,
+    folders: Folders,
+    digests: dict[str, np.ndarray],
+    encoding: dict[str, Any],
+    cache: bool,
 ) -> Source:
-    splits = {name: _split(folder, encoding, cache) for name, folder in folders.items()}
-    if any("" in folder.digests for folder in folders.values()):  # Some images have no class.
-        splits = {name: replace(split, y={}) for name, split in splits.items()}
-    fingerprint = {"the list of classes": listed(folders["train"].digests, limit=50)}
-    for name, folder in folders.items():
-        prefix = "" if folder.path == root else f"{name}/"
-        fingerprint |= {f"the folder {prefix}{c or '.'}": d for c, d in folder.digests.items()}
-    train, val, test = splits["train"], splits.get("val"), splits.get("test")
-    return Source(train, val, test, white=255, encoding=encoding, fingerprint=fingerprint)
+    classes = {split: np.array([*map(_class_of, names)]) for split, (_, names) in folders.items()}
+    has_classes = not any("" in own for own in classes.values())
+    splits, fingerprint = {}, {"the list of classes": listed(np.unique(classes["train"]), 50)}
+    for split, (folder, names) in folders.items():
+        parts, (known, labels) = {}, np.unique(classes[split], return_inverse=True)
+        for label, name in enumerate(known.tolist()):
+            own = digests[split][labels == label]
+            # Runs store these words, and compare them to resume.
+            parts[name] = f"{len(own)} pictures, sha256 {_sha256(own.tobytes())}"
+        prefix = "" if folder == root else f"{split}/"
+        fingerprint |= {f"the folder {prefix}{name or '.'}": text for name, text in parts.items()}
+        x = on_disk([f"{folder}/{name}" for name in names], encoding)
+        if cache and (needed := int(np.prod(x.shape)) * x.dtype.itemsize) > machine.memory():
+            raise ConfigError(
+                f"The images of {folder} need {needed / 2**30:.1f} GiB, more memory than is "
+                "free. Use data.cache=false."
+            )
+        x = replace(x, digest=_sha256(repr(parts).encode()))
+        examples = Split.of(x[:] if cache else x, classes[split] if has_classes else {})
+        splits[split] = replace(examples, hashes=digests[split].view(np.int64)[:, 0])
+    return Source.of(splits, white=255, encoding=encoding, fingerprint=fingerprint)
+
+
+def on_disk(files: Sequence[str | Path], encoding: dict[str, Any]) -> LazyArray:
+    """Return the images in these files, unread, in the shape and depth that `encoding` says."""
+    shape, bits, size = tuple(encoding["shape"]), encoding.get("bits", 8), _usual_size(files)
+    dtype = np.dtype(np.uint8 if bits == 8 else np.float32)
+
+    def image(place: int) -> np.ndarray:
+        return read_image(files[place], shape, bits, encoding.get("fit"))
+
+    def images(places: np.ndarray) -> np.ndarray:
+        return np.fromiter(_mapped(image, places, size), (dtype, shape), len(places))
+
+    return LazyArray(images, np.arange(len(files)), shape, dtype)
 
 
 def training_files(path: str, without_classes: bool, class_folders: str) -> list[Path]:
     """Return the file of each training row."""
-    folder = _find(Path(path), "nothing" if without_classes else None, class_folders)["train"]
-    return [folder.path / name for name in folder.names]
+    folders = _find(Path(path), "nothing" if without_classes else None, class_folders)
+    folder, names = folders["train"]
+    return [folder / name for name in names]
 
 
 def list_images(path: Path | str) -> list[Path]:
@@ -125,7 +145,7 @@ def list_images(path: Path | str) -> list[Path]:
     raise ConfigError(f"There are no images in {path}. {_FORMATS_READ}")
 
 
-def _find(root: Path, predicts: Predicts | None, class_folders: str) -> dict[str, _Folder]:
+def _find(root: Path, predicts: Predicts | None, class_folders: str) -> Folders:
     """A task that predicts nothing also takes images that are in no class's folder."""
     classless = predicts == "nothing"
     if not root.is_dir():
@@ -143,7 +163,7 @@ def _find(root: Path, predicts: Predicts | None, class_folders: str) -> dict[str
             else:
                 stray.append(str((place / name).relative_to(root)))
         if names:
-            folders[split] = _Folder(place, names)
+            folders[split] = place, names
     if "train" not in folders and classless:
         raise ConfigError(f"There are no images in {places['train']}. {_FORMATS_READ}")
     if "train" not in folders:
@@ -186,61 +206,44 @@ def _split_folders(root: Path, classless: bool, by_contents: bool) -> dict[str, 
     return {}
 
 
-def _check_classes(folders: dict[str, _Folder]) -> None:
-    train = folders["train"]
-    classes = {_class_of(name) for name in train.names}
+def _check_classes(folders: Folders) -> None:
+    train, classes = folders["train"][0], {*map(_class_of, folders["train"][1])}
     if len(classes) < 2:
-        raise ConfigError(f"{train.path} has only the class {min(classes)}. {_LAYOUT}")
-    for folder in folders.values():
-        if unknown := {_class_of(name) for name in folder.names} - classes:
+        raise ConfigError(f"{train} has only the class {min(classes)}. {_LAYOUT}")
+    for folder, names in folders.values():
+        if unknown := {*map(_class_of, names)} - classes:
             raise ConfigError(
-                f"{folder.path} has classes that {train.path} lacks: "
+                f"{folder} has classes that {train} lacks: "
                 f"{listed(sorted(unknown))}. Give their folders the same names in both."
             )
 
 
-def _examine(folders: Iterable[_Folder]) -> None:
-    """Decode every image once, so that a bad one is named now and not hours into a run."""
-    errors: list[tuple[Path, ConfigError]] = []
-    for folder in folders:
-        sample = [folder.path / name for name in folder.names[:: len(folder.names) // 16 + 1]]
-        size = sum(file.stat().st_size for file in sample if file.is_file()) / len(sample)
-        folder.threads = machine.cores() if size > _BYTES_WORTH_THREADS else 1
-        if len(folder.names) * max(size, _BYTES_WORTH_THREADS) > _BYTES_WORTH_A_NOTICE:
-            terminal.say(f"Checking the {len(folder.names):,} images of {folder.path}…")
-        errors += _examine_folder(folder)
-    if errors:
-        first, *others = sorted(errors, key=lambda error: error[0])
-        more = f" So too: {listed((file for file, _ in others), 5)}." if others else ""
-        raise ConfigError(f"{first[1]}{more}")
+def _examine(folders: Folders) -> tuple[set[Header], dict[str, np.ndarray]]:
+    """The training images' headers, and for each split a row of bytes that hashes each file.
 
+    Every image is decoded, so that a bad one is named now and not hours into a run.
+    """
+    errors: dict[str, ConfigError] = {}
 
-def _examine_folder(folder: _Folder) -> list[tuple[Path, ConfigError]]:
-    errors = []
-    digests = np.zeros((len(folder.names), 32), np.uint8)
-
-    def look_at(index: int) -> None:
-        file = folder.path / folder.names[index]
+    def examined(file: str) -> tuple[Header | None, bytes]:
         try:
-            if not file.is_file():  # A link to nothing, or a pipe, which would block.
-                raise OSError(0, "it is not a file")
-            with file.open("rb") as content:
-                digests[index] = list(hashlib.file_digest(content, "sha256").digest())
-                content.seek(0)
-                folder.headers.add(examine(content, file))
-        except OSError as error:
-            errors.append((file, ConfigError(f"Can't read {file}: {error.strerror}. Remove it.")))
+            return examine(Path(file))
         except ConfigError as error:
-            errors.append((file, error))
+            errors[file] = error
+            return None, b""
 
-    _for_each(look_at, len(digests), folder.threads)
-    folder.hashes = digests.view(np.int64)[:, 0]
-    classes, labels = np.unique([_class_of(name) for name in folder.names], return_inverse=True)
-    for label, name in enumerate(classes.tolist()):
-        own = digests[labels == label]
-        # Runs store these words, and compare them to resume.
-        folder.digests[name] = f"{len(own)} pictures, sha256 {_sha256(own.tobytes())}"
-    return errors
+    headers, digests = {}, {}
+    for split, (folder, names) in folders.items():
+        size = _usual_size(files := [f"{folder}/{name}" for name in names])
+        if len(files) * max(size, _BYTES_WORTH_THREADS) > _BYTES_WORTH_A_NOTICE:
+            terminal.say(f"Checking the {len(files):,} images of {folder}…")
+        headers[split], hashes = zip(*_mapped(examined, files, size), strict=True)
+        digests[split] = np.frombuffer(b"".join(hashes), np.uint8).reshape(-1, 32)
+    if errors:
+        first, *others = sorted(errors)
+        more = f" So too: {listed(others, 5)}." if others else ""
+        raise ConfigError(f"{errors[first]}{more}")
+    return set(headers["train"]), digests
 
 
 def _shape(
@@ -256,47 +259,19 @@ def _shape(
     return height, width, channels
 
 
-def _split(folder: _Folder, encoding: dict[str, Any], cache: bool) -> Split:
-    shape, bits = tuple(encoding["shape"]), encoding.get("bits", 8)
-    dtype = np.dtype(np.uint8 if bits == 8 else np.float32)
-
-    def images(places: np.ndarray) -> np.ndarray:
-        batch = np.empty((len(places), *shape), dtype)
-
-        def fill(index: int) -> None:
-            file = f"{folder.path}/{folder.names[places[index]]}"
-            batch[index] = read_image(file, shape, bits, encoding.get("fit"))
-
-        _for_each(fill, len(places), folder.threads)
-        return batch
-
-    digest = _sha256(repr(folder.digests).encode())
-    x = LazyArray(images, np.arange(len(folder.names)), shape, dtype, digest)
-    if cache and (needed := int(np.prod(x.shape)) * dtype.itemsize) > machine.memory():
-        raise ConfigError(
-            f"The images of {folder.path} need {needed / 2**30:.1f} GiB, more memory than is "
-            "free. Use data.cache=false."
-        )
-    classes = np.array([_class_of(name) for name in folder.names])
-    return replace(Split.of(x[:] if cache else x, classes), hashes=folder.hashes)
+def _usual_size(files: Sequence[str | Path]) -> float:
+    sample = [*map(Path, files[:: len(files) // 16 + 1])]
+    return sum(file.stat().st_size for file in sample if file.is_file()) / len(sample)
 
 
-def _for_each(function: Callable[[int], None], count: int, threads: int) -> None:
-    stop = threading.Event()
-
-    def share(first: int) -> None:
-        for index in range(first, count, threads):
-            if not stop.is_set():
-                function(index)
-
-    if threads == 1:
-        share(0)
+def _mapped(function: Callable[[Any], Any], items: Any, file_size: float) -> Iterator[Any]:
+    """As `map`, on several threads if the files are large enough for that to pay."""
+    if file_size <= _BYTES_WORTH_THREADS:
+        yield from map(function, items)
     else:
-        with ThreadPoolExecutor(threads) as pool:
-            try:
-                list(pool.map(share, range(threads)))
-            finally:
-                stop.set()  # Or Ctrl-C would wait for every image.
+        with ThreadPoolExecutor(machine.cores()) as pool:
+            for start in range(0, len(items), 1024):  # Each waiting item takes a kilobyte or two.
+                yield from pool.map(function, items[start : start + 1024])
 
 
 def _class_of(name: str) -> str:

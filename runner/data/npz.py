@@ -37,17 +37,18 @@ def arrays_in(
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """Return the file's arrays of these `names`, or of any, and its other names.
 
-    `how` tells the user how to write such a file.
+    The one array of a `.npy` file is named `x`. `how` tells the user how to write such a file.
     """
-    if not zipfile.is_zipfile(path):
-        raise ConfigError(f"{path} is not an .npz archive, or is cut short. {how}")
     try:
-        # Given a path, NumPy would leave a damaged file open.
-        with Path(path).open("rb") as file, np.load(file, allow_pickle=False) as archive:
+        with Path(path).open("rb") as file:  # Given a path, NumPy would leave a damaged one open.
+            if not file.peek(6).startswith((b"PK", b"\x93NUMPY")):
+                raise ConfigError(f"{path} is not an .npz archive or a .npy file. {how}")
+            if isinstance(archive := np.load(file, allow_pickle=False), np.ndarray):
+                return ({}, ["x"]) if names else ({"x": archive}, [])
             names = archive.files if names is None else names
             _check_size(archive.zip, names, path)
             arrays = {name: np.asarray(archive[name]) for name in archive if name in names}
-            others = [name for name in archive if name not in names]
+            return arrays, [name for name in archive if name not in names]
     except ConfigError:
         raise
     except Exception as error:  # The decompressors and NumPy's header parser raise many kinds.
@@ -57,7 +58,6 @@ def arrays_in(
                 "as with y.astype(str) or x.astype(float)."
             ) from None
         raise ConfigError(f"Can't read {path}: {error}. {how}") from None
-    return arrays, others
 
 
 def from_arrays(arrays: Mapping[str, Arrays]) -> Source:
@@ -76,7 +76,7 @@ def from_arrays(arrays: Mapping[str, Arrays]) -> Source:
             if array.ndim == 0:
                 raise ConfigError(f"{label} is a single value. It needs a row for each example.")
         splits[name] = Split.of(x, {} if y is None else y, weight)
-    return Source(splits["train"], splits.get("val"), splits.get("test"))
+    return Source.of(splits)
 
 
 def _check_size(archive: zipfile.ZipFile, names: Sequence[str], path: str) -> None:

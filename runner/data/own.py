@@ -16,7 +16,10 @@ _HOW = "Return {'train': (x, y), 'val': (x, y)}, or a dataset or generator in pl
 
 
 def splits_of(result: Any, function: str) -> dict[str, Any]:
-    """Return each split or array under its name. `function` is their maker's name, for errors."""
+    """Return each array under a name such as `x_train`, and each stream under its split's name.
+
+    `function` is their maker's name, for errors.
+    """
     one_split = isinstance(result, tuple) and not any(map(_is_split, result))
     if one_split or is_stream(result) or _is_array(result):
         result = {"train": result}
@@ -30,55 +33,47 @@ def splits_of(result: Any, function: str) -> dict[str, Any]:
         raise ConfigError(f"{function} returned {key!r}, which names no split. {advice}")
     if not given.keys() & {"train", "x_train"}:
         raise ConfigError(f"{function} returned no training data. {_HOW}")
-    for name in given.keys() & _SPLITS:
-        parts = given[name]
-        parts = (parts,) if _is_array(parts) or isinstance(parts, Mapping) else parts
-        if not is_stream(parts) and not (isinstance(parts, tuple | list) and 1 <= len(parts) <= 3):
-            raise ConfigError(
-                f"{function} returned a {name} that isn't (x, y), (x, y, weight) or an array x."
-            )
-        given[name] = parts
+    for name in [name for name in _SPLITS if name in given and not is_stream(given[name])]:
+        given |= parts_of(given.pop(name), name)
     return given
 
 
-def source_of(splits: Mapping[str, Any]) -> Source:
-    """Return the source for splits that are all arrays."""
-    given = dict(splits)
-    for name in given.keys() & _SPLITS:
-        named = zip("xyw", given.pop(name), strict=False)
-        given |= {f"{part}_{name}": value for part, value in named if value is not None}
-    return from_arrays({label: as_arrays(value, label) for label, value in given.items()})
-
-
-def check_structure(value: Any, label: str) -> None:
-    """Refuse several inputs or targets unless they have names that suit a layer and a key."""
-    if isinstance(value, Mapping):
-        odd = [repr(key) for key in value if not re.fullmatch(r"[\w-]+", str(key), re.ASCII)]
-        if odd or not value or label.startswith("w"):
-            raise ConfigError(
-                f"{label} can't be a dictionary with the keys [{listed(odd or value)}]. "
-                "Name inputs and targets with letters, digits, _ and -, and give each example "
-                "one weight."
-            )
-    entries = value.values() if isinstance(value, Mapping) else [value]
-    if any(isinstance(entry, tuple | Mapping) for entry in entries):
+def parts_of(parts: Any, split: str) -> dict[str, Any]:
+    """Return the `x`, `y` and `w` of a split or a batch, under names such as `x_train`."""
+    parts = (parts,) if _is_array(parts) or isinstance(parts, Mapping) else parts
+    if not (isinstance(parts, tuple | list) and 1 <= len(parts) <= 3):
         raise ConfigError(
-            f"{label} is a tuple, or is nested. Give several inputs or targets as one flat "
-            "dictionary, such as {'photo': …, 'age': …}."
+            f"The {split} data isn't (x, y), (x, y, weight) or an array x, or a stream of those."
         )
+    return {f"{k}_{split}": part for k, part in zip("xyw", parts, strict=False) if part is not None}
+
+
+def source_of(arrays: Mapping[str, Any]) -> Source:
+    """Return the source for arrays that are named as in an `.npz` file."""
+    return from_arrays({label: as_arrays(value, label) for label, value in arrays.items()})
 
 
 def as_arrays(value: Any, label: str) -> Arrays:
-    """Return the value as an array, or as a dictionary of them."""
-    check_structure(value, label)
-    if isinstance(value, Mapping):
-        return {str(key): _array(entry, f"{label}[{key}]") for key, entry in value.items()}
-    return _array(value, label)
+    """Return the value as an array, or as a dictionary of them whose names suit layers and keys."""
+    if not isinstance(value, Mapping):
+        return _array(value, label)
+    odd = [repr(key) for key in value if not re.fullmatch(r"[\w-]+", str(key), re.ASCII)]
+    if odd or not value or label.startswith("w"):
+        raise ConfigError(
+            f"{label} can't be a dictionary with the keys [{listed(odd or value)}]. Name inputs "
+            "and targets with letters, digits, _ and -, and give each example one weight."
+        )
+    return {str(key): _array(entry, f"{label}[{key}]") for key, entry in value.items()}
 
 
 def _array(value: Any, label: str) -> Any:
     if isinstance(value, LazyArray):
         return value
+    if isinstance(value, tuple | Mapping):
+        raise ConfigError(
+            f"{label} is a tuple, or is nested. Give several inputs or targets as one flat "
+            "dictionary, such as {'photo': …, 'age': …}."
+        )
     try:
         array = np.asarray(value)
         if array.dtype.kind != "O":

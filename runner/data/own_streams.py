@@ -41,7 +41,7 @@ def source_of(
     def opened(name: str, data: Any) -> Reader:
         return reader_of(data, name, lambda: opened(name, again(name)), keras_semantics)
 
-    ahead, stream, samples, arrays = options["read_ahead"], None, {}, dict(given)
+    ahead, stream, samples = options["read_ahead"], None, {}
     splits = bool(options["val_fraction"]) and not given.keys() & {"val", "x_val"}
     has_classes = predicts in ("classes", "flags") if isinstance(predicts, str) else None
     for name in (name for name in given if own.is_stream(given[name])):
@@ -53,11 +53,13 @@ def source_of(
             samples[name] = _all(reader, name) if ahead == "all" else _held_out(reader, name)
         if not samples[name].pieces:
             raise ConfigError(f"The {name} data is empty. Give it examples, or leave it out.")
+    arrays = {name: array for name, array in given.items() if name not in samples}
     everything = [piece for sample in samples.values() for piece in sample.pieces]
     for name, sample in samples.items():
         split = joined(sample.pieces, everything)
         x = each(_off_device, split.x) if ahead == "all" else split.x
-        arrays[name] = x, split.y if labelled(split.y, "y") else None, split.weight
+        y = split.y if labelled(split.y, "y") else None
+        arrays |= own.parts_of((x, y, split.weight), name)
     source = replace(own.source_of(arrays), stream=stream)
     varies = any(None in x.shape for x in labelled(source.train.x, "x").values())
     if varies and (not stream or predicts in WITHOUT_TARGETS):

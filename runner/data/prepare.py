@@ -8,13 +8,14 @@ import numpy as np
 from runner.data import copies, ids, targets
 from runner.data.checks import checked, named_arrays
 from runner.data.dataset import (
+    WITHOUT_TARGETS,
+    Arrays,
     Dataset,
     Input,
     Predicts,
     Source,
     Spec,
     Split,
-    labelled,
 )
 from runner.data.measures import fingerprint, input_scaling, standardizing
 from runner.errors import ConfigError, listed
@@ -39,25 +40,16 @@ def prepare(
     """The data set that a source gives. The last two keywords follow from the loss."""
     splits, prints = own_splits(source)
     vocabulary = ids.vocabulary(source, required=predicts == "tokens")
-    if predicts == "tokens":
-        splits, kinds = splits if source.encoding else _as_sequences(splits, vocabulary), {}
-    elif predicts == "nothing":
-        kinds = _strata(splits)
-    elif labelled(splits["train"].y, "y"):
-        splits, kinds = _encoded(splits, predicts, soft_labels, ignored or {})
-    else:
-        raise ConfigError(
-            "The data lacks y_train. Give both x_train and y_train, choose a task that needs "
-            "no targets, or for a model's own train_step set loss=none."
-        )
+    heads: dict[str, Spec] = {}
+    if predicts not in WITHOUT_TARGETS:
+        splits, heads = _encoded(splits, predicts, soft_labels, ignored or {})
+    elif predicts == "tokens" and not source.encoding:
+        splits = _as_sequences(splits, vocabulary)
     groups = None
     if "val" not in splits and val_fraction:
         whole = splits["train"]
-        classified = (name for name, kind in kinds.items() if kind[1] is not None)
-        labels = (targets.class_of(_head(whole, name).y) for name in classified)
         groups = copies.groups(whole) if group_duplicates else None
-        strata = next((y for y in labels if y.ndim == 1), np.zeros(len(whole), int))
-        held = hold_out(strata, val_fraction, split_seed, groups)
+        held = hold_out(_strata(whole, heads), val_fraction, split_seed, groups)
         val = replace(whole.take(held), augmentation=None)
         splits |= {"train": whole.take(~held), "val": val}
         if not (splits["train"].weight.any() and val.weight.any()):
@@ -72,17 +64,10 @@ def prepare(
     elif predicts == "nothing":
         spec, splits = Spec((), 0, "nothing"), {k: replace(v, y={}) for k, v in splits.items()}
     else:
-        heads = {}
-        for name, (kind, classes) in kinds.items():
-            given = _head(source.train, name).y
-            heads[name] = replace(
-                _described(_head(train, name).y, kind, classes, normalize),
-                ignore_class=_ignored_by(ignored or {}, name),
-                target_shape=given.shape[1:],
-                target_dtype=given.dtype.name if given.dtype.kind in "bui" else "float32",
-            )
+        y, given = _by_output(train.y), _by_output(source.train.y)
+        heads = {k: _measured(head, y[k], given[k], normalize) for k, head in heads.items()}
         total = sum(head.outputs for head in heads.values())
-        spec = Spec((), total, "numbers", heads=heads) if isinstance(train.y, dict) else heads[""]
+        spec = heads.get("") or Spec((), total, "numbers", heads=heads)
     scaled = normalize and (source.white is not None or source.encoding is None)
 
     def measured(x: np.ndarray) -> Input:
@@ -149,30 +134,28 @@ def for_one_target(wanted: Wanted) -> Predicts | None:
 
 def _encoded(
     splits: dict[str, Split], wanted: Wanted, soft_labels: bool, ignored: Ignored
-) -> tuple[dict[str, Split], dict[str, tuple[Predicts, np.ndarray | None]]]:
-    """The splits with encoded targets, and each target's kind and classes. A lone one is ''."""
-    y = splits["train"].y
-    if not isinstance(y, dict):
-        predicts = for_one_target(wanted) or targets.guess(y, soft_labels)
-        splits, classes = targets.encode(splits, predicts, soft_labels, _ignored_by(ignored, ""))
-        return splits, {"": (predicts, classes)}
-    encoded, kinds = {}, {}
-    for head in y:
-        own = wanted[head] if isinstance(wanted, Mapping) and head in wanted else wanted
-        if isinstance(own, Mapping) and own.keys() & y.keys():
-            own = None  # The loss lacks a term for it, which is refused with the loss.
-        predicts = for_one_target(own) or targets.guess(y[head], soft_labels)
+) -> tuple[dict[str, Split], dict[str, Spec]]:
+    """The splits with encoded targets, and what each output predicts."""
+    if not (outputs := _by_output(splits["train"].y)):
+        raise ConfigError(
+            "The data lacks y_train. Give both x_train and y_train, choose a task that needs "
+            "no targets, or for a model's own train_step set loss=none."
+        )
+    encoded, heads = {}, {}
+    for head, y in outputs.items():
+        # If other outputs have terms of the loss and this one has none, the loss is refused later.
+        named = isinstance(wanted, Mapping) and wanted.keys() & outputs.keys()
+        own = wanted.get(head) if isinstance(wanted, Mapping) and named else for_one_target(wanted)
+        given = {name: _by_output(split.y)[head] for name, split in splits.items()}
         try:
-            alone = {name: _head(split, head) for name, split in splits.items()}
-            ignore_class = _ignored_by(ignored, head)
-            encoded[head], classes = targets.encode(alone, predicts, soft_labels, ignore_class)
+            encoded[head], heads[head] = targets.encode(
+                given, own or targets.guess(y, soft_labels), soft_labels, _ignored_by(ignored, head)
+            )
         except ConfigError as error:
-            raise ConfigError(f"For the output {head}: {error}") from None
-        kinds[head] = predicts, classes
-    return {
-        name: replace(split, y={head: encoded[head][name].y for head in y})
-        for name, split in splits.items()
-    }, kinds
+            raise ConfigError(f"For the output {head}: {error}" if head else str(error)) from None
+    several = {name: {head: y[name] for head, y in encoded.items()} for name in splits}
+    ys = encoded.get("", several)
+    return {name: replace(split, y=ys[name]) for name, split in splits.items()}, heads
 
 
 def _ignored_by(ignored: Ignored, head: str) -> str | int | None:
@@ -191,24 +174,27 @@ def _as_sequences(splits: dict[str, Split], vocabulary: int | None) -> dict[str,
     return {name: ids.to_continue(split, name) for name, split in splits.items()}
 
 
-def _strata(splits: dict[str, Split]) -> dict[str, tuple[Predicts, np.ndarray | None]]:
-    """Classes that the task ignores still decide the split, so that it is a classifier's too."""
-    y = splits["train"].y
-    if isinstance(y, dict) or y.ndim > 1 or targets.guess(y) != "classes":
-        return {}
-    return {"": ("classes", np.unique(y))}
+def _by_output(y: Arrays) -> dict[str, np.ndarray]:
+    """A lone target has the name ''."""
+    return y if isinstance(y, dict) else {"": y}
 
 
-def _head(split: Split, name: str) -> Split:
-    return replace(split, y=split.y[name]) if isinstance(split.y, dict) else split
+def _strata(split: Split, heads: dict[str, Spec]) -> np.ndarray:
+    """Each example's class. Those that the task ignores count too, as for a classifier's split."""
+    y = _by_output(split.y)
+    labels = [targets.class_of(y[name]) for name, head in heads.items() if head.classes]
+    if not heads and "" in y and targets.guess(y[""]) == "classes":
+        labels = [y[""]]
+    return next((found for found in labels if found.ndim == 1), np.zeros(len(split), int))
 
 
-def _described(
-    y: np.ndarray, predicts: Predicts, classes: np.ndarray | None, normalize: bool
-) -> Spec:
-    if classes is None:
-        scaling = standardizing(y) if normalize and predicts == "numbers" else None
-        return Spec((), y.shape[1], predicts, target_scaling=scaling)
-    labels, outputs = targets.class_of(y), 1 if predicts == "flags" else len(classes)
-    counts = np.bincount(labels[labels >= 0], minlength=len(classes)).tolist()
-    return Spec((), outputs, predicts, classes.tolist(), counts, positions=labels.shape[1:])
+def _measured(head: Spec, y: np.ndarray, given: np.ndarray, normalize: bool) -> Spec:
+    """`y` are the training split's encoded targets, and `given` are the source's."""
+    dtype = given.dtype.name if given.dtype.kind in "bui" else "float32"
+    head = replace(head, target_shape=given.shape[1:], target_dtype=dtype)
+    if not head.classes:
+        scaled = normalize and head.predicts == "numbers"
+        return replace(head, target_scaling=standardizing(y) if scaled else None)
+    labels = targets.class_of(y)
+    counts = np.bincount(labels[labels >= 0], minlength=len(head.classes))
+    return replace(head, class_counts=counts.tolist(), positions=labels.shape[1:])

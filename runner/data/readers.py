@@ -12,9 +12,10 @@ import numpy as np
 import tensorflow as tf
 from keras.src.trainers.data_adapters.py_dataset_adapter import PyDatasetAdapter
 from tensorflow.python.framework import config as tf_config
+from tensorflow.python.ops.gen_dataset_ops import iterator_get_next
 
-from runner.data.dataset import Split, each, labelled
-from runner.data.own import as_arrays, check_structure
+from runner.data.dataset import Split, each
+from runner.data.own import as_arrays, parts_of
 from runner.errors import ConfigError
 
 _PIECE_BYTES, _PIECE_EXAMPLES = 2**23, 256
@@ -60,7 +61,7 @@ class Reader:
             rows += len(piece)
 
     def _piece(self, element: Any) -> Split:
-        parts = _parts(element, self._name)
+        parts = parts_of(element if isinstance(element, tuple | list) else (element,), self._name)
         arrays = {label: as_arrays(part, label) for label, part in parts.items()}
         arrays = tf.nest.map_structure(np.array, arrays)  # A generator may fill the same again.
         if any(array.ndim == 0 for array in tf.nest.flatten(arrays)):
@@ -100,11 +101,9 @@ class DatasetReader(Reader):
     restarts = True
 
     def __init__(self, data: tf.data.Dataset, name: str, again: Reopen, as_in_keras: bool) -> None:
-        for label, spec in _parts(data.element_spec, name).items():
-            check_structure(spec, label)
-            for entry, leaf in labelled(spec, label).items():
-                if not isinstance(leaf, tf.TensorSpec):
-                    raise ConfigError(f"{entry} is ragged or sparse. Pad it in the dataset.")
+        specs = tf.nest.flatten(data.element_spec)
+        if not all(isinstance(spec, tf.TensorSpec) for spec in specs):
+            raise ConfigError(f"The {name} dataset is ragged or sparse. Pad it in the dataset.")
         with _files_explained(name):
             first = next(_without_prefetch(data), ())
         leaves = [np.asarray(leaf) for leaf in tf.nest.flatten(first)]
@@ -113,7 +112,7 @@ class DatasetReader(Reader):
             self.elements = math.inf if count == tf.data.INFINITE_CARDINALITY else count
         if not self.batched:
             size = _PIECE_BYTES // max(sum(leaf.nbytes for leaf in leaves), 1)
-            fixed = all(s.shape.is_fully_defined() for s in tf.nest.flatten(data.element_spec))
+            fixed = all(spec.shape.is_fully_defined() for spec in specs)
             data = data.batch(min(max(size, 1), _PIECE_EXAMPLES) if fixed else 1)
         super().__init__(data, name, again)
 
@@ -129,7 +128,7 @@ class DatasetReader(Reader):
         return self._read(itertools.chain(first, numbered))
 
     def passes(self, ahead: int) -> Iterator[Split]:
-        return self._read(_elements(self._data.enumerate().repeat().prefetch(ahead)))
+        return self._read(elements(iter(self._data.enumerate().repeat().prefetch(ahead))))
 
     def _read(self, numbered: Iterator[Any]) -> Iterator[Split]:
         with _files_explained(self._name):
@@ -181,18 +180,16 @@ def _steps(data: Any) -> list[str]:
     return [name, *_steps(next(iter(data._inputs()), None))]
 
 
-def _elements(dataset: tf.data.Dataset) -> Iterator[Any]:
-    """As `as_numpy_iterator`, which takes several times as long over each element."""
-    iterator, specs = iter(dataset), tf.nest.flatten(dataset.element_spec)
-    form = {"output_types": [s.dtype for s in specs], "output_shapes": [s.shape for s in specs]}
-
-    def elements() -> Iterator[Any]:
-        with contextlib.suppress(tf.errors.OutOfRangeError):
-            while True:
-                flat = tf.raw_ops.IteratorGetNext(iterator=iterator._iterator_resource, **form)
-                yield tf.nest.pack_sequence_as(dataset.element_spec, [t.numpy() for t in flat])
-
-    return elements()
+def elements(iterator: Any) -> Iterator[Any]:
+    """Yield what `next` gives for a dataset's iterator, but dense tensors in half of the time."""
+    spec = iterator.element_spec
+    if not all(type(part) is tf.TensorSpec for part in tf.nest.flatten(spec)):
+        yield from iterator
+        return
+    form = iterator._iterator_resource, iterator._flat_output_types, iterator._flat_output_shapes
+    with contextlib.suppress(tf.errors.OutOfRangeError):
+        while True:
+            yield tf.nest.pack_sequence_as(spec, iterator_get_next(*form))
 
 
 def _without_prefetch(dataset: tf.data.Dataset) -> Iterator[Any]:
@@ -200,17 +197,10 @@ def _without_prefetch(dataset: tf.data.Dataset) -> Iterator[Any]:
     was_on = tf_config.is_op_determinism_enabled()
     tf_config.enable_op_determinism()  # Making an iterator rewrites its pipeline to that end.
     try:
-        return _elements(dataset)
+        return elements(iter(dataset))
     finally:
         if not was_on:
             tf_config.disable_op_determinism()
-
-
-def _parts(element: Any, name: str) -> dict[str, Any]:
-    parts = element if isinstance(element, tuple | list) else (element,)
-    if len(parts) not in (1, 2, 3):
-        raise ConfigError(f"The {name} data must give (x, y), (x, y, weight) or x.")
-    return {f"{k}_{name}": part for k, part in zip("xyw", parts, strict=False) if part is not None}
 
 
 @contextlib.contextmanager

@@ -159,7 +159,7 @@ class Stream:
         sample = self.data.splits["train"]
         try:
             y = keras.tree.map_structure(standard_target, split.y)
-            split = as_trained(replace(split, y=y), self.data.spec)
+            split = as_trained(replace(split, y=y), self.data.spec, "later")
             for label, x in labelled(split.x, "x").items():
                 if known := self.id_counts.get(label):
                     ids.check_ids(x, known, label)

@@ -1,11 +1,11 @@
 """Decides what the targets are, and encodes them for a loss."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from runner.data.dataset import Predicts, Spec, Split
+from runner.data.dataset import Predicts, Spec
 from runner.errors import ConfigError, listed
 
 MAX_GUESSED_CLASSES = 20
@@ -29,65 +29,57 @@ def class_of(y: np.ndarray) -> np.ndarray:
 
 
 def encode(
-    splits: dict[str, Split],
+    targets: dict[str, np.ndarray],
     predicts: Predicts,
-    soft_labels: bool = False,
-    ignore_class: str | int | None = None,
-) -> tuple[dict[str, Split], np.ndarray | None]:
-    """The splits with encoded targets, and the sorted class names if there are classes."""
-
-    def encoded(function: Callable[[np.ndarray], np.ndarray]) -> dict[str, Split]:
-        return {name: replace(split, y=function(split.y)) for name, split in splits.items()}
-
-    y, all_targets = splits["train"].y, [split.y for split in splits.values()]
-    if predicts == "classes" and all(map(_one_hot, all_targets)):
-        return encoded(lambda y: _from_rows(y, ignore_class)), np.arange(y.shape[-1])
-    if predicts == "classes" and soft_labels and all(map(_probabilities, all_targets)):
-        return encoded(lambda y: _from_rows(y, ignore_class, soft=True)), np.arange(y.shape[-1])
-    as_they_are = y.ndim > 1 or ignore_class is not None
-    if predicts == "classes" and as_they_are and all(_is_label(y.ravel()) for y in all_targets):
-        classes = _own_numbers(all_targets, ignore_class)
-        return encoded(lambda y: _numbered(y, classes.tolist(), ignore_class)), classes
-    if predicts == "classes" or (predicts == "flags" and _is_label(y)):
-        classes = _classes(y, predicts)
-        return {name: _indexed(s, name, classes) for name, s in splits.items()}, classes
-    if any(split.y.dtype.kind == "U" for split in splits.values()):
+    soft_labels: bool,
+    ignore_class: str | int | None,
+) -> tuple[dict[str, np.ndarray], Spec]:
+    """Each split's encoded targets, and what they are. Classes are numbered in sorted order."""
+    y, every = targets["train"], list(targets.values())
+    classes: list[Any] | None = None
+    positions = y.shape[1:-1] if y.shape[-1] == 1 else y.shape[1:]
+    keeps_numbers = predicts == "classes" and (y.ndim > 1 or ignore_class is not None)
+    if predicts == "classes" and all(map(_probabilities if soft_labels else _one_hot, every)):
+        classes, positions = list(range(y.shape[-1])), y.shape[1:-1]
+    elif keeps_numbers and all(_is_label(labels.ravel()) for labels in every):
+        classes = _own_numbers(every, ignore_class).tolist()
+    elif predicts == "classes" or (predicts == "flags" and _is_label(y)):
+        classes = _classes(y, predicts).tolist()
+    elif y.dtype.kind == "U":
         raise ConfigError(
             "The targets are text, and this loss needs numbers. Use loss=cross_entropy."
         )
-    if predicts == "flags":
-        return encoded(_multi_label), None
-    if predicts == "directions" and y.ndim == 1:
+    elif predicts == "directions" and y.ndim == 1:
         raise ConfigError(
             "loss=cosine compares vectors, and each target is one number. Use loss=mse."
         )
-    return encoded(_rows), None
+    outputs = len(classes) if classes and predicts == "classes" else y[:1].size
+    positions = positions if classes else ()
+    head = Spec((), outputs, predicts, classes, positions=positions, ignore_class=ignore_class)
+    soft = not all(map(_one_hot, every))
+    return {name: as_trained(y, head, f"y_{name}", soft) for name, y in targets.items()}, head
 
 
-def as_trained(y: np.ndarray, head: Spec) -> np.ndarray:
-    """Other targets encoded as a run's were. They need not have all of its classes."""
+def as_trained(y: np.ndarray, head: Spec, name: str, soft: bool = False) -> np.ndarray:
+    """Targets encoded as `head` says. With `soft`, one-hot rows stay rows, as soft labels do."""
     rows = y.reshape(len(y), -1)
     if head.classes:
         if y.shape[1:] in (head.positions, (*head.positions, 1)):
-            return _numbered(y, head.classes, head.ignore_class)
+            return _numbered(y, head.classes, head.ignore_class, name)
         if y.shape[1:] == (*head.positions, len(head.classes)) and _probabilities(y):
-            return _from_rows(y, head.ignore_class, soft=not _one_hot(y))
+            if _one_hot(y) and not soft:
+                return _numbered(y.argmax(-1), range(y.shape[-1]), head.ignore_class, name)
+            if head.ignore_class is not None:
+                raise ConfigError("loss.ignore_class names a label, and these are soft. Remove it.")
+            return y.astype(np.float32)
     elif y.dtype.kind != "U" and rows.shape[1] == head.outputs:
-        return _multi_label(y) if head.predicts == "flags" else _rows(y)
+        return (_multi_label(rows) if head.predicts == "flags" else rows).astype(np.float32)
     trained = f"{len(head.classes)} classes" if head.classes else f"{head.outputs} {head.predicts}"
     found = "text" if y.dtype.kind == "U" else f"{rows.shape[1]} numbers"
     raise ConfigError(
-        f"The model predicts {trained}, and each target in this data is {found}. "
+        f"The model predicts {trained}, and each target in {name} is {found}. "
         "Give data of the same form."
     )
-
-
-def _from_rows(y: np.ndarray, ignore_class: object, soft: bool = False) -> np.ndarray:
-    if not soft:
-        return _numbered(y.argmax(-1), range(y.shape[-1]), ignore_class)
-    if ignore_class is not None:
-        raise ConfigError("loss.ignore_class names a label, and these are soft. Remove it.")
-    return y.astype(np.float32)
 
 
 def _own_numbers(labels: Sequence[np.ndarray], ignore_class: object) -> np.ndarray:
@@ -103,16 +95,19 @@ def _own_numbers(labels: Sequence[np.ndarray], ignore_class: object) -> np.ndarr
     return np.arange(int(max(found)) + 1)
 
 
-def _numbered(labels: np.ndarray, classes: Sequence[object], ignore_class: object) -> np.ndarray:
+def _numbered(
+    labels: np.ndarray, classes: Sequence[object], ignore_class: object, name: str
+) -> np.ndarray:
     labels = labels[..., 0] if labels.shape[1:][-1:] == (1,) else labels
     found = np.unique(labels)
-    index = {name: i for i, name in enumerate(classes)} | {ignore_class: -1}
-    if unknown := [repr(name) for name in found.tolist() if name not in index]:
+    index = {label: i for i, label in enumerate(classes)} | {ignore_class: -1}
+    if unknown := [repr(label) for label in found.tolist() if label not in index]:
         raise ConfigError(
-            f"The data has classes that the model wasn't trained on: {listed(unknown)}. "
-            f"Leave out those examples. The model knows: {listed(classes)}."
+            f"{name} has classes that y_train lacks: {listed(unknown)}. The model knows "
+            f"{listed(classes)}. Leave out those examples, or train on some of them. For "
+            "quantities, use loss=mse."
         )
-    numbers = np.array([index[name] for name in found.tolist()], "i4" if labels.ndim > 1 else "i8")
+    numbers = np.array([index[one] for one in found.tolist()], "i4" if labels.ndim > 1 else "i8")
     return numbers[np.searchsorted(found, labels)]
 
 
@@ -134,17 +129,6 @@ def _classes(y: np.ndarray, predicts: Predicts) -> np.ndarray:
     return classes.astype(np.int64) if y.dtype.kind == "f" else classes
 
 
-def _indexed(split: Split, name: str, classes: np.ndarray) -> Split:
-    same_type = (split.y.dtype.kind == "U") == (classes.dtype.kind == "U")
-    unseen = np.setdiff1d(split.y, classes) if same_type else np.unique(split.y)
-    if len(unseen):
-        raise ConfigError(
-            f"y_{name} has classes that y_train lacks: {listed(map(repr, unseen.tolist()))}. "
-            "Move some of those examples to the training data, or use loss=mse for quantities."
-        )
-    return replace(split, y=np.searchsorted(classes, split.y))
-
-
 def _whole(y: np.ndarray) -> bool:
     return y.dtype.kind in "bui" or bool((y == np.round(y)).all())
 
@@ -153,17 +137,13 @@ def _is_label(y: np.ndarray) -> bool:
     return y.ndim == 1 and (y.dtype.kind == "U" or _whole(y))
 
 
-def _rows(y: np.ndarray) -> np.ndarray:
-    return y.reshape(len(y), -1).astype(np.float32)
-
-
 def _multi_label(y: np.ndarray) -> np.ndarray:
     """Rows of numbers from 0 to 1. Labels of −1 and 1, as for a hinge loss, become 0 and 1."""
     if np.isin(y, (-1, 1)).all():
-        return _rows(y > 0)
+        return y > 0
     if y.min() < 0 or y.max() > 1:
         raise ConfigError("This loss needs targets from 0 to 1, or of −1 and 1. Use loss=mse.")
-    return _rows(y)
+    return y
 
 
 def _probabilities(y: np.ndarray) -> bool:

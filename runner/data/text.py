@@ -7,9 +7,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -18,12 +17,18 @@ from runner.data.charsets import decode
 from runner.data.dataset import WITHOUT_TARGETS, Arrays, Predicts, Source, Split
 from runner.data.folders import class_name, split_in, walk
 from runner.data.prepare import hold_out
-from runner.data.tokens import RESERVED, boundaries, padded, token_ids, usual_length
+from runner.data.tokens import (
+    RESERVED,
+    Encoding,
+    boundaries,
+    hub_length,
+    padded,
+    token_ids,
+    usual_length,
+)
 from runner.errors import ConfigError, listed
 
 log = logging.getLogger(__name__)
-
-Encoding = dict[str, Any]
 
 # A word runs up to a space or a punctuation mark, and each mark is a word too.
 _WORD = r"[^\s!-&(-/:-@\[-^`{-~\u2010-\u2018\u201a-\u2027«»¡¿、。，！？]+|\S"
@@ -31,19 +36,6 @@ _TOKENS = {"characters": (".", ""), "words": (_WORD, " ")}
 # About what a byte of the file takes as Python's lists of tokens, and then as padded rows.
 _MEMORY_PER_BYTE = 50
 _WINDOW, _HUB_WINDOW = 80, 128
-
-
-@dataclass(frozen=True)
-class Lines:
-    """The lines that aren't blank, with their labels. `row` counts the blank ones too."""
-
-    texts: list[str]
-    row: np.ndarray
-    label: np.ndarray
-
-    def take(self, mask: np.ndarray) -> "Lines":
-        """Return the lines where `mask` is true."""
-        return Lines([self.texts[i] for i in mask.nonzero()[0]], self.row[mask], self.label[mask])
 
 
 def read(
@@ -65,15 +57,15 @@ def read(
         raise ConfigError("model=hub has its own tokens. Remove data.tokens and data.vocabulary.")
     whole = lines_in(path, encoding)
     classifies = predicts not in WITHOUT_TARGETS
-    if classifies and (len(set(whole.label)) < 2 or predicts in ("numbers", "directions")):
+    if classifies and (len(set(whole.y)) < 2 or predicts in ("numbers", "directions")):
         raise ConfigError(
             "To learn to continue text, use task=sequence. To classify lines, give data.path a "
             "folder with a .txt file or a folder of them for each class, and a loss for classes."
         )
-    splits_named = {split_in(label) for label in set(whole.label)} - {None}
+    splits_named = {split_in(label) for label in set(whole.y)} - {None}
     if classifies and class_folders == "auto" and {"train"} < splits_named:
         raise ConfigError(
-            f"The classes of {path} would be {listed(sorted(set(whole.label)), 5)}. If those are "
+            f"The classes of {path} would be {listed(sorted(set(whole.y)), 5)}. If those are "
             "splits, give them in data.path, data.val_path and data.test_path. If they are the "
             "classes, set data.class_folders=top."
         )
@@ -85,25 +77,24 @@ def read(
         parts |= {name: lines_in(file, encoding)} if file else {}
 
     if hub:
-        fitted = {"kind": "text", **hub, "length": _hub_length(parts, hub, length, classifies)}
+        most = hub["longest"]
+        if isinstance(length, str):
+            length = hub_length(parts["train"].x, hub) if classifies else min(_HUB_WINDOW, most)
+        if length > most:
+            raise ConfigError(f"The model reads at most {most} tokens. Lower data.length.")
+        fitted = {"kind": "text", **hub, "length": length}
     else:
         fitted = _fitted(parts, tokens, vocabulary, length, classifies)
     splits = {name: encode(part, fitted, predicts) for name, part in parts.items()}
-    return Source(
-        splits["train"],
-        splits.get("val"),
-        splits.get("test"),
-        encoding=fitted,
-        fingerprint=fingerprint(whole),
-    )
+    return Source.of(splits, encoding=fitted, fingerprint=fingerprint(whole))
 
 
 def _fitted(
-    parts: dict[str, Lines], tokens: str, vocabulary: int, length: int | str, classifies: bool
+    parts: dict[str, Split], tokens: str, vocabulary: int, length: int | str, classifies: bool
 ) -> Encoding:
     pattern, joiner = _TOKENS[tokens]
-    train = [re.findall(pattern, text) for text in parts["train"].texts]
-    counts = [len(re.findall(pattern, text)) + 1 for part in parts.values() for text in part.texts]
+    train = [re.findall(pattern, text) for text in parts["train"].x]
+    counts = [len(re.findall(pattern, text)) + 1 for part in parts.values() for text in part.x]
     if isinstance(length, str):
         length = usual_length(counts) if classifies else _WINDOW
     return {
@@ -113,15 +104,6 @@ def _fitted(
         "vocabulary": _vocabulary(train, vocabulary, tokens),
         "length": min(length, max(counts)),
     }
-
-
-def _hub_length(parts: dict[str, Lines], hub: Encoding, length: int | str, classifies: bool) -> int:
-    if isinstance(length, str):
-        counts = [*map(len, token_ids(parts["train"].texts, hub))] if classifies else []
-        return int(min(usual_length(counts) if classifies else _HUB_WINDOW, hub["longest"]))
-    if length > hub["longest"]:
-        raise ConfigError(f"The model reads at most {hub['longest']} tokens. Lower data.length.")
-    return length
 
 
 def read_lines(file: Path, encoding: str | None = None) -> list[str]:
@@ -139,8 +121,11 @@ def read_lines(file: Path, encoding: str | None = None) -> list[str]:
     return [line.rstrip() for line in lines]
 
 
-def lines_in(path: str | None, encoding: str | None = None) -> Lines:
-    """Read a file, a folder's .txt files, or Python's help. A file's name is its lines' label."""
+def lines_in(path: str | None, encoding: str | None = None) -> Split:
+    """Read a file, a folder's .txt files, or Python's help, as `x`. A file's name is its `y`.
+
+    Blank lines are left out, but `row` counts them.
+    """
     if path is None:
         from pydoc_data.topics import topics
 
@@ -149,11 +134,11 @@ def lines_in(path: str | None, encoding: str | None = None) -> Lines:
         files = [("", list(dict.fromkeys(lines)))]
     else:
         files = [(label, read_lines(file, encoding)) for label, file in _files(Path(path))]
-    texts = [text for _, own in files for text in own]
+    texts = np.array([text for _, own in files for text in own], object)
     labels = np.repeat([label for label, _ in files], [len(own) for _, own in files])
     if not any(texts):
         raise ConfigError(f"{path} has no text. Give a file with an example on each line.")
-    return Lines(texts, np.arange(len(texts)), labels).take(np.array([bool(t) for t in texts]))
+    return Split.of(texts, labels).take(texts != "")
 
 
 def line_counts(path: str, encoding: str | None = None) -> dict[Path, int]:
@@ -161,27 +146,27 @@ def line_counts(path: str, encoding: str | None = None) -> dict[Path, int]:
     return {file: len(read_lines(file, encoding)) for _, file in _files(Path(path))}
 
 
-def encode(lines: Lines, fitted: Encoding, predicts: Predicts | None) -> Split:
+def encode(lines: Split, fitted: Encoding, predicts: Predicts | None) -> Split:
     """Return rows of ids that start with the boundary, and are padded with zeros.
 
     To predict tokens, a line also ends with the boundary. A long one goes on in further rows, each
     starting with the last id of the one before, so that every token is predicted once.
     """
-    length, ids = fitted["length"], token_ids(lines.texts, fitted)
+    length, ids = fitted["length"], token_ids(lines.x, fitted)
     origins = list(range(len(ids)))
     if predicts == "tokens":
         starts = [(i, start) for i, line in enumerate(ids) for start in range(0, len(line), length)]
         ids = [[*line, boundaries(fitted)[1]] for line in ids]
         ids = [ids[i][start : start + length + 1] for i, start in starts]
         origins, length = [i for i, _ in starts], length + 1
-    y: Arrays = {} if predicts in WITHOUT_TARGETS else lines.label[origins]
+    y: Arrays = {} if predicts in WITHOUT_TARGETS else lines.y[origins]
     return replace(Split.of(padded(ids, length, fitted), y), row=lines.row[origins])
 
 
-def fingerprint(lines: Lines) -> dict[str, str]:
+def fingerprint(lines: Split) -> dict[str, str]:
     """Return a fingerprint, which saving the file another way doesn't change."""
-    digest = hashlib.sha256("\n".join(lines.texts).encode(errors="replace")).hexdigest()
-    return {"the text": f"{len(lines.texts):,} lines, sha256 {digest[:16]}"}
+    digest = hashlib.sha256("\n".join(lines.x).encode(errors="replace")).hexdigest()
+    return {"the text": f"{len(lines.x):,} lines, sha256 {digest[:16]}"}
 
 
 def _files(path: Path) -> list[tuple[str, Path]]:
@@ -206,17 +191,17 @@ def _files(path: Path) -> list[tuple[str, Path]]:
     return [(class_name(label), file) for label, file in files]
 
 
-def _held_out(lines: Lines, by_label: bool, fraction: float, seed: int) -> np.ndarray:
+def _held_out(lines: Split, by_label: bool, fraction: float, seed: int) -> np.ndarray:
     """Lines that differ only in their spaces stay together, so that none is in both splits."""
     first: dict[str, int] = {}
-    copy_of = [first.setdefault("".join(text.split()), i) for i, text in enumerate(lines.texts)]
+    copy_of = [first.setdefault("".join(text.split()), i) for i, text in enumerate(lines.x)]
     originals, groups = np.unique(copy_of, return_inverse=True)
     if len(originals) < 2:
         raise ConfigError(
             "The text has only one distinct line, so none can be held out. Break it into lines, "
             "or set data.val_path or data.val_fraction=0."
         )
-    strata = lines.label[originals] if by_label else np.zeros(len(originals), int)
+    strata = lines.y[originals] if by_label else np.zeros(len(originals), int)
     return hold_out(strata, fraction, seed)[groups]
 
 

@@ -87,6 +87,11 @@ def usual_length(counts: Sequence[int]) -> int:
     return int(4 * np.quantile(counts, 0.99, method="higher"))
 
 
+def hub_length(lines: Iterable[str], hub: Encoding) -> int:
+    """Return the usual length of these lines under a hub model's tokenizer, within its limit."""
+    return int(min(usual_length([*map(len, token_ids(lines, hub))]), hub["longest"]))
+
+
 @functools.lru_cache(1)
 def tokenizer(description: str) -> Any:
     """Return the tokenizer that the text of a tokenizer.json describes."""

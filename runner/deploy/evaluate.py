@@ -100,7 +100,7 @@ def _splits(run: Run, config: Config, spec: Spec, given: list[str]) -> dict[str,
         if fingerprint != run.summary["data"]:
             held_out = {name: split for name, split in splits.items() if name != "train"}
             chosen = held_out or {"test": splits["train"]}
-            return {name: as_trained(split, spec) for name, split in chosen.items()}
+            return {name: as_trained(split, spec, name) for name, split in chosen.items()}
     data = data_builder.load(config)
     advice = (
         "Its validation examples may have been trained on. "
@@ -159,5 +159,5 @@ def _other_files(
             continue
         if _FILES[key] in splits:
             raise ConfigError("data.path and data.test_path both name data to test on. Give one.")
-        splits[_FILES[key]] = as_trained(split, spec)
+        splits[_FILES[key]] = as_trained(split, spec, _FILES[key])
     return splits

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from runner import machine
 from runner.data import npz
+from runner.data.checks import check_numbers, check_shapes
 from runner.data.ids import check_ids
 from runner.deploy import predictor
 from runner.deploy.predictor import Arrays, Manifest
@@ -82,11 +84,6 @@ def refusing_bad_values(data: str) -> Iterator[None]:
     try:
         yield
     except tf.errors.InvalidArgumentError as error:
-        if found := re.search(r"= (-?\d+) is not in \[0, (\d+)\)", error.message):
-            raise ConfigError(
-                f"An id in {data} is out of range: the model looked up {found[1]}, and knows 0 to "
-                f"{int(found[2]) - 1}. Number the ids as in training."
-            ) from None
         cause = error.message.partition("Arguments received")[0]
         raise ConfigError(
             f"The model can't take {data}. Give values like those it was trained on. "
@@ -104,48 +101,28 @@ def _table(
     for name in keep:
         cells = table.cells(table.position(name, "--keep"))
         labels[cells.name] = np.array(cells.values.to_pylist(), object)[cells.codes]
-    return Inputs(lambda manifest: predictor.batches(inputs, manifest), labels)
+    return Inputs(partial(predictor.batches, inputs), labels)
 
 
 def _images(path: Path, encoding: Encoding) -> Inputs:
-    from runner.data.image_files import read_image
-    from runner.data.images import list_images
+    from runner.data.images import list_images, on_disk
 
-    files, shape, bits = list_images(path), encoding["shape"], encoding.get("bits", 8)
-
-    def batches(manifest: Manifest) -> Iterator[np.ndarray]:
-        size = predictor.batch_size(manifest)
-        for start in range(0, len(files), size):
-            some = files[start : start + size]
-            yield np.stack([read_image(file, shape, bits, encoding.get("fit")) for file in some])
-
+    images = on_disk(files := list_images(path), encoding)
     root = path if path.is_dir() else path.parent
     names = [file.relative_to(root).as_posix().encode(errors="replace").decode() for file in files]
-    return Inputs(batches, {"file": np.array(names, object)})
+    return Inputs(partial(predictor.batches, images), {"file": np.array(names, object)})
 
 
 def _text(path: Path, encoding: str | None) -> Inputs:
     from runner.data.text import read_lines
 
     lines = np.array(read_lines(path, encoding), object)
-    return Inputs(lambda manifest: predictor.batches(lines, manifest), {"text": lines})
-
-
-def _arrays_in(path: Path) -> dict[str, np.ndarray]:
-    how = "Write one with np.save(path, x), with a row for each example."
-    try:
-        with path.open("rb") as file:
-            if file.peek(2)[:2] != b"PK":
-                return {"x": np.load(file, allow_pickle=False)}
-    except Exception:  # NumPy's header parser raises many kinds.
-        raise ConfigError(
-            f"This model takes arrays, and {path} is not a .npy or .npz file of numbers. {how}"
-        ) from None
-    return npz.arrays_in(str(path), None, how)[0]
+    return Inputs(partial(predictor.batches, lines), {"text": lines})
 
 
 def _arrays(path: Path) -> Inputs:
-    arrays = _arrays_in(path)
+    how = "This model takes arrays. Write one with np.save(path, x), with a row for each example."
+    arrays, _ = npz.arrays_in(str(path), None, how)
 
     def batches(manifest: Manifest) -> Iterator[Arrays]:
         # A model that continues sequences takes them at any length, a window at a time.
@@ -173,22 +150,11 @@ def _chosen(arrays: dict[str, np.ndarray], name: str | None, path: Path) -> np.n
 
 def _fitted(array: np.ndarray, entry: dict[str, Any], path: Path) -> np.ndarray:
     """A last axis of length 1, such as a grey image's channel, may be left out."""
-    shape, name = tuple(entry["shape"]), f"{entry['name'] or 'The array'} in {path.name}"
+    shape, name = tuple(entry["shape"]), f"{entry['name'] or 'x'} in {path.name}"
     if array.ndim == len(shape) and shape[-1:] == (1,):
         array = array[..., None]
-    sizes = zip(shape, array.shape[1:], strict=False)
-    if array.ndim != len(shape) + 1 or any(want not in (None, got) for want, got in sizes):
-        raise ConfigError(
-            f"{name} has shape {array.shape}. The model takes one row of shape {shape} for each "
-            "example."
-        )
-    if array.dtype.kind not in "buif":
-        raise ConfigError(f"{name} holds {array.dtype} values. Convert them to real numbers.")
-    good = (np.abs(array) <= np.finfo(np.float32).max).all(axis=tuple(range(1, array.ndim)))
-    if not good.all():
-        raise ConfigError(
-            f"{name} has a value that isn't finite in row {good.argmin()}. Fill it in."
-        )
+    check_shapes(array, shape, name)
+    check_numbers(array, name)
     if re.fullmatch(r"u?int\d+|bool", entry["dtype"]):
         with np.errstate(invalid="ignore"):
             changed = np.argwhere(array.astype(entry["dtype"]) != array)

@@ -63,6 +63,8 @@ def batch_size(manifest: Manifest) -> int:
     if tokenized(manifest["encoding"]):  # A hub model's activations dwarf its ids.
         return _TEXTS_PER_BATCH
     inputs = sum(int(np.prod([n or 1 for n in entry["shape"]])) for entry in manifest["inputs"])
+    for column in (manifest["encoding"] or {}).get("columns", ()):  # Each of these is a feature.
+        inputs += len(column.get("levels") or column.get("words") or ())
     return int(np.clip(_VALUES_PER_BATCH // max(inputs, outputs), 1, 4096))
 
 

@@ -23,11 +23,16 @@ Wrapped = tuple[keras.Model, list[dict[str, Any]]]
 
 def on_matrices(model: keras.Model, fits: Sequence[Fitted]) -> Wrapped:
     """Wrap `model` to take a matrix each of the numbers and dates, categories, texts and ids."""
-    groups = _grouped(fits)
-    inputs = {
-        name: keras.Input((len(group),), dtype=_DTYPES[name], name=name)
+    groups: dict[str, list[Fitted]] = {}
+    for fitted in (fitted for fitted in fits if "tokenizer" not in fitted):
+        groups.setdefault(_GROUPS.get(fitted["type"], "quantities"), []).append(fitted)
+    entries = [
+        _entry(name, [len(group)], _DTYPES[name], columns=[fitted["name"] for fitted in group])
         for name, group in groups.items()
-    }
+    ]
+    for fitted in (fitted for fitted in fits if "tokenizer" in fitted):
+        entries.append(_entry("ids", [fitted["length"]], "int32", column=fitted["name"]))
+    inputs = _inputs(entries)
     parts = (
         _quantities(inputs["quantities"], groups["quantities"]) if "quantities" in groups else []
     )
@@ -35,20 +40,7 @@ def on_matrices(model: keras.Model, fits: Sequence[Fitted]) -> Wrapped:
         parts.append(_category(inputs["categories"][:, i], fitted))
     for i, fitted in enumerate(groups.get("texts", ())):
         parts.append(_words(inputs["texts"][:, i], fitted))
-    entries = [
-        {
-            "name": name,
-            "shape": [len(group)],
-            "dtype": _DTYPES[name],
-            "columns": [f["name"] for f in group],
-        }
-        for name, group in groups.items()
-    ]
-    for fitted in (fitted for fitted in fits if "tokenizer" in fitted):
-        shape = [fitted["length"]]
-        inputs["ids"] = keras.Input(shape, dtype="int32", name="ids")
-        parts.append(inputs["ids"])
-        entries.append({"name": "ids", "shape": shape, "dtype": "int32", "column": fitted["name"]})
+    parts += [inputs["ids"]] if "ids" in inputs else []
     features = ops.concatenate([ops.cast(part, "float32") for part in parts], axis=1)
     # No column's identifier has a dot in it, so this name can't clash with one.
     return keras.Model(inputs, model(features), name="table.model"), entries
@@ -59,34 +51,29 @@ def on_columns(model: keras.Model, fits: Sequence[Fitted]) -> Wrapped:
     inner, matrices = on_matrices(model, fits)
     columns = [fitted["name"] for fitted in fits]
     owners = {c: m for m in matrices for c in m.get("columns") or [m["column"]]}
-    shapes: dict[str, Any] = {
-        column: [] if "columns" in m else m["shape"] for column, m in owners.items()
-    }
     # Keras names the operations below `stack` and `stack_1`, and an input may not share a name.
     names = [re.sub(r"^(?=stack(_\d+)?$)", "column_", name) for name in identifiers(columns)]
-    inputs = {
-        column: keras.Input(shapes[column], dtype=owners[column]["dtype"], name=name)
-        for column, name in zip(columns, names, strict=True)
-    }
+    entries = []
+    for name, column in zip(names, columns, strict=True):
+        shape = [] if "columns" in owners[column] else owners[column]["shape"]
+        entries.append(_entry(name, shape, owners[column]["dtype"], column=column))
+    inputs = _inputs(entries)
+    of = dict(zip(columns, inputs.values(), strict=True))
     stacked = {
-        m["name"]: ops.stack([inputs[c] for c in m["columns"]], axis=1)
+        m["name"]: ops.stack([of[c] for c in m["columns"]], 1)
         if "columns" in m
-        else inputs[m["column"]]
+        else of[m["column"]]
         for m in matrices
     }
-    entries = [
-        {"name": tensor.name, "shape": shapes[column], "dtype": tensor.dtype, "column": column}
-        for column, tensor in inputs.items()
-    ]
-    named = {tensor.name: tensor for tensor in inputs.values()}
-    return keras.Model(named, inner(stacked), name="table"), entries
+    return keras.Model(inputs, inner(stacked), name="table"), entries
 
 
-def _grouped(fits: Sequence[Fitted]) -> dict[str, list[Fitted]]:
-    groups: dict[str, list[Fitted]] = {}
-    for fitted in (fitted for fitted in fits if "tokenizer" not in fitted):
-        groups.setdefault(_GROUPS.get(fitted["type"], "quantities"), []).append(fitted)
-    return groups
+def _entry(name: str, shape: list[int], dtype: str, **source: Any) -> dict[str, Any]:
+    return {"name": name, "shape": shape, "dtype": dtype, **source}
+
+
+def _inputs(entries: list[dict[str, Any]]) -> dict[str, keras.KerasTensor]:
+    return {e["name"]: keras.Input(e["shape"], dtype=e["dtype"], name=e["name"]) for e in entries}
 
 
 def _quantities(raw: keras.KerasTensor, fits: Sequence[Fitted]) -> list[keras.KerasTensor]:
@@ -108,8 +95,13 @@ def _quantities(raw: keras.KerasTensor, fits: Sequence[Fitted]) -> list[keras.Ke
 
 
 def _words(column: keras.KerasTensor, fitted: Fitted) -> keras.KerasTensor:
-    found = keras.layers.TextVectorization(output_mode="multi_hot", vocabulary=fitted["words"])
-    known = ops.cast(found(column), "float32")[:, 1:]
+    spellings = {word: [i] for i, word in enumerate(fitted["words"])} | fitted.get("spellings", {})
+    found = keras.layers.TextVectorization(output_mode="multi_hot", vocabulary=list(spellings))
+    # The layer's first feature is for unknown words.
+    pairs = [(word, i) for i, words in enumerate(spellings.values(), 1) for word in words]
+    words, places = np.array(pairs, np.int32).T
+    hits = ops.take(ops.transpose(ops.cast(found(column), "float32")), places, axis=0)
+    known = ops.transpose(ops.segment_max(hits, words, len(fitted["words"])))
     return ops.normalize(ops.multiply(known, np.array(fitted["weights"], np.float32)))
 
 

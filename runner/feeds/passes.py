@@ -1,13 +1,13 @@
 """Reads a `tf.data.Dataset` many times over, with new random draws each time."""
 
 import collections
-import contextlib
 import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.ops.gen_dataset_ops import iterator_get_next
+
+from runner.data.readers import elements
 
 
 class Passes:
@@ -48,9 +48,8 @@ class Passes:
         self._unread = 0
         iterator = self._iterator = self._iterator or iter(self._repeated())
         if self._length != tf.data.UNKNOWN_CARDINALITY:
-            yield from itertools.islice(
-                _elements(iterator), self._length if self._length >= 0 else None
-            )
+            length = self._length if self._length >= 0 else None
+            yield from itertools.islice(elements(iterator), length)
         else:
             while (element := next(iterator)).has_value():
                 yield element.get_value()
@@ -60,17 +59,5 @@ class Passes:
             return self._dataset.repeat()
         optional = tf.experimental.Optional
         end = tf.data.Dataset.from_tensors(optional.empty(self._dataset.element_spec))
-        elements = self._dataset.enumerate().map(lambda _, element: optional.from_value(element))
-        return elements.concatenate(end).repeat()
-
-
-def _elements(iterator: Any) -> Iterator[Any]:
-    """What `next` gives, but dense tensors in half of the time."""
-    spec = iterator.element_spec
-    if not all(type(part) is tf.TensorSpec for part in tf.nest.flatten(spec)):
-        yield from iterator
-        return
-    form = iterator._iterator_resource, iterator._flat_output_types, iterator._flat_output_shapes
-    with contextlib.suppress(tf.errors.OutOfRangeError):
-        while True:
-            yield tf.nest.pack_sequence_as(spec, iterator_get_next(*form))
+        wrapped = self._dataset.enumerate().map(lambda _, element: optional.from_value(element))
+        return wrapped.concatenate(end).repeat()

@@ -71,7 +71,7 @@ def test_other_arrays_are_scored_with_the_runs_scaling_and_classes(train):
         np.mean(chosen == y)
     )
     np.savez("new.npz", x_train=x[:, :2], y_train=y)
-    assert "inputs of shape (3,)" in cli("evaluate", run.dir, "data.path=new.npz").err
+    assert "rows of shape (3,)" in cli("evaluate", run.dir, "data.path=new.npz").err
 
 
 @pytest.mark.slow
@@ -108,7 +108,7 @@ def test_arrays_keep_their_split_if_they_are_the_runs_and_are_otherwise_scored_w
     result = scored(run.dir, "data.path=new.npz")
     assert all(name.startswith("test/") for name in result)
     assert result["test/accuracy"] == pytest.approx(right[:7].mean())
-    for labels, message in ((y + 1, "wasn't trained on: 3"), (x, "predicts 3 classes")):
+    for labels, message in ((y + 1, "y_train lacks: 3"), (x, "predicts 3 classes")):
         np.savez("new.npz", x_train=x, y_train=labels)
         result = cli("evaluate", run.dir, "data.path=new.npz")
         assert result.code == 2 and message in result.err

@@ -17,7 +17,6 @@ from runner.data.table.dialect import Dialect
 from runner.data.table.features import Fitted
 from runner.data.table.files import data_rows, from_text, open_table
 from runner.data.table.names import caseless
-from runner.data.tokens import rows_of
 from runner.errors import ConfigError, listed
 
 log = logging.getLogger(__name__)
@@ -126,8 +125,7 @@ def model_inputs(table: Table, encoding: Encoding) -> dict[str, np.ndarray]:
     for column, fitted in zip(columns(table, fits), fits, strict=True):
         inputs[fitted["name"]] = column.values
         if fitted["type"] == "text":
-            texts = words.texts_of(column)
-            inputs[fitted["name"]] = rows_of(texts, fitted) if "tokenizer" in fitted else texts
+            inputs[fitted["name"]] = words.model_input(column, fitted)
         elif column.type == "category":
             spelled = np.array([*(level[0] for level in fitted["levels"]), features.UNSEEN], object)
             inputs[fitted["name"]] = spelled[known_levels(column, fitted)]

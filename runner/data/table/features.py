@@ -190,7 +190,7 @@ def encode(columns: Sequence[Column], fits: Sequence[Fitted], rows: np.ndarray) 
             start += width(fitted)
     for column, fitted in pairs:
         if fitted["type"] == "text":
-            words.encode(words.texts_of(column)[rows], fitted, x[:, start : start + width(fitted)])
+            words.encode(column, fitted, rows, x[:, start : start + width(fitted)])
             start += width(fitted)
     return x
 

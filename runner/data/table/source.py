@@ -122,7 +122,7 @@ def read(
                 encoder.open_like(file, encoding, **given), encoding
             )
             fingerprint |= {f"{part} of data.{name}_path": text for part, text in parts.items()}
-    return Source(**splits, encoding=encoding, fingerprint=fingerprint)  # type: ignore[arg-type]
+    return Source.of(splits, encoding=encoding, fingerprint=fingerprint)
 
 
 def _targets(uses: ColumnUses, predicts: Predicts | None, inputs: Sequence[Column]) -> list[Column]:

@@ -75,13 +75,13 @@ def plan(
             f"Rows with the same {group.name!r} share their target, so they stay on one side of "
             "the split. data.group=none splits at random."
         )
-    has_copies = duplicates and "group" in uses.automatic and _has_copies(useful, rows)
-    names = [column.name for column in useful] if has_copies else []
-    found = {"time": time and time.name, "group": group and group.name, "copies": names}
-    # Chance doesn't explain two rows that agree in a text as well as in all else.
-    if duplicates and "group" in uses.automatic and (texts := uses.texts(rows)):
-        return found | {"alike": sorted({column.name for column in (*useful, *texts)})}
-    return found
+    alike: Sequence[Column] = []
+    if duplicates and "group" in uses.automatic:
+        # Chance doesn't explain two rows that agree in a text as well as in all else.
+        texts = uses.texts(rows)
+        alike = useful if _has_copies(useful, rows) else texts and [*useful, *texts]
+    names = list(dict.fromkeys(column.name for column in alike))
+    return {"time": time and time.name, "group": group and group.name, "copies": names}
 
 
 def held_out(
@@ -102,11 +102,9 @@ def held_out(
     def named(name: str) -> Column:
         return uses.column(uses.table.position(name, "The run's split"))
 
-    groups = _copies([*map(named, plan.get("copies", ()))], rows)
-    if plan.get("alike"):
-        values = np.stack([named(name).values[rows] for name in plan["alike"]], 1)
-        kinds = np.unique(np.nan_to_num(values, nan=np.inf), axis=0, return_inverse=True)[1]
-        groups = copies.joined(copies.first_rows(kinds), groups)
+    groups = None
+    if alike := plan.get("copies") or plan.get("alike"):  # Some stored plans have the latter.
+        groups = copies.first_rows(copies.hashed(_values([*map(named, alike)], rows)))
     if plan.get("group"):
         groups = copies.joined(_groups_of(named(plan["group"]), rows), groups)
     classes = y if y.dtype.kind == "i" else np.zeros(len(rows), int)
@@ -215,16 +213,14 @@ def _starts(column: Column, rows: np.ndarray, groups: np.ndarray | None) -> np.n
 
 def _has_copies(inputs: Sequence[Column], rows: np.ndarray) -> bool:
     """Whether rows repeat. Not if one category settles all inputs, as a town does its region."""
-    if (first := _copies(inputs, rows)) is None:
+    if not inputs or (first := copies.groups(Split.of(_values(inputs, rows), {}))) is None:
         return False
     categories = (column.values[rows] for column in inputs if column.type == "category")
     return all(len(np.unique(values)) < len(np.unique(first)) for values in categories)
 
 
-def _copies(inputs: Sequence[Column], rows: np.ndarray) -> np.ndarray | None:
-    if not inputs:
-        return None
-    return copies.groups(Split.of(np.stack([column.values for column in inputs], 1)[rows], {}))
+def _values(inputs: Sequence[Column], rows: np.ndarray) -> np.ndarray:
+    return np.stack([column.values for column in inputs], 1)[rows]
 
 
 def _by_group(
