@@ -1,6 +1,7 @@
 """Errors that the command line reports in a line or two, without a traceback."""
 
 import difflib
+import signal
 from collections.abc import Iterable
 
 
@@ -14,6 +15,12 @@ class ConfigError(RunnerError):
     """A bad config or bad input."""
 
     exit_code = 2
+
+
+def how_it_ended(code: int) -> str:
+    """The words for a process's exit code, which is negative for a signal."""
+    how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+    return how + (", perhaps for lack of memory" if code == -signal.SIGKILL else "")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

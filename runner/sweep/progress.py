@@ -1,17 +1,14 @@
 """Shows a whole sweep: one live display in a terminal, a line for each ended job elsewhere."""
 
 import contextlib
+import math
 import sys
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rich.console import Console
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.table import Table
-from rich.text import Text
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
 from runner.analysis.wording import marks
 from runner.config import key_of
@@ -20,9 +17,7 @@ from runner.console.header import fork_rows
 from runner.sweep.folder import ENDED, status
 from runner.sweep.job_queue import JobQueue
 from runner.sweep.jobs import Job, Jobs
-from runner.terminal import duration, number, printable, say, short_path, table
-
-_MOST_ROWS = 8
+from runner.terminal import number, printable, say, short_path, table
 
 
 class SweepProgress:
@@ -34,11 +29,19 @@ class SweepProgress:
         self._swept = {item.key for item in parse(record["overrides"], sweep=True) if item.is_sweep}
         self._swept |= {"seed"} if record["seeds"] else set()
         self._statuses = {job: status(jobs.folder(job)) for job in jobs.all if job not in queue}
-        self._ended_before = len(self._statuses)
-        self._running: dict[Job, tuple[int, int]] = {}
-        self._started = self._printed = time.monotonic()
         self._forks_shown: set[tuple[tuple[str, str], ...]] = set()
         self._is_live = sys.stderr.isatty()
+        self._bars = Progress(
+            BarColumn(bar_width=20),
+            TimeRemainingColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            speed_estimate_period=math.inf,
+        )
+        self._whole = self._bars.add_task("jobs", total=self.total, completed=len(self._statuses))
+        self._running: dict[Job, TaskID] = {}
 
     @property
     def total(self) -> int:
@@ -48,39 +51,37 @@ class SweepProgress:
     @contextlib.contextmanager
     def shown(self, workers: str) -> Iterator[None]:
         """Print the sweep's header, and in a terminal keep its bars up to date."""
-        done = f", {self._ended_before} of them done" if self._ended_before else ""
+        done = f", {len(self._statuses)} of them done" if self._statuses else ""
         rows = {"sweep": short_path(self._jobs.sweep.dir), "jobs": f"{self.total}{done}"}
         say(table((rows | ({"workers": workers} if workers else {})).items()))
-        live = Live(
-            console=Console(stderr=True),
-            get_renderable=self._render,
-            transient=True,
-            redirect_stdout=False,
-        )
-        with live if self._is_live else contextlib.nullcontext():
+        with self._bars if self._is_live else contextlib.nullcontext():
             yield
 
     def advanced(self, job: Job, step: int, steps: int) -> None:
         """Show that a job has reached `step` of `steps`."""
-        self._running[job] = step, steps
-        if not self._is_live and time.monotonic() - self._printed > 60:
-            rows = (f"{each.name} at {at:,}/{of:,}" for each, (at, of) in self._running.items())
-            self._say(f"{self._overall()}; {', '.join(rows)}")
+        if job not in self._running:
+            self._running[job] = self._bars.add_task("")
+        text = printable(f"{job.name}  {step:,}/{steps:,}  {self._label(job)}")
+        self._bars.update(self._running[job], description=text, completed=step, total=steps)
 
     def ended(self, job: Job, summary: dict[str, Any]) -> None:
         """Show how a job ended. A terminal gets a line only where it went wrong."""
-        self._running.pop(job, None)
+        if job in self._running:
+            self._bars.remove_task(self._running.pop(job))
         self._statuses[job] = status = summary["status"]
+        done, total = len(self._statuses), self.total
+        text = f"{done}/{total} jobs ({count_statuses(self._statuses.values())})"
+        self._bars.update(self._whole, description=text, completed=done, total=total)
         if fork := summary.get("fork"):
             self._describe_fork(job, fork)
         if self._is_live and status not in ("failed", "diverged"):
             return
         best, metric = summary["best"], summary["metric"]
-        parts = [f"[{len(self._statuses)}/{self.total}]", job.name, status, *marks(summary)]
+        parts = [f"[{done}/{total}]", job.name, status, *marks(summary)]
         parts.append(self._label(job))
         parts += [f"{metric} {number(best['metrics'][metric])}"] if best else []
         parts += [f"({summary['reason']})"] if summary.get("reason") else []
-        self._say("  ".join(filter(None, parts)))
+        say("  ".join(filter(None, parts)))
 
     def _describe_fork(self, job: Job, fork: dict[str, Any]) -> None:
         """Once for all the jobs that start alike."""
@@ -88,38 +89,10 @@ class SweepProgress:
         if rows not in self._forks_shown:
             new = [row for row in rows if not self._forks_shown or row[0] in ("kept", "reset")]
             self._forks_shown.add(rows)
-            self._say(table([("job", f"{job.name} {self._label(job)}"), *new]))
-
-    def _say(self, text: str) -> None:
-        say(text)
-        self._printed = time.monotonic()
+            say(table([("job", f"{job.name} {self._label(job)}"), *new]))
 
     def _label(self, job: Job) -> str:
         return " ".join(text for text in job.request.overrides if key_of(text) in self._swept)
-
-    def _done(self) -> float:
-        partly = sum(step / max(steps, 1) for step, steps in list(self._running.values()))
-        return len(self._statuses) + partly
-
-    def _overall(self) -> str:
-        text = f"{len(self._statuses)}/{self.total} jobs"
-        if counts := count_statuses(list(self._statuses.values())):
-            text += f" ({counts})"
-        if (done := self._done() - self._ended_before) > 0:
-            pace = (time.monotonic() - self._started) / done
-            text += f", {duration(pace * max(self.total - self._done(), 0))} left"
-        return text
-
-    def _render(self) -> Table:
-        """Called from the display's own thread."""
-        grid = Table.grid(padding=(0, 1), expand=True)
-        grid.add_column(width=20)
-        grid.add_column(no_wrap=True, overflow="ellipsis", ratio=1)
-        grid.add_row(ProgressBar(self.total, self._done(), width=20), Text(self._overall()))
-        for job, (step, steps) in list(self._running.items())[:_MOST_ROWS]:
-            text = Text(printable(f"{job.name}  {step:,}/{steps:,}  {self._label(job)}"))
-            grid.add_row(ProgressBar(max(steps, 1), step, width=20), text)
-        return grid
 
 
 def count_statuses(statuses: Iterable[str]) -> str:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from runner import terminal
 from runner.config import Config
 from runner.config.overrides import Override
-from runner.redaction import redact_text
 from runner.runs.run import Run
 from runner.sweep.executors.base import Executor, Message, train_order
 from runner.sweep.folder import ENDED, status
@@ -16,7 +15,7 @@ from runner.sweep.jobs import Job, Jobs, record_failure
 from runner.sweep.progress import SweepProgress, count_statuses
 from runner.sweep.space import Space
 from runner.tracking.uploader import Uploader
-from runner.training.stop import Stop
+from runner.training.stop import Stop, ending_of
 
 log = logging.getLogger(__name__)
 
@@ -71,9 +70,7 @@ class SweepRunner:
             executor.close()
             return self._conclude(stop.signal)
         except BaseException as error:
-            stopped = isinstance(error, KeyboardInterrupt)
-            reason = redact_text(f"{type(error).__name__}: {error}".splitlines()[0])
-            sweep.update(status="interrupted" if stopped else "failed", reason=reason)
+            sweep.update(**vars(ending_of(error)))
             raise
 
     def _order(self, job: Job) -> Message:

@@ -24,39 +24,31 @@ import time
 import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import psutil
 
 from runner import machine, own_code
-from runner.config import PROJECT
 from runner.config.compose import RunConfig
 from runner.config.overrides import parse
-from runner.errors import ConfigError, RunnerError
+from runner.errors import ConfigError, RunnerError, how_it_ended
 from runner.execute import fit
 from runner.experiment import runtime
 from runner.experiment.build import ProgramCache
 from runner.experiment.fork.start import Fork
 from runner.experiment.start import ReadyRun, start, was_built
-from runner.redaction import redact_text
-from runner.runs.run import OUTPUT_FILE, Run
+from runner.runs.run import Run
 from runner.script.program import preload
 from runner.script.request import changed
-from runner.script.session import Session
-from runner.script.working_folder import WorkingFolder
-from runner.store.files import write_text
-from runner.sweep.child import Child, how_it_ended, print_to, shut_down
-from runner.sweep.folder import ERROR_FILE, job_summary
-from runner.terminal import say
+from runner.sweep.executors.base import Emit, Message
+from runner.sweep.folder import ERROR_FILE
+from runner.sweep.script_job import ScriptJob
 from runner.training.callback import Callback, Rows
-from runner.training.stop import Stop
+from runner.training.stop import Stop, ending_of
 
 if TYPE_CHECKING:
     from runner.training.callbacks.evaluation import Monitor
     from runner.training.trainer import Trainer
-
-Message = dict[str, Any]
-Emit = Callable[[Message], None]
 
 # TensorFlow never frees all of a compiled program, so a worker retires once it has grown by this
 # part of its size after its first job.
@@ -102,15 +94,15 @@ class Worker:
         self._stopped = False
         self._setup: object = None
         self._memory_limit: float | None = None
-        self._child: Child | None = None
+        self._script: ScriptJob | None = None
 
     def send(self, order: Message) -> None:
         """Queue an order. `stop` acts at once."""
         if order["order"] == "stop":
             self._stopped = True
             self._stop.request("interrupted", "the sweep was stopped")
-        if (child := self._child) and order["order"] in ("stop", "verdict"):
-            child.send(json.dumps(order))
+        if (script := self._script) and order["order"] in ("stop", "verdict"):
+            script.send(order)
         elif order["order"] != "stop":
             self._orders.put(order)
 
@@ -143,8 +135,7 @@ class Worker:
         except RunnerError as error:
             return {"error": str(error), "refused": isinstance(error, ConfigError)}
         except (Exception, SystemExit) as error:
-            reason = ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
-            return {"error": reason, "details": traceback.format_exc()}
+            return {"error": ending_of(error).reason, "details": traceback.format_exc()}
 
     def _check(self, order: Message) -> Message:
         cache, config = self._cache, order["config"]
@@ -169,45 +160,14 @@ class Worker:
         return {}
 
     def _train_script(self, request: RunConfig, order: Message) -> Message:
-        folder, verdicts = Path(order["folder"]), queue.Queue[Message]()
-        ask, session = verdicts.get if order["may_prune"] else None, Session(request, folder)
-        session.callbacks = lambda monitor: [_Reporter(self._emit, monitor, ask, session.fits)]
-
-        output = folder / OUTPUT_FILE
-
-        def receive(line: str) -> None:
-            if (message := json.loads(line))["order"] == "stop":
-                os.kill(os.getpid(), signal.SIGINT)
-            else:
-                verdicts.put(message)
-
-        def work() -> None:
-            print_to(output)
-            try:
-                session.run(shut_down)
-            except (RunnerError, KeyboardInterrupt) as error:
-                say(f"{type(error).__name__}: {error}")
-            _hide_secrets(output)  # Only this process knows those of the script's modules.
-
         preload()
-        session.create()
-        self._child = child = Child(work, receive)
-        if self._stopped:
-            self.send({"order": "stop"})
-        child.start()
-        code, self._child = child.wait(), None
-        if not (code or job_summary(folder).get("killed")):
+        self._script = script = ScriptJob(request, Path(order["folder"]))
+        ask, session = script.verdicts.get if order["may_prune"] else None, script.session
+        session.callbacks = lambda monitor: [_Reporter(self._emit, monitor, ask, session.fits)]
+        code, self._script = None if self._stopped else script.run(), None
+        if code is None or code == -signal.SIGTERM or self._stopped:
             return {}
-        _hide_secrets(output)
-        WorkingFolder(folder, Path(request.config[PROJECT])).collect()
-        was_stopped = self._stopped or code == -signal.SIGTERM
-        return {} if was_stopped else {"error": f"its process {how_it_ended(code)}"}
-
-
-def _hide_secrets(file: Path) -> None:
-    text = file.read_bytes().decode(errors="replace")
-    if (hidden := redact_text(text)) != text:
-        write_text(file, hidden)
+        return {"error": f"its process {how_it_ended(code)}"}
 
 
 def _memory() -> int:

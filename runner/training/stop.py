@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from runner.redaction import redact_text
@@ -37,22 +37,25 @@ class Stop:
         """Ask for the run to end after this chunk. The first request stands."""
         self.ending = self.ending or Ending(status, reason)
 
-    @contextlib.contextmanager
-    def on_signals(self) -> Iterator[None]:
+    def on_signals(self) -> contextlib.AbstractContextManager[None]:
         """SIGINT and SIGTERM ask for a stop, so the run saves. A second SIGINT doesn't wait."""
 
-        def handle(number: int, _: object) -> None:
+        def handle(number: int) -> None:
             if self.signal == number == signal.SIGINT:
                 raise KeyboardInterrupt
             self.signal = number
             self.request("interrupted", signal.Signals(number).name)
 
-        # Python delivers signals to the main thread only.
-        on_main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if on_main else ()
-        before = {number: signal.signal(number, handle) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        return handling((signal.SIGINT, signal.SIGTERM), handle)
+
+
+@contextlib.contextmanager
+def handling(numbers: Iterable[int], handle: Callable[[int], None]) -> Iterator[None]:
+    """Pass these signals to `handle` while the block lasts. Only the main thread can."""
+    numbers = numbers if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, lambda n, _: handle(n)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,19 @@ ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 
 # An order to a worker, or an event from one. `runner.sweep.worker` lists them.
 Message = dict[str, Any]
+Emit = Callable[[Message], None]
 MakeOrder = Callable[[Job], Message]
 HandleEvent = Callable[[Job, Message], Message | None]
 
 
+@dataclass(eq=False)
 class Executor(ABC):
     """Runs a sweep's jobs in other processes, in the folder `project` and with `environment`."""
 
+    settings: Config
+    project: Path
+    environment: dict[str, str]
     description = ""  # Of the workers, for the sweep's header.
-
-    def __init__(self, settings: Config, project: Path, environment: dict[str, str]) -> None:
-        self.settings, self.project, self.environment = settings, project, environment
 
     @abstractmethod
     def start(self, configs: Sequence[Config], count: int) -> None:

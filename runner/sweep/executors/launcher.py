@@ -4,7 +4,6 @@ The launcher decides where and when each job runs. It is given nothing but the j
 config is read from the sweep's folder, and results come back through that folder too.
 """
 
-import contextlib
 import functools
 import os
 import secrets
@@ -12,7 +11,7 @@ import shutil
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +36,7 @@ from runner.sweep.folder import JOBS, status
 from runner.sweep.job_queue import JobQueue
 from runner.sweep.jobs import Job, record_failure
 from runner.terminal import say
+from runner.training.stop import handling
 
 _STOP = "stop"
 _SECONDS_BETWEEN_POLLS = 1.0
@@ -63,13 +63,10 @@ def chosen(composer: Composer, overrides: Sequence[Override]) -> str | None:
     return None if is_ours else name
 
 
-@dataclass
+@dataclass(eq=False)
 class LauncherExecutor(Executor):
     """Launches jobs in batches, each once the one before has ended, and watches their folders."""
 
-    settings: Config
-    project: Path
-    environment: dict[str, str]
     name: str
     composer: Composer
     overrides: Sequence[Override]
@@ -183,9 +180,13 @@ class _Task:
             _end_with_parent(self.submitter)
         # The launcher's handler gets a signal once the job has saved: submitit's then requeues it.
         # If the handler returns, it has chosen to carry on.
+        caught: list[int] = []
         while not (self.notes / _STOP).exists():
-            with _postponed_signals() as caught:
+            caught.clear()
+            with handling(_SIGNALS, caught.append):
                 self._train(job, lambda: bool(caught) or (self.notes / _STOP).exists())
+            for postponed in dict.fromkeys(caught):
+                signal.raise_signal(postponed)
             if not caught or status(self.sweep_dir / job.name) not in ("interrupted", "waiting"):
                 break
         write_text(self.notes / f"{job.name}.done", "")
@@ -222,17 +223,3 @@ def _end_with_parent(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-
-
-@contextlib.contextmanager
-def _postponed_signals() -> Iterator[list[int]]:
-    caught: list[int] = []
-    numbers = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, lambda n, _: caught.append(n)) for number in numbers}
-    try:
-        yield caught
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-    for postponed in dict.fromkeys(caught):
-        signal.raise_signal(postponed)

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from runner import machine
 from runner.config import Config
+from runner.errors import how_it_ended
 from runner.experiment import runtime
-from runner.sweep.child import how_it_ended
-from runner.sweep.executors.base import Message
-from runner.sweep.executors.pool import Emit, WorkerPool, takes_any_gpu, workers_that_fit
+from runner.sweep.executors.base import Emit, Message
+from runner.sweep.executors.pool import WorkerPool, takes_any_gpu, workers_that_fit
 
 
 class LocalExecutor(WorkerPool):

@@ -4,13 +4,13 @@ import contextlib
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Protocol
 
 from runner.config import Config
 from runner.errors import RunnerError
-from runner.sweep.executors.base import Executor, HandleEvent, MakeOrder, Message
+from runner.sweep.executors.base import Emit, Executor, HandleEvent, MakeOrder, Message
 from runner.sweep.job_queue import JobQueue
 from runner.sweep.jobs import Job
 
@@ -19,8 +19,6 @@ BYTES_PER_WORKER = 3 * 2**29
 MOST_WIDE_WORKERS = 8
 # How often workers may fail to start in a row, and how often one job may lose its machine.
 _TRIES = 3
-
-Emit = Callable[[Message], None]
 
 
 class WorkerHandle(Protocol):
@@ -42,11 +40,11 @@ class _Slot:
         self.worker = pool.spawn(index, lambda event: pool.events.put((self, event)))
 
 
+@dataclass(eq=False)
 class WorkerPool(Executor):
     """An executor whose workers take one job after another, and are replaced when they end."""
 
-    def __init__(self, settings: Config, project: Path, environment: dict[str, str]) -> None:
-        super().__init__(settings, project, environment)
+    def __post_init__(self) -> None:
         self.size = 1
         self.events: SimpleQueue[tuple[_Slot, Message]] = SimpleQueue()
         self._slots: list[_Slot] = []

@@ -15,12 +15,11 @@ from typing import Any
 import runner
 from runner.config import Config, flatten
 from runner.errors import ConfigError
-from runner.sweep.executors.base import Message
+from runner.sweep.executors.base import Emit, Message
 from runner.sweep.executors.local import WorkerProcess
 from runner.sweep.executors.pool import (
     BYTES_PER_WORKER,
     MOST_WIDE_WORKERS,
-    Emit,
     WorkerPool,
     takes_any_gpu,
     workers_that_fit,
