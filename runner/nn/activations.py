@@ -1,6 +1,6 @@
 """Finds a model's final activation, and gets the logits of a softmax or a sigmoid."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -16,9 +16,16 @@ NEVER_NEGATIVE = ("relu", "softplus", "exp", "exponential")
 # TensorFlow's operations that can't return every number, and those that only pass values on.
 _BOUNDED = ("Softmax", "Sigmoid", "Relu", "Relu6", "Softplus", "Tanh", "Exp", "Abs")
 _PASSIVE = ("Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "EnsureShape")
+# These limit the range too, but aren't refused as logits. The last ends a recurrent layer.
+_LIMITING = {"Maximum", "Minimum", "Square", "Elu", "Selu", "Softsign", "Sin", "TensorListStack"}
+# The starts of the names of those that move values about, and so keep their units.
+REARRANGING = (
+    *(*_PASSIVE, "Transpose", "Pad", "StridedSlice", "Slice", "Split", "Unpack", "Pack"),
+    *("ConcatV2", "Tile", "Reverse", "Resize"),
+)
 # These scale, shift or pool what came before, as an ensemble's average does.
-_ARITHMETIC = ("AddV2", "AddN", "Sub", "Mul", "RealDiv")
-_POOLING = ("Mean", "Sum", "Max", "Pack", "ConcatV2")
+_ARITHMETIC = ("AddV2", "AddN", "Sub", "Mul", "RealDiv", "Rsqrt")
+_POOLING = ("Mean", "Sum", "Max", "AvgPool", "MaxPool", "DepthToSpace")
 
 
 def has_graph(layer: object) -> bool:
@@ -45,8 +52,8 @@ def final_activation(
 ) -> str:
     """The name of the last activation, such as `linear` or `softmax`, or else `unknown`.
 
-    With `keras_semantics`, an average of softmaxes or sigmoids counts as one, and an output whose
-    range or units the model sets by arithmetic is `custom`.
+    With `keras_semantics`, softmaxes or sigmoids that were then averaged, cropped or stacked count
+    as one, and an output whose range or units the model sets in another way is `custom`.
     """
     *_, last = _producers(output)
     name = _activation_of(last)
@@ -62,14 +69,18 @@ def final_activation(
         return "linear"
     if not keras_semantics:
         return "unknown"
-    parts = _combined(tensor)
+    sources = (each for each in upstream([tensor], _combines) if not _combines(each.op.type))
+    parts = {each.op.type for each in sources if each.dtype.is_floating and not _is_constant(each)}
     if parts in ({"Softmax"}, {"Sigmoid"}):
         (values,) = probe(keras.Model(inputs, output, name="probe"))
-        normalized = parts == {"Sigmoid"} or np.allclose(values.sum(-1), 1, atol=0.02)
-        if normalized and values.min() >= 0 and values.max() <= 1:
-            return parts.pop().lower()
+        if values.min() >= 0 and values.max() <= 1:
+            adds_up = parts == {"Softmax"} and np.allclose(values.sum(-1), 1, atol=0.02)
+            return "softmax" if adds_up else "sigmoid"
+    while tensor.op.type.startswith(REARRANGING):
+        tensor = tensor.op.inputs[0]
     has_units = tensor.op.type in _ARITHMETIC and any(map(_is_constant, tensor.op.inputs))
-    return "custom" if name or has_units or parts <= set(_BOUNDED) else "unknown"
+    is_bounded = parts <= set(_BOUNDED) or parts & _LIMITING
+    return "custom" if name or has_units or is_bounded else "unknown"
 
 
 def bounds_logits(activation: str) -> bool:
@@ -84,6 +95,17 @@ def traced(inputs: list[keras.KerasTensor], outputs: Any) -> tf.Graph:
     model = keras.Model(inputs, outputs)
     function = tf.function(lambda *x: model(list(x)), autograph=False)
     return function.get_concrete_function(*signature).graph
+
+
+def upstream(tensors: list[tf.Tensor], passes: Callable[[str], bool]) -> list[tf.Tensor]:
+    """These tensors, and all that flow into them through the kinds of operation that `passes`."""
+    found: dict[str, tf.Tensor] = {}
+    waiting = list(tensors)
+    while waiting:
+        if (tensor := waiting.pop()).name not in found:
+            found[tensor.name] = tensor
+            waiting += tensor.op.inputs if passes(tensor.op.type) else []
+    return list(found.values())
 
 
 def without_activations(model: keras.Model, outputs: Sequence[keras.KerasTensor]) -> keras.Model:
@@ -157,13 +179,8 @@ def _is_constant(tensor: tf.Tensor) -> bool:
     return tf.get_static_value(tensor) is not None
 
 
-def _combined(tensor: tf.Tensor) -> set[str]:
-    """The kinds of operation whose results were scaled, added or pooled to give this tensor."""
-    if tensor.op.type in _PASSIVE:
-        return _combined(tensor.op.inputs[0])
-    if tensor.op.type not in _ARITHMETIC + _POOLING:
-        return {tensor.op.type}
-    return {kind for part in tensor.op.inputs if not _is_constant(part) for kind in _combined(part)}
+def _combines(kind: str) -> bool:
+    return kind in _ARITHMETIC + _POOLING or kind.startswith(REARRANGING)
 
 
 def _linear_twin(dense: keras.layers.Dense) -> keras.layers.Dense:

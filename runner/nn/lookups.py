@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from runner.errors import ConfigError
 from runner.gradients.role import layers_of
-from runner.nn.activations import has_graph, traced
+from runner.nn.activations import has_graph, traced, upstream
 
 # Every whole number up to these is exact.
 _EXACT = {"bfloat16": 2**8, "float16": 2**11}
@@ -97,10 +97,4 @@ def ids_known(model: keras.Model, inputs: list[keras.KerasTensor]) -> list[int |
 
 def _sources(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
     """These tensors, and all whose values flow into them."""
-    found: dict[str, tf.Tensor] = {}
-    waiting = list(tensors)
-    while waiting:
-        if (tensor := waiting.pop()).name not in found:
-            found[tensor.name] = tensor
-            waiting += [] if tensor.op.type in _DERIVED else tensor.op.inputs
-    return list(found.values())
+    return upstream(tensors, lambda kind: kind not in _DERIVED)

@@ -8,6 +8,7 @@ import tensorflow as tf
 from keras import layers
 
 from runner.gradients.role import layers_of
+from runner.nn.activations import REARRANGING
 
 # These give particular values a meaning, such as an id or the mark of padding.
 EXACT = (
@@ -20,13 +21,9 @@ EXACT = (
 )
 _SCALING = (layers.Rescaling, layers.Normalization, layers.Discretization)
 
-# TensorFlow's operations that depend on the units of a lone input, and those that keep its units.
+# TensorFlow's operations that depend on the units of a lone input.
 _ARITHMETIC = ("Mul", "RealDiv", "AddV2", "BiasAdd", "Sub", "Log", "Log1p", "Sqrt")
 _COMPARING = ("Equal", "NotEqual")
-_REARRANGING = (
-    *("Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "EnsureShape", "Transpose", "Pad"),
-    *("StridedSlice", "Slice", "Split", "Unpack", "Pack", "ConcatV2", "Tile", "Reverse", "Resize"),
-)
 
 
 def why_raw(model: keras.Model, inputs: Any) -> str | None:
@@ -65,6 +62,6 @@ def _preprocesses(graph: tf.Graph, inputs: list[tf.Tensor]) -> bool:
         to_ids = op.type == "Cast" and op.outputs[0].dtype.is_integer
         if to_ids or (with_constants and op.type in _ARITHMETIC + _COMPARING):
             return True
-        if op.type.startswith(_REARRANGING):
+        if op.type.startswith(REARRANGING):
             raw.update(tensor.name for tensor in op.outputs)
     return False

@@ -291,8 +291,10 @@ SOFTMAXES = {
     "regularized": lambda x: layers.Dense(2, "softmax", activity_regularizer="l2")(x),
     "ensemble": lambda x: layers.Average()(two(x, 2, "softmax")),
     "pooled": lambda x: keras.ops.mean(layers.Dense(2, "softmax")(x[..., None]), 1),
+    "last step": lambda x: layers.Dense(2, "softmax")(x[..., None])[:, -1],
 }
 SIGMOIDS = {
+    "second of two": lambda x: layers.Dense(2, "softmax")(x)[:, 1:],
     "function": lambda x: layers.Dense(1, lambda y: keras.ops.sigmoid(y))(x),
     "largest": lambda x: keras.ops.max(layers.Dense(1, "sigmoid")(x[..., None]), 1),
 }
@@ -310,9 +312,18 @@ def test_probabilities_are_learned_as_in_fit_however_the_model_makes_them(name):
     assert_fit_learns(learned, model, loss, [(x, LABELS)] * 2)
 
 
-@pytest.mark.parametrize(
-    "units", [lambda y: 4 * keras.ops.sigmoid(y) + 1, lambda y: layers.Rescaling(2.0, 3.0)(y)]
-)
+UNITS = {
+    "stretched": lambda y: 4 * keras.ops.sigmoid(y) + 1,
+    "rescaled": lambda y: layers.Rescaling(2.0, 3.0)(y),
+    "rescaled and sliced": lambda y: (2 * y)[:, :1],
+    "cropped": lambda y: layers.Cropping1D((0, 1))(layers.RepeatVector(2)(keras.ops.tanh(y)))[:, 0],
+    "clipped": lambda y: layers.ReLU(max_value=100.0)(y),
+    "unit length": lambda y: layers.UnitNormalization()(y),
+    "recurrent": lambda y: layers.GRU(1)(y[..., None]),
+}
+
+
+@pytest.mark.parametrize("units", UNITS.values(), ids=UNITS)
 def test_a_model_that_sets_the_units_of_its_output_answers_in_them(units):
     spec = Spec((3,), 1, "numbers", target_scaling=dataset.Scaling([3.0], [1.5]))
     network = Network(ending_in(lambda x: units(layers.Dense(1)(x))), spec)

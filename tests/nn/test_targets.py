@@ -97,6 +97,15 @@ def test_one_sigmoid_channel_learns_two_classes_with_weights():
     assert_fit_learns(learned, model, weighted, [(X, y[..., None])] * 2)
 
 
+def test_a_softmax_at_each_step_of_a_wrapper_is_not_applied_twice():
+    def make(shape, outputs):
+        each_step = layers.TimeDistributed(layers.Dense(outputs, "softmax"))
+        return keras.Sequential([keras.Input(shape), each_step])
+
+    _, model, learned = descended(make, data := (X[:, 0], MASKS[:, 0]), RAW)
+    assert_fit_learns(learned, model, SparseCategoricalCrossentropy(), [data] * 2)
+
+
 def test_tokens_keep_their_numbers_under_a_mask_and_a_larger_vocabulary():
     ids = RANDOM.integers(1, 5, (12, 6)) * (np.arange(6) < RANDOM.integers(2, 7, (12, 1)))
     tags = np.where(ids == 4, -100, ids)
