@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from runner.data.dataset import Spec
-from runner.errors import ConfigError, RunnerError
+from runner.errors import ConfigError, RunnerError, how_it_ended
 from runner.rl.environment import EnvFactory, Episode
 from runner.rl.worker import GRACE_SECONDS, STATE, observation_buffer
 
@@ -132,9 +132,7 @@ class Worker:
                 raise self._failure(f"raised {reply['error']}\n")
             if self._replies.readinto(observations.data) == observations.nbytes:
                 return reply
-        if (code := self.process.wait()) < 0:
-            raise self._failure(f"was killed by signal {-code} ({signal.strsignal(-code)}). ")
-        raise self._failure(f"exited with code {code}. ")
+        raise self._failure(f"{how_it_ended(self.process.wait())}. ")
 
     def end(self, deadline: float) -> None:
         """Wait for it until the deadline, and then kill it and whatever it started."""

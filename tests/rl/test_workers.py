@@ -124,7 +124,7 @@ def test_a_workers_trouble_ends_the_run_clearly_and_it_resumes(
     words = small(task, f"task.env={envs}Simulator", "task.workers=2", "train.steps=16")
     words += ["compile=graph", "checkpoint.every=4", "eval.every=8", "tracking=none", "name=run"]
     threads = threading.active_count()
-    said = {"kill": "was killed by signal 9", "raise": r"(?s)broke.Traceback.*envs.py.*in step"}
+    said = {"kill": "was killed by SIGKILL", "raise": r"(?s)broke.Traceback.*envs.py.*in step"}
     with pytest.raises(runner.RunnerError, match=said[trouble]):
         launcher.train(request(*words), callbacks=[Trouble()])
     run = runner.Run(Path("outputs/run"))

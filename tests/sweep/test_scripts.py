@@ -7,7 +7,10 @@ from pathlib import Path
 import pytest
 
 from runner.runs.run import Run, Sweep
-from support import cli, write
+from runner.sweep import worker
+from runner.sweep.executors.base import train_order
+from runner.sweep.jobs import Job
+from support import cli, request, write
 
 pytestmark = pytest.mark.slow
 
@@ -62,6 +65,14 @@ def test_jobs_share_nothing_and_those_that_crash_rank_last(monkeypatch):
     alone = cli("train", "script=train.py", "tracking=none", "args.width=3", "seed=1", "name=one")
     assert alone.code == 0
     assert Run("outputs/one").summary["weights_sha256"] == runs[5].summary["weights_sha256"]
+
+
+def test_a_stop_that_comes_while_a_worker_imports_starts_no_script(monkeypatch):
+    write("train.py", SCRIPT)
+    stopped = worker.Worker(print)
+    monkeypatch.setattr(worker, "preload", lambda: stopped.send({"order": "stop"}))
+    order = train_order(Job.numbered(0, request("script=train.py")), Path("0000").absolute(), [])
+    assert stopped._attempt(order) == {} and not Path("0000").exists()
 
 
 STAGES = """

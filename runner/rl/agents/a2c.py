@@ -18,7 +18,6 @@ class A2C(OnPolicy):
     """One update of the actor and of the critic on each batch, with advantages from GAE."""
 
     gae_lambda: float
-    value_weight: float
     shared_optimizer: bool
 
     def __post_init__(self) -> None:
@@ -42,10 +41,6 @@ class A2C(OnPolicy):
         values = self.values(rollout)
         advantages = gae(self.rewarded(rollout), values, self.gamma, self.gae_lambda)
         return batch_of(rollout, advantages, targets=advantages + values[:-1])
-
-    def value_loss(self, batch: Batch, key: Key) -> Terms:
-        """The critic's squared error, times `value_weight`."""
-        return {"value": self.value_weight * super().value_loss(batch, key)["value"]}
 
     def joint_loss(self, batch: Batch, key: Key) -> tuple[Terms, Terms]:
         """Both losses, for a shared optimizer."""

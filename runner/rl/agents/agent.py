@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import logging
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar
@@ -20,8 +19,6 @@ from runner.rl.observations import ObservationScaler
 from runner.rl.replay import Replay, Transitions
 from runner.rl.workers import WorkerPool
 from runner.tasks.task import Context, Task
-
-log = logging.getLogger(__name__)
 
 Experience = TypeVar("Experience", Rollout, Transitions)
 
@@ -59,12 +56,6 @@ class Agent(Task):
         pixels = factory.encoding["pixels"]
         self.scaler = ObservationScaler(self.shape, pixels, self.normalize_observations)
         self.collector = Collector(factory, self.copies(), self.weight_key)
-        if self.workers > self.collector.count:
-            log.warning(
-                "There are more task.workers than environments to train in (%d), so the rest only "
-                "play evaluation episodes.",
-                self.collector.count,
-            )
         # The parts that keep their state in NumPy arrays, by their names in a checkpoint.
         self.on_host: dict[str, Collector | ObservationScaler | Replay] = {
             "episodes": self.collector,

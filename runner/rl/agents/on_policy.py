@@ -36,6 +36,7 @@ class OnPolicy(Agent):
     """
 
     entropy: float
+    value_weight: float = 1.0
     shared_torso: bool | str = False
 
     def __post_init__(self) -> None:
@@ -115,9 +116,9 @@ class OnPolicy(Agent):
         return terms | bonus, {"entropy": entropy}
 
     def value_loss(self, batch: Batch, key: Key) -> Terms:
-        """The critic's squared error."""
+        """The critic's squared error, times `value_weight`."""
         values = self.critic(batch.data.observations, training=True)[:, 0]
-        return {"value": (values - batch.data.targets) ** 2}
+        return {"value": self.value_weight * (values - batch.data.targets) ** 2}
 
 
 def batch_of(rollout: Rollout, advantages: tf.Tensor, targets: tf.Tensor) -> Batch:

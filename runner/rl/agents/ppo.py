@@ -36,7 +36,6 @@ class PPO(OnPolicy):
     minibatches: int
     clip_range: float
     value_clip: float | None
-    value_weight: float
     normalize_advantages: bool
 
     def __post_init__(self) -> None:
