@@ -15,6 +15,7 @@ from runner.config import Config, is_users
 from runner.errors import ConfigError, suggest
 
 BUILT_IN = Path(str(resources.files("runner.conf")))
+_GROUPS = sorted({file.parent.name for file in BUILT_IN.glob("*/*.yaml")})
 NEW_GROUP = {
     "match": None,
     "exclude": None,
@@ -43,7 +44,7 @@ class Catalog:
 
     def groups(self) -> list[str]:
         """The names of the config groups."""
-        return sorted({file.parent.name for file in BUILT_IN.glob("*/*.yaml")})
+        return list(_GROUPS)
 
     def defaults(self) -> dict[str, str]:
         """The default choice of each group that has one."""
@@ -52,10 +53,9 @@ class Catalog:
 
     def files(self, group: str) -> dict[str, Path]:
         """Each choice's file. As in Hydra's search path, a built-in choice comes first."""
-        found: dict[str, Path] = {}
-        for folder in (BUILT_IN, *self.user_folders):
-            for file in sorted((folder / group).rglob("[!_]*.yaml")):
-                found.setdefault(file.relative_to(folder / group).with_suffix("").as_posix(), file)
+        found = dict(_built_in_files(BUILT_IN / group))
+        for folder in self.user_folders:
+            found |= {name: f for name, f in _files(folder / group).items() if name not in found}
         return found
 
     def file(self, group: str, choice: object) -> Path:
@@ -154,4 +154,9 @@ def _read(file: Path) -> Config:
     return {str(key): value for key, value in node.items()}
 
 
-_read_built_in = functools.cache(_read)
+def _files(folder: Path) -> dict[str, Path]:
+    files = sorted(folder.rglob("[!_]*.yaml"))
+    return {file.relative_to(folder).with_suffix("").as_posix(): file for file in files}
+
+
+_read_built_in, _built_in_files = functools.cache(_read), functools.cache(_files)

@@ -23,12 +23,12 @@ def key_for(seed: tf.Tensor, step: tf.Tensor) -> Key:
 
 def fold(key: Key, *labels: int | str | tf.Tensor) -> Key:
     """An independent key for each sequence of labels."""
-    stream = key[0]
+    stream, step = tf.unstack(key, 2)
     for label in labels:
         number = zlib.crc32(label.encode()) if isinstance(label, str) else label
         number = tf.cast(number, tf.int64) if tf.is_tensor(number) else number
-        stream = (stream * _MULTIPLIER + number + 1) % _PRIME
-    return tf.stack([stream, key[1]])
+        stream = (stream * _MULTIPLIER + (number + 1)) % _PRIME
+    return tf.stack([stream, step])
 
 
 def layer_seed(key: Key, layer: int) -> tf.Tensor:

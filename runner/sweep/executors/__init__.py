@@ -22,7 +22,8 @@ def choose_executor(
     # It changes the last bits, so every job gets the same, on every node and after every resume.
     environment = {ONEDNN: os.environ.get(ONEDNN, onednn)}
     overrides = [o for o in overrides if o.is_hydras or (o.key == "experiment" and not o.is_sweep)]
-    name = launcher.chosen(composer, overrides)
+    # Hydra is slow, and nothing else could name a launcher.
+    name = launcher.chosen(composer, overrides) if overrides or composer.config_name else None
     if sweep["engine"] == "ray":
         if name:
             raise ConfigError(f"Choose sweep.engine=ray or hydra/launcher={name}, not both.")
