@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import logging
 import os
@@ -12,6 +13,7 @@ from in_process import WorkerInThread, upload_in_process
 from runner import redaction
 from runner.experiment import runtime
 from runner.tracking.store import ENVIRONMENT
+from shortcuts import shortcuts
 from support import ROOT, Launcher, program_on_path, request
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -52,6 +54,14 @@ def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda item: -slow[item.path])
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Not a fixture, as it must also cover those that tests share."""
+    as_shipped = any(map(item.get_closest_marker, ["as_shipped", "slow", "exhaustive", "gpu"]))
+    with contextlib.nullcontext() if as_shipped else shortcuts():
+        return (yield)
+
+
 def pytest_collection_finish():
     gc.freeze()  # What has been imported stays, so the collector need not walk it again.
 
@@ -79,9 +89,9 @@ def project(tmp_path, monkeypatch):
         monkeypatch.setattr(logging.getLogger("runner"), name, value)
     # One test's secret is another's plain word.
     monkeypatch.setattr(redaction, "_seen", dict(redaction._seen))
-    before = set(sys.modules)
+    before = sys.modules.copy()
     yield tmp_path
-    for name in set(sys.modules) - before:
+    for name in [name for name in sys.modules.copy() if name not in before]:
         known = vars(sys.modules[name])
         if str(tmp_path) in f"{known.get('__file__')} {known.get('__path__')}":
             del sys.modules[name]

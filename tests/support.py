@@ -6,11 +6,13 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+import shortcuts
 from runner.cli import main
 from runner.config.catalog import BUILT_IN
 from runner.config.compose import Composer
@@ -36,7 +38,12 @@ class Launcher:
     """Trains in this process with no display or upload, and shares compiled programs."""
 
     def __init__(self):
-        self.cache = ProgramCache()
+        self._caches = defaultdict(ProgramCache)
+
+    @property
+    def cache(self):
+        """A program that was compiled with shortcuts serves no test that takes none."""
+        return self._caches[shortcuts.taken]
 
     def train(self, request, folder=None, changes=(), callbacks=()):
         with start(request, self.cache, folder, changes) as opened:

@@ -123,6 +123,7 @@ def neutral(data, launcher, tmp_path_factory):
 
 # A class, so that a component's program stays cached.
 @pytest.mark.parametrize("component", tiered(COMPONENTS, QUICK, ALIKE), scope="class")
+@pytest.mark.as_shipped
 class TestEveryComponent:
     def test_compiled_equals_eager(self, train, data, neutral, component):
         compiled, eager = (

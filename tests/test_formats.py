@@ -20,6 +20,8 @@ from runner.runs.run import Sweep
 from runner.store import FORMAT
 from support import cli, store
 
+pytestmark = pytest.mark.as_shipped
+
 HERE = f"threads={machine.cores()}", "sweep.workers=1"
 
 

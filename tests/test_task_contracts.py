@@ -65,6 +65,7 @@ def solo(launcher, tmp_path_factory, task):
 
 
 @pytest.mark.parametrize("task", tiered(TASKS, ["vae"], ALIKE), scope="class")
+@pytest.mark.as_shipped
 class TestEveryTask:
     @pytest.mark.parametrize("precision", tiered(UNDER_XLA, ["mixed_float16"], ["float32"]))
     def test_resume_is_exact(self, train, launcher, task, precision):

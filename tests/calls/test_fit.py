@@ -86,6 +86,7 @@ def test_a_subclass_keeps_its_own_fit_and_evaluate():
     assert history.run.summary["metrics"]["val/extra"] == 7
 
 
+@pytest.mark.slow
 def test_the_process_is_left_as_it_was_and_the_model_is_an_ordinary_one():
     def process():
         functions = keras.Model.fit, optimizers.SGD.apply, tf.GradientTape.gradient

@@ -32,6 +32,7 @@ def test_list_describes_each_choice_on_a_line():
     assert all(len(line.split()) > 2 for line in cli("list").out.splitlines() if line)
 
 
+@pytest.mark.slow
 def test_hydras_flags_work_anywhere_on_the_line(project):
     shown = yaml.safe_load(
         cli("train", "clip=norm", "--cfg", "job", "clip.threshold=2", "-p", "clip").out

@@ -56,6 +56,7 @@ def test_a_temperature_draws_new_lines_that_a_seed_repeats(writer):
     assert np.mean([line in ALPHABET for line in one]) > 0.8
 
 
+@pytest.mark.slow
 def test_generated_text_reaches_mlflow(writer):
     client, (run,) = store(writer.dir.parent)
     last = max(item.path for item in client.list_artifacts(run.info.run_id, "text"))

@@ -137,6 +137,7 @@ def test_ids_reach_an_embedding_unscaled(start):
     assert (np.argmax(runner.load(run)(ids[:, None]), axis=1) == ids % 2).all()
 
 
+@pytest.mark.as_shipped
 def test_augmentation_layers_in_a_model_resume_exactly():
     builder("""
         y = layers.GaussianNoise(0.1)(layers.RandomFlip()(x))
@@ -293,6 +294,7 @@ def test_ids_are_never_rounded_by_mixed_precision(net):
     assert (np.argmax(runner.load(run)(ids), axis=1) == ids[:, 0] % 2).all()
 
 
+@pytest.mark.as_shipped
 def test_a_step_that_xla_cannot_compile_runs_as_a_graph():
     np.savez("a.npz", x_train=X, y_train=X[:, 0])
     through_text = "lambda y: y + 0 * tf.strings.to_number(tf.strings.as_string(y))"

@@ -87,6 +87,7 @@ def test_a_kernel_is_not_assigned_by_a_skipped_update_nor_without_keras_semantic
 
 
 @pytest.mark.slow
+@pytest.mark.as_shipped
 def test_noise_in_a_model_is_new_at_each_step_and_resumes_exactly(train, launcher):
     write(
         "noisy.py",

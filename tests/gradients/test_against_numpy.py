@@ -46,6 +46,7 @@ def backpropagate(weights, x, y):
 
 @pytest.mark.parametrize("clip", CLIPS)
 @pytest.mark.parametrize(("optimizer", "rate"), [(sgd, 0.05), (momentum, 0.01), (adam, 0.01)])
+@pytest.mark.as_shipped
 def test_twenty_steps_match(train, optimizer, rate, clip):
     threshold, rule = CLIPS[clip]
     # The contract tests hold each clip and optimizer under XLA to what it does eagerly.

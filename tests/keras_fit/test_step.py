@@ -138,6 +138,7 @@ def test_dropout_draws_what_it_does_under_model_fit():
 
 
 @pytest.mark.slow
+@pytest.mark.as_shipped
 def test_xla_hides_neither_a_label_out_of_range_nor_a_step_that_it_lacks():
     model = keras.Sequential([keras.Input((4,)), layers.Dense(2, "softmax")])
     model.compile("sgd", "sparse_categorical_crossentropy", jit_compile=True)
@@ -222,6 +223,7 @@ def test_an_eager_step_gets_its_batches_as_they_are_and_no_sooner_than_a_loop_wo
     assert not same_weights(net, line())
 
 
+@pytest.mark.as_shipped
 def test_a_residual_layer_trains_without_the_errors_of_tensorflows_fusion(capfd):
     def residual():
         x = keras.Input((4,))

@@ -177,6 +177,7 @@ def test_ga3c_takes_each_gradient_at_the_present_weights(agent, env, shared):
         pytest.param("compile=xla task.shared_optimizer=false", marks=pytest.mark.exhaustive),
     ],
 )
+@pytest.mark.slow
 def test_a3c_with_one_worker_is_a2c(train, small, more):
     alike = ["train.batch_size=8", "task.gae_lambda=1", "task.entropy=0.01", "clip=global_norm"]
     alike += ["task.shared_optimizer=true", "eval.every=4", *more.split()]

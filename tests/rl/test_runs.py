@@ -256,6 +256,7 @@ def test_wrappers_that_learn_nothing_are_accepted(launcher, envs, words):
     assert launcher.cache.data(config).spec.outputs == 2
 
 
+@pytest.mark.slow
 def test_an_unknown_environment_is_refused_before_tensorflow_loads():
     code = "import sys; from runner.cli import main; "
     code += "print(main(sys.argv[1:]), 'tensorflow' in sys.modules)"

@@ -82,6 +82,7 @@ def test_an_id_that_only_the_trainer_knows_is_explained(monkeypatch):
         pool.copies(1)
 
 
+@pytest.mark.slow
 def test_ppo_resumes_in_workers_to_the_weights_that_it_has_without(train, launcher, small, envs):
     words = small("ppo", f"task.env={envs}Simulator", "compile=graph", "eval.every=4")
     cut = interrupted_at(launcher, 3, *words, "task.workers=2")
@@ -110,6 +111,7 @@ def test_workers_change_no_synchronous_agents_weights(train, small, task):
         pytest.param("ppo", "kill", marks=exhaustive),
     ],
 )
+@pytest.mark.slow
 def test_a_workers_trouble_ends_the_run_clearly_and_it_resumes(
     launcher, small, envs, task, trouble
 ):
@@ -161,6 +163,7 @@ def test_asynchronous_agents_go_through_the_commands(train, small, envs, task):
     assert not [p for p in psutil.Process().children() if "runner.rl.worker" in p.cmdline()]
 
 
+@pytest.mark.slow
 def test_a_killed_trainer_takes_along_a_worker_that_hangs(envs):
     code = (
         "import sys; from runner.rl import collector, environment, workers; name = sys.argv[1]; "

@@ -165,6 +165,7 @@ def test_a_bad_sweep_is_refused_before_anything_is_written(words, advice):
     assert not Path("outputs").exists()
 
 
+@pytest.mark.slow
 def test_a_dry_run_does_not_import_tensorflow():
     code = (
         "import sys; from runner.cli import main; "

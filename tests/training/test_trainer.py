@@ -42,6 +42,7 @@ def logged(run, name):
     return frame[frame["name"] == name].set_index("step")["value"]
 
 
+@pytest.mark.as_shipped
 def test_the_defaults_learn_digits(train):
     run = train("optimizer=adam", "clip=global_norm")
     assert run.summary["metrics"]["val/accuracy"] >= 0.95
@@ -205,6 +206,7 @@ def test_a_checkpoint_is_also_made_when_enough_time_has_passed(train):
     assert train(*settings, "checkpoint.minutes=1e-9").checkpoints.steps() == list(range(41))
 
 
+@pytest.mark.as_shipped
 def test_a_run_that_diverges_stops_at_that_step_and_keeps_only_finite_checkpoints(train):
     run = train(
         "optimizer=sgd", "optimizer.learning_rate=1e9", "nonfinite.patience=7", "checkpoint.every=1"
@@ -270,6 +272,7 @@ def test_epochs_set_the_steps_and_see_each_example_once(train):
     assert run.trace()["train/weight"].sum() == 2 * 1438
 
 
+@pytest.mark.as_shipped
 def test_the_one_compiled_chunk_runs_any_number_of_steps(launcher):
     loop = launcher.cache.prepare(request().config).loop
     inputs, _ = loop.collect(0)

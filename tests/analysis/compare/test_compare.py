@@ -312,6 +312,7 @@ def test_bad_input_is_refused_with_the_fix(words, message):
     assert message in result.err
 
 
+@pytest.mark.slow
 def test_neither_tensorflow_nor_mlflow_is_imported():
     make_run(points=[(1, "train/loss", 1.0)])
     script = (

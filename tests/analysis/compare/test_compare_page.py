@@ -49,6 +49,7 @@ def test_the_page_shows_the_ranking_and_its_charts_with_no_network(page):
     assert events == []
 
 
+@pytest.mark.slow
 def test_markup_in_a_name_a_setting_or_a_metric_stays_text(page):
     points = [(step, f"train/loss/{HOSTILE}", 1.0) for step in (1, 2)]
     make_run(f"name={HOSTILE}", "optimizer=adamw", f"no_decay={HOSTILE}", points=points)

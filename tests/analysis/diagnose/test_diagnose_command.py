@@ -29,6 +29,7 @@ def test_a_healthy_run_gets_a_short_all_clear_and_stays_as_it_was(train):
     assert after == before
 
 
+@pytest.mark.slow
 def test_it_needs_neither_tensorflow_nor_pandas(recorded):
     run = recorded(points=[(1, "val/loss", 1.0)])
     script = "import sys; from runner.cli import main; code = main(sys.argv[1:]); "

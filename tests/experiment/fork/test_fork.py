@@ -47,6 +47,7 @@ def between_checkpoints(run, after=0):
     )
 
 
+@pytest.mark.slow
 def test_without_overrides_a_fork_and_its_own_fork_end_as_the_original(train, fork, contents):
     original = train(*STATEFUL)
     assert original.trace()["lr"].nunique() > 1
