@@ -87,7 +87,7 @@ def find_divergence(
             return Divergence(began, f"Nothing was finite in the last {bad:,} of its updates.")
     found = _ran_away(norm[finite])
     if not found and minimises and len(finite) >= 3 * BLOCK:
-        found = _relapsed(loss[finite], norm[finite]) or _soared(loss[finite])
+        found = _relapsed(loss[finite], norm[finite]) or _soared(loss[finite], norm[finite])
     if not found:
         return None
     began = first + onset(norm[first:], finite[found.onset] - first)
@@ -142,14 +142,16 @@ def _relapsed(loss: np.ndarray, norm: np.ndarray) -> Divergence | None:
     return Divergence(int(peak), outcome, bool(norm[good:].max() > _PEAK * calm))
 
 
-def _soared(loss: np.ndarray) -> Divergence | None:
+def _soared(loss: np.ndarray, norm: np.ndarray) -> Divergence | None:
     """The loss shot up, and never came far below where it began."""
     start, end = loss[0], float(np.median(tail(block_medians(loss))))
     # A first loss that later batches come near may be luck, so theirs are the measure too.
     late = tail(loss, 0.5)
     usual = max(start, np.quantile(late, 0.9)) if late.min() < 3 * start else start
+    # A smaller leap is enough if most of the gradient has gone since, as it does when units die.
+    leap = 5 if np.quantile(tail(norm, 0.5), 0.9) < norm[0] / 2 else 10
     # One bad example lifts one step. Ruined weights lift the steps that follow too.
-    lasting = (loss[:-1] > 10 * usual) & (loss[1:] > 2 * usual)
+    lasting = (loss[:-1] > leap * usual) & (loss[1:] > 2 * usual)
     if start <= 0 or not lasting.any() or end <= 0.7 * start:
         return None
     return Divergence(

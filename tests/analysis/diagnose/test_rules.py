@@ -73,6 +73,18 @@ def test_a_lucky_first_loss_is_no_divergence_but_one_that_never_comes_back_is():
     assert find_divergence(np.r_[0.01, 0.01, 1 + noisy[2:]], norm, **options)
 
 
+@pytest.mark.parametrize(
+    ("peak", "last_norm", "diverged"), [(9, 0.2, True), (3, 0.2, False), (9, 1, False)]
+)
+def test_a_small_leap_that_the_loss_only_undoes_is_a_divergence_if_the_gradient_died(
+    peak, last_norm, diverged
+):
+    """A high rate kills a new model's units. A new optimizer only jolts a trained model."""
+    loss, norm = np.r_[1, peak, peak, np.ones(197)], np.r_[1, 30, 30, np.full(197, last_norm)]
+    found = find_divergence(loss, norm, minimises=True, scaled=False, stopped=False)
+    assert (found and found.onset) == (1 if diverged else None)
+
+
 def test_the_role_that_diverged_first_is_blamed_first(recorded, diagnose):
     changes = {"grad/norm/actor": at(700, [1e9]), "grad/norm/critic": at(650, [1e9])}
     first, second = diagnose(recorded(roles=TWO, changes=changes))["findings"]
