@@ -17,6 +17,7 @@ UNKNOWN, BOUNDARY = 1, 2
 # To a tokenizer of the hub, 0 is an id like any other.
 HUB_PADDING = -1
 
+# How a source makes its features. It is JSON, and travels with the model.
 Encoding = dict[str, Any]
 
 

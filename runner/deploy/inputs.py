@@ -15,11 +15,10 @@ from runner import machine
 from runner.data import npz
 from runner.data.checks import check_numbers, check_shapes
 from runner.data.ids import check_ids
+from runner.data.tokens import Encoding
 from runner.deploy import predictor
 from runner.deploy.predictor import Arrays, Manifest
 from runner.errors import ConfigError, listed
-
-Encoding = dict[str, Any]
 
 
 @dataclass(frozen=True)

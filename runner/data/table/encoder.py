@@ -17,11 +17,10 @@ from runner.data.table.dialect import Dialect
 from runner.data.table.features import Fitted
 from runner.data.table.files import data_rows, from_text, open_table
 from runner.data.table.names import caseless
+from runner.data.tokens import Encoding
 from runner.errors import ConfigError, listed
 
 log = logging.getLogger(__name__)
-
-Encoding = dict[str, Any]
 
 
 def open_like(file: str | Path, encoding: Encoding, /, **given: Any) -> Table:

@@ -21,10 +21,10 @@ from runner.data.table import (
 from runner.data.table.cells import Table
 from runner.data.table.columns import Column
 from runner.data.table.dialect import Dialect, from_config
-from runner.data.table.encoder import Encoding
 from runner.data.table.features import Fitted
 from runner.data.table.files import data_rows, open_table
 from runner.data.table.uses import KEYS, ColumnUses, by_name, names_in
+from runner.data.tokens import Encoding
 from runner.errors import ConfigError, listed
 
 log = logging.getLogger(__name__)
