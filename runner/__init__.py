@@ -7,35 +7,22 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from runner.api import load, train
-    from runner.calls.fit import fit
-    from runner.errors import ConfigError, RunnerError
-    from runner.feeds.batches import Batches
-    from runner.gradients.batch import Batch
-    from runner.gradients.chain import Transform, Transformed
-    from runner.gradients.role import Role
-    from runner.runs.run import Run
-    from runner.tasks.task import Context, Task
-    from runner.training.callback import Callback
+    from runner.api import load as load
+    from runner.api import train as train
+    from runner.calls.fit import fit as fit
+    from runner.errors import ConfigError as ConfigError
+    from runner.errors import RunnerError as RunnerError
+    from runner.feeds.batches import Batches as Batches
+    from runner.gradients.batch import Batch as Batch
+    from runner.gradients.chain import Transform as Transform
+    from runner.gradients.chain import Transformed as Transformed
+    from runner.gradients.role import Role as Role
+    from runner.runs.run import Run as Run
+    from runner.tasks.task import Context as Context
+    from runner.tasks.task import Task as Task
+    from runner.training.callback import Callback as Callback
 
 __version__ = "0.2.0"
-
-__all__ = [
-    "Batch",
-    "Batches",
-    "Callback",
-    "ConfigError",
-    "Context",
-    "Role",
-    "Run",
-    "RunnerError",
-    "Task",
-    "Transform",
-    "Transformed",
-    "fit",
-    "load",
-    "train",
-]
 
 _MODULES = {
     "Batch": "gradients.batch",
@@ -53,6 +40,7 @@ _MODULES = {
     "load": "api",
     "train": "api",
 }
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

@@ -56,7 +56,6 @@ def commands_page() -> Iterator[str]:
     for name in COMMANDS:
         parser = parser_of(name)
         actions = [action for action in parser._actions if action.dest != "help"]
-        actions = [action for action in actions if action.help != argparse.SUPPRESS]
         actions.sort(key=lambda action: bool(action.option_strings))
         yield from (f"## runner {name}", str(parser.description))
         yield _table(["Argument", "Meaning"], ([_usage(a), _meaning(a)] for a in actions))

@@ -7,6 +7,7 @@ import argparse
 import errno
 import importlib
 import os
+import re
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -68,7 +69,7 @@ def _dispatch(words: list[str]) -> int:
         print(_help())
         return 0
     machine.refuse_windows()
-    name = words[0]
+    name, *rest = words
     if name not in COMMANDS:
         advice = (
             f"Did you mean `{terminal.command('train', *words)}`?"
@@ -76,7 +77,9 @@ def _dispatch(words: list[str]) -> int:
             else suggest(name, COMMANDS)
         )
         raise ConfigError(f"There is no command {name!r}. {advice}")
-    return int(_module(name).run(parser_of(name).parse_intermixed_args(words[1:])))
+    if name not in ("train", "fork"):  # The key that said where runs go also finds them.
+        rest = [re.sub("^output_dir=", "--output-dir=", word) for word in rest]
+    return int(_module(name).run(parser_of(name).parse_intermixed_args(rest)))
 
 
 def parser_of(name: str) -> argparse.ArgumentParser:

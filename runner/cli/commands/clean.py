@@ -6,15 +6,15 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from runner import terminal
-from runner.cli.common import RUN_HELP, add_output_dir, split_words
+from runner.cli.common import RUN_HELP, add_output_dir, named_or_all
 from runner.errors import ConfigError
-from runner.runs.find import find, runs_of, top_level
+from runner.runs.find import runs_of
 from runner.runs.run import Run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
-    parser.add_argument("words", nargs="*", metavar="RUN", help=f"{RUN_HELP} (default: all)")
+    parser.add_argument("names", nargs="*", metavar="RUN", help=f"{RUN_HELP} (default: all)")
     parser.add_argument(
         "--keep",
         choices=("best",),
@@ -27,10 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Print what each run can do without, and with `--yes` delete it."""
-    output_dir, names, overrides = split_words(arguments, arguments.words)
-    if overrides:
-        raise ConfigError(f"`runner clean` takes no overrides, such as {overrides[0]}.")
-    runs = runs_of([find(name, output_dir) for name in names] or top_level(output_dir))
+    runs = runs_of(named_or_all(arguments.names, arguments.output_dir))
     rows, total = [], 0
     for one in {one.dir: one for run in runs for one in (*run.earlier(), run)}.values():
         try:

@@ -3,9 +3,9 @@
 import argparse
 
 from runner import terminal
-from runner.cli.common import RUN_HELP, add_output_dir, output_path, split_words, write_output
+from runner.cli import common
+from runner.cli.common import RUN_HELP, output_path, write_output
 from runner.errors import ConfigError
-from runner.runs.find import find, top_level
 from runner.store.files import to_json
 
 _METRIC_HELP = "rank by this (default: the runs' main metric); each further one adds a column"
@@ -14,7 +14,7 @@ _METRIC_HELP = "rank by this (default: the runs' main metric); each further one 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
     add = parser.add_argument
-    add("words", nargs="*", metavar="RUN_OR_SWEEP", help=f"{RUN_HELP} (default: all)")
+    add("names", nargs="*", metavar="RUN_OR_SWEEP", help=f"{RUN_HELP} (default: all)")
     add("--metric", action="append", default=[], metavar="M", help=_METRIC_HELP)
     goal = parser.add_mutually_exclusive_group().add_argument
     goal("--maximize", action="store_const", const=True, help="higher is better")
@@ -25,19 +25,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     form("--latex", action="store_true", help="print a table for a paper, in LaTeX")
     add("--csv", type=output_path, metavar="FILE", help="also write the table as CSV")
     add("--html", type=output_path, metavar="FILE", help="also write a page with charts")
-    add_output_dir(parser)
+    common.add_output_dir(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Print the rankings, and write the files that were asked for."""
-    # A run may be named `=1+1`, so a word with = is looked up like any other.
-    output_dir, names, others = split_words(arguments, arguments.words)
-    folders = [find(name, output_dir) for name in names + others] or top_level(output_dir)
-    if not folders:
-        raise ConfigError(
-            f"There are no runs in {terminal.short_path(output_dir)}. Try `runner train`, or give "
-            "--output-dir if they are elsewhere."
-        )
+    names, output_dir = arguments.names, arguments.output_dir
+    if not (folders := common.named_or_all(names, output_dir)):
+        raise ConfigError(common.no_runs(output_dir))
 
     from runner.analysis.compare import paper, report
     from runner.analysis.compare.runs import compare
@@ -50,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.html:
         from runner.analysis.compare.page import html
 
-        title = ", ".join(names + others) or output_dir.name
+        title = ", ".join(names) or output_dir.name
         if len(folders) == 1:
             title = folders[0].summary.get("name") or folders[0].dir.name
         write_output(arguments.html, html(rankings, warnings, title))

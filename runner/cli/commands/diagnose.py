@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from runner import terminal
-from runner.cli.common import RUN_HELP, add_output_dir, output_path, split_words, write_output
+from runner.cli.common import RUN_HELP, add_output_dir, output_path, write_output
 from runner.errors import ConfigError
 from runner.runs.find import find_run
 from runner.runs.run import Run
@@ -19,7 +19,8 @@ PAGE = "artifacts/diagnose.html"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
     add = parser.add_argument
-    add("words", nargs="+", metavar="RUN", help=f"{RUN_HELP}; with --step, also data.path=…")
+    add("run", metavar="RUN", help=RUN_HELP)
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="with --step, such as data.path=…")
     add("--step", type=int, metavar="N", help="also replay this step and take it apart")
     add("--json", action="store_true", help="print JSON instead of text")
     add("--html", type=output_path, metavar="FILE", help="also write a page, and log it to MLflow")
@@ -28,21 +29,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Print the diagnosis, or the report on one step, and write the page if it was asked for."""
-    output_dir, names, others = split_words(arguments, arguments.words)
-    if not names:  # A run may be named `=1+1`.
-        names, others = others[:1], others[1:]
-    if len(names) != 1 or (others and arguments.step is None):
+    if arguments.overrides and arguments.step is None:
         raise ConfigError(
             "Name one run, as in `runner diagnose last`. To try other settings, use `runner fork`."
         )
-    found = find_run(names[0], output_dir)
+    found = find_run(arguments.run, arguments.output_dir)
 
     from runner.analysis.diagnose import report
     from runner.analysis.diagnose.examine import examine
 
     diagnosis, step = examine(found), None
     if arguments.step is not None:
-        step = _analysed(found, arguments.step, others)
+        step = _analysed(found, arguments.step, arguments.overrides)
     if arguments.html:
         from runner.analysis.diagnose import page
 

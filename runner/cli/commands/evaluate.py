@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from runner import terminal
-from runner.cli.common import RUN_HELP, add_output_dir, split_words
+from runner.cli.common import CHECKPOINT_HELP, RUN_HELP, add_output_dir
 from runner.errors import ConfigError
 from runner.runs.find import find_run
 from runner.store.files import to_json
@@ -17,13 +17,12 @@ _MOST_CLASSES_SHOWN = 30
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
-    parser.add_argument("run", metavar="RUN", help=RUN_HELP)
-    parser.add_argument(
-        "overrides", nargs="*", metavar="KEY=VALUE", help="such as data.path=new.csv"
-    )
-    parser.add_argument("--checkpoint", default="best", help="best (the default), last or a step")
-    parser.add_argument("--json", action="store_true", help="print each metric's value as JSON")
-    parser.add_argument(
+    add = parser.add_argument
+    add("run", metavar="RUN", help=RUN_HELP)
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="such as data.path=new.csv")
+    add("--checkpoint", default="best", help=CHECKPOINT_HELP)
+    add("--json", action="store_true", help="print each metric's value as JSON")
+    add(
         "--per-class",
         action="store_true",
         help=f"give each class's scores in JSON too, and past {_MOST_CLASSES_SHOWN} classes",
@@ -33,17 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Print the scores. Returns the exit code."""
-    output_dir, extra, overrides = split_words(arguments, arguments.overrides)
-    if extra:
-        raise ConfigError(
-            f"Evaluate one run at a time. To score a file, write data.path={extra[0]}"
-        )
-    found = find_run(arguments.run, output_dir)
+    for word in (word for word in arguments.overrides if "=" not in word):
+        raise ConfigError(f"Evaluate one run at a time. To score a file, write data.path={word}")
+    found = find_run(arguments.run, arguments.output_dir)
 
     from runner.config.overrides import parse
     from runner.deploy.evaluate import evaluate
 
-    result = evaluate(found, arguments.checkpoint, parse(overrides))
+    result = evaluate(found, arguments.checkpoint, parse(arguments.overrides))
     terminal.say(f"{terminal.short_path(found.dir)} at step {result.step:,}")
     if arguments.json:
         metrics = dict(result.metrics)

@@ -4,19 +4,14 @@ import argparse
 from pathlib import Path
 
 from runner import terminal
-from runner.cli.common import (
-    RUN_HELP,
-    add_output_dir,
-    fit_and_report,
-    script_and_report,
-    split_words,
-)
+from runner.cli.common import RUN_HELP, add_output_dir
+from runner.cli.launch import launch
 from runner.config.overrides import parse
 from runner.errors import ConfigError
 from runner.experiment.fork.config import ForkComposer, base_config
 from runner.experiment.replay.rewind import check_step
 from runner.runs.find import find_run
-from runner.runs.run import Run, command_words
+from runner.runs.run import Run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,47 +27,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Train a fork, or a sweep of forks. Returns the exit code."""
-    output_dir, extra, words = split_words(arguments, arguments.overrides)
-    words += [word for word in extra if word.startswith("~")]
-    if extra := [word for word in extra if word not in words]:
-        raise ConfigError(
-            f"Fork one run at a time, and write overrides as key=value, not {extra[0]!r}."
-        )
-    origin = _find(arguments, output_dir)
+    typed = parse(arguments.overrides, sweep=arguments.multirun)
+    places = [terminal.expanded(str(one.value)) for one in typed if one.key == "output_dir"]
+    output_dir = places[-1].absolute() if places else None
+    origin = _find(arguments, output_dir or arguments.output_dir)
     check_step(origin, arguments.step)
-    elsewhere = any(word.startswith("output_dir=") for word in arguments.overrides)
-    base = base_config(origin, arguments.step, output_dir if elsewhere else origin.output_dir)
+    base = base_config(origin, arguments.step, output_dir or origin.output_dir)
+    overrides = [one for one in typed if one.key != "output_dir"]
     composer = ForkComposer(base, _config_dirs(origin))
-    overrides = parse(words, sweep=arguments.multirun)
-    if arguments.multirun:
-        from runner.sweep.start import start
-
-        onednn = origin.summary["onednn"] or "1"
-        return start(composer, overrides, dry_run=arguments.dry_run, onednn=onednn)
-
-    request = composer.request(overrides)
-    for override in (override for override in overrides if override.is_hydras):
-        raise ConfigError(f"{override.key} only applies to a sweep's launcher. Add -m.")
-    if arguments.dry_run:
-        terminal.show(terminal.command(*command_words(base["fork"]), *request.overrides))
-        return 0
-    if request.config["script"]:
-        return script_and_report(request)
-
-    from runner.experiment import start as runs
-
-    return fit_and_report(lambda cache: runs.start(request, cache))
+    return launch(composer, overrides, arguments, origin.summary["onednn"] or "1")
 
 
 def _find(arguments: argparse.Namespace, output_dir: Path) -> Run:
     """`output_dir=` says where the fork goes, and its origin may be there too or where it was."""
-    usual = terminal.expanded(arguments.output_dir).absolute()
     try:
         return find_run(arguments.run, output_dir)
     except ConfigError:
-        if usual == output_dir or not usual.is_dir():
+        if not arguments.output_dir.is_dir():
             raise
-        return find_run(arguments.run, usual)
+        return find_run(arguments.run, arguments.output_dir)
 
 
 def _config_dirs(origin: Run) -> list[Path]:

@@ -6,26 +6,21 @@ from typing import Any
 
 from runner import terminal
 from runner.analysis.wording import caveats, marks, metric_without_validation
-from runner.cli.common import add_output_dir, split_words
-from runner.errors import ConfigError
-from runner.runs.find import created, find, summaries, top_level
+from runner.cli.common import add_output_dir, named_or_all, no_runs
+from runner.runs.find import created, summaries
 from runner.runs.run import Run, Sweep
 from runner.sweep.folder import ENDED, waiting
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
-    parser.add_argument("words", nargs="*", metavar="SWEEP", help="list only this sweep's runs")
+    parser.add_argument("names", nargs="*", metavar="SWEEP", help="list only this sweep's runs")
     add_output_dir(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Print a line for each run and sweep, oldest first."""
-    output_dir, names, overrides = split_words(arguments, arguments.words)
-    if overrides:
-        raise ConfigError(f"`runner runs` takes no overrides, such as {overrides[0]}.")
-    tops = [find(name, output_dir) for name in names] or top_level(output_dir)
-    rows = []
+    rows, tops = [], named_or_all(arguments.names, arguments.output_dir)
     for folder, summary in sorted(summaries(tops), key=lambda pair: created(pair[1])):
         rows += _rows(folder, summary, folder.dir.name)
         if isinstance(folder, Sweep):
@@ -34,9 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
             for name, typed in waiting(folder):
                 rows.append((f"{folder.dir.name}/{name}", "waiting", "", "", "", _typed(typed)))
     if not rows:
-        terminal.say(
-            f"There are no runs in {terminal.short_path(output_dir)} yet. Try `runner train`."
-        )
+        terminal.say(no_runs(arguments.output_dir))
         return 0
     terminal.show(terminal.table([("RUN", "STATUS", "STEP", "BEST", "TIME", "OVERRIDES"), *rows]))
     return 0

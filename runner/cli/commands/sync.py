@@ -1,12 +1,13 @@
 """`runner sync`."""
 
 import argparse
+import os
 
 from runner import terminal
-from runner.cli.common import RUN_HELP, add_output_dir, split_words
+from runner.cli.common import RUN_HELP, add_output_dir, named_or_all, no_runs
 from runner.config.overrides import parse
 from runner.errors import ConfigError
-from runner.runs.find import find, runs_of, top_level
+from runner.runs.find import runs_of
 from runner.tracking.backlog import is_untracked, send
 
 
@@ -23,17 +24,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Upload the runs, and say how many are up to date. Returns the exit code."""
-    output_dir, names, words = split_words(arguments, arguments.words)
-    runs = runs_of([find(name, output_dir) for name in names] or top_level(output_dir))
+    words = list(filter(_is_override, arguments.words))
+    names = [word for word in arguments.words if word not in words]
+    runs = runs_of(named_or_all(names, arguments.output_dir))
     asked_for = names or "tracking=mlflow" in words
     wanted = [run for run in runs if asked_for or not is_untracked(run)]
     sent, failed = send(wanted, parse(words))
     if not runs:
-        raise ConfigError(
-            f"There are no runs in {terminal.short_path(output_dir)}. Give their folders, or "
-            "--output-dir if they are elsewhere."
-        )
+        raise ConfigError(no_runs(arguments.output_dir))
     if left_out := len(runs) - len(wanted):
         terminal.say(f"Left out {left_out} with tracking=none. To send those, name them.")
     terminal.show(f"MLflow is up to date with {sent - failed} of {sent} runs and sweeps.")
     return 1 if failed else 0
+
+
+def _is_override(word: str) -> bool:
+    # Path's own test raises for a word that is too long to be a file's name.
+    return ("=" in word or word.startswith("~tracking.")) and not os.path.isdir(word)  # noqa: PTH112

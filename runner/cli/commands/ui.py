@@ -2,7 +2,7 @@
 
 import argparse
 
-from runner.cli.common import add_output_dir, split_words
+from runner.cli.common import add_output_dir
 from runner.config.overrides import parse
 from runner.errors import ConfigError
 from runner.redaction import redact_override
@@ -13,18 +13,17 @@ from runner.tracking.ui import serve
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
-    parser.add_argument("words", nargs="*", metavar="tracking.uri=URI", help="another store")
-    parser.add_argument(
-        "--port", type=int, metavar="N", help="default: 5000, or a free one if that is taken"
-    )
-    parser.add_argument("--no-browser", action="store_true", help="only print the address")
+    add = parser.add_argument
+    add("words", nargs="*", metavar="tracking.uri=URI", help="another store")
+    add("--port", type=int, metavar="N", help="default: 5000, or a free one if that is taken")
+    add("--no-browser", action="store_true", help="only print the address")
     add_output_dir(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Serve the UI until it is interrupted. Returns the exit code."""
-    output_dir, names, overrides = split_words(arguments, arguments.words)
-    if wrong := names + [text for text in overrides if not text.startswith("tracking.uri=")]:
+    output_dir, overrides = arguments.output_dir, arguments.words
+    if wrong := [text for text in overrides if not text.startswith("tracking.uri=")]:
         raise ConfigError(
             f"`runner ui` shows a whole store, and takes no {redact_override(wrong[0])}. "
             "For another store, give --output-dir or tracking.uri."
