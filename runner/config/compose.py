@@ -40,6 +40,7 @@ from runner.config.refusals import refuse_impossible
 from runner.errors import ConfigError
 from runner.redaction import redact_override
 
+_COMPOSING_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError)
 # By the choices typed. The package's own files don't change while a process runs.
 _COMPOSED_BUILT_INS: dict[tuple[Override, ...], tuple[Config, Config]] = {}
 
@@ -99,7 +100,8 @@ class Composer:
         edits = [override for override in overrides if override not in choices]
         config, copying = copy.deepcopy(self._from_files(choices))
         editor, node = Editor(config, self.catalog), config["optimizer"]
-        if is_users(config["model"]) and node["kind"] == "adam" and not self._is_chosen(choices):
+        named = self._named(overrides)
+        if is_users(config["model"]) and node["kind"] == "adam" and "optimizer" not in named:
             default = self.catalog.option("optimizer", "adam")  # It yields to a model's `compile`.
             node[OFFERED] = [key for key in options(node) if node[key] == default[key]]
         for idle in (choice for choice in choices if is_unused(config, choice.key)):
@@ -108,7 +110,10 @@ class Composer:
             return self._request([item for item in overrides if item is not idle], True)
 
         dropped = editor.apply([edit for edit in edits if edit.path[0] == "model"], drop=drop)
-        editor.apply(self._for_fine_tuning(config, overrides))
+        task = config["task"]["kind"]
+        if config["model"].get("_hub_") and task in ("supervised", "sequence") and not self._home:
+            usual, _ = self._from_files(tuple(parse([f"task={task}"])))
+            editor.apply(fine_tuning.defaults(config, usual, named))
         rest = [edit for edit in edits if edit.path[0] not in ("model", *COPYING)]
         dropped += editor.apply(rest, drop=drop)
         for section, entries in copying.items():
@@ -151,13 +156,7 @@ class Composer:
         try:
             with self.own_hydra() as name, warnings.catch_warnings(action="ignore"):
                 return hydra.compose(name, arguments, return_hydra_config=True)
-        except (
-            HydraException,
-            OmegaConfBaseException,
-            yaml.YAMLError,
-            ValueError,
-            OSError,
-        ) as error:
+        except _COMPOSING_ERRORS as error:
             reason = " ".join(str(error).split("Config search path")[0].split())
             raise ConfigError(f"Can't compose the config: {reason}") from None
 
@@ -177,17 +176,17 @@ class Composer:
         finally:
             GlobalHydra.instance().hydra = outer
 
-    def _for_fine_tuning(self, config: Config, overrides: Sequence[Override]) -> list[Override]:
-        task = config["task"]["kind"]
-        if self._home or not (config["model"].get("_hub_") and task in ("supervised", "sequence")):
-            return []
-        named = [override.key for override in overrides]
-        for preset in (item.value for item in overrides if item.key == "experiment" and item.value):
-            written = read_yaml(self.catalog.file("experiment", preset))
-            entries = (entry for entry in written.get("defaults", ()) if isinstance(entry, dict))
-            named += [*flatten(written), *(key.rpartition("/")[2] for e in entries for key in e)]
-        usual, _ = self._from_files(tuple(parse([f"task={task}"])))
-        return fine_tuning.defaults(config, usual, named)
+    def _named(self, overrides: Sequence[Override]) -> set[str]:
+        """The keys and groups that the command, its preset or the user's own first file names."""
+        presets = (one.value for one in overrides if one.key == "experiment" and one.value)
+        files = [self.catalog.file("experiment", name) for name in presets]
+        if self._home and self.config_name:
+            files.append(self._home / f"{self.config_name.removesuffix('.yaml')}.yaml")
+        named = {one.key for one in overrides}
+        for written in map(read_yaml, files):
+            entries = (entry for entry in written.get("defaults") or () if isinstance(entry, dict))
+            named |= {*flatten(written), *(re.split("[ /]", key)[-1] for e in entries for key in e)}
+        return named
 
     def _folder_of(self, name: str) -> Path | None:
         file = f"{name.removesuffix('.yaml')}.yaml"
@@ -196,17 +195,6 @@ class Composer:
         if not holders and file != "config.yaml":
             raise ConfigError(f"There is no {file} in conf/. Add --config-dir with its folder.")
         return holders[0] if holders else None
-
-    def _is_chosen(self, choices: Sequence[Override]) -> bool:
-        """Whether the command, its preset or the user's own first file names the optimizer."""
-        presets = (one.value for one in choices if one.key == "experiment" and one.value)
-        files = [self.catalog.file("experiment", name) for name in presets]
-        if self._home and self.config_name:
-            files.append(self._home / f"{self.config_name.removesuffix('.yaml')}.yaml")
-        return any(one.key == "optimizer" for one in choices) or any(
-            "optimizer" in str(read.get("defaults")) or "kind" in (read.get("optimizer") or ())
-            for read in map(read_yaml, files)
-        )
 
     def _picks_a_file(self, override: Override) -> bool:
         if override.key == "experiment":

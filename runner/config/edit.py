@@ -30,6 +30,8 @@ LISTS = {
     ("constraints",): "constraints",
     ("loss", "terms"): "loss",
 }
+# Those whose named entries are no choices, or start as copies of one.
+_NAMED = (("groups",), ("roles",), ("networks",))
 # Names from other tools, and Keras's own switches, which would bypass the gradient chain.
 _ELSEWHERE = {
     "lr": "optimizer.learning_rate",
@@ -59,10 +61,7 @@ class Editor:
     def __init__(self, config: Config, catalog: Catalog) -> None:
         self.config = config
         self._catalog = catalog
-        self._groups = set(catalog.groups()) - {
-            "experiment",
-            *(path[0] for path in LISTS if len(path) == 1),
-        }
+        self._groups = {name for name in catalog.groups() if (name,) not in LISTS} - {"experiment"}
 
     def apply(self, overrides: Iterable[Override], *, drop: bool = False) -> list[Override]:
         """Apply overrides, choices before their keys. Returns those that `drop` left out."""
@@ -99,7 +98,7 @@ class Editor:
             self._choose(parent, path, group, value, add)
         elif local in LISTS and (key in parent or len(local) == 1):
             self._set_entries(parent, path, value, add)
-        elif local in (("groups",), ("roles",), ("networks",)) and not value:
+        elif local in _NAMED and not value:
             parent[key] = {}
         elif key == "kind" and self.group_at(path[:-1]):
             self.set(path[:-1], value)
@@ -168,15 +167,7 @@ class Editor:
 
     def _remove(self, path: Keys) -> None:
         parent, above = self.node(path[:-1], path), _local(path)[:-1]
-        named = (
-            *LISTS,
-            ("groups",),
-            ("roles",),
-            ("networks",),
-            ("callbacks",),
-            ("tracking", "tags"),
-        )
-        if above not in named:
+        if above not in (*LISTS, *_NAMED, ("callbacks",), ("tracking", "tags")):
             raise ConfigError(f"{_dotted(path)} can't be removed. Give it another value instead.")
         self._child(parent, path, path)
         del parent[path[-1]]

@@ -100,11 +100,8 @@ def check_environment(config: Config) -> None:
 
 def unmarked(node: Config) -> Config:
     """A copy without what ties it to one project and one environment."""
-    return {
-        key: unmarked(value) if isinstance(value, dict) else value
-        for key, value in node.items()
-        if key not in (PROJECT, FROM_ENV, DIGESTS)
-    }
+    marks = PROJECT, FROM_ENV, DIGESTS
+    return {k: unmarked(v) if isinstance(v, dict) else v for k, v in node.items() if k not in marks}
 
 
 def for_code(node: Config, where: str) -> Config:

@@ -63,9 +63,13 @@ def whole(minimum: int, maximum: int = 2**31 - 1) -> Rule:
     return Rule(f"a whole number from {minimum}{limit}", convert, is_open=False)
 
 
-def one_of(*words: str) -> Rule:
-    """A rule for one of these words."""
-    return Rule(" or ".join(words), lambda value: _require(value in words, value), is_open=False)
+def one_of(*words: str | int) -> Rule:
+    """A rule for one of these words or whole numbers."""
+
+    def convert(value: Any) -> Any:
+        return _require(type(value) in (str, int) and value in words, value)
+
+    return Rule(" or ".join(map(str, words)), convert, is_open=False)
 
 
 def matching(expected: str, pattern: str, *, is_open: bool = True) -> Rule:

@@ -22,8 +22,9 @@ def opened(stored: Config, project: Path, output_dir: Path) -> Config:
     `project` is the one that its folder records, and `output_dir` is where that folder is now.
     """
     config = upgraded(stored)
-    if PROJECT not in stored:  # Format 1 passed nested targets on as dictionaries.
+    if PROJECT not in stored:  # Format 1 ignored `_args_`, and built no nested targets.
         for _, _, node in nodes(config):
+            node.pop("_args_", None)
             if is_users(node) and "'_target_'" in repr(options(node)):
                 node["_recursive_"] = False
     then = Path(stored.get(PROJECT, project))

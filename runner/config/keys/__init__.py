@@ -70,10 +70,8 @@ def check_types(config: Config) -> None:
         for name, value in options(node).items():
             key = KEYS[section].get(name, _UNDECLARED)
             if value == "???":
-                dotted = prefix + name
-                raise ConfigError(
-                    f"{prefix[:-1]}={node.get('kind')} needs {dotted}. Add {dotted}=…"
-                )
+                choice = f"{prefix[:-1]}={node.get('kind')}"
+                raise ConfigError(f"{choice} needs {prefix}{name}. Add {prefix}{name}=…")
             is_unset = name in node.get(FROM_ENV, ()) and value == node[FROM_ENV][name]
             if (key.always or not is_users(node)) and not is_unset:
                 node[name] = convert(key, prefix + name, value)

@@ -13,12 +13,6 @@ def _height_and_width(value: Any) -> list[int]:
     return [height, width]
 
 
-def _channels(value: Any) -> int:
-    if type(value) is not int or value not in (1, 3):
-        raise ValueError(value)
-    return value
-
-
 KEYS: Keys = {
     "path": Key(r.PATH | r.NULL, "The file or folder to read.", resumable=True, always=True),
     "val_path": Key(r.PATH | r.NULL, "Validation data of your own.", resumable=True),
@@ -67,10 +61,7 @@ KEYS: Keys = {
         "Images are stretched to this. `auto` keeps the size if all training images share one of "
         "at most 128 pixels a side, and is 64 otherwise.",
     ),
-    "channels": Key(
-        r.one_of("auto") | r.Rule("1 or 3", _channels, is_open=False),
-        "`auto` is 1 if every training image is stored as grey.",
-    ),
+    "channels": Key(r.one_of("auto", 1, 3), "`auto` is 1 if all training files are grey."),
     "flip": Key(r.FLAG, "Mirrors half of the training images, left to right."),
     "crop": Key(r.whole(0), "Pads by this many pixels, and cuts a random window of the old size."),
     "noise_snr": Key(
@@ -79,7 +70,7 @@ KEYS: Keys = {
     ),
     "cache": Key(r.FLAG, "Keeps resized images in memory: faster, with the same weights."),
     "bits": Key(
-        r.one_of("auto") | r.whole(8, 8),
+        r.one_of("auto", 8),
         "`auto` keeps every level of 16-bit and float images, and scales them by the range of the "
         "training images. 8 rounds them to 256 levels.",
         older=8,

@@ -47,7 +47,7 @@ SECTIONS[""] = {
         older=None,
     ),
     "args": Key(
-        r.mapping_to(r.Rule("any value", lambda value: value)),
+        r.mapping_to(r.ANY),
         "`args.NAME=VALUE` reaches the script as `--NAME=VALUE`, unless it is `null`.",
         forkable=False,
         older={},

@@ -38,11 +38,13 @@ def _encoding(value: Any) -> str:
     return str(value)
 
 
+def _or_auto(rule: r.Rule) -> r.Rule:
+    expected = f"auto, none, or {rule.expected}"
+    return r.Rule(expected, lambda value: rule.convert(None if value == "none" else value))
+
+
 _COLUMN = r.Rule("a column's name or position", _word) | r.NULL
 _COLUMNS = r.Rule("a column's name or position, or a list of them in brackets", _words) | r.NULL
-_SPLITTER = r.Rule(
-    f"auto, none, or {_COLUMN.expected}", lambda v: _COLUMN.convert(None if v == "none" else v)
-)
 _DECIMAL = r.one_of("point", "comma")
 
 KEYS: Keys = {
@@ -51,23 +53,20 @@ KEYS: Keys = {
     "exclude": Key(_COLUMNS, "Columns to ignore. They aren't parsed, so they may hold anything."),
     "weight": Key(_COLUMN, "A weight of 0 or more for each row, in training and in scores."),
     "group": Key(
-        _SPLITTER,
+        _or_auto(_COLUMN),
         "Rows that share its value stay on one side, and it is not a feature. `auto` finds a "
         "column with many values, each on a few rows that share their target. `none` keeps no "
         "rows together, not even copies.",
         older_default=None,
     ),
     "time": Key(
-        _SPLITTER,
+        _or_auto(_COLUMN),
         "Holds out the latest rows. Rows of one moment stay together. `auto` finds a date by "
         "which the rows are in order, and `none` doesn't look for one.",
         older_default=None,
     ),
     "text": Key(
-        r.Rule(
-            f"auto, none, or {_COLUMNS.expected}",
-            lambda v: _COLUMNS.convert(None if v == "none" else v),
-        ),
+        _or_auto(_COLUMNS),
         "Columns to learn from by their words. `auto` finds those with free text, and `none` "
         "leaves them out.",
         older=None,
