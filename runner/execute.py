@@ -9,8 +9,8 @@ from runner.analysis import histograms, rate_chart
 from runner.console import progress
 from runner.deploy import artifacts
 from runner.errors import RunnerError
-from runner.experiment.build import ProgramCache
-from runner.experiment.start import EndedRun, OpenRun, ReadyRun
+from runner.experiment.build import Experiment, ProgramCache
+from runner.experiment.start import OpenRun, ReadyRun
 from runner.redaction import redact_text
 from runner.runs.run import Run
 from runner.terminal import say, short_path
@@ -41,10 +41,10 @@ def in_foreground(opening: Opening, *, quiet: bool = False) -> tuple[Run | None,
         if opened.run:
             uploader.watch(opened.run.dir, opened.config)
         if opened.run and not quiet:
-            if isinstance(opened, EndedRun):
-                say(f"{short_path(opened.run.dir)} has ended: there is nothing to resume.")
-            else:
+            if isinstance(opened, ReadyRun):
                 callbacks.append(stack.enter_context(progress.shown(opened)))
+            else:
+                say(f"{short_path(opened.run.dir)} has ended: there is nothing to resume.")
         return fit(opened, callbacks, stop), stop.signal
 
 
@@ -53,12 +53,12 @@ def fit(
 ) -> Run | None:
     """Train an open run with these further callbacks. SIGINT and SIGTERM stop it after a save."""
     if isinstance(opened, ReadyRun):
-        import tensorflow as tf
-
         trainer = opened.trainer
         trainer.stop = stop or trainer.stop
-        trainer.add(*callbacks, _Artifacts(opened))
-        with trainer.stop.on_signals(), tf.device(opened.experiment.runtime.device):
+        trainer.add(
+            *callbacks, *([_Artifacts(opened.experiment, opened.run)] if opened.run else [])
+        )
+        with trainer.stop.on_signals(), opened.experiment.on_device():
             ending = trainer.fit()
         if ending.status == "diverged" and not opened.run:
             raise Diverged(f"The run diverged: {ending.reason}.")
@@ -68,20 +68,17 @@ def fit(
 class _Artifacts(Callback):
     """Leaves the gradient histograms and, once `FinalTest` has restored it, the best model."""
 
-    def __init__(self, ready: ReadyRun) -> None:
-        self._experiment, self._run = ready.experiment, ready.run
+    def __init__(self, experiment: Experiment, run: Run) -> None:
+        self._experiment, self._run = experiment, run
 
     def on_start(self, trainer: "Trainer") -> None:
-        if self._run:
-            artifacts.discard(self._run)
-            self._run.update(model_error=None)
-            rate_chart.draw(self._run)
+        artifacts.discard(self._run)
+        rate_chart.draw(self._run)
 
     def on_end(self, trainer: "Trainer") -> None:
-        if self._run:
-            histograms.draw(self._run)
-            if trainer.ending and trainer.ending.status == "finished":
-                try:
-                    artifacts.save(self._experiment, self._run)
-                except artifacts.ModelNotSaved as error:
-                    self._run.update(model_error=redact_text(str(error)))
+        histograms.draw(self._run)
+        if trainer.ending and trainer.ending.status == "finished":
+            try:
+                artifacts.save(self._experiment, self._run)
+            except artifacts.ModelNotSaved as error:
+                self._run.update(model_error=redact_text(str(error)))

@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_PROGRAMS = 4
 # Building a small model takes as long as a thousand of its steps, so its first state is kept.
 _SMALL_BYTES, _STARTS = 2**21, 16
 
@@ -45,32 +46,32 @@ class Experiment:
         """The step at which the run ends."""
         return self.config["train"]["steps"]
 
+    def on_device(self) -> AbstractContextManager[object]:
+        """The scope in which its operations run on its device."""
+        import tensorflow as tf
+
+        return tf.device(self.runtime.device)
+
 
 class ProgramCache:
-    """Keeps the last data set, the last `programs` compiled programs, and how small ones start.
+    """Keeps the last data set, the last few compiled programs, and how small ones start.
 
     An experiment is valid until the next is prepared, which may load new state into the same
     program. `before_build` hears of each config whose data is good, before TensorFlow loads.
     """
 
-    def __init__(
-        self, programs: int = 4, before_build: Callable[[Config], None] = lambda _: None
-    ) -> None:
+    def __init__(self, before_build: Callable[[Config], None] = lambda _: None) -> None:
         self._before_build = before_build
-        self._capacity = programs
-        self._data: OrderedDict[str, Dataset] = OrderedDict()
-        self._programs: OrderedDict[str, CompiledLoop] = OrderedDict()
-        self._starts: OrderedDict[str, tuple[str, Arrays]] = OrderedDict()
+        self._data: dict[str, Dataset] = {}
+        self._programs: dict[str, CompiledLoop] = {}
+        self._starts: dict[str, tuple[str, Arrays]] = {}
         self._first_weights: dict[int, Any] = {}
 
     def data(self, config: Config) -> Dataset:
         """Return the config's data. This needs no TensorFlow, so bad data is refused quickly."""
-        columns = data_builder.inherited_columns(config)
         read = [config["data"], environment.settings(config), config["train"]["keras_semantics"]]
-        read += [hub.for_source(config)]
-        key = json.dumps(
-            [*read, data_builder.predicts(config), data_builder.for_loss(config), columns]
-        )
+        read += [hub.for_source(config), data_builder.inherited_columns(config)]
+        key = json.dumps([*read, data_builder.predicts(config), data_builder.for_loss(config)])
         if key in self._data and (stream := self._data[key].stream) and stream.started:
             del self._data[key]  # A stream serves one run.
         return _cached(self._data, key, 1, lambda: data_builder.load(config))
@@ -87,8 +88,7 @@ class ProgramCache:
         start = f"{start_key(config)} {content}"
         key, state = self._starts.get(start, ("", {}))
         if key in self._programs:
-            self._programs.move_to_end(key)
-            loop = self._programs[key]
+            loop = self._programs[key] = self._programs.pop(key)  # It is now the newest.
             config = planned(config, _steps_per_epoch(config, loop.task, data))
             experiment = Experiment(config, data, runtime, loop, _monitor(config, loop.task))
             return _restarted(experiment, state)
@@ -101,7 +101,7 @@ class ProgramCache:
             stream.started, stream.id_counts = True, id_counts(fresh.loop.task)
             return fresh
         key, state = program_key(fresh.config) + content, fresh.loop.state.snapshot()
-        loop = _cached(self._programs, key, self._capacity, lambda: _compiled(fresh))
+        loop = _cached(self._programs, key, _PROGRAMS, lambda: _compiled(fresh))
         if builds_alike(config) and sum(array.nbytes for array in state.values()) < _SMALL_BYTES:
             self._starts.pop(start, None)
             _cached(self._starts, start, _STARTS, lambda: (key, state))
@@ -133,6 +133,11 @@ def _assembled(
     from runner.keras_fit.task import OwnStep
     from runner.nn.network import NeedsClasses
 
+    def again(config: Config, **changes: Any) -> Experiment:
+        """The model has shown that the data must be read otherwise."""
+        config = config | {"data": config["data"] | changes}
+        return _assembled(config, data_builder.load(config), runtime, first)
+
     config = dict(config)  # Building the task may settle some of it.
     with tf.device(runtime.device):
         if stream := data.stream:
@@ -142,19 +147,17 @@ def _assembled(
         try:
             task = build_task(config, data.spec, data.splits)
         except OtherTargets:
-            return _assembled(config, data_builder.load(config), runtime, first)
+            return again(config)
         except NeedsClasses as error:
             if not (other := data_builder.with_classes(config, error.head)):
                 raise
-            return _assembled(other, data_builder.load(other), runtime, first)
+            return again(other)
         if stream and not stream.fed:  # The task reads the examples itself, so needs them all.
-            config = config | {"data": config["data"] | {"read_ahead": "all"}}
-            return _assembled(config, data_builder.load(config), runtime, first)
+            return again(config, read_ahead="all")
         is_table = (data.spec.encoding or {}).get("kind") == "table"
         if "inputs" in task.notes and is_table and config["data"]["normalize"]:
             # The model expects raw values, and a table is scaled as it is read.
-            config = config | {"data": config["data"] | {"normalize": False}}
-            return _assembled(config, data_builder.load(config), runtime, first)
+            return again(config, normalize=False)
         if isinstance(task, OwnStep):  # Its targets are not scaled.
             data = replace(data, spec=task.context.spec)
         if not builds_alike(config):
@@ -179,23 +182,19 @@ def _unmarked(node: Config) -> Config:
 
 
 def _compiled(experiment: Experiment) -> "CompiledLoop":
-    import tensorflow as tf
-
     from runner.experiment.loop import warm_up
 
-    with tf.device(experiment.runtime.device), without_notices():
+    with experiment.on_device(), without_notices():
         warm_up(experiment.loop, experiment.config)
     return experiment.loop
 
 
 def _restarted(experiment: Experiment, state: "Arrays") -> Experiment:
     """Load a first state and the config's settings into the loop that an earlier run left."""
-    import tensorflow as tf
-
     values = {"seed": experiment.config["seed"]}
     for role in experiment.loop.updaters:
         values |= flatten(for_role(experiment.config, role), f"{role}/")
-    with tf.device(experiment.runtime.device):
+    with experiment.on_device():
         experiment.loop.state.restore(state)
         experiment.loop.limit({})
         for name, setting in experiment.loop.state.settings.items():
@@ -232,20 +231,16 @@ def _monitor(config: Config, task: "Task") -> "Monitor":
 
 def _check_validation(config: Config, data: Dataset) -> None:
     plateau = any(view["schedule"]["kind"] == "plateau" for _, view in role_views(config))
-    if (
-        "train" in data.splits
-        and not environment.is_needed(config)
-        and "val" not in data.splits
-        and (plateau or config["early_stopping"]["patience"])
-    ):
+    is_unvalidated = data.splits.keys() & {"train", "val"} == {"train"}
+    needs_it = plateau or config["early_stopping"]["patience"]
+    if needs_it and is_unvalidated and not environment.is_needed(config):
         needy = "schedule=plateau" if plateau else "early_stopping.patience"
         raise ConfigError(f"{needy} needs validation data. Set data.val_fraction above 0.")
 
 
-def _cached(cache: "OrderedDict[str, Any]", key: str, capacity: int, make: Callable[[], T]) -> T:
-    if key not in cache:
-        while len(cache) >= capacity:
-            cache.popitem(last=False)
-        cache[key] = make()
-    cache.move_to_end(key)
+def _cached(cache: dict[str, T], key: str, capacity: int, make: Callable[[], T]) -> T:
+    """The least recently used entry goes before a new one is made, as it may be large."""
+    if key not in cache and len(cache) >= capacity:
+        del cache[next(iter(cache))]
+    cache[key] = cache.pop(key) if key in cache else make()
     return cache[key]

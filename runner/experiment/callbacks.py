@@ -59,7 +59,7 @@ def configured(experiment: Experiment, *, writes: bool) -> list[Callback]:
     ours, theirs = [], {}
     for name, entry in experiment.config["callbacks"].items():
         where = f"callbacks.{name}"
-        callback = components.instance({"kind": name, **entry}, where)
+        callback = components.callable_of({"kind": name, **entry}, where)
         if isinstance(callback, functools.partial):  # A function that makes one.
             callback = components.call({"kind": name, **entry}, where)
         if isinstance(callback, Callback):

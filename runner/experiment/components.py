@@ -47,8 +47,8 @@ def bound(
     node: Config, where: str, *, without: tuple[str, ...] = (), **replaced: Any
 ) -> Callable[..., Any]:
     """The target, with the options as its keywords. `without` names those that the runner uses."""
-    target = locate(node, where)
-    keywords = options(for_code(node, where), without=without) | replaced
+    target, plain = locate(node, where), for_code(node, where)
+    keywords = options(plain, without=without) | replaced
     if node.get("_from_file_"):
         del keywords["path"]
     if is_users(node):
@@ -62,60 +62,37 @@ def bound(
                 f"{name_of(node)} takes no {key}, so remove {where}.{key}. "
                 f"{suggest(key, parameters)}"
             )
-    return functools.partial(target, **keywords)
+    return functools.partial(target, *plain.get("_args_", ()), **keywords)
 
 
-def callable_of(
-    node: Config, where: str, *, without: tuple[str, ...] = (), **replaced: Any
-) -> Callable[..., Any]:
+def callable_of(node: Config, where: str, **settings: Any) -> Any:
     """A function with its options bound, or an instance of a class made from them."""
-    function = bound(node, where, without=without, **replaced)
-    return function() if inspect.isclass(locate(node, where)) else function
+    return (call if inspect.isclass(locate(node, where)) else bound)(node, where, **settings)
 
 
-def instance(node: Config, where: str) -> Any:
-    """`callable_of`, for a node whose options no choice's file has checked."""
-    arguments = for_code(node, where).get("_args_", ())
-    function = functools.partial(bound(node, where), *arguments)
-    if not inspect.isclass(locate(node, where)):
-        return function
-    try:
-        inspect.signature(function).bind()
-    except (TypeError, ValueError) as error:
-        cause = error.__cause__ or error
-        raise ConfigError(
-            f"Can't make {name_of(node)} from the keys in {where}: {cause}."
-        ) from None
-    return call(node, where, *arguments)
-
-
-def call(
-    node: Config, where: str, *arguments: Any, without: tuple[str, ...] = (), **replaced: Any
-) -> Any:
-    """Call the target with its options. A ValueError from built-in code becomes a config error."""
-    function = bound(node, where, without=without, **replaced)
+def call(node: Config, where: str, *arguments: Any, **settings: Any) -> Any:
+    """Call what `bound` gives. A ValueError from built-in code becomes a config error."""
+    function = bound(node, where, **settings)
     check_call(function, node, where, *arguments)
     try:
         return function(*arguments)
     except ValueError as error:
         if is_users(node):
             raise
-        raise ConfigError(
-            f"Can't build {where}={node['kind']}: {' '.join(str(error).split())}"
-        ) from None
+        reason = " ".join(str(error).split())
+        raise ConfigError(f"Can't build {where}={node['kind']}: {reason}") from None
 
 
 def check_call(
     function: Callable[..., Any], node: Config, where: str, /, *arguments: Any, **keywords: Any
 ) -> None:
-    """Refuse a user's function whose signature doesn't fit these arguments."""
+    """Refuse a function whose signature doesn't fit these arguments."""
     try:
-        if is_users(node):
-            inspect.signature(function).bind(*arguments, **keywords)
+        inspect.signature(function).bind(*arguments, **keywords)
     except (TypeError, ValueError) as error:
         leading = {"model": "input_shape, outputs, and ", "loss": "y, the prediction, and "}
         first = leading.get(where, "") if arguments else ""
         raise ConfigError(
-            f"Can't call {name_of(node)}: {error}. It is given {first}the keys of {where} by name. "
-            f"Add one with +{where}.KEY=…"
+            f"Can't call {name_of(node)}: {error.__cause__ or error}. It is given {first}the keys "
+            f"of {where} by name. Add one with +{where}.KEY=…"
         ) from None

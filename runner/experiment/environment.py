@@ -9,7 +9,6 @@ from runner.config.catalog import Catalog
 from runner.data.dataset import Dataset, Split
 from runner.errors import ConfigError, listed
 from runner.experiment import origin, runtime
-from runner.runs.find import find_run
 from runner.runs.run import Run
 
 if TYPE_CHECKING:
@@ -42,15 +41,10 @@ def pinned(config: Config) -> Config:
     path = Path(task["demonstrations"])
     if path.is_file() or path.suffix == ".npz":
         return config
-    typed = path.name if path.parent == Path.cwd() and not path.exists() else path
-    output_dir = Path(config["output_dir"])
-    if typed == "last":
-        run = origin.newest_run(output_dir, "task.demonstrations")
-    else:
-        try:
-            run = find_run(typed, output_dir)
-        except ConfigError as error:
-            raise ConfigError(f"task.demonstrations needs an .npz file or a run. {error}") from None
+    try:
+        run = origin.run_at(config, "task", "demonstrations")
+    except ConfigError as error:
+        raise ConfigError(f"task.demonstrations needs an .npz file or a run. {error}") from None
     return config | {"task": task | {"demonstrations": str(run.dir)}}
 
 
@@ -94,11 +88,8 @@ def load(config: Config) -> Dataset:
 
 
 def _tasks_for(*kinds: str) -> str:
-    catalog = Catalog()
-    able = {
-        name: catalog.option("task", name).get("_actions_", ()) for name in catalog.files("task")
-    }
-    return listed(name for name, own in able.items() if set(own) & set(kinds))
+    tasks = Catalog().options("task")
+    return listed(name for name in tasks if set(tasks[name].get("_actions_", ())) & set(kinds))
 
 
 def _demonstrations(config: Config, factory: "EnvFactory") -> tuple[Split, str]:

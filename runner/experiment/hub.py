@@ -105,11 +105,15 @@ def _download(name: str, revision: str | None, patterns: tuple[str, ...]) -> Pat
 
 
 def _digest(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for file in sorted(folder.glob("model*.safetensors")):
-        with file.open("rb") as content:
-            digest.update(hashlib.file_digest(content, "sha256").digest())
-    return f"sha256-{digest.hexdigest()[:16]}"
+    files = sorted(folder.absolute().glob("model*.safetensors"))
+    parts = (_file_digest(file, file.stat().st_ctime_ns) for file in files)
+    return f"sha256-{hashlib.sha256(b''.join(parts)).hexdigest()[:16]}"
+
+
+@functools.cache  # A run asks five times as it starts, and the file may have gigabytes.
+def _file_digest(file: Path, changed_at: int) -> bytes:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").digest()
 
 
 def _described(folder: Path, name: str) -> Config:

@@ -55,7 +55,7 @@ def _metric(entry: Config) -> Metric:
         raise ConfigError(f"The direction of a metric is max or min, not {direction}.")
     if not is_users(node) and node["kind"].endswith("IoU"):
         node.setdefault("dtype", "float64")  # By default it rounds the examples' weights down.
-    made: Any = components.instance(node, "metrics")
+    made: Any = components.callable_of(node, "metrics")
     if isinstance(made, functools.partial):
         function = _for_each_row(made.func) if is_users(node) else made.func
         made = keras.metrics.MeanMetricWrapper(function, node["kind"], **made.keywords)

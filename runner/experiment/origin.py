@@ -95,7 +95,7 @@ def continuing(config: Config, run: Run) -> Config:
     """The config for building `run` again, whose checkpoints will supply the weights."""
     model = dict(config["model"])
     starts_from_weights = model.get("_pretrained_") or model.get("_hub_") or model.get("weights")
-    if starts_from_weights and run.checkpoints.latest():
+    if starts_from_weights and run.checkpoints.steps():
         model["_run_"] = str(run.dir)
         if model.get("_pretrained_"):
             record = read_json(run.dir / ORIGIN_FILE)
@@ -124,10 +124,7 @@ def find(config: Config) -> Origin:
                 f"{path} is a file, so it has no checkpoints. Remove model.checkpoint."
             )
         return Origin({"source": str(path), **_described(path)}, file=path)
-    # A name, an id or `last` was made a path like any other value of that key.
-    typed = path.name if path.parent == Path.cwd() and not path.exists() else path
-    output_dir = Path(config["output_dir"])
-    run = newest_run(output_dir) if typed == "last" else find_run(typed, output_dir)
+    run = run_at(config, "model", "path")
     checkpoint, stored = run.checkpoint(node["checkpoint"]), run.config
     if stored["model"].get("_hub_"):
         raise ConfigError(f"{run.dir} ran model=hub. To train it further, use `runner fork`.")
@@ -148,12 +145,17 @@ def find(config: Config) -> Origin:
     return Origin(record, checkpoint=checkpoint)
 
 
-def newest_run(output_dir: Path, key: str = "model.path") -> Run:
-    """The newest run outside a sweep. To a sweep's job, the newest folder is its own sweep."""
+def run_at(config: Config, section: str, key: str) -> Run:
+    """The run that a key names. Its rule has made a name, an id or `last` a path too."""
+    path, output_dir = Path(config[section][key]), Path(config["output_dir"])
+    typed = path.name if path.parent == Path.cwd() and not path.exists() else path
+    if typed != "last":
+        return find_run(typed, output_dir)
+    # Not among sweeps: to a sweep's job, the newest folder is its own sweep.
     runs = summaries(folder for folder in top_level(output_dir) if isinstance(folder, Run))
     if not (started := {run.dir: created(summary) for run, summary in runs}):
         raise ConfigError(
-            f"There is no run outside a sweep in {output_dir}. Name one in {key}; "
+            f"There is no run outside a sweep in {output_dir}. Name one in {section}.{key}; "
             "`runner runs` lists them."
         )
     return Run(max(started, key=started.__getitem__))

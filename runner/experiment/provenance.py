@@ -24,18 +24,11 @@ def first_summary(
     """Return the summary that a new run begins with."""
     asked = {"overrides": request.overrides, "planned": _planned(request.config, experiment.config)}
     return {
-        "name": experiment.config["name"],
-        "flags": request.flags,
-        "identity": identity(request.config),
+        **unbuilt_summary(request),
         **as_changed(asked, changes, experiment.config),
-        "step": 0,
         "steps": experiment.steps,
-        "metrics": {},
-        "best": None,
         "metric": experiment.monitor.metric,
         "maximize": experiment.monitor.maximize,
-        "weights_sha256": None,
-        "seconds": 0.0,
         "data": experiment.data.fingerprint,
         "examples": {name: len(split) for name, split in experiment.data.splits.items()},
         "overlap": experiment.data.overlap,
@@ -79,33 +72,26 @@ def as_changed(
 
 def compute_setup(experiment: "Experiment") -> dict[str, Any]:
     """Return the compile mode, threads, device and versions, which decide the last bits."""
-    return environment_of(
-        experiment.loop.mode, experiment.runtime.threads, experiment.runtime.device
-    )
+    runtime = experiment.runtime
+    return environment_of(experiment.loop.mode, runtime.threads, runtime.device)
 
 
 def environment_of(mode: str, threads: int, device: str) -> dict[str, Any]:
     """Return those three, and the versions, under their names in a summary."""
-    return {"compile": mode, "threads": threads, "device": device, **_libraries()}
-
-
-def provenance_of_project(folder: str) -> dict[str, Any]:
-    """Return the project's folder, and the commit that it is at."""
-    return {"project_dir": folder, "git": _git_state(folder)}
-
-
-@functools.cache
-def _libraries() -> dict[str, Any]:
     import keras
     import numpy
     import tensorflow
 
     libraries = {"runner": runner, "tensorflow": tensorflow, "keras": keras, "numpy": numpy}
-    versions = {name: module.__version__ for name, module in libraries.items()}
-    return {
-        "versions": {"python": platform.python_version(), **versions},
-        "onednn": os.environ.get("TF_ENABLE_ONEDNN_OPTS"),
-    }
+    versions = {"python": platform.python_version()}
+    versions |= {name: module.__version__ for name, module in libraries.items()}
+    setup = {"compile": mode, "threads": threads, "device": device, "versions": versions}
+    return setup | {"onednn": os.environ.get("TF_ENABLE_ONEDNN_OPTS")}
+
+
+def provenance_of_project(folder: str) -> dict[str, Any]:
+    """Return the project's folder, and the commit that it is at."""
+    return {"project_dir": folder, "git": _git_state(folder)}
 
 
 def _planned(asked: Config, planned: Config) -> list[str]:

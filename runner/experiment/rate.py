@@ -11,8 +11,6 @@ def with_rate_found(config: Config, cache: ProgramCache) -> tuple[Config, dict[s
     """Return the config with a number for its rate, and the search for the summary."""
     experiment = cache.prepare(config)
 
-    import tensorflow as tf
-
     from runner.keras_fit.task import OwnStepLoop
     from runner.training.rate_search import find_rate
 
@@ -26,7 +24,7 @@ def with_rate_found(config: Config, cache: ProgramCache) -> tuple[Config, dict[s
         )
     if stream := experiment.data.stream:
         stream.started = False  # The trials get its first examples, and the run gets it whole.
-    with tf.device(experiment.runtime.device):
+    with experiment.on_device():
         try:
             search = find_rate(loop, loop.run_span, experiment.steps)
         finally:

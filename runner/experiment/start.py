@@ -1,10 +1,10 @@
 """Starts, forks and resumes runs: from a config and a folder to a trainer that is ready to fit."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from runner import own_code
 from runner.config import Config
@@ -20,7 +20,7 @@ from runner.experiment.fork.start import Fork
 from runner.experiment.origin import SPEC_FILE
 from runner.experiment.provenance import as_changed, compute_setup, first_summary
 from runner.experiment.rate import with_rate_found
-from runner.experiment.replay.rewind import config_to_rebuild
+from runner.experiment.replay.rewind import as_asked, config_to_rebuild
 from runner.experiment.workers import follow_chief, has_workers, lost_worker_reported
 from runner.runs.run import Run, to_yaml
 from runner.store.files import to_json, write_text
@@ -99,22 +99,20 @@ def was_built(folder: Path) -> bool:
 def _created(
     request: RunConfig, cache: ProgramCache, folder: Path, changes: Sequence[Override]
 ) -> Iterator[OpenRun]:
-    fill: Callable[[Path], None] = lambda _: None  # noqa: E731
-    record: dict[str, Any] = {}
+    config, fork, record = request.config, None, {}
     # Some changes, such as where the data is now, bear on a replay or a trial too.
-    others = [change for change in changes if change.key not in LENGTHS]
-    if "fork" in request.config:
-        fork = Fork(cache, continued(request.config, others), folder.parent)
-        first = fork.start(lambda: cache.prepare(_changed(fork.config, changes, cache)))
-        experiment, fill = first.experiment, first.fill
-        stored = experiment.config | fork.as_asked()
-        record = {"step": first.record["step"], "fork": first.record}
-    else:
-        config = request.config
-        if config["optimizer"].get("learning_rate") == "auto":
-            config, record["rate_search"] = with_rate_found(_changed(config, others, cache), cache)
-        experiment = cache.prepare(_changed(config, changes, cache))
-        stored = experiment.config
+    if others := [change for change in changes if change.key not in LENGTHS]:
+        config = continued(config, others)
+    if "fork" in config:
+        fork = Fork(cache, config, folder.parent)
+        fork.replay()  # First, since the fork may take over the replay's program.
+        config = fork.config
+    elif config["optimizer"].get("learning_rate") == "auto":
+        config, record["rate_search"] = with_rate_found(config, cache)
+    if lengths := [change for change in changes if change.key in LENGTHS]:
+        # It is planned from its first length, like the jobs that began before the change.
+        config = continued(cache.assemble(config).config, lengths)
+    experiment = cache.prepare(config)
     if experiment.config["callbacks"]:  # So that a bad one is refused before there is a folder.
         from runner.experiment.callbacks import configured
 
@@ -123,7 +121,10 @@ def _created(
         yield _ready(experiment, None)
         return
 
+    record |= fork.migrate(experiment) if fork else {}
     record = first_summary(request, experiment, changes) | record
+    stored = as_asked(experiment.config, fork.asked) if fork else experiment.config
+    fill = fork.fill if fork else lambda _: None
     files = {"config.yaml": to_yaml(stored), SPEC_FILE: to_json(asdict(experiment.data.spec))}
     files |= origin.files(experiment.config)
     retried = Run.holds(folder)
@@ -159,7 +160,8 @@ def _reopened(
         advice = "Point data.path at the old data, or start a new run."
         check_unchanged(summary["data"], cache.data(pinned), advice)
         experiment = cache.prepare(pinned)
-        if config["train"]["epochs"]:  # Only now is it known how many steps they are.
+        if config["train"]["epochs"] and not run.config["train"]["epochs"]:
+            # Only now is it known how many steps they are.
             check_rate(run.config, experiment.config, fork_command(run))
         if experiment.runtime.replicas.is_chief:
             stack.enter_context(run.owned())
@@ -169,10 +171,9 @@ def _reopened(
         if has_own_code(experiment.config):
             check_training(experiment, ready.trainer, run)
         if ready.run:
-            as_asked = {key: config[key] for key in ("threads", "model", "data")}
-            write_text(run.dir / "config.yaml", to_yaml(experiment.config | as_asked))
+            write_text(run.dir / "config.yaml", to_yaml(as_asked(experiment.config, config)))
             record = compute_setup(experiment) | as_changed(summary, changes, experiment.config)
-            run.update(status="running", reason=None, **record)
+            run.update(status="running", reason=None, model_error=None, **record)
         yield ready
 
 
@@ -190,15 +191,6 @@ def _ready(experiment: Experiment, run: Run | None) -> ReadyRun:
     if has_workers(config):
         follow_chief(experiment, trainer.step)
     return ReadyRun(experiment, trainer, run if experiment.runtime.replicas.is_chief else None)
-
-
-def _changed(config: Config, changes: Sequence[Override], cache: ProgramCache) -> Config:
-    """Planned from its first length, like the jobs of its sweep that began before a change."""
-    if others := [change for change in changes if change.key not in LENGTHS]:
-        config = continued(config, others)
-    if lengths := [change for change in changes if change.key in LENGTHS]:
-        config = continued(cache.assemble(config).config, lengths)
-    return config
 
 
 def _as_stored(run: Run, request: RunConfig) -> Config:

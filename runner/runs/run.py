@@ -102,8 +102,7 @@ class Run(RunFolder):
     @property
     def has_command(self) -> bool:
         """Whether `command` means anything. It doesn't for a program that called `runner.fit`."""
-        config = self.config
-        return config["task"]["kind"] != "fit" or bool(config.get("script"))
+        return not self.is_fit or bool(self.config["script"])
 
     def _own_arguments(self) -> list[str]:
         summary = self.summary

@@ -137,12 +137,10 @@ def _progress(saved: Mapping[str, Any], unchanged: bool) -> dict[str, Any]:
 
 def _built_on(state: Mapping[str, np.ndarray], experiment: Experiment) -> dict[str, np.ndarray]:
     """A new run's state around these weights, which an average or an optimizer may copy."""
-    import tensorflow as tf
-
     from runner.experiment.loop import build_loop
     from runner.experiment.task import build_task
 
-    with tf.device(experiment.runtime.device):
+    with experiment.on_device():
         task = build_task(experiment.config, experiment.data.spec, experiment.data.splits)
         for name, role in task.roles.items():
             for path, weight in role.weights.items():

@@ -3,8 +3,7 @@
 import contextlib
 import json
 import logging
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,23 +31,14 @@ _COPY = ".origin"
 _FILES = ("config.yaml", origin.SPEC_FILE, origin.ORIGIN_FILE)
 
 
-@dataclass(frozen=True)
-class ForkStart:
-    """A fork's experiment, its summary's `fork`, and a function that will `fill` its folder."""
-
-    experiment: Experiment
-    record: dict[str, Any]
-    fill: Callable[[Path], None]
-
-
 class Fork:
-    """Makes a fork's first state.
+    """Makes a fork's first state: `replay` the origin, `migrate` its state, and `fill` a folder.
 
     `config` has a section `fork`, and `parent` is the folder that will hold the new run.
     """
 
     def __init__(self, cache: ProgramCache, config: Config, parent: Path) -> None:
-        self._cache, self._asked, self._step = cache, config, config["fork"]["step"]
+        self._cache, self.asked, self._step = cache, config, config["fork"]["step"]
         self._copy = parent / _COPY if Sweep.holds(parent) else None
         self._source = Run(self._copy) if self._copy and Run.holds(self._copy) else located(config)
         # The origin may have been resumed with other threads since a sweep planned this fork.
@@ -77,8 +67,7 @@ class Fork:
                 f"The fork would end at step {experiment.steps:,}. Its length counts from the "
                 f"origin's first step, so train.steps must be at least {self._step}."
             )
-        changed = _changes(source.config, experiment.config | self.as_asked())
-        idle = [key for key in changed if not declared(key).resumable]
+        idle = [key for key in self._changes(experiment) if not declared(key).resumable]
         if idle and experiment.steps == self._step == source.config["train"]["steps"]:
             raise ConfigError(
                 f"Step {self._step:,} is the origin's last, so {listed(idle, 3)} would have no "
@@ -92,35 +81,44 @@ class Fork:
                 load_task(source, checkpoint.step)  # It refuses a model that computes otherwise.
         return experiment
 
-    def start(self, prepare: Callable[[], Experiment]) -> ForkStart:
-        """`prepare` is called after the replay, whose program it may take over."""
+    def replay(self) -> None:
+        """Bring back the origin's state after the step."""
         self.check()
-        checkpoint, reproduction = self._shared_replay(self._copy) if self._copy else self._replay()
-        if not reproduction.reproduced:
-            log.warning("%s The fork starts from the replayed state.", reproduction.text())
-        experiment, source = prepare(), self._source
-        checkpoint, kept = migrate_state(checkpoint, source.config, experiment)
+        replayed = self._shared_replay(self._copy) if self._copy else self._replay()
+        self._checkpoint, self._reproduction = replayed
+        if not self._reproduction.reproduced:
+            log.warning("%s The fork starts from the replayed state.", self._reproduction.text())
+
+    def migrate(self, experiment: Experiment) -> dict[str, Any]:
+        """Fit that state to the fork's fresh experiment. Return what its summary must add."""
+        self._checkpoint, kept = migrate_state(self._checkpoint, self._source.config, experiment)
+        self._ends_there = experiment.steps == self._step  # It will validate that step for itself.
         record = {
             "origin": self.config["fork"]["origin"],
             "run_id": self.config["fork"]["_run_id_"],
             "step": self._step,
-            "replay": reproduction.to_json(),
-            "changed": _changes(source.config, experiment.config | self.as_asked()),
+            "replay": self._reproduction.to_json(),
+            "changed": self._changes(experiment),
             "kept": [label for label in kept if kept[label]],
             "reset": [label for label in kept if not kept[label]],
         }
-        ends_there = experiment.steps == self._step  # It will validate that step for itself.
-        return ForkStart(experiment, record, lambda to: _fill(to, source, checkpoint, ends_there))
+        return {"step": self._step, "fork": record}
 
-    def as_asked(self) -> Config:
-        """What was pinned for this process, as the fork's config.yaml keeps it."""
-        return {key: self._asked[key] for key in ("threads", "model", "data")}
+    def fill(self, folder: Path) -> None:
+        """Write the origin's history and the fork's first checkpoint."""
+        _fill(folder, self._source, self._checkpoint, self._ends_there)
+
+    def _changes(self, experiment: Experiment) -> dict[str, tuple[object, object]]:
+        then, now = self._source.config, rewind.as_asked(experiment.config, self.asked)
+        changes = differences(_spelled_out(then, now), _spelled_out(now, then))
+        own = (key for key in changes if not key.startswith(("name", "fork")))
+        return {key: changes[key] for key in own if declared(key).identifies}
 
     def _replay(self) -> tuple[Checkpoint, Reproduction]:
         source, step = self._source, self._step
         if (checkpoint := source.checkpoints.nearest(step)) and checkpoint.step == step:
             return checkpoint, Reproduction(step, step)
-        experiment = rewind.prepare(self._cache, source, self._asked)
+        experiment = rewind.prepare(self._cache, source, self.asked)
         checkpoint, reproduction = rewind.rewind(experiment, source, step)
         if name := experiment.loop.state.not_finite(checkpoint.state):
             raise ConfigError(
@@ -141,19 +139,13 @@ class Fork:
         return run.checkpoints.read(self._step), Reproduction(**run.summary["reproduction"])
 
 
-def _changes(then: Config, now: Config) -> dict[str, tuple[object, object]]:
-    """A role that gets a section of its own had the top-level one before."""
-
-    def spelled_out(config: Config, other: Config) -> Config:
-        roles = {
-            role: {key: config[key] for key in sections} | config["roles"].get(role, {})
-            for role, sections in other["roles"].items()
-        }
-        return config | {"roles": config["roles"] | roles}
-
-    changes = differences(spelled_out(then, now), spelled_out(now, then))
-    own = (key for key in changes if not key.startswith(("name", "fork")))
-    return {key: changes[key] for key in own if declared(key).identifies}
+def _spelled_out(config: Config, other: Config) -> Config:
+    """A role that has a section of its own in `other` has the top-level one in `config`."""
+    roles = {
+        role: {key: config[key] for key in sections} | config["roles"].get(role, {})
+        for role, sections in other["roles"].items()
+    }
+    return config | {"roles": config["roles"] | roles}
 
 
 def located(config: Config) -> Run:

@@ -84,6 +84,11 @@ def config_to_rebuild(run: Run, config: Config) -> Config:
     return origin.continuing(config | {"threads": threads}, run)
 
 
+def as_asked(built: Config, asked: Config) -> Config:
+    """A built config as it is stored: without what `config_to_rebuild` pinned for this process."""
+    return built | {key: asked[key] for key in ("threads", "model", "data")}
+
+
 def prepare(cache: ProgramCache, run: Run, here: Config) -> Experiment:
     """The run's experiment. `here` has its secrets, its data's paths, and this process's set-up."""
     config = with_secrets(run.config, here)
@@ -101,8 +106,6 @@ def prepare(cache: ProgramCache, run: Run, here: Config) -> Experiment:
 
 def rewind(experiment: Experiment, run: Run, step: int) -> tuple[Checkpoint, Reproduction]:
     """The state after `step` steps, which a freshly prepared `experiment` is left in too."""
-    import tensorflow as tf
-
     from runner.experiment.callbacks import for_replay
     from runner.training.trainer import Trainer
 
@@ -120,7 +123,7 @@ def rewind(experiment: Experiment, run: Run, step: int) -> tuple[Checkpoint, Rep
     if trainer.step < step:
         terminal.say(f"Replaying {run.dir.name} from step {trainer.step:,} to {step:,}…")
         trainer.add(checker)
-        with tf.device(experiment.runtime.device):
+        with experiment.on_device():
             trainer.fit()
     if trainer.step < step:
         raise ConfigError(
