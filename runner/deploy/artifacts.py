@@ -39,7 +39,10 @@ def save(experiment: "Experiment", run: Run) -> None:
             for report in class_reports(task, spec):
                 _write(report, run)
             step = (summary["best"] or summary)["step"]
-            trained = inference.of_task(task, spec, run, step, packed=True)
+            if experiment.config["model"].get("lora"):  # Merging would alter the live model.
+                trained = inference.of_run(run, step, packed=True)
+            else:
+                trained = inference.of_task(task, spec, run, step, packed=True)
             formats.write(trained, run.dir / PENDING, "mlflow_data")
     except Exception as error:  # The model may be the user's own code, which can raise anything.
         raise ModelNotSaved(

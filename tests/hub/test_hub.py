@@ -18,6 +18,7 @@ from runner import ConfigError
 from runner.config import flatten
 from runner.data.image_files import read_image
 from runner.data.tokens import rows_of
+from runner.deploy.mlflow_model import PENDING
 from runner.deploy.word_pieces import WordPieces
 from runner.experiment import hub
 from runner.nn import lora
@@ -196,6 +197,20 @@ def test_exports_take_raw_text_without_this_package(bert, messages, train):
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     np.testing.assert_allclose(json.loads(done.stdout), [expected] * 2, atol=1e-6)
+
+
+@pytest.mark.exhaustive
+def test_the_model_that_a_run_leaves_for_mlflow_has_its_adapters_merged(bert, messages, launcher):
+    words = "model.lora=2", "train.steps=5", "optimizer.learning_rate=0.05"
+    run = launcher.train(request(*TABLE, *words))
+    left = tf.saved_model.load(str(run.dir / PENDING / "model")).variables
+    best = run.checkpoint("best").state
+    query = next(name for name in best if name.endswith("query/lora_a")).removesuffix("lora_a")
+    kernel, a, b = (best[query + name] for name in ("kernel", "lora_a", "lora_b"))
+    merged = kernel + (a @ b).reshape(kernel.shape)
+    assert not np.allclose(merged, kernel, atol=1e-4)
+    assert any(v.shape == merged.shape and np.allclose(v, merged, atol=1e-6) for v in left)
+    assert not [v.name for v in left if "lora" in v.name]
 
 
 @pytest.mark.exhaustive
