@@ -46,7 +46,7 @@ def check_rate(stored: Config, config: Config, retry: str) -> None:
     """Refuse added steps at rate 0. `retry` is a command that can take the new length."""
     then, now = stored["train"], config["train"]
     steps = now["steps"]
-    if now["epochs"] and then["epochs"]:
+    if then["epochs"] and now["epochs"] not in (None, "auto"):
         steps = math.ceil(then["steps"] * now["epochs"] / then["epochs"])
     for prefix, view in role_views(config):
         if steps > then["steps"] and rate_is_spent(view["schedule"], steps - 1):

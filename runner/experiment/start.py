@@ -160,7 +160,8 @@ def _reopened(
         advice = "Point data.path at the old data, or start a new run."
         check_unchanged(summary["data"], cache.data(pinned), advice)
         experiment = cache.prepare(pinned)
-        if config["train"]["epochs"] and not run.config["train"]["epochs"]:
+        epochs = config["train"]["epochs"]
+        if epochs == "auto" or (epochs and not run.config["train"]["epochs"]):
             # Only now is it known how many steps they are.
             check_rate(run.config, experiment.config, fork_command(run))
         if experiment.runtime.replicas.is_chief:

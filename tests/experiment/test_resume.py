@@ -96,6 +96,7 @@ def test_a_longer_run_keeps_the_span_of_its_schedule(train, launcher):
     ("schedule", "longer"),
     [
         ("schedule=cosine", "train.epochs=9"),
+        ("schedule=cosine train.epochs=1", "train.epochs=auto"),
         ("schedule=mine", "train.steps=150"),
         ("schedule=piecewise schedule.factors=[1,0]", "train.steps=150"),
         ("schedule=linear_cosine schedule.beta=0", "train.steps=150"),
