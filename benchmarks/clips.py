@@ -4,6 +4,7 @@ uv run python benchmarks/clips.py [WORKLOAD [CLIP…]]
 """
 
 import sys
+import tempfile
 import time
 from statistics import median
 
@@ -15,17 +16,17 @@ from runner.experiment.build import ProgramCache
 from runner.terminal import table
 
 ROUNDS = 9
-STEPS = {"tiny": 2000, "mlp": 300, "cnn": 10}
+STEPS = {"tiny": 2000, "mlp": 300, "cnn": 10, "resnet": 5, "transformer": 10}
 
 
 def main() -> None:
     composer, cache = Composer(), ProgramCache()
     workload, *clips = sys.argv[1:] or ["mlp"]
     clips, steps = sorted({"none", *(clips or composer.catalog.files("clip"))}), STEPS[workload]
-    requests = {
-        c: composer.request(parse([*WORKLOADS[workload].overrides, f"clip={c}"])) for c in clips
-    }
-    programs = {clip: cache.prepare(request.config).loop for clip, request in requests.items()}
+    with tempfile.TemporaryDirectory() as folder:
+        words = WORKLOADS[workload].overrides(folder)
+        configs = {c: composer.request(parse([*words, f"clip={c}"])).config for c in clips}
+        programs = {clip: cache.prepare(config).loop for clip, config in configs.items()}
     times: dict[str, list[float]] = {clip: [] for clip in clips}
     for _ in range(ROUNDS):
         for clip, loop in programs.items():

@@ -34,8 +34,7 @@ def measure(fit, workload, data, form, epochs):
     splits = map(data.splits.get, ("train", "val"))
     train, val = ((split.x.astype("float32") / white, split.y) for split in splits)
     keras.utils.set_random_seed(0)
-    build = importlib.import_module(f"runner.models.{workload.model}").build
-    model = build(data.spec.input_shape, data.spec.outputs, hidden=workload.hidden)
+    model = workload.build(data.spec.input_shape)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.Adam(global_clipnorm=1.0), loss, metrics=["accuracy"])
     marks, size = [], workload.batch_size

@@ -1,7 +1,6 @@
 """The peer: Keras's `Model.fit` on the runner's network and split. Prints its figures as JSON."""
 
 import argparse
-import importlib
 import json
 import os
 import time
@@ -12,8 +11,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 from workloads import WORKLOADS
-
-from runner.data.prepare import prepare
 
 
 def stream(arrays: tuple[np.ndarray, ...], batch_size: int) -> tf.data.Dataset:
@@ -26,25 +23,22 @@ def stream(arrays: tuple[np.ndarray, ...], batch_size: int) -> tf.data.Dataset:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("data", help="an .npz file of the splits")
     parser.add_argument("--tuned", choices=["graph", "xla"], help="50 steps per execution")
     parser.add_argument("--stream", action="store_true", help="feed it from tf.data")
     parser.add_argument("--probe", action="store_true", help="time only a few calls")
     arguments = parser.parse_args()
     workload = WORKLOADS[arguments.workload]
 
-    data = prepare(importlib.import_module(f"runner.data.{workload.data}").read())
-    white = data.spec.input_scaling.scale[0]
-    train, val = (
-        (s.x.astype("float32") / white, s.y) for s in map(data.splits.get, ("train", "val"))
-    )
+    data = np.load(arguments.data)
+    train, val = ((data[f"x_{split}"], data[f"y_{split}"]) for split in ("train", "val"))
     epochs = workload.epochs
     if arguments.probe:
         train = tuple(part[: 50 * workload.batch_size] for part in train)
-        epochs = 2 if workload.model == "cnn" else 10
+        epochs = 10 if workload.model == "mlp" else 2
 
     keras.utils.set_random_seed(0)
-    build = importlib.import_module(f"runner.models.{workload.model}").build
-    model = build(data.spec.input_shape, data.spec.outputs, hidden=workload.hidden)
+    model = workload.build(train[0].shape[1:])
     tuning = {"steps_per_execution": 50, "jit_compile": arguments.tuned == "xla"}
     model.compile(
         keras.optimizers.Adam(global_clipnorm=1.0),

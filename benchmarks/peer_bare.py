@@ -3,7 +3,6 @@
 python benchmarks/peer_bare.py WORKLOAD DATA.npz
 """
 
-import importlib
 import json
 import os
 import sys
@@ -21,12 +20,11 @@ def main() -> None:
     workload, data = WORKLOADS[sys.argv[1]], np.load(sys.argv[2])
     x, y = tf.constant(data["x_train"]), tf.constant(data["y_train"])
     keras.utils.set_random_seed(0)
-    build = importlib.import_module(f"runner.models.{workload.model}").build
-    model, optimizer = build(x.shape[1:], 10, hidden=workload.hidden), keras.optimizers.Adam()
+    model, optimizer = workload.build(x.shape[1:]), keras.optimizers.Adam()
     params, steps = model.trainable_variables, len(y) // workload.batch_size
     optimizer.build(params)
 
-    @tf.function(jit_compile=workload.model != "cnn", autograph=False)
+    @tf.function(jit_compile=workload.model not in ("cnn", "resnet"), autograph=False)
     def epoch(x, y, order):
         def step(index):
             rows = order[index]

@@ -1,13 +1,12 @@
 """The runner beside its peers, and its start-up time and memory.
 
-    uv run python benchmarks/speed.py [tiny mlp cnn startup memory] [--jax PY] [--lightning PY]
+    uv run python benchmarks/speed.py [WORKLOAD… startup memory] [--jax PY] [--lightning PY]
 
 Run it while nothing else does. Every contender is a process of its own, and they take turns.
 JAX (with optax) and Lightning take part if they are given the Python of an environment of theirs.
 """
 
 import argparse
-import importlib
 import json
 import os
 import subprocess
@@ -24,10 +23,13 @@ import numpy as np
 from workloads import RUNNER, WORKLOADS
 
 from runner import Run
-from runner.data.prepare import prepare
+from runner.config.compose import Composer
+from runner.config.overrides import parse
+from runner.experiment.build import ProgramCache
 from runner.terminal import table
 
 Figures = dict[str, float]
+_MODELS = {"JAX": ("mlp",), "Lightning": ("mlp", "cnn")}  # Those that a peer has.
 
 
 def timed(*command: str | Path, expect: int = 0) -> tuple[float, str]:
@@ -41,21 +43,24 @@ def timed(*command: str | Path, expect: int = 0) -> tuple[float, str]:
     return time.perf_counter() - start, done.stdout
 
 
-def ours(name: str, times: int = 1) -> Figures:
+def ours(name: str, *overrides: str, times: int = 1) -> Figures:
     """After the first validation, with the validation, checkpoints and MLflow that a user gets."""
     workload = WORKLOADS[name]
     with tempfile.TemporaryDirectory() as folder:
         length = [f"train.epochs={times * workload.epochs}", f"output_dir={folder}", "name=run"]
-        seconds, _ = timed(*RUNNER, "train", *workload.overrides, *length)
+        seconds, _ = timed(*RUNNER, "train", *workload.overrides(folder), *length, *overrides)
         run = Run(Path(folder, "run"))
         rows = run.table("metrics").read().to_pandas().query("name == 'val/accuracy'")
+        timing = run.summary["timing"]
     first, last = rows.iloc[0], rows.iloc[-1]
     step = (last["time"] - first["time"]) / (last["step"] - first["step"])
-    return {"step": step, "command": seconds, "accuracy": last["value"]}
+    shares = {part: spent / sum(timing.values()) for part, spent in timing.items()}
+    return {"step": step, "command": seconds, "accuracy": last["value"], **shares}
 
 
-def fit(name: str, *flags: str) -> Figures:
-    seconds, output = timed(sys.executable, Path(__file__).with_name("keras_fit.py"), name, *flags)
+def fit(name: str, data: Path, *flags: str) -> Figures:
+    script = Path(__file__).with_name("keras_fit.py")
+    seconds, output = timed(sys.executable, script, name, data, *flags)
     return json.loads(output) | {"command": seconds}
 
 
@@ -66,15 +71,17 @@ def peer(python: str, script: str, name: str, data: Path) -> Figures:
     return json.loads(output.splitlines()[-1]) | {"command": seconds}
 
 
-def save_splits(name: str, file: Path) -> None:
-    """The runner's own split, scaled, for peers that can't import it."""
-    data = prepare(importlib.import_module(f"runner.data.{WORKLOADS[name].data}").read())
-    white, splits = data.spec.input_scaling.scale[0], ("train", "val")
+def save_splits(name: str, folder: str) -> Path:
+    """The runner's own split, scaled, for the peers."""
+    config = Composer().request(parse(WORKLOADS[name].overrides(folder))).config
+    data, splits = ProgramCache().data(config), ("train", "val")
+    mean, scale = map(np.float32, (data.spec.input_scaling.mean, data.spec.input_scaling.scale))
     np.savez(
-        file,
-        **{f"x_{s}": data.splits[s].x.astype("float32") / white for s in splits},
+        file := Path(folder, "data.npz"),
+        **{f"x_{s}": (data.splits[s].x.astype("float32") - mean) / scale for s in splits},
         **{f"y_{s}": data.splits[s].y.astype("int64") for s in splits},
     )
+    return file
 
 
 def medians(contenders: dict[str, Callable[[], Figures]], rounds: int) -> dict[str, Figures]:
@@ -85,22 +92,28 @@ def medians(contenders: dict[str, Callable[[], Figures]], rounds: int) -> dict[s
     }
 
 
-def workload(name: str, rounds: int, pythons: dict[str, str | None]) -> dict[str, float]:
-    tuning = min(("graph", "xla"), key=lambda mode: fit(name, "--probe", "--tuned", mode)["step"])
-    contenders = {
-        "runner": partial(ours, name),
-        "default fit": partial(fit, name),
-        f"tuned fit ({tuning})": partial(fit, name, "--tuned", tuning),
-        "streamed fit": partial(fit, name, "--tuned", tuning, "--stream"),
-    }
-    if name == "tiny":  # Otherwise it has ended before anything is uploaded.
-        contenders["runner, long"] = partial(ours, name, times=20)
+def workload(
+    name: str, rounds: int, pythons: dict[str, str | None], without: list[str]
+) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
-        save_splits(name, data := Path(folder, "data.npz"))
+        data = save_splits(name, folder)
+        keras = partial(fit, name, data)
+        tuning = min(
+            ("graph", "xla"), key=lambda mode: keras("--probe", "--stream", "--tuned", mode)["step"]
+        )
+        contenders = {
+            "runner": partial(ours, name),
+            "default fit": keras,
+            f"tuned fit ({tuning})": partial(keras, "--tuned", tuning),
+            f"streamed fit ({tuning})": partial(keras, "--tuned", tuning, "--stream"),
+        }
+        if name == "tiny":  # Otherwise it has ended before anything is uploaded.
+            contenders["runner, long"] = partial(ours, name, times=20)
         for script, python in pythons.items():
-            if python and (script, WORKLOADS[name].model) != ("JAX", "cnn"):
+            if python and WORKLOADS[name].model in _MODELS.get(script, WORKLOADS[name].model):
                 contenders[script] = partial(peer, python, script, name, data)
-        results = medians(contenders, rounds)
+        chosen = {who: one for who, one in contenders.items() if who.split()[0] not in without}
+        results = medians(chosen, rounds)
     rows = [(name, "µs/step", "× runner", "whole command", "× runner", "accuracy")]
     for who, r in results.items():
         step, command = (f"{r[key] / results['runner'][key]:.2f}" for key in ("step", "command"))
@@ -114,7 +127,8 @@ def workload(name: str, rounds: int, pythons: dict[str, str | None]) -> dict[str
                 f"{r['accuracy']:.3f}",
             )
         )
-    print(table(rows), end="\n\n", flush=True)
+    shares = (f"{k} {results['runner'][k]:.0%}" for k in ("steps", "evaluation", "saving", "data"))
+    print(table(rows), f"The runner's time: {', '.join(shares)}.", sep="\n", end="\n\n", flush=True)
     return {who.partition(" (")[0]: figures["step"] for who, figures in results.items()}
 
 
@@ -144,7 +158,8 @@ def memory() -> None:
     peaks = {}
     for steps in (100_000, 1_000_000):
         with tempfile.TemporaryDirectory() as folder:
-            words = [*WORKLOADS["tiny"].overrides, f"train.steps={steps}", f"output_dir={folder}"]
+            words = WORKLOADS["tiny"].overrides(folder)
+            words += [f"train.steps={steps}", f"output_dir={folder}"]
             child = subprocess.Popen(
                 [*RUNNER, "train", *words], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
             )
@@ -165,11 +180,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--jax", metavar="PYTHON")
     parser.add_argument("--lightning", metavar="PYTHON")
+    parser.add_argument("--without", nargs="*", default=[], help="such as default, tuned or bare")
     parser.add_argument("--chart", type=Path, metavar="FILE")
     arguments = parser.parse_args()
     os.environ.pop("MLFLOW_TRACKING_URI", None)
     pythons = {"bare": sys.executable, "JAX": arguments.jax, "Lightning": arguments.lightning}
-    parts = {name: partial(workload, name, arguments.rounds, pythons) for name in WORKLOADS}
+    settings = arguments.rounds, pythons, arguments.without
+    parts = {name: partial(workload, name, *settings) for name in WORKLOADS}
     parts |= {"startup": partial(startup, arguments.rounds), "memory": memory}
     steps = {name: times for name in arguments.parts if (times := parts[name]())}
     if arguments.chart:

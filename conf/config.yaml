@@ -19,6 +19,7 @@ name: null
 seed: 0
 output_dir: outputs
 device: auto
+deterministic: true
 compile: auto
 threads: auto
 rescue: none

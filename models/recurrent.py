@@ -17,6 +17,7 @@ def build(
     dropout: float = 0.0,
     vocabulary: int | None = None,
     output_shape: Sequence[int] | None = None,
+    cudnn: bool = False,
 ) -> keras.Model:
     """Answers after the last step, or after each if `output_shape` is (steps, vocabulary)."""
     if not hidden:
@@ -25,9 +26,10 @@ def build(
     inputs, x = embedded(input_shape, embedding, vocabulary)
     # Padding that comes last can't reach the answers before it, so those need no mask.
     mask = unpadded(inputs) if vocabulary and not each_step else None
+    kernel = "auto" if cudnn and mask is None else False  # cuDNN can't skip padding at the start.
     for depth, units in enumerate(hidden, 1):
-        # cuDNN's kernel can't skip padding at the start, or run under XLA or in an export on a CPU.
-        recurrent = layer(units, return_sequences=each_step or depth < len(hidden), use_cudnn=False)
+        has_next = each_step or depth < len(hidden)
+        recurrent = layer(units, return_sequences=has_next, use_cudnn=kernel)
         recurrent.supports_masking = True  # Or Keras warns of losing a mask that each is given.
         x = recurrent(x, mask=mask)
         x = keras.layers.Dropout(dropout)(x) if dropout else x

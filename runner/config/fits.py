@@ -19,6 +19,7 @@ _INSTEAD = {
     "train.accumulate": "Use optimizer.gradient_accumulation_steps.",
     "average": "Use optimizer.use_ema=true.",
     "eval": "Use the argument validation_freq.",
+    "deterministic": "For that, call tf.config.experimental.enable_op_determinism() first.",
     "experiment": "Type the preset's keys.",
     "precision": "Call keras.mixed_precision.set_global_policy before the model is built.",
 }

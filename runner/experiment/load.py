@@ -34,7 +34,9 @@ def load_task(
     from runner.tasks.task import other_variables
 
     spec = stored_spec(run)
-    task = build_task(continuing(config or run.config, run), spec, splits or {})
+    # Without cuDNN, so that an export runs on any device.
+    config = continuing(config or run.config, run) | {"deterministic": True}
+    task = build_task(config, spec, splits or {})
     for name, variable in other_variables(task).items():
         if name in state and state[name].shape == variable.shape:
             variable.assign(state[name])

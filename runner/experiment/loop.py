@@ -2,6 +2,7 @@
 
 import logging
 
+import keras
 import tensorflow as tf
 
 from runner.config import Config, for_role
@@ -66,8 +67,10 @@ def _mode(config: Config, task: Task, runtime: Runtime) -> Mode:
     if config["compile"] != "auto":
         return config["compile"]
     layers = [layer for role in task.roles.values() for layer in role.layers]
-    convolves = any(hasattr(layer, "kernel_size") for layer in layers)
-    # On a CPU, convolutions are many times slower inside an XLA loop.
-    slow = convolves and "CPU" in runtime.device
+    if "CPU" in runtime.device:  # Convolutions are many times slower inside an XLA loop.
+        slow = any(hasattr(layer, "kernel_size") for layer in layers)
+    else:  # XLA has no cuDNN, and its deterministic scatter may go a row at a time.
+        embeds = any(isinstance(layer, keras.layers.Embedding) for layer in layers)
+        slow = (embeds and config["deterministic"]) or not all(x.supports_jit for x in layers)
     slow |= "_hub_" in config["model"]  # XLA would pad each batch of text to the full length.
     return "graph" if slow or config["strategy"]["kind"] != "single" else "xla"

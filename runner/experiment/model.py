@@ -15,6 +15,7 @@ from runner.config import Config, for_role, is_users
 from runner.data.dataset import Spec
 from runner.errors import ConfigError, listed
 from runner.experiment import components, edits, hub, origin, pretrained
+from runner.gradients.device import on_gpu
 from runner.gradients.role import Role, layers_of
 from runner.nn import frozen, lora
 from runner.nn import hub as hub_layers
@@ -155,7 +156,8 @@ def check_runs_as_written(model: keras.Model, config: Config, may_step: bool = F
 def _for_data(config: Config, spec: Spec, shape: Any, outputs: Any) -> keras.Model:
     node, continues = config["model"], spec.predicts == "tokens"
     each_step = (*shape, outputs) if continues else None
-    more = asked(node, "model", vocabulary=spec.vocabulary, output_shape=each_step)
+    cudnn = None if is_users(node) else not config["deterministic"] and on_gpu()
+    more = asked(node, "model", vocabulary=spec.vocabulary, output_shape=each_step, cudnn=cudnn)
     is_text = (spec.encoding or {}).get("kind") == "text"
     if (continues or is_text) and not is_users(node) and "vocabulary" not in more:
         raise ConfigError(

@@ -101,6 +101,10 @@ def start(config: Config) -> Runtime:
     import_tensorflow()
     threads = set_threads(config["threads"])
     device = _set_up_device(config["device"], strategy)
+    if "GPU" in device:
+        set_deterministic(config["deterministic"])
+    elif not config["deterministic"]:
+        log.warning("deterministic=false has no effect on a CPU.")
     with without_notices():
         replicas = components.bound(strategy, "strategy")(device)
         _trigger_precision_notice(config["precision"]["_policy_"])
@@ -141,6 +145,14 @@ def set_threads(wanted: int | str) -> int:
     return threads
 
 
+def set_deterministic(wanted: bool) -> None:
+    """Have a GPU repeat its results and multiply in full float32, or else be as in `Model.fit`."""
+    from tensorflow.python.framework import config
+
+    config.enable_op_determinism() if wanted else config.disable_op_determinism()
+    config.enable_tensor_float_32_execution(not wanted)  # It keeps 10 of 23 bits.
+
+
 def _set_up_device(wanted: str, strategy: Config) -> str:
     import tensorflow as tf
 
@@ -162,9 +174,6 @@ def _set_up_device(wanted: str, strategy: Config) -> str:
             tf.config.set_logical_device_configuration(
                 cpu, [tf.config.LogicalDeviceConfiguration()] * replicas
             )
-    if on_gpu:
-        tf.config.experimental.enable_op_determinism()
-        tf.config.experimental.enable_tensor_float_32_execution(False)  # It keeps 10 of 23 bits.
     return f"/device:GPU:{index}" if on_gpu else "/device:CPU:0"
 
 

@@ -17,8 +17,11 @@ from runner.feeds.feed import Feed
 from runner.feeds.prefetch import Prefetcher
 from runner.feeds.streamed import StreamedBlocks
 from runner.gradients.batch import Batch
+from runner.gradients.device import gatherable
 from runner.gradients.random import fold, key_for
 
+# Larger arrays stay where they are, and a part at a time is copied to the device.
+DEVICE_BYTES = 2**30
 _INDICES_PER_BLOCK = 2**17
 # Each epoch takes a shuffle, which for a tiny split costs more than the step does.
 _EPOCHS_PER_BLOCK = 128
@@ -29,8 +32,8 @@ _STREAMED_EXAMPLES, _STREAMED_BYTES = 512, 2**23
 class Batches(Feed):
     """A split in shuffled batches. The host supplies indices for a block of steps at a time.
 
-    They point into the whole split where that is in memory, and so on the device. Where it is on
-    disk, they point into the block's own examples. Each step sees the same batch either way.
+    They point into the whole split where that is on the device. Where it is on disk or too large
+    for that, they point into the block's own examples. Each step sees the same batch either way.
     A step takes `per_step` batches, one after another in `order`. A stream has its own order.
     """
 
@@ -48,26 +51,29 @@ class Batches(Feed):
         stream = split.stream if live else None
         batches = stream.batches_per_epoch(batch_size) if stream else self._order.steps_per_epoch
         self.steps_per_epoch = math.ceil(batches / per_step) if batches else None
-        examples = _INDICES_PER_BLOCK
+        arrays = (*labelled(split.x, "x").values(), *labelled(split.y, "y").values())
+        size = sum(width(array) * array.dtype.itemsize for array in arrays)
+        is_large = size * len(split) > DEVICE_BYTES
+        examples = _STREAMED_BYTES // size if is_large else _INDICES_PER_BLOCK
         if split.streamed or stream:
-            arrays = labelled(split.x, "x").values()
-            size = sum(width(x) * x.dtype.itemsize for x in arrays)
+            size = sum(width(x) * x.dtype.itemsize for x in labelled(split.x, "x").values())
             examples = min(_STREAMED_EXAMPLES, _STREAMED_BYTES // size)
         most = min(_EPOCHS_PER_BLOCK * (self.steps_per_epoch or 4096), 4096)
         self._block = per_step * min(max(examples // (batch_size * per_step), 1), most)
         if stream:
             self._blocks = StreamedBlocks(stream, batch_size, self._block)
-        elif split.streamed:
+        elif split.streamed or is_large:
             self._blocks = Prefetcher(functools.partial(_read, split, self._order, self._block))
 
     def collect(self, step: int, seed: int) -> tuple[Any, int]:
         start = step * self._per_step // self._block * self._block
         if self._blocks:
             examples, indices, real = self._blocks.block(seed, start // self._block)
+            examples = self._placed(examples)
         else:
             if self._examples is None:
                 whole = Batch((self._split.x, self._split.y), self._split.weight, self._split.row)
-                self._examples = tf.nest.map_structure(tf.constant, whole)
+                self._examples = self._placed(tf.nest.map_structure(tf.constant, whole))
             examples = self._examples
             indices, real = map(tf.constant, self._order.batches(seed, start, self._block))
         until = (start + self._block) // self._per_step
@@ -78,7 +84,9 @@ class Batches(Feed):
         examples, indices, real, seed = inputs
         nth = step * self._per_step + index
         rows, is_real = tf.gather(indices, nth % self._block), tf.gather(real, nth % self._block)
-        batch: Batch = tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), examples)
+        batch: Batch = tf.nest.map_structure(
+            lambda tensor, dtype: tf.cast(tf.gather(tensor, rows), dtype), examples, self._dtypes
+        )
         if isinstance(self._blocks, StreamedBlocks):
             batch = batch._replace(data=(self._blocks.parsed(batch.data[0]), batch.data[1]))
         if how := self._split.augmentation:
@@ -87,6 +95,10 @@ class Batches(Feed):
         if self._weighted:
             batch = batch._replace(divisor=tf.where(is_real, self._mean_weight, 0.0))
         return batch._replace(weight=tf.where(is_real, batch.weight, 0.0))
+
+    def _placed(self, examples: Batch) -> Batch:
+        self._dtypes = tf.nest.map_structure(lambda tensor: tensor.dtype, examples)
+        return tf.nest.map_structure(gatherable, examples)
 
 
 def over_split(

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from runner.errors import ConfigError
+from runner.gradients.device import on_gpu
 from runner.gradients.norms import squared_norm
 from runner.gradients.random import Key, fold
 from runner.gradients.sparse import values_of, with_values
@@ -141,6 +142,9 @@ class Chain:
 
 def changed(before: Grads, after: Grads) -> tf.Tensor:
     """Whether any tensor's norm moved. The norms are needed anyway, so this costs no extra pass."""
+    if on_gpu():  # There they are too coarse to tell.
+        pairs = ((values_of(grad), values_of(after[path])) for path, grad in before.items())
+        return tf.reduce_any([tf.reduce_any(old != new) for old, new in pairs])
     old = tf.stack([squared_norm(grad) for grad in before.values()])
     new = tf.stack([squared_norm(after[path]) for path in before])
     return tf.reduce_any(tf.abs(new - old) > 1e-11 * old)

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import keras
 import tensorflow as tf
 from keras import optimizers
-from tensorflow.python.ops import control_flow_util
 
 from runner.errors import ConfigError
+from runner.gradients.device import in_xla
 
 F = TypeVar("F")
 
@@ -116,11 +116,6 @@ def on_rows(optimizer: keras.Optimizer, table: keras.Variable, grad: Any) -> Ite
         view.whole.scatter_update(tf.IndexedSlices(new, rows))
         if not in_xla():  # After a scatter, TensorFlow would copy the whole table at each lookup.
             tf.raw_ops.DisableCopyOnRead(resource=view.whole.handle)
-
-
-def in_xla() -> bool:
-    """Whether the function that is being traced is for XLA to compile."""
-    return bool(control_flow_util.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph()))
 
 
 class _Rows:

@@ -10,8 +10,8 @@ from keras import layers
 from runner.data.dataset import Spec
 from runner.data.tokens import HUB_PADDING, tokenized
 from runner.errors import ConfigError
+from runner.gradients.device import in_xla
 from runner.gradients.role import Role, layers_of
-from runner.gradients.sparse import in_xla
 
 Record = dict[str, Any]
 

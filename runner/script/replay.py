@@ -83,7 +83,7 @@ class Replay(Callback):
 
     def on_start(self, trainer: Any) -> None:
         cause = likely_cause(self.run, environment_of(trainer.loop.mode, *in_use()))
-        if reason := trainer.loop.task.exact_reason or self.run.summary.get("exact_reason"):
+        if reason := trainer.loop.task.exact_reason:
             cause = f"It can't be exact, as {reason}."
         self.reproduction = replace(self.reproduction, cause=cause)
         self.on_chunk(trainer, {})

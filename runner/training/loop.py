@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from runner.blas import one_blas_thread
 from runner.errors import ConfigError
+from runner.gradients.device import in_xla
 from runner.gradients.keyed import keyed
 from runner.gradients.random import fold, key_for
 from runner.gradients.replicas import Replicas
@@ -78,7 +79,12 @@ class CompiledLoop:
         else:
             arguments = [tf.constant([start, count], tf.int64), *tf.nest.flatten(inputs)]
             self._chunk = self._chunk or self._flat_loop(inputs)
-            done, buffer, diverged = (result.numpy() for result in self._chunk(*arguments))
+            try:
+                done, buffer, diverged = (result.numpy() for result in self._chunk(*arguments))
+            except tf.errors.UnimplementedError as error:
+                if "determinis" in error.message.lower():
+                    error.add_note("To allow this operation, train with deterministic=false.")
+                raise
             rows = buffer[:done]
         columns = {name: rows[:, i].copy() for i, name in enumerate(self.columns)}
         return {"step": np.arange(start + 1, start + len(rows) + 1), **columns}, bool(diverged)
@@ -163,18 +169,9 @@ class CompiledLoop:
         return as_graph(chunk, jit_compile=self.mode == "xla")
 
     def _loop(self, inputs: Any, start: tf.Tensor, count: tf.Tensor) -> Any:
-        def body(done: tf.Tensor, rows: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            row, diverged = self._traced_step(inputs, start + done)
-            return done + 1, tf.tensor_scatter_nd_update(rows, [[done]], [row]), diverged
-
-        self._traced_step.get_concrete_function(inputs, start)  # Now the columns are known.
-        # Not a loop over tf.range(count), which XLA would compile anew for each count.
-        return tf.while_loop(
-            lambda done, _, diverged: (done < count) & ~diverged,
-            body,
-            (tf.zeros((), tf.int64), tf.zeros((MAX_CHUNK, len(self.columns))), False),
-            parallel_iterations=1,
-        )
+        step = self._traced_step
+        outputs = step.get_concrete_function(inputs, start).structured_outputs
+        return run_steps(lambda done: step(inputs, start + done), count, outputs)
 
     def _eager_loop(self, inputs: Any, start: int, count: int) -> tuple[np.ndarray, bool]:
         metrics: list[np.ndarray] = []
@@ -183,6 +180,30 @@ class CompiledLoop:
             row, diverged = self._step(inputs, tf.constant(start + len(metrics), tf.int64))
             metrics.append(row.numpy())
         return np.stack(metrics), diverged
+
+
+def run_steps(step: Callable[[tf.Tensor], Any], count: tf.Tensor, like: Sequence[Any]) -> Any:
+    """Compiled: call `step` with 0, 1, … until it has run `count` times, or has diverged.
+
+    It returns a row, whether it diverged, and any more tensors, all shaped `like` these. This
+    returns how many ran, a buffer that starts with their rows, and the last step's other results.
+    """
+
+    def body(done: tf.Tensor, rows: tf.TensorArray, *_: tf.Tensor) -> tuple[Any, ...]:
+        row, *others = step(done)
+        # Not a scatter, which a deterministic GPU does on the host.
+        return done + 1, rows.write(tf.cast(done, tf.int32), row), *others
+
+    size = MAX_CHUNK if in_xla() else tf.cast(count, tf.int32)
+    rows = tf.TensorArray(tf.float32, size, element_shape=like[0].shape)
+    # Not a loop over tf.range(count), which XLA would compile anew for each count.
+    done, rows, *others = tf.while_loop(
+        lambda done, _, diverged, *__: (done < count) & ~diverged,
+        body,
+        (tf.zeros((), tf.int64), rows, *(tf.zeros(x.shape, x.dtype) for x in like[1:])),
+        parallel_iterations=1,
+    )
+    return done, rows.stack(), *others
 
 
 def joined(parts: Sequence[Rows]) -> Rows:

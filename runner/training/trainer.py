@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from runner.gradients.device import may_vary
+from runner.store import NOT_DETERMINISTIC
 from runner.store.checkpoints import Checkpoint
 from runner.store.run_folder import RunFolder
 from runner.training.callback import Callback, Rows
@@ -209,7 +211,7 @@ class Trainer:
         """With `hold`, it is written a little later, as a better best may soon replace it."""
         self._checkpoint_wanted = False
         with self.progress.timed("saving"):
-            if reason := self.loop.task.exact_reason:
+            if reason := self.loop.task.exact_reason or (NOT_DETERMINISTIC if may_vary() else None):
                 self.recorder.inexact(reason)
             checkpoint = self.checkpoint()
             if name := self.loop.state.not_finite(checkpoint.state):

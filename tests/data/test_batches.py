@@ -46,6 +46,19 @@ def test_order_changes_with_the_epoch_and_the_seed():
     assert len({order.tobytes() for order in orders}) == 4
 
 
+def test_a_split_too_large_for_the_device_goes_there_in_parts_with_the_same_batches(monkeypatch):
+    split = Split.of(PICTURES, np.arange(400))
+    held = Batches(split, 30)
+    monkeypatch.setattr("runner.feeds.batches.DEVICE_BYTES", PICTURES.nbytes)
+    monkeypatch.setattr("runner.feeds.batches._STREAMED_BYTES", PICTURES.nbytes // 4)
+    parted = Batches(split, 30)
+    for step in range(16):
+        assert len(parted.collect(step, 0)[0][0].weight) <= 100
+        tf.nest.map_structure(
+            np.testing.assert_array_equal, batch_at(parted, step), batch_at(held, step)
+        )
+
+
 def test_a_streamed_split_gives_the_batches_of_one_in_memory_in_any_order_of_asking():
     streamed, held = Batches(on_disk(), 150), Batches(Split.of(PICTURES, np.arange(400)), 150)
     for seed, step in [*((0, s) for s in range(10)), (0, 1), (0, 500), (3, 501), (3, 504)]:

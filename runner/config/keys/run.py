@@ -64,9 +64,16 @@ SECTIONS[""] = {
         "Where to train. One that isn't there is an error, never a fallback.",
         compiled=True,
     ),
+    "deterministic": _Outer(
+        r.FLAG,
+        "A GPU [repeats its results](gpu.md). `false` lets it be as fast as under `fit`.",
+        compiled=True,
+        older=True,
+    ),
     "compile": _Outer(
         r.one_of("auto", "xla", "graph", "eager"),
-        "`auto` is XLA, except for replicas, convolutions on a CPU and steps that XLA refuses.",
+        "`auto` is XLA, except for replicas, convolutions on a CPU, [some models on a GPU](gpu.md) "
+        "and steps that XLA refuses.",
         compiled=True,
     ),
     "threads": _Outer(

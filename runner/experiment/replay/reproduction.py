@@ -64,6 +64,8 @@ def likely_cause(run: Run, setup: Mapping[str, Any]) -> str:
         named = {key: record.get(key) for key in ("compile", "threads", "device")}
         return named | {"TF_ENABLE_ONEDNN_OPTS": record.get("onednn")} | record["versions"]
 
+    if reason := run.summary.get("exact_reason"):
+        return f"It can't be exact, as {reason}."
     then, now = facts(run.summary), facts(setup)
     if changed := [f"{k} was {then.get(k)} and is {v}" for k, v in now.items() if then.get(k) != v]:
         return f"Since the run, {'; '.join(changed)}."

@@ -18,6 +18,7 @@ from runner.experiment.data import check_unchanged
 from runner.experiment.provenance import compute_setup
 from runner.experiment.replay.reproduction import Reproduction, likely_cause
 from runner.runs.run import Run
+from runner.store import NOT_DETERMINISTIC
 from runner.store.checkpoints import Checkpoint
 from runner.training.callback import Callback, Rows
 
@@ -51,7 +52,8 @@ def check_step(run: Run, step: int, *, before: int = 0) -> None:
         fix = f"Give a --step from {first} to {last}." if first <= last else "Let it train first."
         raise ConfigError(f"{run.dir.name} has recorded {last:,} steps{going}. {fix}")
     saved = run.checkpoints.steps()
-    if (reason := run.summary.get("exact_reason")) and (before or step not in saved):
+    reason = run.summary.get("exact_reason")
+    if reason and reason != NOT_DETERMINISTIC and (before or step not in saved):
         raise ConfigError(
             f"Step {step:,} of {run.dir.name} can't be replayed: {reason}. `runner diagnose` works "
             f"without --step, and `runner fork` from a step with a checkpoint: {listed(saved)}."
