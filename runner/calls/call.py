@@ -77,15 +77,8 @@ class Call:
             )
         hooks._async_train = hooks._async_test = False  # A checkpoint must see each hook's work.
         validation = None if validation is None else self._validation(validation, hooks)
-        return Fit(
-            data,
-            validation,
-            hooks,
-            given.epochs,
-            given.initial_epoch,
-            given.validation_freq,
-            number,
-        )
+        when = given.epochs, given.initial_epoch, given.validation_freq
+        return Fit(data, validation, hooks, *when, number)
 
     def _source(self, x: Any, y: Any, sample_weight: Any, seed: Sequence[int]) -> Source:
         given, is_function = self.given, isinstance(self.model, FunctionModel)

@@ -9,7 +9,7 @@ import keras
 from keras.src.trainers.trainer import BaseTrainer
 
 from runner.calls.call import Call, call_fit, current_handler
-from runner.calls.train import Options, train
+from runner.calls.train import Training
 from runner.config.compose import Composer
 from runner.config.overrides import Override, parse
 from runner.errors import ConfigError
@@ -51,12 +51,12 @@ def fit(
             return script(replace(call, overrides=typed))
         with Uploader(keep=True) as uploader:
             uploader.preload(request.config)
-            options = Options(opened=lambda run, config: uploader.watch(run.dir, config))
-            history = train(call, typed, request, options)
+            training = Training(call, typed, request, opened=uploader.watch)
+            history = training.fit()
         if call.given.verbose and history.run:
             say(f"Recorded in {short_path(history.run.dir)}")
-        if options.stop.signal:
-            signal.raise_signal(options.stop.signal)
+        if training.stop.signal:
+            signal.raise_signal(training.stop.signal)
         return history
 
     result = call_fit(model, handle, *args, **kwargs)

@@ -10,11 +10,13 @@ from keras.src.callbacks.monitor_callback import MonitorCallback
 
 from runner.calls import describe
 from runner.calls.call import Call
+from runner.calls.session import ModelSession
 from runner.config import Config, for_role
 from runner.config.keys import declared
 from runner.config.overrides import Override
 from runner.errors import ConfigError
 from runner.keras_fit.trainer import metric_name
+from runner.nn.keras_metrics import direction
 from runner.redaction import redact_override
 from runner.runs.run import Run
 from runner.training.callbacks.evaluation import Monitor
@@ -61,19 +63,23 @@ def check_same(run: Run, then: Mapping[str, Any], now: Mapping[str, Any]) -> Non
 
 
 def config_of(
-    call: Call, planned: Config, model: Config, optimizers: Mapping[str, Config], size: int | None
+    call: Call, plan: Config, session: ModelSession, roles: Mapping[str, Any], size: int | None
 ) -> Config:
-    """Return the config to store: the overrides' settings, and the call itself under `fit`."""
-    config = copy.deepcopy(planned) | {"fit": model | describe.of_arguments(call)}
+    """Return the config to store: the overrides' settings, and the call itself under `fit`.
+
+    `roles` has the step's optimizers, and `size` is that of a batch, if it is known.
+    """
+    config = copy.deepcopy(plan) | {"fit": session.model | describe.of_arguments(call)}
+    config["name"] = session.name
     config["train"] |= {"epochs": call.given.epochs} | ({"batch_size": size} if size else {})
-    optimizers = {
-        name: node | {"lazy": for_role(planned, name)["optimizer"]["lazy"]}
-        for name, node in optimizers.items()
-    }
-    config["optimizer"] = next(iter(optimizers.values()), config["optimizer"])
-    for name, node in optimizers.items():
-        if len(optimizers) > 1 or "optimizer" in config["roles"].get(name, {}):
-            config["roles"].setdefault(name, {})["optimizer"] = node
+    for name, optimizer in roles.items():
+        role = name if len(roles) > 1 else "model"
+        node = session.optimizers.get(name) or describe.of_optimizer(optimizer)
+        node = node | {"lazy": for_role(plan, role)["optimizer"]["lazy"]}
+        if name == next(iter(roles)):
+            config["optimizer"] = node
+        if len(roles) > 1 or "optimizer" in config["roles"].get(role, {}):
+            config["roles"].setdefault(role, {})["optimizer"] = node
     return config
 
 
@@ -88,7 +94,6 @@ def monitor_of(model: keras.Model, hooks: Any, asked: str | None) -> Monitor:
             return Monitor(metric, one.mode == "max")
     name = metric.partition("/")[2]
     metrics = (part for one in model.metrics for part in getattr(one, "metrics", [one]))
-    said = (getattr(one, "_direction", None) for one in metrics if one.name == name)
-    direction = next(filter(None, said), None)
+    said = next(filter(None, (direction(one) for one in metrics if one.name == name)), None)
     is_score = bool(_HIGHER_IS_BETTER.search(name)) and "loss" not in name  # Such as dice_loss.
-    return Monitor(metric, direction == "up" if direction else is_score)
+    return Monitor(metric, said == "max" if said else is_score)

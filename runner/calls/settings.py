@@ -13,7 +13,8 @@ from runner.config.overrides import Override
 from runner.errors import ConfigError, suggest
 from runner.experiment import components
 from runner.experiment.updater import UpdaterBuilder
-from runner.keras_fit.optimizers import become, inner_of, with_options
+from runner.keras_fit.optimizers import become, held_optimizers, inner_of, with_options
+from runner.keras_fit.program import KerasProgram
 from runner.keras_fit.updater import KerasUpdater, role_of
 
 
@@ -37,41 +38,53 @@ def override_optimizers(
     optimizers: Mapping[str, keras.Optimizer], config: Config, overrides: Sequence[Override]
 ) -> None:
     """Replace or change optimizers, by the names of their roles. Each stays the same object."""
-    typed = [
-        (*split_role(one), one)
-        for one in overrides
-        if split_role(one)[1].split(".")[0] == "optimizer"
-    ]
-    unused = {one.key: "" for *_, one in typed if edits_own_optimizer(one, overrides)}
+    typed = [one for one in overrides if split_role(one)[1].split(".")[0] == "optimizer"]
+    unused = {one.key: "" for one in typed if edits_own_optimizer(one, overrides)}
     changed = []
     for name, outer in optimizers.items():
         optimizer, new = inner_of(outer), None
-        own = [entry for entry in typed if entry[0] in ("", name, "model")]
-        if any(key == "optimizer" for _, key, _ in own):
+        own = reaching(name, typed)
+        if "optimizer" in dict(own):
             node = _view(with_rate(config), name)["optimizer"]
             new = components.call(node, "optimizer", without=("lazy",))
         elif own:
             known, changes = optimizer.get_config(), {}
-            for _, key, one in sorted(own, key=lambda entry: entry[0]):
+            for key, one in own:
                 if (option := key.removeprefix("optimizer.")) in known:
                     changes[option] = convert(declared(key), one.key, one.value)
-                    changes = {k: v for k, v in changes.items() if v != "auto"}
                     unused.pop(one.key, None)
                 elif one.key in unused:
                     close = ["learning_rate"] if option == "lr" else known.keys() - {"name"}
-                    unused[one.key] = f"{type(optimizer).__name__} has no {option}. " + suggest(
-                        option, close
-                    )
+                    hint = suggest(option, close)
+                    unused[one.key] = f"{type(optimizer).__name__} has no {option}. {hint}"
+            changes = {k: v for k, v in changes.items() if v != "auto"}  # A search sets it later.
             new = with_options(optimizer, changes) if changes else None
         changed += [(outer, new)] if new else []
     for key, why in unused.items():
-        raise ConfigError(f"{key} can't act. {why or no_role(key.split('.')[1], optimizers)}")
+        raise ConfigError(f"{key} can't act. {why or _no_role(key.split('.')[1], optimizers)}")
     for outer, new in changed:
         become(outer, new)
 
 
-def no_role(name: str, roles: Mapping[str, Any]) -> str:
-    """Return the words for a role that a step doesn't have."""
+def reaching(role: str, overrides: Sequence[Override]) -> list[tuple[str, Override]]:
+    """Return the overrides that act on a role, its own last, each after its key within the role."""
+    ordered = sorted(overrides, key=lambda one: split_role(one)[0])
+    return [
+        (split_role(one)[1], one) for one in ordered if split_role(one)[0] in ("", role, "model")
+    ]
+
+
+def roles_of(program: KerasProgram, config: Config) -> dict[str, keras.Optimizer]:
+    """Return a step's optimizers by role. A config with settings for another role is refused."""
+    held = held_optimizers(program.model)  # An eager step has yet to show which it applies.
+    applied = {name: updater.optimizer for name, updater in program.train_step.updaters.items()}
+    roles = applied or {k: v for k, v in held.items() if k != "optimizer"} or held
+    for name in config["roles"].keys() - roles.keys() - ({"model"} if len(roles) == 1 else set()):
+        raise ConfigError(_no_role(name, roles))
+    return roles
+
+
+def _no_role(name: str, roles: Mapping[str, Any]) -> str:
     return f"The step has no role {name}. {suggest(name, roles if len(roles) > 1 else ['model'])}"
 
 

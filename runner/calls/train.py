@@ -5,9 +5,8 @@ import logging
 import random
 import secrets
 import shlex
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,32 +20,30 @@ from runner.analysis.diagnose.examine import examine
 from runner.analysis.wording import rate_found
 from runner.calls import describe, record, settings
 from runner.calls.call import Call
-from runner.config import AUTO_RATE, PROJECT, Config, minimises, role_views
+from runner.calls.session import session_of
+from runner.config import AUTO_RATE, PROJECT, Config, key_of, minimises, role_views
 from runner.config.compose import RunConfig
 from runner.config.overrides import Override
 from runner.config.plan import planned, rate_is_spent
 from runner.errors import ConfigError
-from runner.experiment.provenance import environment_of, provenance_of_project
+from runner.experiment.callbacks import for_saving, for_scores
+from runner.experiment.provenance import environment_of, provenance_of_project, unbuilt_summary
 from runner.experiment.runtime import in_use
 from runner.experiment.start import was_built
 from runner.keras_fit import architecture
-from runner.keras_fit.optimizers import held_optimizers, with_rates
+from runner.keras_fit.data import Epochs
+from runner.keras_fit.optimizers import held_optimizers, set_rate
 from runner.keras_fit.program import KerasProgram
-from runner.keras_fit.trainer import Fit, KerasTrainer, fit_ends, fit_number
+from runner.keras_fit.trainer import Fit, KerasTrainer, ended_fits, fit_number
 from runner.runs.run import Run, to_yaml
+from runner.store.checkpoints import Checkpoint
 from runner.store.files import write_text
 from runner.store.folder import folder_name
 from runner.terminal import say
 from runner.training.callback import Callback
 from runner.training.callbacks.divergence import DivergenceCheck
-from runner.training.callbacks.evaluation import (
-    BestCheckpoint,
-    EarlyStopping,
-    Monitor,
-    ScheduleFeedback,
-)
-from runner.training.callbacks.logging import LayerMetrics, Logging
-from runner.training.callbacks.timing import Checkpointing, TimeLimit
+from runner.training.callbacks.evaluation import Monitor
+from runner.training.callbacks.logging import Logging
 from runner.training.recorder import FolderRecorder, Recorder
 from runner.training.rescue import Rescue
 from runner.training.stop import Ending, Stop
@@ -56,214 +53,163 @@ log = logging.getLogger(__name__)
 
 # Stands in for an unknown length, to plan how often to log and to save.
 _USUAL_STEPS = 10_000
-# Finished fits that returned at once, and their data. It is read only if a later fit needs it.
+# Finished fits that returned at once, and their streams. Those are read if a later fit needs them.
 _unread: dict[KerasTrainer, list[Any]] = {}
 
 
 @dataclass
-class _Session:
-    """What a model's fits share until it is compiled anew. The model holds it."""
-
-    compiled: object
-    name: str | None
-    place: object
-    stages: Counter[str]
-    after: str | None
-    run: Run | None = None
-    fits: int = 0
-    seed: int = 0
-    typed: list[str] | None = None
-    asked: Config = field(default_factory=dict)
-    model: Config = field(default_factory=dict)
-    optimizers: dict[str, Config] = field(default_factory=dict)
-    program: KerasProgram | None = None
-    planned: Config | None = None
-    rate_search: dict[str, Any] | None = None
-    cut_off: dict[str, Any] | None = None  # The identity of a last fit that didn't end.
-
-
-@dataclass
-class Options:
-    """How a call is trained, besides what its overrides say.
+class Training:
+    """One call, from its arguments to its end. SIGINT and SIGTERM end it once it has saved.
 
     Attributes:
+        request: What `Composer.request_for_fit` makes of the `overrides`.
         run: Where to record it, locked by the caller. By default that follows from its name.
-        config: Replaces keys at the top of the config.
         callbacks: Makes more callbacks for the trainer, given the metric that judges the run.
-        opened: Hears of the run and its config before the first step.
+        opened: Hears of the run's folder and its config before the first step.
     """
 
+    call: Call
+    overrides: Sequence[Override]
+    request: RunConfig
     run: Run | None = None
-    config: Config = field(default_factory=dict)
     callbacks: Callable[[Monitor], Sequence[Callback]] = lambda _: ()
+    opened: Callable[[Path, Config], None] = lambda *_: None
     stop: Stop = field(default_factory=Stop)
-    opened: Callable[[Run, Config], None] = lambda *_: None
 
+    def fit(self) -> keras.callbacks.History:
+        """Do what `Model.fit` would, and return its history with `run` set."""
+        model, config = self.call.model, self.request.config
+        self._session = session_of(model, config, self.run)
+        self._can_rerun = bool(self.run) or self._session.name is not None
+        settings.override_arguments(self.call, config, self.overrides)
+        with contextlib.ExitStack() as self._stack:
+            if config["compile"] == "eager" or tf.config.functions_run_eagerly():
+                self._stack.callback(setattr, model, "run_eagerly", model.run_eagerly)
+                model.run_eagerly = True
+            self._open()
+            wants_rate = self._apply_overrides()
+            self._identify()
+            self._train(wants_rate)
+        history = getattr(model, "history", None) or keras.callbacks.History()
+        history.run = self.run
+        return history
 
-def run_of(model: keras.Model) -> Run | None:
-    """Return the run that another fit of this model would continue."""
-    session = vars(model).get("_runner_session")
-    run = session.run if session and session.compiled is model._loss_tracker else None
-    return run if run and Run.holds(run.dir) and run.checkpoints.steps() else None
-
-
-def train(
-    call: Call, overrides: Sequence[Override], request: RunConfig, options: Options
-) -> keras.callbacks.History:
-    """Do what `Model.fit` would, and return its history with `run` set.
-
-    `request` is what `Composer.request_for_fit` makes of the overrides. SIGINT and SIGTERM end it
-    once it has saved.
-    """
-    with contextlib.ExitStack() as stack:
-        training = _Training(call, overrides, request, options, stack)
-        training.fit()
-    history = getattr(call.model, "history", None) or keras.callbacks.History()
-    history.run = training.run
-    return history
-
-
-class _Training:
-    """One call, from its arguments to its end."""
-
-    def __init__(
-        self,
-        call: Call,
-        overrides: Sequence[Override],
-        request: RunConfig,
-        options: Options,
-        stack: contextlib.ExitStack,
-    ) -> None:
-        self.call, self.request, self.options, self.stack = call, request, options, stack
-        self.config = config = request.config | options.config
-        self.session = session = _session(call.model, config, options.run)
-        settings.override_arguments(call, config, overrides)
-        if config["compile"] == "eager" or tf.config.functions_run_eagerly():
-            stack.callback(setattr, call.model, "run_eagerly", call.model.run_eagerly)
-            call.model.run_eagerly = True
-
-        self.checkpoint = None
-        folder = Path(config["output_dir"], folder_name(session.name))
-        self.run = session.run or options.run or (Run(folder) if Run.holds(folder) else None)
-        self.folder = folder
+    def _open(self) -> None:
+        """Lock the run, if there is one yet, and read its newest checkpoint."""
+        folder = Path(self.request.config["output_dir"], folder_name(self._session.name))
+        self.run = self._session.run or self.run or (Run(folder) if Run.holds(folder) else None)
+        self._folder, self._checkpoint = folder, None
         if self.run:
-            stack.enter_context(self.run.owned())
+            self._stack.enter_context(self.run.owned())
             if was_built(self.run.dir) and "fits" not in self.run.summary:
-                raise ConfigError(
-                    f"{self.run.dir} is a run of `runner train`. Choose another name."
-                )
-            self.checkpoint = self.run.checkpoint_to_resume()
+                raise ConfigError(f"{folder} is a run of `runner train`. Choose another name.")
+            self._checkpoint = self.run.checkpoint_to_resume()
+        self._stored = self.run.summary if self.run and self._checkpoint else {}
 
-        seed = (
-            config["seed"] if any(one.key == "seed" for one in overrides) else context.global_seed()
+    def _apply_overrides(self) -> bool:
+        """Return whether new ones ask for a rate. A fit with the same keeps what callbacks set."""
+        session, model = self._session, self.call.model
+        typed = [one.text for one in self.overrides if one.key != "name"]
+        is_new = typed != session.typed
+        if is_new or (session.program and (session.program.mode == "eager") != model.run_eagerly):
+            optimizers = held_optimizers(model)
+            settings.override_optimizers(optimizers, self.request.config, self.overrides)
+            session.typed, session.program, session.planned = typed, None, None
+            session.model = session.model or describe.of_model(model)
+            session.optimizers = {k: describe.of_optimizer(v) for k, v in optimizers.items()}
+        return is_new and any(
+            o.key.endswith(AUTO_RATE) and o.value == "auto" for o in self.overrides
         )
+
+    def _identify(self) -> None:
+        """Settle the seed and which of the run's fits this is. Refuse another in its place."""
+        session, call, run = self._session, self.call, self.run
+        is_typed = any(one.key == "seed" for one in self.overrides)
+        seed = self.request.config["seed"] if is_typed else context.global_seed()
         if not session.fits:
-            stored = self.run.config["seed"] if self.run and self.checkpoint else None
-            session.seed = (
-                next(s for s in (stored, seed, secrets.randbits(31)) if s is not None) % 2**63
-            )
-        self._apply(overrides)
+            known = run.config["seed"] if run and self._checkpoint else seed
+            session.seed = secrets.randbits(31) if known is None else known % 2**63
         model = [session.model, session.optimizers]
-        self.identity = record.identity(call, model, overrides, seed, session.after)
-        self.number = session.fits
+        self._identity = record.identity(call, model, self.overrides, seed, session.after)
+        self._number = session.fits
         # Being read changes what these hold. A resume finds out if they give other batches.
         is_read = isinstance(call.given.x, Iterator | keras.utils.PyDataset)
         parts = ("arguments", "overrides", *(() if is_read else ("data",)))
-        if (cut := session.cut_off) and all(cut[k] == self.identity[k] for k in parts):
-            self.number, self.identity = self.number - 1, cut
-        if self.run and self.checkpoint and self.number <= fit_number(self.checkpoint):
-            record.check_same(self.run, self.run.summary["fits"][self.number], self.identity)
+        if (cut := session.cut_off) and all(cut[k] == self._identity[k] for k in parts):
+            self._number, self._identity = self._number - 1, cut
+        if run and self._checkpoint and self._number <= fit_number(self._checkpoint):
+            record.check_same(run, self._stored["fits"][self._number], self._identity)
 
-    def fit(self) -> None:
+    def _train(self, wants_rate: bool) -> None:
         """Train, resume, or put back the end of a fit that the run has had."""
-        session, checkpoint, options = self.session, self.checkpoint, self.options
-        fit = self.call.live(session.seed, self.number)
+        session, checkpoint = self._session, self._checkpoint
+        data = self.call.given.x, self.call.given.validation_data
+        has_ended = bool(checkpoint and self._number < len(ended_fits(checkpoint)))
+        if not has_ended:
+            _read_up(data)  # Before Keras looks at their first batches.
+        fit = self.call.live(session.seed, self._number)
         steps = fit.steps(self.call.model.steps_per_execution)
-        self.planned = self._planned(steps)
-        if self._wants_rate:
-            self._set_rate(fit, steps)
+        self._plan = self._planned(steps)
+        self._search = self._with_rate_found(fit, steps) if wants_rate else {}
         program = session.program = session.program or self._program(steps)
         if steps == 0 and checkpoint:  # There is nothing to record.
-            fit.number = 0
-            KerasTrainer(program, fit).fit()
+            KerasTrainer(program, replace(fit, number=0)).fit()
             return
-        can_return = session.name is not None or options.run is not None
-        trainer = KerasTrainer(program, fit, (), checkpoint, self._begin, pin=can_return)
-        data = [self.call.given.x, self.call.given.validation_data]
-        ends = fit_ends(checkpoint, fit_number(checkpoint)) if checkpoint else []
-        if self.run and self.number < len(ends):
-            self._return_finished(self.run, trainer, ends)
-            _unread.update({} if fit.data.source.arrays else {trainer: data})
+        trainer = KerasTrainer(program, fit, checkpoint, self._begin, pin=self._can_rerun)
+        if self.run and checkpoint and has_ended:
+            self._return_finished(self.run, checkpoint, trainer)
+            for one, epochs in zip(data, (fit.data, fit.validation), strict=True):
+                if isinstance(epochs, Epochs) and not epochs.source.examples:
+                    _unread.setdefault(trainer, []).append(one)
             return
-        _read_up(data)
-        trainer.stop, rescues = options.stop, len(trainer.progress.rescues)
-        with options.stop.on_signals():
+        trainer.stop, rescues = self.stop, len(trainer.progress.rescues)
+        with self.stop.on_signals():
             ending = trainer.fit()
-        if self.run:  # A model that runs eagerly is built only by its first step.
-            architecture.save(program.model, self.run.dir)
+        assert self.run
+        architecture.save(program.model, self.run.dir)  # An eager one is built only by a step.
         if ending.status != "interrupted":
             session.cut_off = None
         if ending.status == "diverged":
             log.warning("The run diverged at step %s: %s.", f"{trainer.step:,}", ending.reason)
-        elif self.run and len(trainer.progress.rescues) > rescues:
+        elif len(trainer.progress.rescues) > rescues:
             found = next(one for one in examine(self.run).warnings if one.kind == "rescued")
             fixes = f" These overrides would have avoided that: {shlex.join(found.advice)}"
             log.warning("The run was rescued.%s", fixes if found.advice else "")
         elif trainer.skipped:
+            steps_skipped = f"{trainer.skipped:,} of {trainer.step - trainer.first_step:,} steps"
             log.warning(
-                "The guard skipped %s of %s steps, which changed nothing. See `runner diagnose`.",
-                *(f"{count:,}" for count in (trainer.skipped, trainer.step - trainer.first_step)),
+                "The guard skipped %s, which changed nothing. See `runner diagnose`.", steps_skipped
             )
 
-    def _apply(self, overrides: Sequence[Override]) -> None:
-        """Overrides act once, so a later fit with the same ones keeps what callbacks have set."""
-        session, model = self.session, self.call.model
-        typed = [one.text for one in overrides if one.key != "name"]
-        rates = [one for one in overrides if one.key.endswith(AUTO_RATE)]
-        self._wants_rate = typed != session.typed and any(one.value == "auto" for one in rates)
-        if typed != session.typed or (
-            session.program and (session.program.mode == "eager") != model.run_eagerly
-        ):
-            optimizers = held_optimizers(model)
-            settings.override_optimizers(optimizers, self.config, overrides)
-            session.typed, session.program, session.planned = typed, None, None
-            session.rate_search = None
-            session.model = session.model or describe.of_model(model)
-            session.optimizers = {k: describe.of_optimizer(v) for k, v in optimizers.items()}
+    def _with_rate_found(self, fit: Fit, steps: int | None) -> dict[str, Any]:
+        """Set the rate, and return the summary's entry for the search.
 
-    def _set_rate(self, fit: Fit, steps: int | None) -> None:
-        """A search has its own program, since the fit's is traced only after the first hooks."""
-        stored = self.run.summary.get("rate_search") if self.run and self.checkpoint else None
-        length = _USUAL_STEPS if steps is None else steps
-        stored = stored if stored and stored["fit"] == self.number else None
-        search = stored or self._program(steps).find_rate(fit.data, length)
-        self.session.rate_search = search | {"fit": self.number}
-        for optimizer in held_optimizers(self.call.model).values():
-            for inner in with_rates(optimizer):
-                inner.learning_rate = search["rate"]
-        if not stored and self.call.given.verbose:
-            say(f"The learning rate is {rate_found(search)}.")
+        That has its own program, since the fit's is traced only after the first hooks.
+        """
+        search = self._stored.get("rate_search")
+        if not search or search["fit"] != self._number:
+            search = self._program(steps).find_rate(fit.data, self._plan["train"]["steps"])
+            if self.call.given.verbose:
+                say(f"The learning rate is {rate_found(search)}.")
+        for name, optimizer in held_optimizers(self.call.model).items():
+            set_rate(optimizer, search["rate"])
+            self._session.optimizers[name]["learning_rate"] = search["rate"]
+        return {"rate_search": search | {"fit": self._number}}
 
     def _planned(self, steps: int | None) -> Config:
         """How often to log and save follows this fit's length, and a schedule the first fit's."""
-        session, config = self.session, self.config
-        for prefix, view in role_views(config):
-            if steps is None and any(
-                view["schedule"].get(k, 0) is None for k in ("steps", "boundaries")
-            ):
+        session, config, last = self._session, self.request.config, self._checkpoint
+        length = {"steps": _USUAL_STEPS if steps is None else steps, "epochs": None}
+        for prefix, view in role_views(config) if steps is None else ():
+            if None in (view["schedule"].get("steps", 0), view["schedule"].get("boundaries", 0)):
                 raise ConfigError(
                     f"The length of this data isn't known, so {prefix}schedule can't be planned. "
                     "Give steps_per_epoch, or schedule.steps."
                 )
-        length = {"steps": _USUAL_STEPS if steps is None else steps, "epochs": None}
         plan = planned(config | {"train": config["train"] | length, "seed": session.seed}, None)
         first = session.planned = session.planned or plan
         plan |= {key: first[key] for key in ("schedule", "roles")}
-        start = (
-            self.checkpoint.step
-            if self.checkpoint and self.number > fit_number(self.checkpoint)
-            else 0
-        )
+        start = last.step if last and self._number > fit_number(last) else 0
         for prefix, view in role_views(plan):
             if start and rate_is_spent(view["schedule"], start):
                 raise ConfigError(
@@ -273,12 +219,9 @@ class _Training:
         return plan
 
     def _program(self, steps: int | None) -> KerasProgram:
-        model, plan = self.call.model, self.planned
-        mode: Any = plan["compile"]
+        model, plan = self.call.model, self._plan
         held = set(map(id, held_optimizers(model).values()))
-        is_overridden = any(
-            "optimizer" in text.partition("=")[0] for text in self.request.overrides
-        )
+        is_overridden = any("optimizer" in key_of(text) for text in self.request.overrides)
 
         def make_updater(name: str, optimizer: keras.Optimizer) -> Any:
             if is_overridden and id(optimizer) not in held:
@@ -288,133 +231,80 @@ class _Training:
                 )
             return settings.updater_for(plan, name, optimizer)
 
-        mode = "eager" if model.run_eagerly else None if mode == "auto" else mode
-        return KerasProgram(model, make_updater, self.session.seed, mode, steps=steps or 0)
+        asked: Any = "eager" if model.run_eagerly else plan["compile"]
+        return KerasProgram(model, make_updater, self._session.seed, asked, steps or 0)
 
     def _begin(self, trainer: KerasTrainer) -> Recorder:
         """Make or reopen the run's folder, now that the step's roles are known."""
-        session, plan, program = self.session, self.planned, trainer.loop
-        held = held_optimizers(program.model)  # An eager step has yet to show which it applies.
-        roles = program.updaters or {k: v for k, v in held.items() if k != "optimizer"} or held
-        for name in plan["roles"].keys() - roles.keys() - ({"model"} if len(roles) == 1 else set()):
-            raise ConfigError(settings.no_role(name, roles))
+        session, plan, program = self._session, self._plan, trainer.loop
+        roles = settings.roles_of(program, plan)
         monitor = record.monitor_of(program.model, trainer.call.hooks, plan["checkpoint"]["metric"])
         trainer.metric, trainer.needs_metric = monitor.metric, bool(plan["checkpoint"]["metric"])
         falls = self._minimises(trainer, len(roles))
-        trainer.add(DivergenceCheck(minimises=falls), *_callbacks(plan, monitor))
-        trainer.add(*self.options.callbacks(monitor))
+        warmup = max(view["schedule"]["warmup"] for _, view in role_views(plan))
+        trainer.add(DivergenceCheck(minimises=falls), Logging(plan["log"]["every"]))
+        trainer.add(*for_scores(plan, monitor, plan["early_stopping"]["patience"], warmup))
+        trainer.add(*for_saving(plan), *self.callbacks(monitor))
         trainer.add(*([Rescue(minimises=falls)] if plan["rescue"] == "auto" else []))
         if trainer.progress.best and monitor.metric not in trainer.progress.best["metrics"]:
             trainer.progress.best = None
 
-        nodes = {
-            name if len(roles) > 1 else "model": session.optimizers.get(name)
-            or describe.of_optimizer(program.train_step.updaters[name].optimizer)
-            for name in roles
-        }
-        if search := session.rate_search:
-            nodes = {name: node | {"learning_rate": search["rate"]} for name, node in nodes.items()}
-        source = trainer.call.data.source
-        config = record.config_of(self.call, plan, session.model, nodes, source.examples_in_batch)
         steps = None if trainer.steps == UNKNOWN_STEPS else trainer.steps
-        config["train"]["steps"], config["name"] = steps or 0, session.name
-        config["checkpoint"]["metric"] = monitor.metric
-        earlier = self.run.summary["fits"][: self.number] if self.run and self.checkpoint else []
+        source = trainer.call.data.source
+        config = record.config_of(self.call, plan, session, roles, source.batch_size)
+        config["train"]["steps"], config["checkpoint"]["metric"] = steps or 0, monitor.metric
+        fits = [*self._stored.get("fits", [])[: self._number], self._identity]
         summary = {
             "name": session.name,
             "overrides": self.request.overrides,
-            "identity": describe.digest([*earlier, self.identity][0]),
-            "fits": [*earlier, self.identity] if trainer.pins else [],
-            "roles": list(nodes),
+            "identity": describe.digest(fits[0]),
+            "fits": fits if self._can_rerun else [],
+            "roles": list(roles) if len(roles) != 1 else ["model"],
             "metric": monitor.metric,
             "maximize": monitor.maximize,
-            "data": self.identity["data"],
+            "data": self._identity["data"],
             "examples": {"train": source.examples} if source.examples else {},
             **environment_of(program.mode, *in_use()),
+            **self._search,
         }
-        summary |= {"rate_search": search} if search else {}
-        if not self.checkpoint:
-            summary |= provenance_of_project(config[PROJECT])
-            summary |= {"step": 0, "steps": steps, "metrics": {}, "best": None, "seconds": 0.0}
-            summary |= {"weights_sha256": None, "flags": self.request.flags, "planned": []}
+        if not self._checkpoint:
+            first: Config = unbuilt_summary(self.request) | {"steps": steps, "planned": []}
+            summary = first | provenance_of_project(config[PROJECT]) | summary
         if self.run:
             write_text(self.run.dir / "config.yaml", to_yaml(config))
             self.run.update(status="running", **summary)
         else:
-            self.run = Run.create(self.folder, summary, {"config.yaml": to_yaml(config)})
-            self.stack.enter_context(self.run.owned())
+            self.run = Run.create(self._folder, summary, {"config.yaml": to_yaml(config)})
+            self._stack.enter_context(self.run.owned())
         architecture.save(program.model, self.run.dir)
         rate_chart.draw(self.run)
-        session.run, session.fits = self.run, self.number + 1
-        session.cut_off = self.identity if session.name else None
-        self.options.opened(self.run, config)
-        return FolderRecorder(self.run, self.checkpoint, plan["checkpoint"]["keep"], steps)
+        session.run, session.fits = self.run, self._number + 1
+        session.cut_off = self._identity if session.name else None
+        self.opened(self.run.dir, config)
+        return FolderRecorder(self.run, self._checkpoint, plan["checkpoint"]["keep"], steps)
 
     def _minimises(self, trainer: KerasTrainer, roles: int) -> bool:
-        config = self.planned | {"fit": self.session.model}
+        config = self._plan | {"fit": self._session.model}
         return minimises(config, roles, trainer.call.validation is not None)
 
-    def _return_finished(self, run: Run, trainer: KerasTrainer, ends: list[int]) -> None:
-        last = self.checkpoint
-        assert last
-        end = last if last.step == ends[self.number] else run.checkpoints.read(ends[self.number])
+    def _return_finished(self, run: Run, last: Checkpoint, trainer: KerasTrainer) -> None:
+        step, session = ended_fits(last)[self._number], self._session
+        end = last if last.step == step else run.checkpoints.read(step)
         trainer.return_finished(end)
-        self.session.run, self.session.fits, self.session.cut_off = run, self.number + 1, None
+        session.run, session.fits, session.cut_off = run, self._number + 1, None
         if end is last and run._record()["status"] == "running":  # Killed just before it said so.
             loop, trainer.recorder = trainer.loop, FolderRecorder(run, end, 1, None)
             trainer.ending = Ending("diverged" if loop.diverged() else "finished")
             DivergenceCheck(minimises=self._minimises(trainer, len(loop.updaters))).on_end(trainer)
             ended = {**vars(trainer.ending), "weights_sha256": loop.state.weights_sha256()}
             trainer.recorder.flush(trainer.progress, **ended)
-        self.options.opened(run, run.config)
+        self.opened(run.dir, run.config)
 
 
-def _session(model: keras.Model, config: Config, run: Run | None) -> _Session:
-    """The model's own, unless it was compiled anew or the call asks for another run."""
-    old, name = vars(model).get("_runner_session"), config["name"]
-    place: Any = run or (name, Path(config["output_dir"]).absolute())
-    if old and run_of(model):
-        unnamed = (
-            not run and name is None and isinstance(old.place, tuple) and old.place[1] == place[1]
-        )
-        if unnamed or old.place == place:
-            return old
-    # The same name after another `compile` is a further stage, and has a run of its own.
-    stages = old.stages if old else Counter()
-    after = None
-    if old and old.run and Run.holds(old.run.dir):
-        is_redone = old.place == place and old.cut_off
-        stages[name] += old.place == place and not is_redone
-        if old.name and not run:  # A run without a name is trained anew each time.
-            after = old.after if is_redone else old.run.summary["weights_sha256"]
-    name = f"{name}-{stages[name] + 1}" if name and stages[name] and not run else name
-    session = _Session(model._loss_tracker, name, place, stages, after)
-    object.__setattr__(model, "_runner_session", session)  # Keras must not track it.
-    return session
-
-
-def _callbacks(config: Config, monitor: Monitor) -> list[Callback]:
-    saving, stopping, limit = (
-        config["checkpoint"],
-        config["early_stopping"],
-        config["train"]["max_time"],
-    )
-    warmup = max(view["schedule"]["warmup"] for _, view in role_views(config))
-    return [
-        Logging(config["log"]["every"]),
-        BestCheckpoint(monitor),
-        EarlyStopping(monitor, stopping["patience"], stopping["min_delta"], warmup),
-        ScheduleFeedback(monitor),
-        *([LayerMetrics(config["log"]["every"])] if config["log"]["layers"] else []),
-        Checkpointing(saving["every"], 60 * (saving["minutes"] or float("inf"))),
-        *([TimeLimit(limit)] if limit else []),
-    ]
-
-
-def _read_up(data: list[Any]) -> None:
-    """Bring these streams to where the fits that returned at once would have left them."""
+def _read_up(data: Sequence[Any]) -> None:
+    """Bring the streams among this data to where the fits that returned at once would have left them."""
     for trainer, streams in list(_unread.items()):
-        if any(one is other is not None for one in data for other in streams):
+        if any(one is other for one in data for other in streams):
             del _unread[trainer]
             states = random.getstate(), np.random.get_state()  # Those fits have set them already.
             trainer.read_again()

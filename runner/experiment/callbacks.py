@@ -6,7 +6,7 @@ import math
 import keras
 from keras.src.callbacks.monitor_callback import MonitorCallback
 
-from runner.config import is_users, minimises
+from runner.config import Config, is_users, minimises
 from runner.errors import ConfigError, suggest
 from runner.experiment import components
 from runner.experiment.build import Experiment
@@ -19,6 +19,7 @@ from runner.training.callbacks.evaluation import (
     BestCheckpoint,
     EarlyStopping,
     FinalTest,
+    Monitor,
     ScheduleFeedback,
     Validation,
 )
@@ -36,14 +37,11 @@ _WRITERS = tuple(
 def for_training(experiment: Experiment) -> list[Callback]:
     """Return every callback of a run."""
     config = experiment.config
-    saving, max_time = config["checkpoint"], config["train"]["max_time"]
     return [
         DivergenceCheck(minimises=_minimises(experiment)),
         *_built_in(experiment, config["early_stopping"]["patience"]),
         *configured(experiment, writes=experiment.runtime.replicas.is_chief),
-        *([LayerMetrics(config["log"]["every"])] if config["log"]["layers"] else []),
-        Checkpointing(saving["every"], 60 * (saving["minutes"] or math.inf)),
-        *([TimeLimit(max_time)] if max_time else []),
+        *for_saving(config),
         *([CodeRecord(experiment)] if has_own_code(config) else []),
         FinalTest(),
     ]
@@ -52,6 +50,24 @@ def for_training(experiment: Experiment) -> list[Callback]:
 def for_replay(experiment: Experiment) -> list[Callback]:
     """Return the callbacks whose work a checkpoint holds."""
     return [*_built_in(experiment, None), *configured(experiment, writes=False)]
+
+
+def for_scores(
+    config: Config, monitor: Monitor, patience: int | None, warmup: int
+) -> list[Callback]:
+    """Return the callbacks that act on each validation's scores."""
+    stopping = EarlyStopping(monitor, patience, config["early_stopping"]["min_delta"], warmup)
+    return [BestCheckpoint(monitor), stopping, ScheduleFeedback(monitor)]
+
+
+def for_saving(config: Config) -> list[Callback]:
+    """Return the callbacks that record layers, ask for checkpoints and keep to a time limit."""
+    saving, max_time = config["checkpoint"], config["train"]["max_time"]
+    return [
+        *([LayerMetrics(config["log"]["every"])] if config["log"]["layers"] else []),
+        Checkpointing(saving["every"], 60 * (saving["minutes"] or math.inf)),
+        *([TimeLimit(max_time)] if max_time else []),
+    ]
 
 
 def configured(experiment: Experiment, *, writes: bool) -> list[Callback]:
@@ -106,9 +122,7 @@ def _built_in(experiment: Experiment, patience: int | None) -> list[Callback]:
         *([rescue] if config["rescue"] == "auto" else []),
         Logging(config["log"]["every"]),
         Validation(config["eval"]["every"]),
-        BestCheckpoint(monitor),
-        EarlyStopping(monitor, patience, config["early_stopping"]["min_delta"], max(warmups)),
-        ScheduleFeedback(monitor),
+        *for_scores(config, monitor, patience, max(warmups)),
         *([StreamRecord(experiment.data.stream)] if experiment.data.stream else []),
     ]
 

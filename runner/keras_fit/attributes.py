@@ -20,8 +20,7 @@ from runner.redaction import redact
 
 Arrays = MutableMapping[str, np.ndarray]
 
-# What Keras sets on each callback, and a number whose sign goes with a function that isn't saved.
-_NEVER = {"params", "_model"}
+_NEVER = {"params", "_model"}  # Keras sets these on each callback.
 _ARRAYS = (np.ndarray, np.generic, bytes, tf.Tensor, tf.Variable, keras.Variable)
 _HAVE_OWN_RULES = (keras.Layer, keras.Metric, keras.Optimizer, keras.utils.PyDataset, type)
 _CONTAINERS = {"list": list, "tuple": tuple, "set": set, "deque": collections.deque}
@@ -127,13 +126,11 @@ def _names(one: Any) -> Iterable[str]:
         return ["written"]
     if isinstance(one, keras.Layer):  # Its layers and variables are saved already.
         kinds = int | float | None | tf.Variable
-        return [
-            "trainable",
-            *(k for k, v in vars(one).items() if k[0] != "_" and isinstance(v, kinds)),
-        ]
-    return (
-        vars(one).keys() - _NEVER - ({"min_delta"} if isinstance(one, MonitorCallback) else set())
-    )
+        numbers = (k for k, v in vars(one).items() if k[0] != "_" and isinstance(v, kinds))
+        return ["trainable", *numbers]
+    # The sign of `min_delta` goes with a function, which isn't saved.
+    signed = {"min_delta"} if isinstance(one, MonitorCallback) else set()
+    return vars(one).keys() - _NEVER - signed
 
 
 def _unless_secret(name: Any, value: Any) -> Any:
@@ -161,17 +158,15 @@ def encoded(value: Any, arrays: Arrays, without: Sequence[Any] = (), strict: boo
     if isinstance(value, keras.Layer | keras.Metric) and not any(value is one for one in without):
         return ["variables", each(value.variables)]
     if isinstance(value, Mapping):
-        return [
-            "dict",
-            [each([k, _unless_secret(k, v) if strict else v]) for k, v in value.items()],
-        ]
+        pairs = ((k, _unless_secret(k, v) if strict else v) for k, v in value.items())
+        return ["dict", [each(pair) for pair in pairs]]
     for kind, container in _CONTAINERS.items():
         if isinstance(value, container):
             return [kind, each(value)]
-    if isinstance(value, random.Random):
-        return ["random", each([value.getstate()])]
-    if isinstance(value, np.random.RandomState | np.random.Generator):
-        return ["random", each([_numpy_state(value)])]
+    if isinstance(value, np.random.Generator):
+        return ["generator", *each([value.bit_generator.state])]
+    if isinstance(value, random.Random | np.random.RandomState):
+        return ["random", *each([value.__getstate__()])]
     if strict:
         raise _NotData
     return None
@@ -187,55 +182,35 @@ def _saveable(value: Any) -> np.ndarray | None:
 
 def decoded(value: Any, arrays: Mapping[str, np.ndarray], old: Any = None) -> Any:
     """Return the value that was encoded: `old` itself, where that can be made to hold it."""
-    if not isinstance(value, list):
-        return value
-    kind, content = value
-    if kind in ("array", "scalar", "tensor"):
-        if isinstance(old, tf.Variable | keras.Variable):
-            old.assign(arrays[content])
-            return old
-        array = arrays[content]
-        return (
-            array.copy()
-            if kind == "array"
-            else array[()]
-            if kind == "scalar"
-            else tf.constant(array)
-        )
-    if kind == "variables":
-        for variable, saved in zip(getattr(old, "variables", ()), content, strict=False):
-            decoded(saved, arrays, variable)
-        return old
-    if kind == "random":
-        return _with_state(old, decoded(content[0], arrays))
-    if kind == "dict":
-        new = old if isinstance(old, MutableMapping) else {}
-        pairs = [(key := decoded(k, arrays), decoded(v, arrays, new.get(key))) for k, v in content]
-        new.clear()
-        new.update(dict(pairs))
-        return new
-    olds = (
-        [*old, *[None] * len(content)] if isinstance(old, list | tuple) else [None] * len(content)
-    )
-    items = [decoded(item, arrays, before) for item, before in zip(content, olds, strict=False)]
-    if kind in ("list", "deque") and isinstance(old, _CONTAINERS[kind]):
-        old.clear()
-        old.extend(items)
-        return old
-    return _CONTAINERS[kind](items)
-
-
-def _numpy_state(generator: Any) -> Any:
-    if isinstance(generator, np.random.RandomState):
-        return generator.get_state(legacy=False)
-    return generator.bit_generator.state
-
-
-def _with_state(generator: Any, state: Any) -> Any:
-    if isinstance(generator, random.Random):
-        generator.setstate(state)
-    elif isinstance(generator, np.random.RandomState):
-        generator.set_state(state)
-    elif generator is not None:
-        generator.bit_generator.state = state
-    return generator
+    match value:
+        case ["array" | "scalar" | "tensor", name] if isinstance(old, tf.Variable | keras.Variable):
+            old.assign(arrays[name])
+        case ["array", name]:
+            return arrays[name].copy()
+        case ["scalar", name]:
+            return arrays[name][()]
+        case ["tensor", name]:
+            return tf.constant(arrays[name])
+        case ["variables", saved]:
+            for variable, one in zip(getattr(old, "variables", ()), saved, strict=False):
+                decoded(one, arrays, variable)
+        case ["generator", state] if isinstance(old, np.random.Generator):
+            old.bit_generator.state = decoded(state, arrays)
+        case ["random", state] if isinstance(old, random.Random | np.random.RandomState):
+            old.__setstate__(decoded(state, arrays))  # type: ignore[union-attr]
+        case ["dict", pairs]:
+            old = old if isinstance(old, MutableMapping) else {}
+            saved = {decoded(key, arrays): item for key, item in pairs}
+            new = {key: decoded(item, arrays, old.get(key)) for key, item in saved.items()}
+            old.clear()
+            old.update(new)
+        case [kind, content] if kind in _CONTAINERS:
+            olds = iter(old if isinstance(old, list | tuple) else ())
+            items = [decoded(item, arrays, next(olds, None)) for item in content]
+            if not (kind in ("list", "deque") and isinstance(old, _CONTAINERS[kind])):
+                return _CONTAINERS[kind](items)
+            old.clear()
+            old.extend(items)
+        case None | int() | float() | str():
+            return value
+    return old

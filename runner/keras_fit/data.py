@@ -8,8 +8,8 @@ import itertools
 import math
 import time
 import zlib
-from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -78,7 +78,9 @@ class Epochs:
         self._keras = EpochIterator(
             source, steps_per_epoch=steps_per_epoch, steps_per_execution=steps_per_call
         )
-        self._blocks: Generator[Block, None, None] | None = None
+        self._blocks: Iterator[Block] | None = None
+        self._reader = ThreadPoolExecutor(1)  # Its thread ends when this is collected.
+        self._coming: Future[Block] | None = None
 
     @property
     def steps(self) -> int | None:
@@ -93,11 +95,11 @@ class Epochs:
     def available(self) -> int:
         """Return how many batches are left in `block`, reading on if none is. 0 ends the epoch."""
         if self.offset == len(self.block.batches):
-            if self._blocks is None:
-                self._blocks = self._gathered(self._batches())
-                if self._capacity() > 1 and not self.source.arrays:
-                    self._blocks = _read_ahead(self._blocks)
-            self.block, self.offset = next(self._blocks, None) or Block(), 0
+            self._blocks = self._blocks or self._gathered(self._batches())
+            block = self._coming.result() if self._coming else next(self._blocks, Block())
+            self.block, self.offset, self._coming = block, 0, None
+            if block.batches and self._capacity() > 1 and not self.source.arrays:
+                self._coming = self._reader.submit(next, self._blocks, Block())
         return len(self.block.batches) - self.offset
 
     def advance(self, count: int) -> None:
@@ -113,9 +115,9 @@ class Epochs:
 
     def end_epoch(self) -> None:
         """Stop reading, and tell the source if its epoch was read to the end."""
-        if self._blocks is not None:
-            self._blocks.close()
-        self._blocks, self.block, self.offset, self.batch, self.examples = None, Block(), 0, 0, 0
+        wait([self._coming] if self._coming else [])
+        self._blocks = self._coming = None
+        self.block, self.offset, self.batch, self.examples = Block(), 0, 0, 0
         self.source.end_epoch()
 
     def _capacity(self) -> int:
@@ -129,7 +131,7 @@ class Epochs:
                 yield next(iterator)
                 yield from itertools.islice(iterator, last - first)
 
-    def _gathered(self, batches: Iterator[Any]) -> Generator[Block, None, None]:
+    def _gathered(self, batches: Iterator[Any]) -> Iterator[Block]:
         block, digest, started = None, self.digest, 0.0
         for batch in batches:
             leaves = self.source.leaves(batch)
@@ -168,11 +170,3 @@ def _digest(leaves: list[Any], digest: int) -> int:
         elif tf.is_tensor(leaf):  # Last, as this test is slow.
             digest = _digest([np.asarray(x) for x in tf.nest.flatten(leaf, True)], digest)
     return digest
-
-
-def _read_ahead(blocks: Iterator[Block]) -> Generator[Block, None, None]:
-    with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, blocks, None)
-        while block := coming.result():
-            coming = reader.submit(next, blocks, None)
-            yield block

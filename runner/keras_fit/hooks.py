@@ -8,7 +8,8 @@ from keras.src.utils import is_default
 from keras.src.utils.python_utils import pythonify_logs
 
 from runner.keras_fit.data import Epochs
-from runner.keras_fit.loop import Outcome, StepLoop
+from runner.keras_fit.loop import StepLoop
+from runner.training.callback import Rows
 
 _callbacks = keras.callbacks
 # These look at each batch only if `save_freq` is a number.
@@ -18,7 +19,8 @@ _SAVERS = (_callbacks.ModelCheckpoint, _callbacks.BackupAndRestore)
 class Batches:
     """Takes the steps of training or of validation. If a callback has a batch hook, one at a time.
 
-    As in Keras, a hook stands for `steps_per_execution` batches.
+    As in Keras, a hook stands for `steps_per_execution` batches. With None for `hooks`, nothing
+    hears of the steps or stops them.
     """
 
     def __init__(
@@ -29,8 +31,9 @@ class Batches:
         self._is_open = False  # Whether steps were taken since the last end hook.
         self._kind, self._hooks, self._model = kind, hooks, loop.step.model
         self._group = self._model.steps_per_execution
-        self._has_hooks = type(hooks) is not _callbacks.CallbackList or any(
-            watches_batches(callback, kind) for callback in hooks.callbacks
+        self._has_hooks = hooks is not None and (
+            type(hooks) is not _callbacks.CallbackList
+            or any(watches_batches(callback, kind) for callback in hooks.callbacks)
         )
         self.mute(False)
 
@@ -47,15 +50,27 @@ class Batches:
         """Return whether this epoch has another step. That may read a batch, and call its hook."""
         return not self.is_stopped() and self.data.available() > 0
 
-    def run(self, step: int, most: int) -> Outcome:
-        """Take at least one step and at most `most`, once `goes_on` has said that there is one."""
-        count = 1 if self._told_to_stop() else min(most, self.data.available())
-        outcome = self.loop.run(self.data, step, count)
-        self.data.advance(len(outcome.rows))
-        self.logs, self._is_open = outcome.logs, self._has_hooks
-        if self.data.batch % self._group == 0:
-            self._end_hook()
-        return outcome
+    def prepare(self) -> None:
+        """Read the next batch, if there is one, and trace and compile for it."""
+        if self.data.available() and self.loop.mode != "eager":
+            self.loop.function_for(self.data)
+
+    def run(self, first: int, last: int) -> tuple[Rows, bool]:
+        """Take the steps after `first`, up to `last` or the epoch's end, once `goes_on` allows it.
+
+        Return their metrics, and whether the last one diverged.
+        """
+        data, at, diverged = self.data, first, False
+        parts: list[tuple[list[str], np.ndarray]] = []
+        while at < last and not diverged and (at == first or self.goes_on()):
+            count = 1 if self._told_to_stop() else min(last - at, data.available())
+            rows, self.logs, diverged = self.loop.run(data, at, count)
+            parts.append((self.loop.step.columns, rows))
+            data.advance(len(rows))
+            at, self._is_open = at + len(rows), self._has_hooks
+            if data.batch % self._group == 0:
+                self._end_hook()
+        return _by_name(parts, first), diverged
 
     def show_progress(self) -> None:
         """Move the progress bar on, which needs no hook for each batch."""
@@ -78,10 +93,12 @@ class Batches:
             getattr(self._hooks, f"on_{self._kind}_batch_end")(last, self.logs)
 
     def _told_to_stop(self) -> bool:
-        return self._model.stop_training if self._kind == "train" else self._model.stop_evaluating
+        flag = "stop_training" if self._kind == "train" else "stop_evaluating"
+        return self._hooks is not None and getattr(self._model, flag)
 
 
 def watches_batches(callback: Any, kind: str) -> bool:
+    """Return whether a callback has a hook that must see each batch of `train` or `test`."""
     names = [f"on_{kind}_batch_begin", f"on_{kind}_batch_end"]
     names += ["on_batch_begin", "on_batch_end"] if kind == "train" else []
     own = {getattr(hook, "__func__", hook) for hook in (getattr(callback, n, None) for n in names)}
@@ -91,3 +108,14 @@ def watches_batches(callback: Any, kind: str) -> bool:
     ]
     own -= {getattr(base, name) for base in idle for name in names}
     return not all(hook is None or is_default(hook) for hook in own)
+
+
+def _by_name(parts: list[tuple[list[str], np.ndarray]], first: int) -> Rows:
+    """Return the rows of the steps after `first`. An eager step may gain columns, 0 before then."""
+    names = list(dict.fromkeys(name for columns, _ in parts for name in columns))
+    table, at = np.zeros((len(names), sum(len(rows) for _, rows in parts)), np.float32), 0
+    for columns, rows in parts:
+        places = slice(None) if columns == names else [names.index(name) for name in columns]
+        table[places, at : at + len(rows)] = rows.T
+        at += len(rows)
+    return {"step": np.arange(first + 1, first + at + 1), **dict(zip(names, table, strict=True))}

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from runner.errors import ConfigError
 from runner.keras_fit.data import Epochs
-from runner.keras_fit.step import Result, Step
+from runner.keras_fit.step import Result, Step, Trace, spec_of
 from runner.nn.graph import as_graph, call_options, nodes_of
 from runner.training.loop import MAX_CHUNK, Mode, xla_refusal
 
@@ -29,11 +29,6 @@ class Outcome(NamedTuple):
     diverged: bool
 
 
-class _Trace(NamedTuple):
-    step: Callable[[Any, tf.Tensor], Result]
-    function: Any
-
-
 class StepLoop:
     """Compiles a step for each kind of batch that it meets.
 
@@ -42,7 +37,7 @@ class StepLoop:
     come. No choice depends on timing, since each changes the last bits.
     """
 
-    def __init__(self, step: Step, mode: Mode | None, *, steps: int = 0) -> None:
+    def __init__(self, step: Step, mode: Mode | None, steps: int = 0) -> None:
         self.step, self.mode, self._asked, self._steps = step, mode or "graph", mode, steps
         self._was_checked = False
         self.clear()
@@ -57,25 +52,17 @@ class StepLoop:
     def retrace(self) -> None:
         """The same, but keep the choice of which batches run in a loop."""
         self._by_form: dict[Any, Callable[..., Outcome]] = {}
-        self._traces: list[tuple[Any, _Trace]] = []
+        self.step.traces.clear()
         self._functions: dict[Any, Callable[..., Outcome]] = {}
-
-    def prepare(self, data: Epochs) -> None:
-        """Trace and compile for the next batch, and change nothing."""
-        if self.mode != "eager":
-            self._function(data)
 
     def run(self, data: Epochs, step: int, count: int) -> Outcome:
         """Take up to `count` steps on the next batches of the block. `step` counts from 0."""
         if self.mode == "eager":
             return self._once(data, step, self.step.eagerly)
-        return self._function(data)(data, step, count)
+        return self.function_for(data)(data, step, count)
 
-    def _once(self, data: Epochs, step: int, call: Callable[..., Result]) -> Outcome:
-        logs, row, diverged = call(next_batch(data), tf.constant(step, tf.int64))
-        return Outcome(row.numpy()[None], logs, bool(diverged))
-
-    def _function(self, data: Epochs) -> Callable[..., Outcome]:
+    def function_for(self, data: Epochs) -> Callable[..., Outcome]:
+        """Return what runs the block's batches, traced and compiled. This changes no variable."""
         if data.source is not self._source:  # That of a later fit.
             self._source, self._by_form = data.source, {}
         if (form := data.block.form) not in self._by_form:
@@ -83,13 +70,17 @@ class StepLoop:
             self._first = spec if self._first is None else self._first
             trace = self._trace(spec)
             looped = spec == self._first and data.block.stacked is not None and self._loops(trace)
-            kind = (id(trace), looped, bool(data.source.arrays))
+            kind = (id(trace), looped, type(data.source), bool(data.source.arrays))
             if kind not in self._functions:
                 self._functions[kind] = self._looped(trace, data) if looped else self._single(trace)
             self._by_form[form] = self._functions[kind]
         return self._by_form[form]
 
-    def _trace(self, spec: Any) -> _Trace:
+    def _once(self, data: Epochs, step: int, call: Callable[..., Result]) -> Outcome:
+        logs, row, diverged = call(next_batch(data), tf.constant(step, tf.int64))
+        return Outcome(row.numpy()[None], logs, bool(diverged))
+
+    def _trace(self, spec: Any) -> Trace:
         """Like Keras's, it leaves open the sizes in which this batch differs from the first.
 
         With `steps_per_execution`, so are those that the dataset leaves open. The loss of each
@@ -99,17 +90,13 @@ class StepLoop:
         for other in (self._first, *([self._source.declared()] if is_grouped else [])):
             with contextlib.suppress(ValueError, TypeError):  # It has another structure.
                 spec = tf.nest.map_structure(_common, spec, other)
-        for known, trace in self._traces:
-            if known == spec:
-                return trace
         try:
-            self._traces.append((spec, _Trace(*self.step.traced(spec))))
+            return self.step.traced(spec)
         except (TypeError, AttributeError, NotImplementedError, RecursionError) as error:
             error.add_note("If the step can't be traced, add compile=eager to the overrides.")
             raise
-        return self._traces[-1][1]
 
-    def _loops(self, trace: _Trace) -> bool:
+    def _loops(self, trace: Trace) -> bool:
         """Choose the mode, and return whether to run in a loop."""
         if self._in_loop is not None:
             return self._in_loop
@@ -118,9 +105,8 @@ class StepLoop:
         logs = tf.nest.flatten(trace.function.structured_outputs.logs)
         fixed = all(isinstance(x, tf.Tensor) and x.shape.is_fully_defined() for x in logs)
         # On a CPU, convolutions are slower in any loop, and many times slower under XLA.
-        slow = any("Conv" in name for name in operations) and not tf.config.get_visible_devices(
-            "GPU"
-        )
+        has_gpu = bool(tf.config.get_visible_devices("GPU"))
+        slow = not has_gpu and any("Conv" in name for name in operations)
         loops = self._in_loop = fixed and (self._asked == "xla" or not slow)
         if not self._asked:
             fits = all(x.supports_jit and not isinstance(x, keras.layers.Embedding) for x in layers)
@@ -136,7 +122,7 @@ class StepLoop:
         saved = sum(1e-4 + 8e-9 * size for size in sizes)
         return self._steps >= _FEWEST_XLA_STEPS and self._steps * saved >= 0.4 * len(sizes)
 
-    def _single(self, trace: _Trace) -> Callable[..., Outcome]:
+    def _single(self, trace: Trace) -> Callable[..., Outcome]:
         specs, _ = trace.function.structured_input_signature
         function = tf.function(trace.step, autograph=False).get_concrete_function(*specs)
         options = call_options(function)
@@ -147,7 +133,7 @@ class StepLoop:
 
         return run
 
-    def _looped(self, trace: _Trace, data: Epochs) -> Callable[..., Outcome]:
+    def _looped(self, trace: Trace, data: Epochs) -> Callable[..., Outcome]:
         present = [leaf is not None for leaf in data.block.batches[0]]
         make_batch = data.source.batch_maker(data.block.layout)
         outputs = trace.function.structured_outputs
@@ -191,7 +177,7 @@ class StepLoop:
                 self.mode, compiled = "graph", as_graph(chunk)
         return run
 
-    def _check(self, trace: _Trace, data: Epochs, step: int, index: int) -> None:
+    def _check(self, trace: Trace, data: Epochs, step: int, index: int) -> None:
         """Take the first bad step again as a graph, which raises where XLA only makes a NaN."""
         self._was_checked, there = True, copy.copy(data)
         there.offset += index
@@ -206,11 +192,6 @@ def next_batch(data: Epochs) -> Any:
     leaves = data.block.batches[data.offset]
     leaves = [tf.constant(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
     return data.source.batch_maker(data.block.layout)(leaves, data.source.arrays)
-
-
-def spec_of(batch: Any) -> Any:
-    """Return the types and shapes of a batch's parts."""
-    return tf.nest.map_structure(lambda x: x if x is None else tf.type_spec_from_value(x), batch)
 
 
 def _common(spec: Any, first: Any) -> Any:

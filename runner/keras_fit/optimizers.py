@@ -116,6 +116,12 @@ def with_rates(optimizer: keras.Optimizer) -> list[keras.Optimizer]:
     return getattr(inner_of(optimizer), "_inner_optimizers", [inner_of(optimizer)])
 
 
+def set_rate(optimizer: keras.Optimizer, rate: float) -> None:
+    """Give this learning rate to an optimizer, or to each one within it."""
+    for inner in with_rates(optimizer):
+        inner.learning_rate = rate
+
+
 def held_optimizers(holder: Any) -> dict[str, keras.Optimizer]:
     """Return the optimizers in a model's attributes, however nested, by the names of those."""
     found: dict[str, keras.Optimizer] = {}

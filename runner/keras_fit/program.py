@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from runner.errors import ConfigError
 from runner.gradients.replicas import Replicas
 from runner.keras_fit.data import Epochs
+from runner.keras_fit.hooks import Batches
 from runner.keras_fit.loop import StepLoop
 from runner.keras_fit.optimizers import held_optimizers, with_rates
 from runner.keras_fit.sources import Source
@@ -25,17 +25,16 @@ from runner.training.rate_search import find_rate
 class KerasProgram(CompiledLoop):
     """Stands where a `Trainer` and its callbacks expect a `CompiledLoop`.
 
-    With `mode` left open, the step runs under XLA only if so many `steps` repay compiling it.
+    With `mode` at `auto`, the step runs under XLA only if so many `steps` repay compiling it.
     """
 
     def __init__(
         self,
         model: keras.Model,
         make_updater: Callable[[str, keras.Optimizer], KerasUpdater],
-        seed: int = 0,
-        mode: Mode | None = None,
-        *,
-        steps: int = 0,
+        seed: int,
+        mode: Mode | Literal["auto"],
+        steps: int,
     ) -> None:
         self.model, self.replicas = model, Replicas()
         self.task = SimpleNamespace(exact_reason=None, stop_workers=lambda: None)  # type: ignore[assignment]
@@ -43,7 +42,7 @@ class KerasProgram(CompiledLoop):
         self.train_step = TrainStep(model, self.seed, make_updater)
         self.updaters = self.train_step.updaters
         self.state = ModelState(self.train_step)  # type: ignore[assignment]
-        self.training = StepLoop(self.train_step, mode, steps=steps)
+        self.training = StepLoop(self.train_step, None if mode == "auto" else mode, steps)
         self.validation = StepLoop(Step(model, self.seed), "eager" if mode == "eager" else "graph")
         self._keras_function = model.train_function
 
@@ -57,19 +56,12 @@ class KerasProgram(CompiledLoop):
 
     def run_on(self, source: Source, first: int, last: int) -> tuple[Rows, bool]:
         """Take the steps after `first`, up to `last`, on an endless source, and call no hook."""
-        data, parts, at, diverged = Epochs(source, None, 1), [], first, False
+        batches = Batches("train", self.training, Epochs(source, None, 1), hooks=None)
         try:
-            data.available()
-            self.training.prepare(data)
-            while at < last and not diverged:
-                count = min(last - at, data.available())
-                rows, _, diverged = self.training.run(data, at, count)
-                data.advance(len(rows))
-                parts.append((self.train_step.columns, rows))
-                at += len(rows)
+            batches.prepare()
+            return batches.run(first, last)
         finally:
-            data.end_epoch()
-        return by_name(parts, first), diverged
+            batches.end_epoch()
 
     def find_rate(self, data: Epochs, steps: int) -> dict[str, Any]:
         """Search for the rate of a fit of `steps` steps on this data, which has yet to be read."""
@@ -93,14 +85,3 @@ class KerasProgram(CompiledLoop):
             self.validation.clear()
         self._keras_function = self.model.train_function
         return is_new
-
-
-def by_name(parts: list[tuple[list[str], np.ndarray]], first: int) -> dict[str, np.ndarray]:
-    """Return the rows of the steps after `first`. An eager step may gain columns, 0 before then."""
-    names = list(dict.fromkeys(name for columns, _ in parts for name in columns))
-    table, at = np.zeros((len(names), sum(len(rows) for _, rows in parts)), np.float32), 0
-    for columns, rows in parts:
-        places = slice(None) if columns == names else [names.index(name) for name in columns]
-        table[places, at : at + len(rows)] = rows.T
-        at += len(rows)
-    return {"step": np.arange(first + 1, first + at + 1), **dict(zip(names, table, strict=True))}

@@ -24,35 +24,39 @@ _SAMPLE_BATCHES, _SAMPLE_BYTES = 1_000, 2**28
 BatchMaker = Callable[[list[Any], list[tf.Tensor]], Any]
 
 
+@dataclass
+class _Length(DataAdapter):
+    """The adapter of data that has no hooks, and of which only this is known."""
+
+    num_batches: int | None = None
+
+
 class Source(DataAdapter):
     """Batches from `iterable`, which is called for each pass. Keras's `EpochIterator` reads it.
+
+    `adapter` has their number, and the hooks of an epoch.
 
     Attributes:
         capacity: The most batches that are read before one of them is trained on.
         arrays: If the data lies on the device, its arrays. A batch is then its row numbers.
-        declared: Returns the shapes that Keras's dataset declares for a batch, if it has one.
+        examples, batch_size: Known for arrays alone.
+        declared: Returns the shapes that Keras's dataset declares for a batch.
     """
 
-    def __init__(
-        self,
-        iterable: Callable[[], Iterable[Any]],
-        length: Callable[[], int | None],
-        capacity: int,
-        adapter: DataAdapter | None = None,
-    ) -> None:
-        self.get_numpy_iterator, self._length = iterable, length
-        self.capacity = capacity
+    examples: int | None = None
+    batch_size: int | None = None
+
+    def __init__(self, iterable: Callable[[], Iterable[Any]], capacity: int, adapter: Any) -> None:
+        self.get_numpy_iterator, self.capacity, self._adapter = iterable, capacity, adapter
         self.arrays: list[tf.Tensor] = []
-        self.declared: Callable[[], Any] = lambda: None
-        self.examples: int | None = None
-        self.examples_in_batch: int | None = None
-        self._adapter, self._ended = adapter or DataAdapter(), False
+        self.declared = lambda: adapter.get_tf_dataset().element_spec
+        self._ended = False
         self._sample: list[Any] = []
 
     @property
     def num_batches(self) -> int | None:
         """The batches in a pass, if that is known."""
-        return self._length()
+        return self._adapter.num_batches
 
     def on_epoch_begin(self) -> None:
         """Pass the hook on to a `PyDataset`."""
@@ -75,9 +79,8 @@ class Source(DataAdapter):
         A stream's are its first ones, again and again. It must not have been read yet.
         """
         source = copy.copy(self)
-        source._length, source._adapter = lambda: None, DataAdapter()
         batches = self._from(first)
-        source.get_numpy_iterator = lambda: batches
+        source.get_numpy_iterator, source._adapter = lambda: batches, _Length()
         return source
 
     def _from(self, first: int) -> Iterator[Any]:
@@ -128,14 +131,14 @@ class Opaque:
 class _Arrays(Source):
     """Arrays, which are shuffled anew for each pass by `seed`. A batch's first leaf is its rows."""
 
+    examples: int
+    batch_size: int
+
     def __init__(self, adapter: Any, seed: Sequence[int]) -> None:
-        super().__init__(self._next_pass, lambda: adapter.num_batches, 1024)
+        super().__init__(self._next_pass, 1024, adapter)
         sliceable = array_slicing.convert_to_sliceable(adapter._inputs, "tensorflow")
         self._layout = keras.tree.lists_to_tuples(sliceable)
-        self._sizes = self.examples, self.examples_in_batch = (
-            adapter._num_samples,
-            adapter.batch_size,
-        )
+        self.examples, self.batch_size = adapter._num_samples, adapter.batch_size
         self._shuffle, self._seed, self._passes = adapter._shuffle, seed, itertools.count()
         leaves = [leaf for leaf in tf.nest.flatten(self._layout) if leaf is not None]
         dense = all(isinstance(leaf, np.ndarray | tf.Tensor) for leaf in leaves)
@@ -166,7 +169,7 @@ class _Arrays(Source):
         yield from self._pass(next(self._passes))  # One that is never read takes no number.
 
     def _pass(self, number: int) -> Iterator[Any]:
-        (count, size), by_batch = self._sizes, self._shuffle == "batch"
+        count, size, by_batch = self.examples, self.batch_size, self._shuffle == "batch"
         random = np.random.default_rng([*self._seed, number])
         order = random.permutation(count) if self._shuffle and not by_batch else np.arange(count)
         for start in range(0, count, size):
@@ -182,22 +185,16 @@ def keras_source(x: Any, seed: Sequence[int] | None = None, **arguments: Any) ->
     Without a `seed` it is validation data, where a pipeline's draws may be the same in each pass.
     """
     adapter = data_adapters.get_data_adapter(x, **arguments)
-    source = _source_of(adapter, seed)
-    source.declared = lambda: adapter.get_tf_dataset().element_spec
-    return source
-
-
-def _source_of(adapter: Any, seed: Sequence[int] | None) -> Source:
     if isinstance(adapter, data_adapters.ArrayDataAdapter):
         return _Arrays(adapter, seed or ())
-    dataset, length = adapter.get_tf_dataset(), lambda: adapter.num_batches
+    dataset = adapter.get_tf_dataset()
     # Keras's datasets around these two read ahead by a time that varies, even past an epoch's end.
     if isinstance(adapter, data_adapters.PyDatasetAdapter):
-        return Source(adapter._get_iterator, length, 32, adapter)
+        return Source(adapter._get_iterator, 32, adapter)
     if isinstance(adapter, data_adapters.GeneratorDataAdapter):
-        return Source(adapter.generator, length, 32)
+        return Source(adapter.generator, 32, adapter)
     passes = dataset if seed is None else Passes(dataset)
-    return Source(lambda: passes, length, 256)
+    return Source(lambda: passes, 256, adapter)
 
 
 def iterable_source(batches: Iterable[Any] | None, *, eager: bool) -> Source:
@@ -205,11 +202,11 @@ def iterable_source(batches: Iterable[Any] | None, *, eager: bool) -> Source:
 
     Like that loop, it makes no batch before the step ahead of it is done.
     """
-    length = len(batches) if isinstance(batches, Sized) else None
+    length = _Length(len(batches) if isinstance(batches, Sized) else None)
     if batches is None:
-        return Source(lambda: itertools.repeat(()), lambda: None, 1024)
+        return Source(lambda: itertools.repeat(()), 1024, length)
     capacity = 256 if isinstance(batches, Sequence) else 1
-    return (_Objects if eager else Source)(lambda: batches, lambda: length, capacity)
+    return (_Objects if eager else Source)(lambda: batches, capacity, length)
 
 
 def _rows(rows: np.ndarray, part: Any) -> Any:

@@ -13,12 +13,7 @@ from runner.gradients.guard import finite_or
 from runner.gradients.keyed import keyed
 from runner.gradients.random import Key, fold, key_for
 from runner.keras_fit.function import FunctionModel
-from runner.keras_fit.optimizers import (
-    Update,
-    held_optimizers,
-    intercepted,
-    value_variable,
-)
+from runner.keras_fit.optimizers import Update, held_optimizers, intercepted, value_variable
 from runner.keras_fit.updater import KerasUpdater
 
 _SEED = "seed_generator_state"
@@ -32,22 +27,39 @@ class Result(NamedTuple):
     diverged: tf.Tensor
 
 
+class Trace(NamedTuple):
+    """A step to call in a graph, and the concrete function within it."""
+
+    step: Callable[[Any, tf.Tensor], Result]
+    function: Any
+
+
 class Step:
     """A model's `test_step`. Random operations that no checkpoint holds draw from `seed`."""
 
     def __init__(self, model: keras.Model, seed: tf.Variable) -> None:
         self.model, self.seed = model, seed
-        self.columns: list[str] = []  # The names of a row's values.
+        self.columns = ["kept"]  # The names of a row's values.
+        self.traces: dict[str, Trace] = {}
 
-    def traced(self, spec: Any) -> tuple[Callable[[Any, tf.Tensor], Result], Any]:
-        """Return the step for batches like `spec`, to call in a graph, and its trace."""
-        step = tf.TensorSpec((), tf.int64)
-        function = tf.function(self._run, autograph=False).get_concrete_function(spec, step)
-        return function, function
+    def __call__(self, batch: Any, step: tf.Tensor, *, eager: bool) -> Result:
+        """Take the step on one batch."""
+        return (self.eagerly if eager else self.traced(spec_of(batch)).step)(batch, step)
+
+    def traced(self, spec: Any) -> Trace:
+        """Return the trace for batches like `spec`, which is made once."""
+        if repr(spec) not in self.traces:
+            self.traces[repr(spec)] = self._trace(spec)
+        return self.traces[repr(spec)]
 
     def eagerly(self, batch: Any, step: tf.Tensor) -> Result:
         """Run the step without a graph."""
         return self._run(batch, step)
+
+    def _trace(self, spec: Any) -> Trace:
+        step = tf.TensorSpec((), tf.int64)
+        function = tf.function(self._run, autograph=False).get_concrete_function(spec, step)
+        return Trace(function, function)
 
     def _run(self, batch: Any, step: tf.Tensor) -> Result:
         logs = self._call(self.model.test_step, batch, fold(key_for(self.seed, step), "test"))
@@ -96,10 +108,10 @@ class TrainStep(Step):
         held = held_optimizers(self.model) if not self.captured else {}
         return f"/{role}" if len({role, *self.updaters, *held.keys() - {"optimizer"}}) > 1 else ""
 
-    def traced(self, spec: Any) -> tuple[Callable[[Any, tf.Tensor], Result], Any]:
-        _, function = super().traced(spec)
+    def _trace(self, spec: Any) -> Trace:
+        self._is_whole = False
         while not self._is_whole:
-            _, function = super().traced(spec)
+            function = super()._trace(spec).function
         # In the order of their first use, which is the same in every process.
         by_handle = {id(variable.handle): variable for variable in function.variables}
         captures = [(by_handle.get(id(handle)), inner) for handle, inner in function.graph.captures]
@@ -116,7 +128,7 @@ class TrainStep(Step):
             with self._undone_if_bad(written):
                 return function(batch, step)
 
-        return step, function
+        return Trace(step, function)
 
     def eagerly(self, batch: Any, step: tf.Tensor) -> Result:
         metrics = self.model.metrics_variables
@@ -200,6 +212,11 @@ class TrainStep(Step):
         for variable, old in before:
             new = finite_or(variable, old) if zeroes else variable
             variable.assign(_chosen(kept, tf.convert_to_tensor(new), old))
+
+
+def spec_of(batch: Any) -> Any:
+    """Return the types and shapes of a batch's parts."""
+    return tf.nest.map_structure(lambda x: x if x is None else tf.type_spec_from_value(x), batch)
 
 
 def _chosen(kept: tf.Tensor, new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:

@@ -14,7 +14,7 @@ from runner.gradients.random import Key
 from runner.gradients.role import Role
 from runner.gradients.updater import Updater
 from runner.keras_fit.optimizers import held_optimizers
-from runner.keras_fit.step import Step, TrainStep
+from runner.keras_fit.step import Step, TrainStep, spec_of
 from runner.keras_fit.updater import KerasUpdater
 from runner.nn.activations import has_graph, plain
 from runner.nn.keras_metrics import direction
@@ -37,7 +37,7 @@ class OwnStep(DataTask):
         self.notes = {"inputs": "as they are, since the model's output doesn't match the targets"}
         super().__init__(context)
         self.network, self.exports = network, has_graph(self.model)
-        self._test = _Traces(Step(network, tf.Variable(0, dtype=tf.int64)), context.eager)
+        self._test = Step(network, tf.Variable(0, dtype=tf.int64))
         # Whether a batch may be short. Its size is then left open, as in Keras.
         train = context.splits.get("train")
         self.varies = bool(train and (train.stream or len(train) % context.batch_size))
@@ -85,7 +85,7 @@ class OwnStep(DataTask):
         """Without a prediction for each class, their numbers would mean nothing."""
         if head.classes and not head.one_hot and not isinstance(head.classes[0], str):
             y = tf.where(y < 0, -1, tf.cast(tf.gather(head.classes, tf.maximum(y, 0)), tf.int32))
-        return as_given(y, head)
+        return _as_given(y, head)
 
     def _training_weight(self, y: Any, weight: tf.Tensor, is_weighted: bool) -> Any:
         return weight if is_weighted else None
@@ -104,7 +104,7 @@ class OwnStep(DataTask):
         has_loss = getattr(network, "loss", None) or overridden(network, ["compute_loss"])
         if not (overridden(network, ["test_step"]) or (has_loss and overridden(network, ["call"]))):
             return {}
-        seeds = [(seed, seed.numpy()) for seed in self._test.step.seeds()]
+        seeds = [(seed, seed.numpy()) for seed in self._test.seeds()]
         network.reset_metrics()
         is_weighted = data.weight.min() < data.weight.max()
         for rows in data.by_shape():
@@ -112,7 +112,9 @@ class OwnStep(DataTask):
                 part = data.take(rows[start : start + size])
                 x, y = (each(lambda array: tf.constant(array[:]), a) for a in (part.x, part.y))
                 batch = self._data(x, y, tf.constant(part.weight) if is_weighted else None)
-                logs = self._test(batch, tf.constant(start, tf.int64)).logs
+                logs = self._test(
+                    batch, tf.constant(start, tf.int64), eager=self.context.eager
+                ).logs
         for seed, state in seeds:  # Or training would depend on when it is scored.
             seed.assign(state)
         logs = pythonify_logs(network._get_metrics_result_or_logs(logs))
@@ -139,7 +141,7 @@ class ScoredOwnStep(OwnStep, Supervised):
         return self._scaled(x)
 
     def _targets(self, y: Any, head: Spec) -> Any:
-        return as_given(y, head)
+        return _as_given(y, head)
 
     def _training_weight(self, y: Any, weight: tf.Tensor, is_weighted: bool) -> Any:
         def of_head(name: str, head: Spec) -> tf.Tensor:
@@ -167,7 +169,7 @@ class OwnStepLoop(CompiledLoop):
     ) -> None:
         self._task, variable = task, tf.Variable(seed, dtype=tf.int64, trainable=False)
         own = TrainStep(task.network, variable, lambda name, it: make_updater(name, None, it))
-        self._train = _Traces(own, mode == "eager")
+        self._train = own
         if role := task.roles.get("model"):
             (optimizer,) = held_optimizers(task.network).values()
             if not optimizer.built:
@@ -176,47 +178,28 @@ class OwnStepLoop(CompiledLoop):
         if mode != "eager" or not role:  # Its roles and variables are made as it is traced.
             arguments = task.collect(0, seed)[0], tf.zeros((), tf.int64)
             batch = tf.function(task.batch, autograph=False).get_concrete_function(*arguments)
-            self._train.traced(batch.structured_outputs[0])
+            own.traced(spec_of(batch.structured_outputs[0]))
         super().__init__(task, own.updaters, seed, mode)
         self.seed, self.state.settings = variable, {"seed": variable}
 
     def retrace(self) -> None:
-        self._train = _Traces(self._train.step, self.mode == "eager")
+        self._train.traces.clear()
         super().retrace()
 
     def step(self, inputs: Any, step: tf.Tensor, updaters: Mapping[str, Updater]) -> dict[str, Any]:
         """The model's metrics start anew at each step, so the trace has that step's own."""
         batch, count = self._task.batch(inputs, step)
-        logs, row, _ = self._train(batch, step)
+        logs, row, _ = self._train(batch, step, eager=self.mode == "eager")
         self._task.network.reset_metrics()
         if self._task.must_use_loss and not self._task.network._compile_loss.built:
             raise ConfigError("The model computes its loss itself, so remove the key loss.")
-        columns = dict(zip(self._train.step.columns[1:], tf.unstack(row)[1:], strict=True))
+        columns = dict(zip(self._train.columns[1:], tf.unstack(row)[1:], strict=True))
         sizes = {name: count for name in columns if name.startswith("train/weight")}
         numbers = {k: v for k, v in (logs or {}).items() if tf.is_tensor(v) and not v.shape.rank}
         return {f"train/{name}": value for name, value in numbers.items()} | columns | sizes
 
 
-class _Traces:
-    """Calls a step, which is traced once for each form of batch."""
-
-    def __init__(self, step: Step, eager: bool) -> None:
-        self.step, self._eager = step, eager
-        self._known: dict[str, Callable[..., Any]] = {}
-
-    def __call__(self, batch: Any, step: tf.Tensor) -> Any:
-        return (self.step.eagerly if self._eager else self.traced(batch))(batch, step)
-
-    def traced(self, batch: Any) -> Callable[..., Any]:
-        spec = tf.nest.map_structure(
-            lambda x: x if x is None else tf.type_spec_from_value(x), batch
-        )
-        if repr(spec) not in self._known:
-            self._known[repr(spec)] = self.step.traced(spec)[0]
-        return self._known[repr(spec)]
-
-
-def as_given(y: tf.Tensor, head: Spec) -> tf.Tensor:
+def _as_given(y: tf.Tensor, head: Spec) -> tf.Tensor:
     """Return encoded targets in the shape and type that the source gave them."""
     if head.one_hot and not y.dtype.is_floating:
         y = tf.one_hot(y, head.target_shape[-1])

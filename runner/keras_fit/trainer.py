@@ -4,7 +4,7 @@ import contextlib
 import logging
 import math
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any
@@ -20,9 +20,9 @@ from runner.errors import ConfigError, suggest
 from runner.keras_fit.attributes import Attributes, decoded, encoded
 from runner.keras_fit.data import Epochs
 from runner.keras_fit.hooks import Batches
-from runner.keras_fit.program import KerasProgram, by_name
+from runner.keras_fit.program import KerasProgram
 from runner.store.checkpoints import Checkpoint
-from runner.training.callback import Callback, Rows
+from runner.training.callback import Rows
 from runner.training.progress import Progress
 from runner.training.recorder import Recorder
 from runner.training.stop import Ending
@@ -51,9 +51,9 @@ class Fit:
     validation: Epochs | Callable[[], dict[str, Any]] | None
     hooks: keras.callbacks.CallbackList
     epochs: int
-    initial_epoch: int = 0
-    validation_freq: int | list[int] = 1
-    number: int = 0
+    initial_epoch: int
+    validation_freq: int | list[int]
+    number: int
 
     def steps(self, steps_per_call: int) -> int | None:
         """Return how many steps it takes if nothing stops it, where that is known."""
@@ -95,21 +95,20 @@ class KerasTrainer(Trainer):
         self,
         program: KerasProgram,
         fit: Fit,
-        callbacks: Sequence[Callback] = (),
         checkpoint: Checkpoint | None = None,
         begin: Callable[["KerasTrainer"], Recorder] = lambda _: Recorder(),
         *,
         pin: bool = False,
     ) -> None:
-        super().__init__(program, UNKNOWN_STEPS, callbacks)
-        self.call, self.model, self._begin, self.pins = fit, program.model, begin, pin
+        super().__init__(program, UNKNOWN_STEPS)
+        self.call, self.model, self._begin, self._pins = fit, program.model, begin, pin
         self.metric, self.needs_metric, self.skipped = "val/loss", False, 0
         self._training = Batches("train", program.training, fit.data, fit.hooks)
         self._validation = None
         if isinstance(fit.validation, Epochs):
             self._validation = Batches("test", program.validation, fit.validation, fit.hooks)
         self._position = _Position(fit.initial_epoch, fit.initial_epoch)
-        self._has_begun = self._is_prepared = False
+        self._has_begun = False
 
         self.model.stop_training = False
         self._attributes = Attributes([self.model, *fit.hooks.callbacks])
@@ -119,7 +118,9 @@ class KerasTrainer(Trainer):
         if checkpoint:
             self.progress = Progress.from_json(checkpoint.progress)
             self._keep_arrays(checkpoint)
-            self._ends = fit_ends(checkpoint, fit.number)
+            self._ends = ended_fits(checkpoint)
+            # One that was cut off counts as ended, now that a later one begins.
+            self._ends += [checkpoint.step] * (fit.number - len(self._ends))
             self._resumed = checkpoint if fit_number(checkpoint) == fit.number else None
         self.first_step = self._ends[fit.number - 1] if fit.number else 0
         steps = fit.steps(self.model.steps_per_execution)
@@ -137,11 +138,6 @@ class KerasTrainer(Trainer):
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Put the model and Keras's callbacks back to a checkpoint, without moving the data."""
-        if not self._is_prepared:
-            self._prepare()
-            names = {name for name in checkpoint.state if not name.startswith(_HOST)}
-            if self.loop.mode == "eager" and names - self.loop.state.variables.keys():
-                self.loop.training.run(self.call.data, 0, 1)  # Only a step makes its variables.
         self.loop.state.restore(checkpoint.state)
         saved, arrays = checkpoint.progress["callbacks"]["fit"], _host(checkpoint)
         self._attributes.restore(saved["attributes"], arrays)
@@ -152,6 +148,7 @@ class KerasTrainer(Trainer):
         """Leave the model, the callbacks and the random state as this fit did, and call no hook."""
         self._mute(True)
         self.call.data.reset()
+        self._make_variables(checkpoint)
         self.restore(checkpoint)
         self._random.restore(checkpoint.progress["callbacks"]["fit"]["random"], _host(checkpoint))
 
@@ -180,7 +177,7 @@ class KerasTrainer(Trainer):
             "attributes": attributes,
             "random": randoms,
         }
-        self.progress.pinned = self._ends if self.pins else []
+        self.progress.pinned = self._ends if self._pins else []
         checkpoint = super().checkpoint()
         host = {_HOST + name: array for name, array in (arrays | more).items()}
         return replace(checkpoint, state={**checkpoint.state, **host})
@@ -292,19 +289,13 @@ class KerasTrainer(Trainer):
             raise ConfigError(f"This fit has no {self.metric}. {suggest(self.metric, scores)}")
 
     def _steps(self, step: int, end: int) -> tuple[Rows, bool]:
-        parts: list[tuple[list[str], np.ndarray]] = []
-        training, at, diverged = self._training, step, False
         with self.progress.timed("steps"):
-            while not (parts and (at >= end or diverged or not training.goes_on())):
-                rows, _, diverged = training.run(at, end - at)
-                parts.append((self.loop.train_step.columns, rows))
-                at += len(rows)
-        training.show_progress()
-        columns = by_name(parts, step)
-        kept = columns.pop("kept") > 0
+            rows, diverged = self._training.run(step, end)
+        self._training.show_progress()
+        kept = rows["kept"] > 0
         self.skipped += int((~kept).sum())
         self._position.kept = self._position.kept[0] or bool(kept.any()), bool(kept[-1])
-        return columns, diverged
+        return {name: rows[name] for name in rows if name != "kept"}, diverged
 
     def _validate(self) -> dict[str, Any]:
         assert self._validation
@@ -313,26 +304,27 @@ class KerasTrainer(Trainer):
         model.stop_evaluating = False
         hooks.on_test_begin()
         model.reset_metrics()
-        while batches.goes_on():
-            batches.run(batches.data.batch, batches.data.block.capacity)
+        if batches.goes_on():
+            batches.run(0, UNKNOWN_STEPS)
         batches.end_epoch()
         logs = pythonify_logs(model._get_metrics_result_or_logs(batches.logs))
         hooks.on_test_end(logs)
         return logs
 
-    def _prepare(self) -> None:
-        """Trace the step. As in Keras, that is after the first hooks, which may change it."""
-        self._is_prepared = True
-        if self.call.data.available():
-            self.loop.training.prepare(self.call.data)
+    def _make_variables(self, checkpoint: Checkpoint) -> None:
+        """Those that the checkpoint has. That takes a trace or, for an eager step, a run of it."""
+        self._training.prepare()
+        names = {name for name in checkpoint.state if not name.startswith(_HOST)}
+        if self.loop.mode == "eager" and names - self.loop.state.variables.keys():
+            self.loop.training.run(self.call.data, 0, 1)
 
     def _start(self) -> None:
         if self._has_begun:
             return
         self._has_begun = True
         if not self._resumed:
-            if self._position.begun:
-                self._prepare()
+            if self._position.begun:  # As in Keras, the first hooks may change what is traced.
+                self._training.prepare()
             for updater in self.loop.updaters.values():  # An earlier fit may have diverged.
                 updater.guard.progress["bad_updates"].assign(0)
         self.loop.limit(self.progress.limits)
@@ -352,6 +344,7 @@ class KerasTrainer(Trainer):
         if at.begun and at.epoch == at.first_epoch:
             hooks.on_epoch_begin(at.epoch)
         self.loop.follow_keras()
+        self._make_variables(checkpoint)
         self.restore(checkpoint)
         self.read_again()
         # Data that draws from the global generators has drawn for the batches that it read ahead.
@@ -395,13 +388,9 @@ def fit_number(checkpoint: Checkpoint) -> int:
     return int(checkpoint.progress["callbacks"]["fit"]["number"])
 
 
-def fit_ends(checkpoint: Checkpoint, number: int) -> list[int]:
-    """Return the last step of each fit that has ended, as fit `number` finds them.
-
-    One that was cut off counts as ended if a later one has begun.
-    """
-    ends = checkpoint.progress["callbacks"]["fit"]["ends"]
-    return [*ends, *[checkpoint.step] * (number - len(ends))]
+def ended_fits(checkpoint: Checkpoint) -> list[int]:
+    """Return the last step of each of the run's fits that has ended."""
+    return list(checkpoint.progress["callbacks"]["fit"]["ends"])
 
 
 def _global_generators() -> SimpleNamespace:

@@ -10,15 +10,14 @@ import tensorflow as tf
 from keras.optimizers import LossScaleOptimizer
 
 from runner.gradients import sparse
-from runner.gradients.chain import Chain, Grads
+from runner.gradients.chain import Grads
 from runner.gradients.differentiate import Gradients
-from runner.gradients.guard import LossScale, NonFiniteGuard
+from runner.gradients.guard import LossScale
 from runner.gradients.optimizers import OptimizerGroups
 from runner.gradients.random import Key
 from runner.gradients.role import Role
-from runner.gradients.schedule import Schedule
 from runner.gradients.updater import Updater
-from runner.keras_fit.optimizers import Update, value_variable, with_rates
+from runner.keras_fit.optimizers import Update, set_rate, value_variable, with_rates
 
 
 class Move(NamedTuple):
@@ -33,27 +32,17 @@ class KerasUpdater(Updater):
 
     That optimizer's own schedule, clipping, average, accumulation and loss scale act as in Keras,
     after `chain`. Without a chain, it gets the very gradients that the step gave it. With `lazy`,
-    it sees only those rows of an embedding that have a gradient.
+    it sees only those rows of an embedding that have a gradient. `parts` are an `Updater`'s.
     """
 
     def __init__(
-        self,
-        name: str,
-        role: Role,
-        optimizer: keras.Optimizer,
-        *,
-        chain: Chain | None = None,
-        guard: NonFiniteGuard | None = None,
-        schedule: Schedule | None = None,
-        keep_gradients: bool = False,
-        lazy: bool = False,
+        self, name: str, role: Role, optimizer: keras.Optimizer, *, lazy: bool = False, **parts: Any
     ) -> None:
         if lazy:
             sparse.check_can_be_lazy(optimizer)
         self.optimizer, self._pending = optimizer, _Pending(optimizer)
-        parts: dict[str, Any] = {"chain": chain, "guard": guard, "schedule": schedule}
-        super().__init__(name, role, self._pending, keep_gradients=keep_gradients, **parts)
-        self._has_schedule, self._lazy = schedule is not None, lazy
+        super().__init__(name, role, self._pending, **parts)
+        self._has_schedule, self._lazy = parts.get("schedule") is not None, lazy
         if isinstance(optimizer, LossScaleOptimizer):
             self.guard.scale = _KerasLossScale(optimizer)
 
@@ -73,8 +62,7 @@ class KerasUpdater(Updater):
         }
 
     def set_rate(self, rate: float) -> None:
-        for optimizer in with_rates(self.optimizer):
-            optimizer.learning_rate = rate
+        set_rate(self.optimizer, rate)
 
     def prepare(self, update: Update, step: tf.Tensor, key: Key) -> Move:
         """Do all that `apply` does but move the weights."""

@@ -13,12 +13,11 @@ from typing import Any
 from runner import terminal
 from runner.config import flatten, overridden
 from runner.config.compose import RunConfig
-from runner.config.fits import split_role
 from runner.config.keys import declared
 from runner.config.overrides import parse
 from runner.console.header import fork_rows
 from runner.errors import ConfigError, RunnerError, listed
-from runner.experiment.fork.migrate import LIMITS, keeps_limits
+from runner.experiment.fork.migrate import LIMITS, keeps_limits, trains_otherwise
 from runner.experiment.fork.start import located
 from runner.script.replay import Replay
 from runner.script.request import with_overrides
@@ -41,10 +40,8 @@ class _Migration(Replay):
         new = parse([text for text in request.overrides if text not in self._then])
         self._changes = [one for one in new if declared(one.key).identifies and one.key != "name"]
         step, changed = self._config["fork"]["step"], [one.key for one in self._changes]
-        is_last = not run.holder and (run.summary["status"], run.summary["step"]) == (
-            "finished",
-            step,
-        )
+        summary = run.summary
+        is_last = not run.holder and summary["status"] == "finished" and summary["step"] == step
         if is_last and changed and "train.epochs" not in changed:
             raise ConfigError(
                 f"Step {step:,} is the origin's last, so {listed(changed, 3)} would have no "
@@ -61,10 +58,11 @@ class _Migration(Replay):
             raise RunnerError(f"After step {self.step:,}, {name} was no longer finite.")
         state = dict(checkpoint.state)
         reset = self._migrate(state, trainer.loop)
-        if not keeps_limits(one.key for one in self._changes):
-            reset += [LIMITS] * bool(trainer.progress.limits)
-            checkpoint.progress["limits"] = {}
-            checkpoint.progress["callbacks"].pop("Rescue", None)  # Its states are the old ones'.
+        changed = [one.key for one in self._changes]
+        if trainer.progress.limits and not keeps_limits(changed):
+            reset, checkpoint.progress["limits"] = [*reset, LIMITS], {}
+        if trains_otherwise(changed):
+            checkpoint.progress["callbacks"].pop("Rescue", None)
         trainer.recorder.checkpoint(replace(checkpoint, state=state))
         fits, record = self.copy.summary["fits"], self._record(reset)
         # Of its own fit, only the data is known before the fork's overrides have acted.
@@ -91,16 +89,14 @@ class _Migration(Replay):
         }
 
     def _migrate(self, state: dict[str, Any], program: Any) -> list[str]:
-        from runner.calls.settings import override_optimizers
+        from runner.calls.settings import override_optimizers, reaching
         from runner.keras_fit.optimizers import held_optimizers
 
         override_optimizers(held_optimizers(program.model), self._config, self._changes)
         reset = []
         for role, updater in program.updaters.items():
-            keys = [
-                key for own, key in map(split_role, self._changes) if own in ("", role, "model")
-            ]
-            for section in _LABELS.keys() & {key.partition(".")[0] for key in keys}:
+            sections = {key.partition(".")[0] for key, _ in reaching(role, self._changes)}
+            for section in sections & _LABELS.keys():
                 old = [name for name in state if name.startswith(f"roles/{role}/{section}/")]
                 for name in old:
                     del state[name]
@@ -109,7 +105,7 @@ class _Migration(Replay):
                     state |= {f"roles/{role}/{name}": variable.numpy() for name, variable in now}
                 elif old:
                     reset.append(_LABELS[section] + f" ({role})" * (len(program.updaters) > 1))
-            if keys:
+            if sections:
                 del state[f"roles/{role}/bad_updates"]
         return sorted(reset)
 

@@ -36,7 +36,7 @@ class EndScript(BaseException):
 
 
 class Program:
-    """One execution of a script, which writes to `files` if that is given, and else as it likes.
+    """One execution of a script, in `folder` if that is given, and else in its project.
 
     Attributes:
         ended_by: What ended it in a fit, even if the script caught that.
@@ -44,19 +44,12 @@ class Program:
         code: The exit code that Python would have had.
     """
 
-    def __init__(
-        self, config: Config, files: Path | None, threads: int | None, *, sealed: bool = False
-    ) -> None:
-        """`threads` are a stored run's, which `auto` keeps. See `WorkingFolder` for `sealed`."""
-        config = (
-            config | {"threads": threads} if threads and config["threads"] == "auto" else config
-        )
-        self._config, self._script = config, Path(config["script"])
+    def __init__(self, config: Config, folder: WorkingFolder | None) -> None:
+        self._config, self._script, self._folder = config, Path(config["script"]), folder
         self._compiled = interpreter.compiled(self._script)
         self.sources = Sources(self._script)
         with contextlib.chdir(config[PROJECT]):
             self._argv = interpreter.command_line(config)
-        self._folder = files and WorkingFolder(files, Path(config[PROJECT]), sealed=sealed)
         self.ended_by: BaseException | None = None
         self.error: BaseException | None = None
         self.code = 0
@@ -108,9 +101,7 @@ class Program:
         try:
             for name, value in self._imported_with.items():
                 if (own := os.environ.get(name, value)) != value:
-                    log.warning(
-                        "The script sets %s=%s too late. It runs with %s.", name, own, value
-                    )
+                    log.warning("The script sets %s=%s too late. It stays %s.", name, own, value)
                     os.environ[name] = value  # As the run will record it.
             return fit(call)
         except (EndScript, KeyboardInterrupt, RunnerError) as error:
@@ -120,13 +111,8 @@ class Program:
 
 def preload() -> None:
     """Import what every script needs, so that the forks of this process needn't."""
-    for name in (
-        "runner.calls.train",
-        "runner.script.figures",
-        "runner.script.model_files",
-        "runner.store.table",
-    ):
-        importlib.import_module(name)
+    for name in ("calls.train", "script.figures", "script.model_files", "store.table"):
+        importlib.import_module(f"runner.{name}")
     gc.freeze()
 
 

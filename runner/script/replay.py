@@ -22,7 +22,7 @@ from runner.experiment.replay.reproduction import Reproduction, likely_cause
 from runner.experiment.runtime import in_use
 from runner.runs.find import MLFLOW_LINK
 from runner.runs.run import EARLIER, OUTPUT_FILE, Run
-from runner.script.program import EndScript, Program
+from runner.script.program import EndScript
 from runner.script.request import identity_of, stored_request
 from runner.script.runs import ScriptRun
 from runner.script.session import CODE, Session
@@ -41,7 +41,7 @@ class Replay(Callback):
     """Brings a run to `step` in `folder`, checks each step against its trace, and calls `arrive`.
 
     Attributes:
-        copy: The run in `folder`, once its fit has begun.
+        copy: The run in `folder` whose fit has begun.
     """
 
     copy: ScriptRun
@@ -127,18 +127,15 @@ class _Analysis(Replay):
 
 class _ReplaySession(Session):
     def __init__(self, request: RunConfig, folder: Path, replay: Replay) -> None:
-        super().__init__(request, folder)
-        self.program = Program(request.config, folder, self._before["threads"], sealed=True)
+        super().__init__(request, folder, sealed=True)
         self._replay, self._number = replay, self._before["script"]["run"]
         self._fits_left = len(replay.run.summary["fits"])
 
     def _train(self, call: "Call", run: ScriptRun) -> Any:
-        if run.number != self._number:
-            self.callbacks = lambda _: ()
-            return super()._train(call, run)
-        self._replay.copy, self.callbacks = run, lambda _: [self._replay]
+        is_replayed = run.number == self._number
+        self._replay.copy, self.callbacks = run, lambda _: [self._replay] * is_replayed
         history = super()._train(call, run)
-        self._fits_left -= 1
+        self._fits_left -= is_replayed
         if not self._fits_left:
             raise EndScript
         return history

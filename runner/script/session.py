@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runner.config import key_of
+from runner.config import PROJECT, key_of
 from runner.config.compose import RunConfig
 from runner.errors import ConfigError, RunnerError, listed
 from runner.redaction import redact_text
@@ -16,10 +16,11 @@ from runner.script.fork import fill
 from runner.script.program import EndScript, Program
 from runner.script.request import for_fit, identity_of, with_overrides
 from runner.script.runs import ScriptRun, ScriptRuns, first_summary
+from runner.script.working_folder import WorkingFolder
 from runner.store.folder import folder_name
 from runner.terminal import short_path
 from runner.training.callback import Callback
-from runner.training.stop import Ending, Stop, ending_of
+from runner.training.stop import Ending, ending_of
 
 if TYPE_CHECKING:
     from runner.calls.call import Call
@@ -35,6 +36,8 @@ _EXIT_CODES = {"failed": 1, "diverged": 3}
 class Session:
     """One go at a script, in the folder `top`. A job of a sweep keeps its files to itself.
 
+    So does a fork, or a session that is `sealed`, and they also spare files at absolute paths.
+
     Attributes:
         callbacks: Makes more callbacks for a fit, given the metric that judges it.
         on_change: Hears of a run's folder when there is news of it for MLflow.
@@ -42,15 +45,19 @@ class Session:
         signal: The signal that stopped it, if any.
     """
 
-    def __init__(self, request: RunConfig, folder: Path | None = None) -> None:
+    def __init__(
+        self, request: RunConfig, folder: Path | None = None, sealed: bool = False
+    ) -> None:
         config = request.config
         self.top = top = Run(folder or Path(config["output_dir"], folder_name(config["name"])))
         self._request, self._before = request, top.summary if Run.holds(top.dir) else {}
         self._refuse_another_run()
-        fork = config.get("fork", {})  # It must not overwrite what its origin wrote.
-        threads = self._before.get("threads") or fork.get("_threads_")
-        files = top.dir if top.sweep or fork else None
-        self.program = Program(config, files, threads, sealed=bool(fork))
+        sealed |= "fork" in config
+        threads = self._before.get("threads") or config.get("fork", {}).get("_threads_")
+        if threads and config["threads"] == "auto":  # The last bits depend on them.
+            config = config | {"threads": threads}
+        files = WorkingFolder(top.dir, Path(config[PROJECT]), sealed=sealed)
+        self.program = Program(config, files if top.sweep or sealed else None)
         self.callbacks: Callable[[Monitor], Sequence[Callback]] = lambda _: ()
         self.on_change: Callable[[Path], None] = lambda _: None
         self.fits, self._has_trained = 0, False
@@ -97,7 +104,7 @@ class Session:
             )
 
     def _fit(self, call: "Call") -> Any:
-        from runner.calls.train import run_of
+        from runner.calls.session import run_of
 
         self.fits += 1
         self._refuse_edits(self.program.sources.digests())
@@ -108,7 +115,7 @@ class Session:
         return self._train(call, run)
 
     def _train(self, call: "Call", run: ScriptRun) -> Any:
-        from runner.calls.train import Options, train
+        from runner.calls.train import Training
         from runner.script.model_files import ModelFiles
 
         request, digests = self._request, self.program.sources.digests()
@@ -125,14 +132,14 @@ class Session:
             self._record_code(run, digests)
             return [files, *self.callbacks(monitor)]
 
-        options = Options(run=run, callbacks=begin, stop=Stop())
+        training = Training(call, *for_fit(request, call), run, begin)
         try:
-            history = train(call, *for_fit(request, call), options)
+            history = training.fit()
         except SystemExit as leaving:
             if not leaving.code:  # It is no error, but the fit has not ended either.
                 self._stopped = Ending("interrupted", "the script exited in the middle of a fit")
             raise
-        self.signal, asked = options.stop.signal, options.stop.ending
+        self.signal, asked = training.stop.signal, training.stop.ending
         # A signal that came during the fit's last step is still meant for the script.
         if asked and (self.signal or run.summary["status"] in ("interrupted", "pruned")):
             self._stopped = asked

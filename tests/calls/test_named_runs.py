@@ -203,6 +203,19 @@ def test_a_generator_that_two_fits_share_is_the_same_data_in_a_rerun():
     assert same_weights(program(), program())
 
 
+@pytest.mark.parametrize("split", ["training", "validation"])
+def test_a_generator_goes_on_from_where_finished_fits_had_left_it(split):
+    def program(name, fits):
+        model, batches = line(run_eagerly=True), ((X, Y + shift) for shift in range(99))
+        data = {"x": batches, "steps_per_epoch": 3}
+        if split == "validation":
+            data = {"x": X, "y": Y, "validation_data": batches, "validation_steps": 3}
+        return [fit(model, **data, shuffle=False, name=name).history for _ in range(fits)]
+
+    program("cut", 2)
+    assert program("cut", 3) == program("whole", 3)
+
+
 def test_a_stage_is_refused_once_the_stage_before_it_has_changed():
     def program(epochs):
         model = line(run_eagerly=True)

@@ -49,6 +49,16 @@ def test_an_endless_generator_is_read_no_further_than_it_is_trained_on():
     assert_close(ours.get_weights(), theirs.get_weights())
 
 
+def test_arrays_too_large_for_the_device_train_after_a_stream_of_the_same_shapes(monkeypatch):
+    monkeypatch.setattr("runner.keras_fit.sources._DEVICE_BYTES", 0)
+    stream = tf.data.Dataset.from_tensor_slices((X, Y)).batch(16)
+    ours, theirs = line(), line()
+    for model, train in ((ours, fit), (theirs, keras.Model.fit)):
+        train(model, stream, shuffle=False, verbose=0)
+        train(model, X, -Y, 16, shuffle=False, verbose=0)
+    assert_close(ours.get_weights(), theirs.get_weights())
+
+
 def test_batches_may_differ_in_every_size():
     random = np.random.default_rng(0)
     shapes = [(3, 5), (3, 5), (2, 7), (3, 5), (4, 2), (4, 2), (1, 9)]

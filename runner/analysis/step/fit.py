@@ -16,7 +16,8 @@ from runner.analysis.step.report import StepReport
 from runner.analysis.step.roles import RoleReport
 from runner.experiment.replay.reproduction import Reproduction
 from runner.gradients.variables import value_of
-from runner.keras_fit.loop import next_batch, spec_of
+from runner.keras_fit.loop import next_batch
+from runner.keras_fit.step import spec_of
 from runner.keras_fit.trainer import KerasTrainer
 from runner.training.callback import Rows
 

@@ -70,7 +70,7 @@ def migrate_state(
     old, fresh = checkpoint.state, experiment.loop.state.snapshot()
     check_fit(old, then, experiment)
     changed = _changed(then, experiment)
-    other_training = any(key.compiled and not key.resumable for key in map(declared, changed))
+    other_training = trains_otherwise(changed)
     other_metric = "checkpoint.metric" in changed or any(k.startswith("loss") for k in changed)
     other_scale = "precision.loss_scale" in changed
     outdated = {_BAD: other_training, _SCALE: other_scale, _SCHEDULE: other_metric}
@@ -110,6 +110,11 @@ def migrate_state(
         state |= {name: old[name] for name in old if name.startswith(f"{CALLBACKS}Rescue/")}
     frozen = list(experiment.loop.state.frozen)
     return Checkpoint(state, progress, frozen), kept | {"best checkpoint": False}
+
+
+def trains_otherwise(changed: Iterable[str]) -> bool:
+    """Whether these keys change a fork's steps, which outdates what callbacks have seen of them."""
+    return any(key.compiled and not key.resumable for key in map(declared, changed))
 
 
 def keeps_limits(changed: Iterable[str]) -> bool:
