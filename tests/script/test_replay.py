@@ -114,7 +114,7 @@ def test_a_replay_changes_no_file_and_a_fork_goes_on_with_its_overrides(uploads_
     assert ("the end" in result.out + result.err, files()) == (False, before)
 
     frozen = fork(run, 8, "optimizer.learning_rate=0", "tracking=mlflow")
-    assert files("outputs/fork", "outputs/mlflow") == before
+    assert files("outputs/fork", "outputs/mlflow", "outputs/.mlflow.db") == before
     trace = frozen.trace()
     assert trace["train/loss"][:9].equals(run.trace()["train/loss"][:9])
     assert list(trace["lr"] > 0) == [True] * 8 + [False] * 8
