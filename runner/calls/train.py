@@ -302,7 +302,7 @@ class Training:
 
 
 def _read_up(data: Sequence[Any]) -> None:
-    """Bring the streams among this data to where the fits that returned at once would have left them."""
+    """Bring these streams to where the fits that returned at once would have left them."""
     for trainer, streams in list(_unread.items()):
         if any(one is other for one in data for other in streams):
             del _unread[trainer]
