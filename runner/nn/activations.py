@@ -69,7 +69,10 @@ def final_activation(
         return "linear"
     if not keras_semantics:
         return "unknown"
-    sources = (each for each in upstream([tensor], _combines) if not _combines(each.op.type))
+    # A product of two results, such as their cosine, is as limited as they are.
+    weighs = any(each.op.type == "ReadVariableOp" for each in tensor.op.inputs)
+    ends = list(tensor.op.inputs) if tensor.op.type == "BatchMatMulV2" and not weighs else [tensor]
+    sources = (each for each in upstream(ends, _combines) if not _combines(each.op.type))
     parts = {each.op.type for each in sources if each.dtype.is_floating and not _is_constant(each)}
     if parts in ({"Softmax"}, {"Sigmoid"}):
         (values,) = probe(keras.Model(inputs, output, name="probe"))

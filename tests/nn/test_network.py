@@ -319,6 +319,7 @@ UNITS = {
     "cropped": lambda y: layers.Cropping1D((0, 1))(layers.RepeatVector(2)(keras.ops.tanh(y)))[:, 0],
     "clipped": lambda y: layers.ReLU(max_value=100.0)(y),
     "unit length": lambda y: layers.UnitNormalization()(y),
+    "cosine": lambda y: layers.Dot(1, normalize=True)([layers.Dense(3)(y), layers.Dense(3)(y)]),
     "recurrent": lambda y: layers.GRU(1)(y[..., None]),
 }
 
