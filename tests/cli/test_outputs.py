@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from runner.runs.find import folder_keeping
+from runner.runs.run import Run
 from support import ROOT, cli, write
 
 
@@ -60,3 +61,16 @@ def test_any_other_file_can_be_written_again_and_again(file):
 )
 def test_a_word_that_can_be_no_path_is_refused_without_a_traceback(line):
     assert cli(*line.split()).code == 2
+
+
+def test_the_key_output_dir_finds_runs_and_says_where_a_fork_goes(train):
+    train("name=first", "train.steps=1", "model.hidden=[]", "compile=eager")
+    shutil.move("outputs", "moved")
+    listing = cli("runs", "output_dir=moved").out
+    assert listing == cli("runs", "--output-dir", "moved").out and "sweep/0000" in listing
+    fork = "fork", "first", "--step", 1, "train.steps=2"
+    shown = cli(*fork, "output_dir=moved", "--dry-run").out
+    assert shown.startswith("runner fork moved/first --step 1 train.steps=2")
+    result = cli(*fork, "--output-dir", "moved", "output_dir=forks", "name=late")
+    assert result.code == 0, result.err
+    assert Run("forks/late").summary["step"] == 2
