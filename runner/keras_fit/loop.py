@@ -14,7 +14,7 @@ from runner.errors import ConfigError
 from runner.keras_fit.data import Epochs
 from runner.keras_fit.step import Result, Step, Trace, spec_of
 from runner.nn.graph import as_graph, call_options, nodes_of
-from runner.training.loop import MAX_CHUNK, Mode, xla_refusal
+from runner.training.loop import MAX_CHUNK, Mode, run_steps, xla_refusal
 
 # XLA would drop these checks, and would answer an id that is out of range with some other row.
 _CHECKS = {"Assert", "CheckNumerics", "CheckNumericsV2", "ResourceGather"}
@@ -142,21 +142,14 @@ class StepLoop:
             stacked, arrays = tensors[: sum(present)], list(tensors[sum(present) :])
             offset, count, start = tf.unstack(span)
 
-            def body(done: tf.Tensor, rows: tf.Tensor, *_: Any) -> tuple[Any, ...]:
-                parts = (tf.gather(part, offset + done) for part in stacked)
+            def step(done: tf.Tensor) -> tuple[Any, ...]:
+                parts = (part[offset + done] for part in stacked)  # A GPU can't gather bytes.
                 batch = make_batch([next(parts) if there else None for there in present], arrays)
                 logs, row, diverged = trace.step(batch, start + done)
-                rows = tf.tensor_scatter_nd_update(rows, [[done]], [row])
-                return done + 1, rows, diverged, *tf.nest.flatten(logs)
+                return row, diverged, *tf.nest.flatten(logs)
 
-            rows = tf.zeros((stacked[0].shape[0] if stacked else MAX_CHUNK, *outputs.row.shape))
-            logs = [tf.zeros(x.shape, x.dtype) for x in tf.nest.flatten(outputs.logs)]
-            return tf.while_loop(
-                lambda done, _, diverged, *__: (done < count) & ~diverged,
-                body,
-                (tf.zeros((), tf.int64), rows, False, *logs),
-                parallel_iterations=1,
-            )
+            like = outputs.row, outputs.diverged, *tf.nest.flatten(outputs.logs)
+            return run_steps(step, count, like, stacked[0].shape[0] if stacked else MAX_CHUNK)
 
         def run(data: Epochs, step: int, count: int) -> Outcome:
             span = tf.constant([data.offset, count, step], tf.int64)

@@ -14,10 +14,10 @@ from keras.src.trainers import data_adapters
 from keras.src.trainers.data_adapters import array_slicing, data_adapter_utils
 from keras.src.trainers.data_adapters.data_adapter import DataAdapter
 
+from runner.feeds.batches import DEVICE_BYTES
 from runner.feeds.passes import Passes
+from runner.gradients.device import gatherable
 
-# Larger arrays stay where they are, and each batch is copied from them.
-_DEVICE_BYTES = 2**30
 # The most of a stream that is held for trials.
 _SAMPLE_BATCHES, _SAMPLE_BYTES = 1_000, 2**28
 
@@ -142,8 +142,9 @@ class _Arrays(Source):
         self._shuffle, self._seed, self._passes = adapter._shuffle, seed, itertools.count()
         leaves = [leaf for leaf in tf.nest.flatten(self._layout) if leaf is not None]
         dense = all(isinstance(leaf, np.ndarray | tf.Tensor) for leaf in leaves)
-        if dense and sum(getattr(leaf, "nbytes", 0) for leaf in leaves) < _DEVICE_BYTES:
-            self.arrays = [tf.convert_to_tensor(leaf) for leaf in leaves]
+        if dense and sum(getattr(leaf, "nbytes", 0) for leaf in leaves) < DEVICE_BYTES:
+            tensors = [tf.convert_to_tensor(leaf) for leaf in leaves]
+            self.arrays, self._dtypes = [*map(gatherable, tensors)], [x.dtype for x in tensors]
 
     def leaves(self, batch: Any) -> list[Any]:
         return [batch] if self.arrays else super().leaves(batch)
@@ -155,7 +156,7 @@ class _Arrays(Source):
         present = tf.nest.map_structure(lambda part: part is not None, self._layout)
 
         def gather(leaves: list[Any], arrays: list[tf.Tensor]) -> Any:
-            parts = (tf.gather(array, leaves[0]) for array in arrays)
+            parts = map(tf.cast, (tf.gather(array, leaves[0]) for array in arrays), self._dtypes)
             return tf.nest.map_structure(lambda there: next(parts) if there else None, present)
 
         return gather

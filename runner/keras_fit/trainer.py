@@ -77,6 +77,7 @@ class _Position:
     kept: tuple[bool, bool] = (False, True)
     logs: Any = field(default_factory=dict)
     epoch_logs: Any = None
+    stopped_at: int | None = None  # The batches of the last epoch, if a callback cut it short.
 
 
 class KerasTrainer(Trainer):
@@ -156,7 +157,7 @@ class KerasTrainer(Trainer):
         """Read the data as far as the fit had come at the checkpoint that was restored."""
         position, data, validation = self._position, self.call.data, self._validation
         for epoch in range(position.first_epoch, position.epoch):
-            data.skip()
+            data.skip((epoch == position.epoch - 1 and position.stopped_at) or math.inf)
             data.end_epoch()
             if validation and self.model._should_eval(epoch, self.call.validation_freq):
                 validation.data.reset()
@@ -250,6 +251,7 @@ class KerasTrainer(Trainer):
             ending = self._chunk() or self.stop.ending
         if ending and ending.status == "interrupted":
             return ending
+        position.stopped_at = self.call.data.batch if model.stop_training else None
         training.end_epoch()
 
         # What a skipped step added to the metrics is undone, but it may be all there is to report.

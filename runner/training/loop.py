@@ -182,11 +182,14 @@ class CompiledLoop:
         return np.stack(metrics), diverged
 
 
-def run_steps(step: Callable[[tf.Tensor], Any], count: tf.Tensor, like: Sequence[Any]) -> Any:
+def run_steps(
+    step: Callable[[tf.Tensor], Any], count: tf.Tensor, like: Sequence[Any], most: int = MAX_CHUNK
+) -> Any:
     """Compiled: call `step` with 0, 1, … until it has run `count` times, or has diverged.
 
     It returns a row, whether it diverged, and any more tensors, all shaped `like` these. This
     returns how many ran, a buffer that starts with their rows, and the last step's other results.
+    Under XLA the buffer has a fixed length, `most`.
     """
 
     def body(done: tf.Tensor, rows: tf.TensorArray, *_: tf.Tensor) -> tuple[Any, ...]:
@@ -194,7 +197,7 @@ def run_steps(step: Callable[[tf.Tensor], Any], count: tf.Tensor, like: Sequence
         # Not a scatter, which a deterministic GPU does on the host.
         return done + 1, rows.write(tf.cast(done, tf.int32), row), *others
 
-    size = MAX_CHUNK if in_xla() else tf.cast(count, tf.int32)
+    size = most if in_xla() else tf.cast(count, tf.int32)
     rows = tf.TensorArray(tf.float32, size, element_shape=like[0].shape)
     # Not a loop over tf.range(count), which XLA would compile anew for each count.
     done, rows, *others = tf.while_loop(

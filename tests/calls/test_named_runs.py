@@ -216,6 +216,20 @@ def test_a_generator_goes_on_from_where_finished_fits_had_left_it(split):
     assert program("cut", 3) == program("whole", 3)
 
 
+def test_a_generator_goes_on_from_where_a_callback_had_stopped_an_epoch():
+    class Stops(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs):
+            self.model.stop_training = batch == 1
+
+    def program(name, fits):
+        model, batches = line(run_eagerly=True), ((X, Y + shift) for shift in range(99))
+        call = {"steps_per_epoch": 5, "shuffle": False, "name": name}
+        return [fit(model, batches, callbacks=[Stops()], **call).history for _ in range(fits)]
+
+    program("cut", 2)
+    assert program("cut", 3) == program("whole", 3)
+
+
 def test_a_stage_is_refused_once_the_stage_before_it_has_changed():
     def program(epochs):
         model = line(run_eagerly=True)

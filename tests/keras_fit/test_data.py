@@ -50,7 +50,7 @@ def test_an_endless_generator_is_read_no_further_than_it_is_trained_on():
 
 
 def test_arrays_too_large_for_the_device_train_after_a_stream_of_the_same_shapes(monkeypatch):
-    monkeypatch.setattr("runner.keras_fit.sources._DEVICE_BYTES", 0)
+    monkeypatch.setattr("runner.keras_fit.sources.DEVICE_BYTES", 0)
     stream = tf.data.Dataset.from_tensor_slices((X, Y)).batch(16)
     ours, theirs = line(), line()
     for model, train in ((ours, fit), (theirs, keras.Model.fit)):
