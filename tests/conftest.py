@@ -73,13 +73,6 @@ def pytest_sessionfinish(session):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
-def pytest_terminal_summary(terminalreporter):
-    """The counts of tests/campaign."""
-    for report in terminalreporter.stats.get("passed", []):
-        for name, line in report.user_properties:
-            terminalreporter.write_line(f"{name}: {line}")
-
-
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     """Each test works in an empty folder, and forgets the modules that it wrote there."""

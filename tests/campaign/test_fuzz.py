@@ -6,7 +6,6 @@ import io
 import resource
 import signal
 import struct
-import traceback
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +15,14 @@ import pytest
 from PIL import Image
 from table_samples import workbook
 
+from campaign.tally import portions, size
 from runner import ConfigError
 from runner.config import flatten
 from runner.config.catalog import Catalog
 from runner.config.compose import Composer
 from runner.config.overrides import parse
 from runner.experiment import data
-from support import choices, cli, request
+from support import choices, cli, request, write
 
 ODD = [
     *("", " ", "null", "true", "0", "-1", "1", "0.5", "1e999", "-inf", "nan", "1e-400", "9" * 30),
@@ -50,6 +50,14 @@ def capped():
         resource.setrlimit(resource.RLIMIT_DATA, limits)
 
 
+def ending(read):
+    try:
+        read()
+    except ConfigError:
+        return "refused"
+    return "read"
+
+
 def random_overrides(chance, keys):
     def one():
         key = chance.choice(keys)
@@ -60,33 +68,28 @@ def random_overrides(chance, keys):
 
 
 @pytest.mark.slow
-def test_overrides(size, chance, count):
-    composer, tries, sweeps = Composer(), size(60, 2000), size(6, 200)
+@pytest.mark.parametrize("tries", portions(66, 2200, 550))
+def test_overrides(tries, chance, tally):
+    composer, keys = Composer(), {}
     starts = [[], ["transforms=[noise]"], ["groups.a.match=x"], ["loss=[mse,mae]"]]
+    starts += [["script=train.py", "args.a=1"], ["model=hub", "model.name=./bert"]]
     for group in ("task", "model", "optimizer", "schedule", "clip", "precision", "loss"):
         starts += [[f"{group}={kind}"] for kind in chance.sample(choices(group), size(1, 3))]
-    keys, faults = {}, {}
+    write("train.py", "")
     for start in starts:
         with contextlib.suppress(ConfigError):
             keys[*start,] = [*flatten(composer.request(parse(start)).config), *Catalog().groups()]
-    for turn in range(tries + sweeps):
+    for turn in range(tries):
         start = chance.choice(list(keys))
         words = [*start, *random_overrides(chance, keys[start])]
-        try:
-            if turn < tries:
-                with capped(), contextlib.suppress(ConfigError):
-                    composer.request(parse(words))
+        with tally.case([word[:60] for word in words]), capped():
+            if turn % 11:
+                tally.count(ending(lambda words=words: composer.request(parse(words))))
             else:
                 search = chance.choice(choices("search"))
-                with capped():
-                    result = cli("train", "-m", "--dry-run", f"search={search}", *words)
-                assert result.code in (0, 2)
-        except Exception as error:
-            where = traceback.extract_tb(error.__traceback__)
-            ours = [f"{at.name}:{at.lineno}" for at in where if "site-packages" not in at.filename]
-            faults[ours[-1]] = f"{[word[:60] for word in words]} {error!r:.200}"
-    assert not faults, "\n".join(map(str, faults.items()))
-    count(f"{tries + sweeps} command lines with odd values")
+                result = cli("train", "-m", "--dry-run", f"search={search}", *words)
+                tally.count({0: "read", 2: "refused"}[result.code])
+    tally.close("command lines with odd values")
 
 
 def table(form):
@@ -167,19 +170,22 @@ def mutated(content, chance):
 
 
 @pytest.mark.parametrize("source", SOURCES)
-def test_files(source, size, chance, count):
+def test_files(source, chance, tally):
     files, words = SOURCES[source]()
     for name, content in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_bytes(content)
-    config, tries, read = request(*words).config, size(30, 1000), 0
+    config = request(*words).config
     assert len(data.load(config).splits["train"]) >= 8
-    for _ in range(tries):
+
+    def read():
+        train = data.load(config).splits["train"]
+        assert np.isfinite(train.x[np.arange(len(train))]).all()
+
+    for _ in range(size(30, 1000)):
         name = chance.choice(list(files))
-        Path(name).write_bytes(mutated(files[name], chance))
-        with capped(), contextlib.suppress(ConfigError):
-            train = data.load(config).splits["train"]
-            assert np.isfinite(train.x[np.arange(len(train))]).all()
-            read += 1
+        Path(name).write_bytes(content := mutated(files[name], chance))
+        with tally.case(f"{name} as {content!r:.2000}"), capped():
+            tally.count(ending(read))
         Path(name).write_bytes(files[name])
-    count(f"{tries} damaged files of {source}: {read} read, the rest refused")
+    tally.close("damaged data files")

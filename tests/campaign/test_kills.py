@@ -1,30 +1,48 @@
 """Whenever a run or a sweep is killed, resuming it gives what it would have given."""
 
 import contextlib
-import os
 import shutil
-import signal
-import subprocess
 import time
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-import psutil
 import pytest
 
-from runner import Run
-from runner.runs.run import Sweep
-from support import RUNNER, cli, process, store, wait_for
+from campaign.kinds import KINDS, States, assert_same, go_back_to, outcome, runs_in, succeed
+from campaign.tally import SHARE, portions, size
+from campaign.victims import Victim
+from support import store, tiered
 
-STATEFUL = ["model.dropout=0.2", "model.batch_norm=true", "schedule=cosine", "clip=percentile"]
+STAGES = ["start-up", "start-up", "training", "saving", "training", "saving", "uploading"]
 
 
-def assert_same(run, whole):
-    keys = ("status", "step", "best", "weights_sha256")
-    assert [run.summary[key] for key in keys] == [whole.summary[key] for key in keys]
-    pd.testing.assert_frame_equal(run.trace(), whole.trace(), check_exact=True)
+@pytest.mark.parametrize(
+    "kind", tiered(KINDS, exhaustive=KINDS.keys() - {"arrays", "script"}), indirect=True
+)
+@pytest.mark.usefixtures("quickly")
+def test_between_any_two_changes_to_the_folder(kind, chance, tally, tmp_path_factory):
+    """Those changes include `runner clean`'s. It also comes before every third resume."""
+    settings = "tracking=none", "checkpoint.keep=1", "compile=graph"
+    words = kind.start(kind.short, "name=job", *settings)
+    with (states := States(tmp_path_factory.mktemp("states"))).recorded():
+        succeed(*words)
+        whole = outcome()
+        succeed("clean", "--yes")
+    assert len(states.copies) > 20
+    assert len(runs_in("outputs")[0].summary["rescues"]) == kind.rescues
+    every = len(states.copies)
+    short, full = {"arrays": (every, every), "fit": (2, every), "script": (2, every)}.get(
+        kind.name, (2, 15)
+    )
+    for copy in chance.sample(states.copies, size(short, full)):
+        with tally.case(f"state {copy}"):
+            go_back_to(copy)
+            if int(copy.name) % 3 == 0:
+                succeed("clean", "--yes")
+            succeed(*words)
+            assert_same(outcome(), whole)
+            tally.count("resumed")
+    tally.close(f"states of the folder, {kind.name}")
 
 
 def assert_tracked_once(runs):
@@ -33,145 +51,127 @@ def assert_tracked_once(runs):
         (entry,) = (t for t in tracked if t.data.tags["runner.run_id"] == run.summary["run_id"])
         assert entry.info.status == "FINISHED"
         rows = run.table("metrics").read().to_pandas()
-        for name in ("train/loss", "grad/norm", "val/accuracy", "layer/head/kernel/update_ratio"):
+        assert len(rows) > 4
+        for name, own in rows.groupby("name"):
             history = client.get_metric_history(entry.info.run_id, name)
             points = sorted((point.step, point.value) for point in history)
-            np.testing.assert_allclose(points, rows[rows["name"] == name][["step", "value"]], 1e-9)
+            own = own[["step", "value"]].drop_duplicates("step").replace([np.inf, -np.inf], np.nan)
+            np.testing.assert_allclose(points, own, 1e-9, err_msg=name)
 
 
-@pytest.mark.slow
-def test_between_any_two_changes_to_the_folder(train, launcher, monkeypatch, count):
-    """A copy made just before a file is renamed or removed is what a kill there would leave."""
-    folder, copies = Path("outputs/job"), []
-
-    def copying(change):
-        def copy_first(*arguments, **keywords):
-            if folder.exists() and "outputs" in str(arguments[0]) and Path(arguments[0]).exists():
-                copies.append(shutil.copytree(folder, f"copies/{len(copies)}"))
-            return change(*arguments, **keywords)
-
-        return copy_first
-
-    with monkeypatch.context() as patch:
-        for name in ("replace", "unlink"):
-            patch.setattr(os, name, copying(getattr(os, name)))
-        often = ["train.steps=60", "eval.every=8", "log.every=6", "checkpoint.every=10"]
-        whole = train(*STATEFUL, *often, "checkpoint.keep=1", "compile=graph", "name=job")
-    assert len(copies) > 20
-    for copy in copies:
-        assert_same(launcher.resume(Run(copy)), whole)
-    count(f"{len(copies)} states that a kill can leave in a run's folder, each resumed")
-
-
-class Victim:
-    """A real command, with the processes that it has started."""
-
-    def __init__(self, *words):
-        self.child = subprocess.Popen(
-            [*RUNNER, *words], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-        )
-        self._family = set()
-
-    def until(self, condition, pause=0.01):
-        while self.child.poll() is None and not condition():
-            time.sleep(pause)
-
-    def kill(self, *, family):
-        """With `family`, as when the machine goes down. Returns whether it was still running."""
-        self.child.send_signal(signal.SIGSTOP)  # At once, since finding its family takes a while.
-        with contextlib.suppress(psutil.Error):
-            self._family |= set(psutil.Process(self.child.pid).children(recursive=True))
-        self.child.kill()
-        for member in self._family if family else ():
-            with contextlib.suppress(psutil.Error):
-                member.kill()
-        wait_for(lambda: not any(map(lives, self._family)))
-        errors = self.child.communicate()[1]
-        assert self.child.returncode in (0, -signal.SIGKILL), errors
-        return self.child.returncode != 0
-
-
-def lives(member):
-    with contextlib.suppress(psutil.Error):
-        return member.is_running() and member.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-def written_since(folder, pattern):
-    known = set(folder.glob(pattern))
+def written_since(*patterns):
+    def found():
+        return {file for pattern in patterns for file in Path("outputs").glob(pattern)}
 
     def written():
         with contextlib.suppress(OSError):
-            return set(folder.glob(pattern)) - known
+            return found() - known
 
+    known = found()
     return written
 
 
-def stage_hit(run, victim, trained):
-    """Where a kill landed, by what it left on disk."""
-    if any(run.dir.glob(f"**/.*.{victim.child.pid}.partial")):
-        return "saving"
-    if not trained():
-        return "start-up"
-    return "uploading" if run.summary["status"] == "finished" else "training"
+def have_finished(count):
+    with contextlib.suppress(OSError):
+        files = [*Path("outputs").glob("job*/summary.json")]
+        ended = sum('"status": "finished"' in file.read_text() for file in files)
+        return ended + len([*Path("outputs").glob("job/earlier/*")]) == count
+    return False
+
+
+def start_again():
+    """The MLflow store stays."""
+    for folder in Path("outputs").glob("job*"):
+        shutil.rmtree(folder)
+    for name in ("report.json", "best.weights.h5"):
+        Path(name).unlink(missing_ok=True)
+
+
+def kill_at(stage, words, chance, start_up, training, runs):
+    """Returns where the kill landed, by what it left on disk, or None if it came too late."""
+    trained = written_since("job*/checkpoints/step-*")
+    victim = Victim(*words, fresh=stage != "start-up" and chance.random() < 0.04)
+    if stage == "start-up":
+        end = chance.uniform(0, start_up)
+        victim.until(lambda: victim.age > end or trained())
+    elif stage == "uploading":
+        victim.until(lambda: have_finished(runs))
+        time.sleep(chance.uniform(0, 0.1))
+    else:
+        victim.until(trained)
+        time.sleep(chance.uniform(0, training / 6))
+        if stage == "saving":
+            victim.until(written_since("job*/*/.*.partial"), pause=0.0001)
+    if not victim.kill(family=stage == "uploading" or chance.random() < 0.5):
+        return None
+    assert "running" not in [run.summary["status"] for run in runs_in("outputs")]
+    if any(Path("outputs").rglob(f".*.{victim.pid}.partial")):
+        return "in saving"
+    return "in uploading" if have_finished(runs) else "in training" if trained() else "in start-up"
 
 
 @pytest.mark.exhaustive
-def test_real_runs(train, size, chance, count):
+@pytest.mark.parametrize(
+    ("kind", "kills"),
+    [
+        pytest.param(name, *lot.values, id=f"{name}-{lot.id}")
+        for name in KINDS
+        for lot in portions(1, *((168, 28) if name == "arrays" else (14, 14)))
+    ],
+    indirect=["kind"],
+)
+def test_real_runs(kind, kills, chance, tally):
     """Each run is killed at several stages, and continued by `resume` or the same command."""
-    recipe = [*STATEFUL, "schedule.warmup=50", "train.steps=12000", "checkpoint.every=300"]
-    whole, runs, kills = train(*recipe, "output_dir=alone"), [], Counter()
-    stages = size(
-        ["training", "saving", "uploading"],
-        ["start-up", "start-up", "training", "saving", "training", "saving", "uploading"],
-    )
-    while kills.total() < size(1, 160):
-        run = Run(f"outputs/run{len(runs)}")
-        words = ["train", *recipe, f"name={run.dir.name}"]
-        for stage in stages:
-            victim = Victim(*(["resume", run.dir.name] if stage == "saving" else words))
-            trained = written_since(run.dir, "checkpoints/step-*")
-            if stage == "start-up":
-                end = time.monotonic() + chance.uniform(0, 8)
-                victim.until(lambda end=end, trained=trained: time.monotonic() > end or trained())
-            elif stage == "uploading":
-                summary = run.dir / "summary.json"
-                victim.until(lambda f=summary: f.exists() and '"finished"' in f.read_text())
-                time.sleep(chance.uniform(0, 0.3))
-            else:
-                victim.until(trained)
-                time.sleep(chance.uniform(0, 0.3))
-                if stage == "saving":
-                    victim.until(written_since(run.dir, "*/.*.partial"), pause=0.0001)
-            if victim.kill(family=stage == "uploading" or chance.random() < 0.5):
-                kills[stage_hit(run, victim, trained)] += 1
-            assert stage not in ("training", "saving") or run.summary["status"] == "interrupted"
-        assert (result := cli(*words)).code == 0, result.err
-        assert_same(run, whole)
-        runs.append(run)
-    assert_tracked_once(runs)
-    count(f"{kills.total()} kills of {len(runs)} runs: {dict(kills)}")
+    mode = f"compile={chance.choice(['auto', 'graph', 'graph'])}"
+    words, resume = kind.start(kind.long, "name=job", mode), kind.resume("job", kind.long, mode)
+    unbroken = Victim(*words, "tracking=none")
+    unbroken.until(written_since("job*/checkpoints/step-*"))
+    start_up = unbroken.age
+    unbroken.finish()
+    training = unbroken.age - start_up
+    whole, runs = outcome(), len(runs_in("outputs"))
+    assert len(runs_in("outputs")[0].summary["rescues"]) == kind.rescues
+    stages = STAGES if SHARE else ["training", "saving", "uploading"]
+    while tally.counts.total() < kills:
+        start_again()
+        with tally.case(f"the run after {tally.counts.total()} kills"):
+            for stage in stages:
+                line = resume if stage == "saving" else words
+                if landed := kill_at(stage, line, chance, start_up, training, runs):
+                    tally.count(landed)
+            Victim(*words).finish()
+            assert_same(outcome(), whole)
+            assert_tracked_once(runs_in("outputs"))
+    tally.close(f"kills, {kind.name}")
 
 
 @pytest.mark.exhaustive
-def test_real_sweeps(train, size, chance, count):
-    recipe = ["clip=global_norm", "train.steps=1500", "checkpoint.every=300"]
-    seeds, turns = size((3, 1), (12, 5))
-    alone = [train(*recipe, f"seed={seed}", "output_dir=alone") for seed in range(seeds)]
-    kills, sweeps = 0, []
-    while kills < size(1, 40):
-        sweep = Sweep(f"outputs/sweep{len(sweeps)}")
-        workers = f"sweep.workers={chance.choice(size([1], [1, 2]))}"
-        words = ["train", "-m", *recipe, f"seed=range({seeds})", workers, f"name={sweep.dir.name}"]
-        for _ in range(turns):
-            victim = Victim(*words)
-            victim.until(written_since(sweep.dir, "*/checkpoints/step-*"))
-            time.sleep(chance.uniform(0, 0.5))
-            kills += victim.kill(family=chance.random() < 0.5)
-            words = ["resume", sweep.dir.name]
-        assert (result := process(*words)).code == 0, result.err
-        for run, whole in zip(sweep.runs(), alone, strict=True):
-            assert_same(run, whole)
-        sweeps.append(sweep)
-        assert_tracked_once(sweep.runs())
-    count(f"{kills} kills of {len(sweeps)} sweeps")
+@pytest.mark.parametrize(
+    ("kind", "kills"),
+    [
+        pytest.param(name, *lot.values, id=f"{name}-{lot.id}")
+        for name, full in {"arrays": 40, "script": 10}.items()
+        for lot in portions(1, full, 10)
+    ],
+    indirect=["kind"],
+)
+def test_real_sweeps(kind, kills, chance, tally):
+    seeds, turns = (12 if kind.name == "arrays" else 5, 5) if SHARE else (3, 1)
+    words = kind.start(400, "-m", f"seed=range({seeds})", "compile=graph", "name=job")
+    Victim(*words, "tracking=none", "sweep.workers=1").finish()
+    whole = outcome()
+    while tally.counts.total() < kills:
+        start_again()
+        line = [*words, f"sweep.workers={chance.choice([1, 2])}"]
+        with tally.case(f"the sweep after {tally.counts.total()} kills"):
+            for _ in range(turns):
+                victim = Victim(*line)
+                victim.until(written_since("job/*/checkpoints/step-*"))
+                time.sleep(chance.uniform(0, 0.5))
+                if victim.kill(family=chance.random() < 0.5):
+                    tally.count("killed")
+                line = ["resume", "job"]
+            Victim(*line).finish()
+            assert_same(outcome(), whole)
+            assert_tracked_once(runs_in("outputs"))
+    tally.close(f"kills of sweeps, {kind.name}")

@@ -1,0 +1,2 @@
+_target_: live.load
+form: dataset
