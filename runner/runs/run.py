@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
@@ -16,10 +17,15 @@ from runner.store.folder import Folder
 from runner.store.run_folder import RunFolder
 from runner.terminal import short_path
 
+if TYPE_CHECKING:
+    from runner.store.checkpoints import Checkpoint
+
 # In a script's folder: its runs before the last and, in a sweep, what it printed.
 EARLIER, OUTPUT_FILE = "earlier", "output.txt"
 
 ORIGIN_FILE = "origin.json"
+# What every version has put in the summary of a run that has begun, and commands rely on.
+_RECORDED = ("name", "overrides", "data", "step", "steps", "seconds", "metric", "maximize")
 
 
 class Run(RunFolder):
@@ -70,6 +76,12 @@ class Run(RunFolder):
         """The last run of the script that made this one, if this is an earlier one."""
         top = self.dir.parent.parent
         return Run(top) if self.dir.parent.name == EARLIER and Run.holds(top) else None
+
+    def checkpoint_to_resume(self) -> Checkpoint | None:
+        """A key that the summary has lost is named now, and not once training is over."""
+        if checkpoint := super().checkpoint_to_resume():
+            itemgetter(*_RECORDED)(self.summary)
+        return checkpoint
 
     def earlier(self) -> list[Run]:
         """The runs that this one's script made before it, in order."""

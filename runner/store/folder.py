@@ -53,6 +53,9 @@ class Folder:
             fill(partial)
             partial.rename(path)
         except OSError as error:
+            if path.is_dir() and not cls.holds(path):
+                lost = f"{path} has no {cls.record_file}. Restore it, or choose another name."
+                raise ConfigError(lost) from None
             fix = "Choose another name." if path.exists() else "Choose another output_dir."
             raise ConfigError(f"Can't create {path}: {error.strerror}. {fix}") from None
         finally:

@@ -1,6 +1,7 @@
 """Each mishap is recovered from, or gets a clear error, and nothing is lost."""
 
 import contextlib
+import json
 import shlex
 import shutil
 import sqlite3
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from campaign.tally import size
-from runner import Run
+from runner import ConfigError, Run
 from support import RUNNER, Result, cli, interrupted_at, store
 
 SHORT = [
@@ -72,6 +73,16 @@ def test_a_read_only_folder_is_read_and_never_half_written(launcher):
     assert [(result.code, "job" in result.out) for result in read] == [(0, True)] * 3, read
     assert resumed.code == 2 and "Work on a copy" in resumed.err, resumed.err
     assert trained.code == 2 and "Choose another output_dir" in trained.err, trained.err
+
+
+def test_a_summary_that_has_lost_a_key_is_named_before_training_goes_on(launcher):
+    run = interrupted_at(launcher, 60, *SHORT, "name=job")
+    summary, steps = run.summary, run.checkpoints.steps()
+    del summary["maximize"]
+    (run.dir / "summary.json").write_text(json.dumps(summary))
+    with pytest.raises(ConfigError, match=r"summary\.json has no 'maximize'"):
+        launcher.resume(run)
+    assert run.checkpoints.steps() == steps
 
 
 def test_a_damaged_link_to_mlflow_hides_no_run(train):
