@@ -20,6 +20,7 @@ from runner.analysis.diagnose.examine import examine
 from runner.analysis.wording import rate_found
 from runner.calls import describe, record, settings
 from runner.calls.call import Call
+from runner.calls.model_files import MODEL_FILES, ModelFiles
 from runner.calls.session import session_of
 from runner.config import AUTO_RATE, PROJECT, Config, key_of, minimises, role_views
 from runner.config.compose import RunConfig
@@ -66,6 +67,7 @@ class Training:
         run: Where to record it, locked by the caller. By default that follows from its name.
         callbacks: Makes more callbacks for the trainer, given the metric that judges the run.
         opened: Hears of the run's folder and its config before the first step.
+        place: Gives the file that Keras reads for a path.
     """
 
     call: Call
@@ -74,6 +76,7 @@ class Training:
     run: Run | None = None
     callbacks: Callable[[Monitor], Sequence[Callback]] = lambda _: ()
     opened: Callable[[Path, Config], None] = lambda *_: None
+    place: Callable[[str], Path] = lambda path: Path(path).absolute()
     stop: Stop = field(default_factory=Stop)
 
     def fit(self) -> keras.callbacks.History:
@@ -89,6 +92,9 @@ class Training:
             self._open()
             wants_rate = self._apply_overrides()
             self._identify()
+            self._files = ModelFiles(self.call, self._number, self.place)
+            if self.run and self._checkpoint:
+                self._files.put_back(self.run)
             self._train(wants_rate)
         history = getattr(model, "history", None) or keras.callbacks.History()
         history.run = self.run
@@ -101,7 +107,7 @@ class Training:
         self._folder, self._checkpoint = folder, None
         if self.run:
             self._stack.enter_context(self.run.owned())
-            if was_built(self.run.dir) and "fits" not in self.run.summary:
+            if was_built(self.run.dir) and "fits" not in self.run.summary and not self.run.is_fit:
                 raise ConfigError(f"{folder} is a run of `runner train`. Choose another name.")
             self._checkpoint = self.run.checkpoint_to_resume()
         self._stored = self.run.summary if self.run and self._checkpoint else {}
@@ -244,7 +250,7 @@ class Training:
         warmup = max(view["schedule"]["warmup"] for _, view in role_views(plan))
         trainer.add(DivergenceCheck(minimises=falls), Logging(plan["log"]["every"]))
         trainer.add(*for_scores(plan, monitor, plan["early_stopping"]["patience"], warmup))
-        trainer.add(*for_saving(plan), *self.callbacks(monitor))
+        trainer.add(*for_saving(plan), *[self._files] * self._can_rerun, *self.callbacks(monitor))
         trainer.add(*([Rescue(minimises=falls)] if plan["rescue"] == "auto" else []))
         if trainer.progress.best and monitor.metric not in trainer.progress.best["metrics"]:
             trainer.progress.best = None
@@ -269,7 +275,7 @@ class Training:
         }
         if not self._checkpoint:
             first: Config = unbuilt_summary(self.request) | {"steps": steps, "planned": []}
-            summary = first | provenance_of_project(config[PROJECT]) | summary
+            summary = first | provenance_of_project(config[PROJECT]) | summary | {MODEL_FILES: {}}
         if self.run:
             write_text(self.run.dir / "config.yaml", to_yaml(config))
             self.run.update(status="running", **summary)
@@ -278,6 +284,7 @@ class Training:
             self._stack.enter_context(self.run.owned())
         architecture.save(program.model, self.run.dir)
         rate_chart.draw(self.run)
+        self._files.run = self.run
         session.run, session.fits = self.run, self._number + 1
         session.cut_off = self._identity if session.name else None
         self.opened(self.run.dir, config)

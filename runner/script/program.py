@@ -111,7 +111,7 @@ class Program:
 
 def preload() -> None:
     """Import what every script needs, so that the forks of this process needn't."""
-    for name in ("calls.train", "script.figures", "script.model_files", "store.table"):
+    for name in ("calls.train", "script.figures", "store.table"):
         importlib.import_module(f"runner.{name}")
     gc.freeze()
 

@@ -96,8 +96,10 @@ class Session:
         return bool(self._before.get("data") or self.top.earlier())
 
     def _refuse_another_run(self) -> None:
-        then = self._before.get("script", {}).get("identity")
-        if self._has_begun() and then != identity_of(self._request.config):
+        if self._has_begun() and not (
+            self.top.config["script"]
+            and self._before["script"]["identity"] == identity_of(self._request.config)
+        ):
             raise ConfigError(
                 f"{short_path(self.top.dir)} was started with another config: "
                 f"{' '.join(self._before['overrides'])}. Choose another name."
@@ -116,7 +118,6 @@ class Session:
 
     def _train(self, call: "Call", run: ScriptRun) -> Any:
         from runner.calls.train import Training
-        from runner.script.model_files import ModelFiles
 
         request, digests = self._request, self.program.sources.digests()
         # The fits before a fork's own were trained with its origin's overrides.
@@ -124,15 +125,13 @@ class Session:
             if self.fits < past["before"]:
                 request = with_overrides(request.config, past["overrides"], request.flags)
 
-        # The fits of a loop have one digest, and so share their copies.
-        copies = run.dir / "model_files" / next(iter(digests.values()))
-        files = ModelFiles(call, copies, self.program.model_file)
-
         def begin(monitor: "Monitor") -> Sequence[Callback]:
             self._record_code(run, digests)
-            return [files, *self.callbacks(monitor)]
+            return self.callbacks(monitor)
 
-        training = Training(call, *for_fit(request, call), run, begin)
+        training = Training(
+            call, *for_fit(request, call), run, begin, place=self.program.model_file
+        )
         try:
             history = training.fit()
         except SystemExit as leaving:

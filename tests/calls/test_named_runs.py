@@ -291,3 +291,23 @@ def test_a_resume_after_a_callback_had_the_step_traced_anew_follows_it_and_is_ma
     model, summary = interrupted(lambda: program("cut"), ("batch", 5))
     assert same_weights(model, program("whole")[0])
     assert "traced anew" in summary["exact_reason"]
+
+
+def test_a_fit_that_returns_at_once_puts_its_best_file_back_or_names_the_lost_copy():
+    def program():
+        models = [line(seed=0), line(seed=1)]
+        for number, model in enumerate(models):
+            best = keras.callbacks.ModelCheckpoint("best.weights.h5", save_weights_only=True)
+            given = {"name": f"fold{number}", "callbacks": [best], "overrides": ["compile=eager"]}
+            fit(model, X, Y, batch_size=48, **given)
+            model.load_weights(best.filepath)
+        return models
+
+    assert all(map(same_weights, program(), program()))
+    (copy,) = Path("outputs/fold0/model_files").iterdir()
+    copy.write_bytes(Path("best.weights.h5").read_bytes())
+    with pytest.raises(ConfigError, match=f"{copy.name} is missing or damaged"):
+        program()
+    Path("outputs/fold0/summary.json").unlink()
+    with pytest.raises(ConfigError, match=r"fold0 has no summary\.json"):
+        program()
