@@ -212,6 +212,8 @@ class Session:
         is_unchanged = self._has_begun() and not self._has_trained
         if is_unchanged and (is_refused or before["status"] in _ENDED):
             top.update(status=before["status"], reason=before.get("reason"))
+            if not is_refused:  # Its upload may have been cut off.
+                self.on_change(top.dir)
             return
         if ending.status in _ENDED:
             self.program.sources.keep(top.dir / CODE)

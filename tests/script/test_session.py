@@ -186,6 +186,14 @@ plt.waitforbuttonpress()
     assert len(client.list_artifacts(parent.info.run_id, "figures")) == 4
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("uploads_in_process")
+def test_resuming_a_finished_script_sends_mlflow_what_it_lacks():
+    assert train("fit(build(), 1)").code == 0
+    assert cli("resume", "run", "tracking=mlflow").code == 0
+    assert [run.info.status for run in store()[1]] == ["FINISHED"]
+
+
 def test_a_run_that_was_killed_while_it_moved_is_moved_again():
     body = "fit(build())\nfit(build(float(open('rate').read())))"
     assert train(body).code == 1
