@@ -24,6 +24,8 @@ REASONS = {
     "is for two classes": "A loss that doesn't fit the targets",
     "matches no variable": "A `match` that finds no variable",
     "hands over their sum": "A [model's own step]",
+    "variables that don't train": "A `match` that finds no variable",
+    "can't be lazy": "`optimizer.lazy` with an optimizer",
     "step itself": "`groups`, `constraints`, dropout or batch norm on the actor",
     "needs one fixed policy": "`groups`, `constraints`, dropout or batch norm on the actor",
 }
