@@ -5,6 +5,7 @@ A link is replaced by a copy before anything is written through it.
 """
 
 import contextlib
+import functools
 import io
 import itertools
 import os
@@ -35,6 +36,19 @@ _CHANGES = {
 }
 
 
+@functools.cache
+def _audit_hooks() -> dict[object, Callable[..., None]]:
+    """Those that are listening now. Python can't remove a hook, so it gets one for them all."""
+    hooks: dict[object, Callable[..., None]] = {}
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        for hook in [*hooks.values()] if hooks else ():
+            hook(event, arguments)
+
+    sys.addaudithook(audit)
+    return hooks
+
+
 class WorkingFolder:
     """Lies in `folder` while a script runs. What the script wrote then moves to `files/` there.
 
@@ -45,7 +59,6 @@ class WorkingFolder:
         self._sealed = sealed
         self._root, self._files = folder.resolve() / _TREE, folder.resolve() / FILES
         self._project = project.resolve()
-        self._is_entered = False
 
     def mirrored(self, path: Path) -> Path:
         """Return where an absolute path is found in the tree."""
@@ -65,12 +78,11 @@ class WorkingFolder:
                 self._make_own(name)
             open_hdf5(file, name, mode, *rest, **keywords)
 
-        sys.addaudithook(self._audit)  # It can't be removed.
         try:
             with (
                 contextlib.chdir(self.mirrored(self._project)),
                 patch.dict(os.environ, PWD=str(Path.cwd())),
-                patch.object(self, "_is_entered", True),
+                patch.dict(_audit_hooks(), {self: self._audit}),
                 patch.object(h5py.File, "__init__", hdf5),
                 self._own_model_files(),
                 self._own_old_files() if self._sealed else contextlib.nullcontext(),
@@ -157,8 +169,6 @@ class WorkingFolder:
                     shutil.copy2(self._original(place), place)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if not self._is_entered:
-            return
         if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
             emptied = (~arguments[2] & (os.O_TRUNC | os.O_CREAT)) == 0
             self._make_own(arguments[0], emptied=emptied)
