@@ -1,6 +1,6 @@
 """Runs the GPU tests, then times the runner against streamed `fit`, and prints a table.
 
-    uv run --extra gpu python benchmarks/gpu.py
+    uv run python benchmarks/gpu.py
 
 TEST_DEVICE=cpu runs the same on the CPU, which checks this script where there is no GPU.
 """
