@@ -22,6 +22,7 @@ REASONS = {
     "it lacks the operation": "`compile=xla` with an operation that XLA lacks",
     "needs images": "A model for images on data that isn't images",
     "is for two classes": "A loss that doesn't fit the targets",
+    "compares vectors": "A loss that doesn't fit the targets",
     "matches no variable": "A `match` that finds no variable",
     "hands over their sum": "A [model's own step]",
     "variables that don't train": "A `match` that finds no variable",
