@@ -59,7 +59,9 @@ def pytest_runtest_protocol(item):
     """Not a fixture, as it must also cover those that tests share."""
     as_shipped = any(map(item.get_closest_marker, ["as_shipped", "slow", "exhaustive", "gpu"]))
     with contextlib.nullcontext() if as_shipped else shortcuts():
-        return (yield)
+        result = yield
+    gc.freeze()  # To collect the programs of hundreds of tests stalls a later one for a minute.
+    return result
 
 
 def pytest_collection_finish():

@@ -134,15 +134,12 @@ class Checkpoints:
 
     def select(self, which: str | int) -> Checkpoint:
         """The checkpoint that `best`, `last` or a step names."""
-        if which in ("best", "last") and (last := self.latest()):
-            return (
-                last
-                if which == "last" or last.best_step == last.step
-                else self.read(last.best_step)
-            )
-        steps = self.steps()
-        if not steps:
+        if not (steps := self.steps()):
             raise ConfigError(f"{self._folder.parent} has no checkpoint yet. Resume the run first.")
+        if which in ("best", "last"):
+            last = self.latest() or self.read(steps[-1])  # If none is whole, this says why.
+            is_last = which == "last" or last.best_step == last.step
+            return last if is_last else self.read(last.best_step)
         if not str(which).isdecimal() or int(which) not in steps:
             raise ConfigError(
                 f"There is no checkpoint {which}. Choose best, last or a step: {listed(steps)}."

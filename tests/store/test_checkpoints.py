@@ -42,7 +42,7 @@ def test_frozen_weights_that_are_lost_or_foreign_are_never_used():
         ours.read(0)
     ours.frozen_file.write_bytes(b"PK")
     with pytest.raises(DamagedCheckpoint, match=r"frozen\.npz is missing or damaged"):
-        ours.read(0)
+        ours.select("best")
     assert saved("a/checkpoints", 1, 1).read(1).state["body"][0] == 1
 
 
