@@ -88,8 +88,14 @@ class RunFolder(Folder):
                 self.table(name).check(rows, self._rows_checked.get(name, 0))
             self._rows_checked = checkpoint.progress["rows"]
         elif self.holds(self.dir) and self.summary["step"]:
+            cause = "Its checkpoints folder is empty."
+            try:
+                for step in self.checkpoints.steps()[-1:]:
+                    self.checkpoints.read(step)
+            except ConfigError as error:  # It may be in the frozen weights, which all of them need.
+                cause = str(error)
             raise ConfigError(
-                f"{self.dir} has no whole checkpoint left to go on from. "
-                "Restore its checkpoints folder, or start a new run."
+                f"{self.dir} has no whole checkpoint left to go on from. {cause} "
+                "Restore it from a copy, or start a new run."
             )
         return checkpoint
