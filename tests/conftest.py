@@ -29,7 +29,8 @@ def pytest_configure(config):
     if not config.option.markexpr.startswith("gpu"):
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # The other tests are written for a CPU.
     if not config.option.numprocesses or hasattr(config, "workerinput"):  # It runs tests itself.
-        gc.set_threshold(50_000, 10, 10)  # Tracing makes many objects, and little garbage.
+        # Tracing makes many objects, and little garbage. A full collection can take a minute.
+        gc.set_threshold(50_000, 10, 10**6)
         runtime.start(request("device=cpu", "strategy=mirrored", "strategy.replicas=2").config)
         if not config.option.markexpr.startswith(("gpu", "exhaustive")):
             set_up_quickly()
@@ -59,9 +60,7 @@ def pytest_runtest_protocol(item):
     """Not a fixture, as it must also cover those that tests share."""
     as_shipped = any(map(item.get_closest_marker, ["as_shipped", "slow", "exhaustive", "gpu"]))
     with contextlib.nullcontext() if as_shipped else shortcuts():
-        result = yield
-    gc.freeze()  # To collect the programs of hundreds of tests stalls a later one for a minute.
-    return result
+        return (yield)
 
 
 def pytest_collection_finish():

@@ -93,6 +93,7 @@ def test_the_process_is_left_as_it_was_and_the_model_is_an_ordinary_one():
         handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
         return functions, handlers, random.getstate(), np.random.get_state()[1].tolist()
 
+    gc.freeze()  # So that the collection below walks only what this test makes.
     model = line(optimizers.Adam(0.1))
     before = process()
     fit(model, X, Y, overrides=["clip=norm", "schedule=cosine"])

@@ -56,7 +56,10 @@ def assert_tracked_once(runs):
             history = client.get_metric_history(entry.info.run_id, name)
             points = sorted((point.step, point.value) for point in history)
             own = own[["step", "value"]].drop_duplicates("step").replace([np.inf, -np.inf], np.nan)
-            np.testing.assert_allclose(points, own, 1e-9, err_msg=name)
+            columns = 1 if name.startswith("speed/") else 2  # Steps taken again are timed again.
+            np.testing.assert_allclose(
+                np.array(points)[:, :columns], own.iloc[:, :columns], 1e-9, err_msg=name
+            )
 
 
 def written_since(*patterns):

@@ -82,7 +82,7 @@ def test_the_trainer_without_a_config_calls_its_callback_and_resumes():
 
     [code] = blocks("docs/architecture.md", "python")
     for steps in (20, 25):
-        keras.backend.clear_session()  # Layers get the names that they have in a new process.
+        keras.backend.clear_session(free_memory=False)  # For the layer names of a new process.
         exec(code.replace(", 20, ", f", {steps}, "), {})
     logged = pd.read_parquet("run/metrics")
     # The inputs have mean 0, so each step takes the bias a fifth of the way to 3.
