@@ -82,9 +82,8 @@ class Replay(Callback):
         return self.step
 
     def on_start(self, trainer: Any) -> None:
-        cause = likely_cause(self.run, environment_of(trainer.loop.mode, *in_use()))
-        if reason := trainer.loop.task.exact_reason:
-            cause = f"It can't be exact, as {reason}."
+        setup = environment_of(trainer.loop.mode, *in_use())
+        cause = likely_cause(self.run, setup, trainer.loop.task.exact_reason)
         self.reproduction = replace(self.reproduction, cause=cause)
         self.on_chunk(trainer, {})
 

@@ -2,8 +2,5 @@
 
 FORMAT = 2
 
-# The one `exact_reason` under which a step can still be replayed, up to rounding.
-NOT_DETERMINISTIC = "the GPU's kernels were not deterministic"
-
 # Histograms count |gradient| in half decades. The outer bins also take all that lies beyond them.
 HISTOGRAM_EDGES = [10 ** (half / 2) for half in range(-24, 9)]

@@ -55,8 +55,8 @@ class Recorder:
     def flush(self, progress: Progress, **summary: Any) -> None:
         """Write all that is pending, and then the summary."""
 
-    def inexact(self, reason: str) -> None:
-        """Record, for good, why the run can't be repeated bit for bit."""
+    def inexact(self, reason: str, *, by_rounding: bool = False) -> None:
+        """Record, for good, why the run can't be repeated. Rounding hides no other reason."""
 
     def end(self, ending: Ending) -> None:
         """Record the run's status."""
@@ -147,8 +147,9 @@ class FolderRecorder(Recorder):
         )
         self._flushed = time.monotonic()
 
-    def inexact(self, reason: str) -> None:
-        self._folder.update(exact=False, exact_reason=reason)
+    def inexact(self, reason: str, *, by_rounding: bool = False) -> None:
+        if self._folder.summary["exact"] or not by_rounding:
+            self._folder.update(exact=False, exact_reason=reason, rounding_only=by_rounding)
 
     def end(self, ending: Ending) -> None:
         self._folder.update(status=ending.status, reason=ending.reason)

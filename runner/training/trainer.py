@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from runner.gradients.device import may_vary
-from runner.store import NOT_DETERMINISTIC
 from runner.store.checkpoints import Checkpoint
 from runner.store.run_folder import RunFolder
 from runner.training.callback import Callback, Rows
@@ -211,8 +210,10 @@ class Trainer:
         """With `hold`, it is written a little later, as a better best may soon replace it."""
         self._checkpoint_wanted = False
         with self.progress.timed("saving"):
-            if reason := self.loop.task.exact_reason or (NOT_DETERMINISTIC if may_vary() else None):
+            if reason := self.loop.task.exact_reason:
                 self.recorder.inexact(reason)
+            elif may_vary():
+                self.recorder.inexact("the GPU's kernels were not deterministic", by_rounding=True)
             checkpoint = self.checkpoint()
             if name := self.loop.state.not_finite(checkpoint.state):
                 ending = Ending("diverged", f"{name} was no longer finite")

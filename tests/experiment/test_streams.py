@@ -146,6 +146,18 @@ def test_a_stream_that_does_not_repeat_goes_on_and_says_so():
     assert "step 300" in summary["exact_reason"]
 
 
+def test_data_that_once_changed_bars_a_replay_though_later_only_rounding_varies(monkeypatch):
+    monkeypatch.setattr("runner.training.trainer.may_vary", lambda: True)
+    shifted = "((x + (i > 200) * os.path.exists('shift'), y) for i, (x, y) in enumerate(endless()))"
+    function(WITH_VAL.format(shifted))
+    run = trained(*MINE, steps=300)
+    assert cli("fork", run.dir, "--step", "299").code == 0
+    write("shift", "")
+    resumed(resumed(run, "train.steps=310"), "train.steps=320")
+    refused = cli("fork", run.dir, "--step", "299")
+    assert (refused.code, "gave other examples" in refused.err) == (2, True)
+
+
 @pytest.mark.parametrize("n", [60, 6000])
 @pytest.mark.parametrize("steps", ["", ".shuffle(1000).batch(29, True)", ".batch(64).map(noisy)"])
 def test_examples_held_out_of_a_stream_are_never_trained_on(n, steps, project):

@@ -57,14 +57,14 @@ class Reproduction:
         return {"from_step": self.first, "reproduced": self.reproduced, "message": self.text()}
 
 
-def likely_cause(run: Run, setup: Mapping[str, Any]) -> str:
-    """Why a replay may differ. `setup` is what a summary would record of this process."""
+def likely_cause(run: Run, setup: Mapping[str, Any], reason: str | None = None) -> str:
+    """Why a replay may differ. `setup` and `reason` are what this process would record."""
 
     def facts(record: Mapping[str, Any]) -> dict[str, Any]:
         named = {key: record.get(key) for key in ("compile", "threads", "device")}
         return named | {"TF_ENABLE_ONEDNN_OPTS": record.get("onednn")} | record["versions"]
 
-    if reason := run.summary.get("exact_reason"):
+    if reason := reason or run.summary.get("exact_reason"):
         return f"It can't be exact, as {reason}."
     then, now = facts(run.summary), facts(setup)
     if changed := [f"{k} was {then.get(k)} and is {v}" for k, v in now.items() if then.get(k) != v]:

@@ -18,7 +18,6 @@ from runner.experiment.data import check_unchanged
 from runner.experiment.provenance import compute_setup
 from runner.experiment.replay.reproduction import Reproduction, likely_cause
 from runner.runs.run import Run
-from runner.store import NOT_DETERMINISTIC
 from runner.store.checkpoints import Checkpoint
 from runner.training.callback import Callback, Rows
 
@@ -53,7 +52,7 @@ def check_step(run: Run, step: int, *, before: int = 0) -> None:
         raise ConfigError(f"{run.dir.name} has recorded {last:,} steps{going}. {fix}")
     saved = run.checkpoints.steps()
     reason = run.summary.get("exact_reason")
-    if reason and reason != NOT_DETERMINISTIC and (before or step not in saved):
+    if reason and not run.summary.get("rounding_only") and (before or step not in saved):
         raise ConfigError(
             f"Step {step:,} of {run.dir.name} can't be replayed: {reason}. `runner diagnose` works "
             f"without --step, and `runner fork` from a step with a checkpoint: {listed(saved)}."
