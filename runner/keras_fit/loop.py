@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from runner.errors import ConfigError
+from runner.gradients.device import on_gpu
 from runner.keras_fit.data import Epochs
 from runner.keras_fit.step import Result, Step, Trace, spec_of
 from runner.nn.graph import as_graph, call_options, nodes_of
@@ -105,8 +106,7 @@ class StepLoop:
         logs = tf.nest.flatten(trace.function.structured_outputs.logs)
         fixed = all(isinstance(x, tf.Tensor) and x.shape.is_fully_defined() for x in logs)
         # On a CPU, convolutions are slower in any loop, and many times slower under XLA.
-        has_gpu = bool(tf.config.get_visible_devices("GPU"))
-        slow = not has_gpu and any("Conv" in name for name in operations)
+        slow = not on_gpu() and any("Conv" in name for name in operations)
         loops = self._in_loop = fixed and (self._asked == "xla" or not slow)
         if not self._asked:
             fits = all(x.supports_jit and not isinstance(x, keras.layers.Embedding) for x in layers)
