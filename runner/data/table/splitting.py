@@ -103,7 +103,7 @@ def held_out(
         return uses.column(uses.table.position(name, "The run's split"))
 
     groups = None
-    if alike := plan.get("copies") or plan.get("alike"):  # Some stored plans have the latter.
+    if alike := plan.get("copies"):
         groups = copies.first_rows(copies.hashed(_values([*map(named, alike)], rows)))
     if plan.get("group"):
         groups = copies.joined(_groups_of(named(plan["group"]), rows), groups)
