@@ -19,7 +19,8 @@ class ConfigError(RunnerError):
 
 def how_it_ended(code: int) -> str:
     """The words for a process's exit code, which is negative for a signal."""
-    how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+    name = next((one.name for one in signal.Signals if one == -code), f"signal {-code}")
+    how = f"was killed by {name}" if code < 0 else f"exited with {code}"
     return how + (", perhaps for lack of memory" if code == -signal.SIGKILL else "")
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import sys
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -18,6 +19,8 @@ from runner.sweep.folder import ENDED, status
 from runner.sweep.job_queue import JobQueue
 from runner.sweep.jobs import Job, Jobs
 from runner.terminal import number, printable, say, short_path, table
+
+_SECONDS_BETWEEN_LINES = 60
 
 
 class SweepProgress:
@@ -42,6 +45,7 @@ class SweepProgress:
         )
         self._whole = self._bars.add_task("jobs", total=self.total, completed=len(self._statuses))
         self._running: dict[Job, TaskID] = {}
+        self._last_line = time.monotonic()
 
     @property
     def total(self) -> int:
@@ -58,11 +62,15 @@ class SweepProgress:
             yield
 
     def advanced(self, job: Job, step: int, steps: int) -> None:
-        """Show that a job has reached `step` of `steps`."""
+        """Show that a job has reached `step` of `steps`. A log gets a line once a minute."""
         if job not in self._running:
             self._running[job] = self._bars.add_task("")
         text = printable(f"{job.name}  {step:,}/{steps:,}  {self._label(job)}")
         self._bars.update(self._running[job], description=text, completed=step, total=steps)
+        if not self._is_live and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            running = (task.description for task in self._bars.tasks if task.id != self._whole)
+            say(f"[{len(self._statuses)}/{self.total}]  {'; '.join(running)}")
 
     def ended(self, job: Job, summary: dict[str, Any]) -> None:
         """Show how a job ended. A terminal gets a line only where it went wrong."""

@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
 
 import pytest
 
+from runner.errors import how_it_ended
 from runner.runs.run import Run, Sweep
 from support import cli, store, write
 
@@ -49,8 +51,16 @@ def assert_once_each_under_one_parent(sweep):
     return parent
 
 
+def test_a_signal_without_a_name_is_given_by_its_number():
+    assert how_it_ended(-signal.SIGTERM) == "was killed by SIGTERM"
+    assert how_it_ended(-40) == "was killed by signal 40"
+
+
 @pytest.mark.slow
-def test_two_workers_give_four_runs_equal_to_solo_under_one_parent(alone, uploads_in_process):
+def test_two_workers_give_four_runs_equal_to_solo_under_one_parent(
+    alone, uploads_in_process, monkeypatch
+):
+    monkeypatch.setattr("runner.sweep.progress._SECONDS_BETWEEN_LINES", 0)
     words = ["optimizer=adam,sgd", "clip=none,global_norm", "train.steps=100", "name=four"]
     words += ["compile=graph", "model.hidden=[8]"]
     result = cli("train", "-m", *words, "sweep.workers=2")
@@ -60,6 +70,7 @@ def test_two_workers_give_four_runs_equal_to_solo_under_one_parent(alone, upload
     assert weights == [alone(run) for run in sweep.runs()]
     assert statuses(sweep) == ["finished"] * 4
     assert "runner train optimizer=adam" in result.out
+    assert re.search(r"\[0/4\]  000[01]  \d+/100  optimizer=adam", result.err)  # While jobs run.
     parent = assert_once_each_under_one_parent(sweep)
     assert "compare.html" in [file.path for file in store()[0].list_artifacts(parent.info.run_id)]
 
