@@ -71,10 +71,11 @@ def find(reference: str | Path, output_dir: Path) -> Run | Sweep:
     if text == "last" and (known := list(summaries(tops))):
         return max(known, key=lambda pair: created(pair[1]))[0]
     jobs = [run for top in tops if isinstance(top, Sweep) for run in top.runs()]
+    is_start = text and not os.path.isdir(output_dir / text)  # noqa: PTH112 - As in `holds`.
     matches = [
         folder
         for folder, summary in summaries([*tops, *jobs])
-        if text and any(name.startswith(text) for name in _names(folder, summary))
+        if is_start and any(name.startswith(text) for name in _names(folder, summary))
     ]
     if len(matches) > 1:
         names = listed(folder.dir.relative_to(output_dir.absolute()) for folder in matches)

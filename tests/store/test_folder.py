@@ -51,6 +51,15 @@ def test_an_ambiguous_start_lists_the_candidates():
         find("deep-", Path("outputs"))
 
 
+def test_the_name_of_a_run_that_has_lost_its_summary_is_not_the_start_of_another():
+    lost, other = (Run.create(Path("outputs", n), {}, {"config.yaml": ""}) for n in ("a1", "a10"))
+    (lost.dir / "summary.json").unlink()
+    (lost.dir / "trace").mkdir(exist_ok=True)
+    with pytest.raises(ConfigError, match=r"a1 has lost its summary\.json"):
+        find("a1", Path("outputs"))
+    assert find("a", Path("outputs")).dir == other.dir
+
+
 @pytest.mark.slow
 def test_one_damaged_summary_does_not_hide_the_other_runs(train):
     good, bad = (train("train.steps=0", f"name={name}") for name in ("good", "bad"))
