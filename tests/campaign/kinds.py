@@ -141,7 +141,12 @@ def outcome():
     runs, report = runs_in("outputs"), Path("report.json")
     facts = {(str(run.dir), key): run.summary.get(key) for run in runs for key in keys}
     facts["stages.py", "report"] = report.exists() and json.loads(report.read_text())
-    return facts, [run.trace() for run in runs]
+    return facts, [table for run in runs for table in (run.trace(), untimed_metrics(run))]
+
+
+def untimed_metrics(run):
+    rows = run.table("metrics").read().to_pandas().astype({"name": str})
+    return rows[~rows.name.str.startswith("speed/")].drop(columns="time").reset_index(drop=True)
 
 
 def assert_same(found, whole, ignored=None):

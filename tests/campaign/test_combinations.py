@@ -197,7 +197,9 @@ def test_random_combinations(kind, tries, chance, tally):
                 assert any(piece in result.err for piece in REASONS), result.err
                 tally.count("refused")
             else:
-                assert result.code in (0, 3), result.err
-                tally.count(ending(*runs_in("outputs")))
+                assert result.code == 0, result.err
+                assert ending(*runs_in("outputs")) == "finished"
+                tally.count("finished")
     tally.close(f"combinations, {kind.name}")
-    assert tally.counts["finished"] >= 0.4 * (tries - 1), tally.counts  # And see conftest.py.
+    if not SHARE:  # Otherwise conftest.py judges all the lots together.
+        assert tally.counts["finished"] >= 0.8 * tries, tally.counts

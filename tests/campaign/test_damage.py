@@ -17,6 +17,7 @@ from campaign.kinds import (
     command,
     go_back_to,
     outcome,
+    runs_in,
     succeed,
 )
 from campaign.tally import size
@@ -67,11 +68,15 @@ def most_varied_first(chance):
     return sorted(chance.sample(cases, len(cases)), key=repeats)
 
 
-def changed_since(before):
+def changed_since(before, kind):
     """A script that is refused writes down the status that commands had shown for it."""
 
     def lines(file, files):
-        own = (b'  "status"', b'  "reason"') if file.name == "summary.json" else ()
+        own = (
+            (b'  "status"', b'  "reason"')
+            if (kind.name, file.name) == ("script", "summary.json")
+            else ()
+        )
         found = files.get(file, b"no file").split(b"\n")
         return (
             [line.rstrip(b",") for line in found if line and not line.startswith(own)]
@@ -95,21 +100,26 @@ def test_any_damaged_file_is_passed_over_or_named(
         succeed(*kind.start(kind.short, "name=job", *SETTINGS))
     whole, killed = outcome(), states.copies[len(states.copies) * 4 // 5]
     go_back_to(killed)
+    undamaged = [command(*words) for words in READERS]
+    assert {result.code for result in undamaged} <= {0, 2}
+    saved = [run.checkpoints for run in runs_in("outputs") if run.checkpoints.steps()]
+    bests = {one.file(one.latest().best_step).resolve() for one in saved}
     for file, how, damaged in most_varied_first(chance)[: size(*CASES[kind.name]) or 4]:
         with tally.case(f"{file} {how}"):
             go_back_to(killed)
             file.unlink() if damaged is None else file.write_bytes(damaged)
             before = contents()
-            for words in READERS:
-                assert command(*words).code in (0, 2)
+            for words, usual in zip(READERS, undamaged, strict=True):
+                if (result := command(*words)).code and result != usual:
+                    assert (result.code, file.name in result.err) == (2, True), (words, result.err)
             assert contents() == before
             if (result := command(*kind.resume("job", kind.short, *SETTINGS))).code:
                 assert (result.code, file.name in result.err) == (2, True), result.err
-                assert not changed_since(before)
+                assert not changed_since(before, kind)
                 tally.count("refused")
             else:
                 # If the best checkpoint is lost, another is the best.
-                assert_same(outcome(), whole, "best" if file.parent.name == "checkpoints" else None)
+                assert_same(outcome(), whole, "best" if file.resolve() in bests else None)
                 tally.count("resumed")
     tally.close(f"damaged files of a run, {kind.name}")
 

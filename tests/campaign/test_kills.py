@@ -90,6 +90,14 @@ def start_again():
         Path(name).unlink(missing_ok=True)
 
 
+def rounds_until(kills, tally):
+    for _ in range(kills + 5):
+        yield
+        if tally.counts.total() >= kills:
+            return
+    pytest.fail(f"Too few kills landed: {tally.counts}")
+
+
 def kill_at(stage, words, chance, start_up, training, runs):
     """Returns where the kill landed, by what it left on disk, or None if it came too late."""
     trained = written_since("job*/checkpoints/step-*")
@@ -107,7 +115,7 @@ def kill_at(stage, words, chance, start_up, training, runs):
             victim.until(written_since("job*/*/.*.partial"), pause=0.0001)
     if not victim.kill(family=stage == "uploading" or chance.random() < 0.5):
         return None
-    assert "running" not in [run.summary["status"] for run in runs_in("outputs")]
+    assert {run.summary["status"] for run in runs_in("outputs")} <= {"interrupted", "finished"}
     if any(Path("outputs").rglob(f".*.{victim.pid}.partial")):
         return "in saving"
     return "in uploading" if have_finished(runs) else "in training" if trained() else "in start-up"
@@ -135,7 +143,7 @@ def test_real_runs(kind, kills, chance, tally):
     whole, runs = outcome(), len(runs_in("outputs"))
     assert len(runs_in("outputs")[0].summary["rescues"]) == kind.rescues
     stages = STAGES if SHARE else ["training", "saving", "uploading"]
-    while tally.counts.total() < kills:
+    for _ in rounds_until(kills, tally):
         start_again()
         with tally.case(f"the run after {tally.counts.total()} kills"):
             for stage in stages:
@@ -163,7 +171,7 @@ def test_real_sweeps(kind, kills, chance, tally):
     words = kind.start(400, "-m", f"seed=range({seeds})", "compile=graph", "name=job")
     Victim(*words, "tracking=none", "sweep.workers=1").finish()
     whole = outcome()
-    while tally.counts.total() < kills:
+    for _ in rounds_until(kills, tally):
         start_again()
         line = [*words, f"sweep.workers={chance.choice([1, 2])}"]
         with tally.case(f"the sweep after {tally.counts.total()} kills"):
