@@ -68,7 +68,7 @@ def compare_with_dense(folder, mode):
         by_rows.append(bool(loop.updaters["model"].optimizers.groups["default"].updated_by_rows))
     moved, apart = abs(tables[1] - first).max(), abs(tables[0] - tables[1]).max()
     print(f"SGD moved weights by up to {moved:.1e}, to within {apart:.1e} of the dense update's")
-    if by_rows != [True, False] or not apart < 1e-4 * moved:
+    if by_rows != [True, False] or apart != 0 or not moved > 0:
         sys.exit("The comparison with the dense update failed.")
 
 

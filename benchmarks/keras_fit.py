@@ -27,12 +27,13 @@ def main() -> None:
     parser.add_argument("--tuned", choices=["graph", "xla"], help="50 steps per execution")
     parser.add_argument("--stream", action="store_true", help="feed it from tf.data")
     parser.add_argument("--probe", action="store_true", help="time only a few calls")
+    parser.add_argument("--times", type=int, default=1, help="multiplies the workload's epochs")
     arguments = parser.parse_args()
     workload = WORKLOADS[arguments.workload]
 
     data = np.load(arguments.data)
     train, val = ((data[f"x_{split}"], data[f"y_{split}"]) for split in ("train", "val"))
-    epochs = workload.epochs
+    epochs = arguments.times * workload.epochs
     if arguments.probe:
         train = tuple(part[: 50 * workload.batch_size] for part in train)
         epochs = 10 if workload.model == "mlp" else 2

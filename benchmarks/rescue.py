@@ -120,7 +120,8 @@ def fault(trials: Trials, name: str, seed: int, remedies: list[str]) -> Counter[
     scores = ", ".join(
         f"{key} {at:.3g}{'' if at <= margin else ' (far)'}" for key, at in losses.items()
     )
-    changes = [(one["step"], one["limits"]) for one in runs["rescue=auto"].summary["rescues"]]
+    rescues = (one for run in runs.values() for one in run.summary["rescues"])
+    changes = [(one["step"], one["limits"]) for one in rescues]
     print(f"{name}: without the fault {last_loss(clean):.3g}; {scores}; {changes}", flush=True)
     return Counter(key for key, loss in losses.items() if loss <= margin)
 

@@ -109,6 +109,8 @@ def workload(
         }
         if name == "tiny":  # Otherwise it has ended before anything is uploaded.
             contenders["runner, long"] = partial(ours, name, times=20)
+            long = "--tuned", tuning, "--stream", "--times=20"
+            contenders[f"streamed fit, long ({tuning})"] = partial(keras, *long)
         for script, python in pythons.items():
             if python and WORKLOADS[name].model in _MODELS.get(script, WORKLOADS[name].model):
                 contenders[script] = partial(peer, python, script, name, data)

@@ -1,6 +1,6 @@
 """Work that the quick tests skip, as their runs are too short to repay it.
 
-Tests marked `as_shipped`, `slow`, `exhaustive` or `gpu` take none of these shortcuts.
+Tests marked `as_shipped`, `slow`, `exhaustive` or `gpu` take them only where they say so.
 """
 
 import contextlib

@@ -145,10 +145,8 @@ def program(seed, folder):
     kinds = [classifier, nested, masked, own_loss, own_step, two_optimizers]
     kind, optimizer = kinds[seed % len(kinds)], chance.choice(list(OPTIMIZERS))
     options = chance.choice([{}] * 5 + [{"steps_per_execution": 2}, {"run_eagerly": True}])
-    if kind is masked and optimizer in (
-        "accumulate",
-        "fixed_scale",
-    ):  # Keras's need dense gradients.
+    # In Keras, these two can't take an embedding's sparse gradient.
+    if kind is masked and optimizer in ("accumulate", "fixed_scale"):
         optimizer = "momentum"
     model, x, y = kind(OPTIMIZERS[optimizer](), **options)
     data, size = (x, y), chance.choice([12, 16, 20])

@@ -21,7 +21,7 @@ def contents(folder):
 @pytest.fixture
 def job(project):
     """A job's folder. The project around it must be the same afterwards."""
-    for name in ("work/train.py", "work/best.txt", "work/logs/old.txt", "shared/table.csv"):
+    for name in ("work/train.py", "work/best.txt", "work/logs/old.txt", "common/table.csv"):
         write(name, "old")
     write("work/large.txt", LARGE)
     for number in range(250):
@@ -40,7 +40,7 @@ def entered(job):
 
 def test_what_is_read_is_the_projects_and_what_is_written_is_the_jobs(job):
     with entered(job) as script:
-        assert Path("../shared/table.csv").read_text() == "old"
+        assert Path("../common/table.csv").read_text() == "old"
         assert len(list(Path("pictures").rglob("*.png"))) == 250
         (script.resolve().parent / "beside.txt").write_text("new")
         subprocess.run("echo new > best.txt; echo new > logs/new.txt", shell=True, check=True)
@@ -50,12 +50,12 @@ def test_what_is_read_is_the_projects_and_what_is_written_is_the_jobs(job):
             file["y"] = 1
         Path("pictures/index.txt").write_text("new")
         assert len(list(Path("pictures").rglob("*.png"))) == 250
-        Path("../shared/table.csv").write_text("new")
+        Path("../common/table.csv").write_text("new")
         Path("outputs/model.txt").write_text("new")
     written = contents(job / "files")
     assert set(written) == {
         *("beside.txt", "best.txt", "logs/new.txt", "large.txt", "large.h5"),
-        *("pictures/index.txt", "_up_/shared/table.csv", "outputs/model.txt"),
+        *("pictures/index.txt", "_up_/common/table.csv", "outputs/model.txt"),
     }
     assert written["large.txt"].decode() == LARGE + "y"
 
@@ -75,18 +75,18 @@ def test_a_second_try_finds_what_a_killed_one_wrote(job):
     folder.collect = lambda: None  # As if it were killed.
     with folder.entered(job.parents[1] / "train.py"):
         write("logs/deep/best.txt", "first")
-        write("../shared/table.csv", "first")
+        write("../common/table.csv", "first")
     for _ in range(2):
         with entered(job):
             assert Path("logs/deep/best.txt").read_text() == "first"
-            assert Path("../shared/table.csv").read_text() == "first"
-    assert set(contents(job / "files")) == {"_up_/shared/table.csv", "logs/deep/best.txt"}
+            assert Path("../common/table.csv").read_text() == "first"
+    assert set(contents(job / "files")) == {"_up_/common/table.csv", "logs/deep/best.txt"}
 
 
 def test_weights_at_an_absolute_path_are_read_back_whatever_another_job_saves(
     job, tmp_path_factory
 ):
-    shared = tmp_path_factory.mktemp("shared") / "best.weights.h5"
+    shared = tmp_path_factory.mktemp("common") / "best.weights.h5"
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
     with entered(job):
         model.save_weights(shared)

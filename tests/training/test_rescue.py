@@ -228,7 +228,6 @@ def test_killed_at_random_moments_around_a_rescue_it_ends_as_the_unbroken_run(of
             time.sleep(draw.uniform(0.05, 0.5) if target == rescue["step"] - 50 else 0)
             child.kill()
         reached.append(max(run.checkpoints.steps()))
-    print(rescue["step"], reached)
     assert reached[0] < rescue["step"] - 50 and rescue["step"] - 50 in reached
     assert process("train", *words, "name=cut").code == 0
     assert (weights(run), run.summary["rescues"]) == (weights(Run("outputs/whole")), [rescue])

@@ -72,8 +72,8 @@ SECTIONS[""] = {
     ),
     "compile": _Outer(
         r.one_of("auto", "xla", "graph", "eager"),
-        "`auto` is XLA, except for replicas, convolutions on a CPU, [some models on a GPU](gpu.md) "
-        "and steps that XLA refuses.",
+        "`auto` is XLA, except for replicas, hub models, convolutions on a CPU, "
+        "[some models on a GPU](gpu.md) and steps that XLA refuses.",
         compiled=True,
     ),
     "threads": _Outer(

@@ -54,8 +54,11 @@ def test_the_readmes_run_diverges_and_its_fork_is_rescued(diagnose):
         r"```sh\n(runner train name=wild.*?)```", (ROOT / "README.md").read_text(), re.S
     )
     train, explain, fork = (shlex.split(line, comments=True)[1:] for line in story[1].splitlines())
-    assert "warning: divergence" in cli(*train, "tracking=none").out
+    wild = cli(*train, "tracking=none")
+    assert (wild.code, "warning: divergence" in wild.out) == (3, True)
     assert "runner fork outputs/wild --step" in cli(*explain).out
     rescued = cli(*fork).out
     assert float(re.search(r"last .*val/accuracy (\S+)", rescued)[1]) > 0.95
     assert "All clear" in cli("diagnose", "last").out
+    by_itself = cli(*train, "tracking=none", "rescue=auto", "name=tamed").out
+    assert float(re.search(r"last .*val/accuracy (\S+)", by_itself)[1]) > 0.95
