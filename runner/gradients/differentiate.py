@@ -113,7 +113,8 @@ class Differentiator:
     stays_sparse: Callable[[str, tf.IndexedSlices], bool] = lambda *_: False
 
     def __post_init__(self) -> None:
-        self.forward = ForwardPass(self.role, self.seeds, self.keras_semantics)
+        by_example = self.keras_semantics and bool(self.example_clip)
+        self.forward = ForwardPass(self.role, self.seeds, self.keras_semantics, by_example)
         self._params = {path: param.value for path, param in self.role.trainable.items()}
         self._alone = self.replicas.count == 1 and not self.example_clip
         self._needs_dense = self.example_clip or any(

@@ -29,10 +29,14 @@ class ForwardPass:
     """Calls a role's loss functions. `seeds` are the states of the task's seed generators.
 
     Without `keras_semantics`, only those generators draw from the key, whatever seed they were
-    given, and what a layer assigns to a trainable variable is dropped.
+    given, and what a layer assigns to a trainable variable is dropped. With `by_example`, what the
+    layers add to the loss in a call is a term of the examples, and no regulariser.
     """
 
-    def __init__(self, role: Role, seeds: Sequence[keras.Variable], keras_semantics: bool) -> None:
+    def __init__(
+        self, role: Role, seeds: Sequence[keras.Variable], keras_semantics: bool, by_example: bool
+    ) -> None:
+        self._by_example = by_example
         self._networks, self._seeds, self._keras_semantics = role.networks, seeds, keras_semantics
         self._regularised = [w for w in role.trainable.values() if w.regularizer]
         self._params = {id(w): w.value for w in role.trainable.values() if keras_semantics}
@@ -55,9 +59,12 @@ class ForwardPass:
         with scope, keyed(key if self._keras_semantics else None, self._seeds, advance=alone):
             result = loss(batch, fold(key, "loss"))
             terms, metrics = result if isinstance(result, tuple) else (result, {})
-            if own := [term for network in self._networks for term in network.losses]:
-                sums = [tf.reduce_sum(tf.cast(term, tf.float32)) for term in own]
-                terms = terms | {"regularization": tf.add_n(sums)}
+            own = [term for network in self._networks for term in network.losses]
+            added = {id(term) for term in scope.losses if self._by_example}
+            if part := [term for term in own if id(term) in added]:
+                terms = terms | {"add_loss": tf.fill(batch.weight.shape, _total(part))}
+            if part := [term for term in own if id(term) not in added]:
+                terms = terms | {"regularization": _total(part)}
         new = {
             p: scope.assigned[id(v)] for p, v in self.assignable.items() if id(v) in scope.assigned
         }
@@ -79,6 +86,10 @@ class _Scope(keras.StatelessScope):
             # As after a real assignment, the gradient is taken at the new value and not through it.
             value = tf.stop_gradient(value) + (param - tf.stop_gradient(param))
         super().add_update((variable, value))
+
+
+def _total(terms: list[tf.Tensor]) -> tf.Tensor:
+    return tf.add_n([tf.reduce_sum(tf.cast(term, tf.float32)) for term in terms])
 
 
 def _checked(terms: Terms, batch: Batch) -> Terms:

@@ -93,3 +93,36 @@ def test_it_equals_a_loop_over_the_examples(case, xla):
         graph = gradients.get_concrete_function().graph
         shapes = (out.shape for op in graph.get_operations() for out in op.outputs)
         assert all((shape.num_elements() or 0) < COUNT * size for shape in shapes)
+
+
+class Divergence(layers.Identity):
+    def call(self, x):
+        self.add_loss(keras.ops.mean(x**2))
+        return x
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_what_layers_add_for_an_example_is_clipped_with_it_and_a_weights_regulariser_is_not(traced):
+    keras.utils.set_random_seed(0)
+    dense = layers.Dense(
+        3, activity_regularizer="l1", bias_regularizer="l2", bias_initializer="ones"
+    )
+    model = keras.Sequential([keras.Input((4,)), dense, Divergence()])
+    x = np.random.normal(size=(COUNT, 4)).astype("float32")
+    kernel, bias = model.get_weights()
+    outputs = x @ kernel + bias
+    slopes = np.cos(outputs) + 0.01 * np.sign(outputs) + 2 * outputs / 3
+    norms = np.linalg.norm(slopes, axis=1) * np.sqrt((x**2).sum(axis=1) + 1)
+    slopes *= np.minimum(1, np.median(norms) / norms)[:, None] / COUNT
+    expected = [x.T @ slopes, slopes.sum(axis=0) + 0.02 * bias]
+
+    updater = Bench(Role(model), "clip=per_example", f"clip.threshold={np.median(norms)}").updater
+
+    def gradients():
+        def loss(batch, _):
+            return {"x": tf.reduce_sum(tf.sin(model(batch.data)), axis=1)}
+
+        return updater.gradients(loss, batch_of(x, [1] * COUNT), tf.zeros(2, tf.int64)).grads
+
+    found = (tf.function(gradients, autograph=False) if traced else gradients)()
+    assert_all_close([found[path] for path in updater.params], expected, rtol=1e-5, atol=1e-7)

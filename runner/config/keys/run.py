@@ -139,7 +139,8 @@ SECTIONS["train"] = {
         "A model, loss and optimizer mean what they do in `Model.fit`, or are refused. `false` "
         "ignores a layer's `seed` and its assignments to trainable variables, an optimizer's own "
         "exclusions and schedule, `train_step`, `compile`, masks on outputs, reductions and a "
-        "saved model's frozen layers, and standardises the targets of every Keras loss.",
+        "saved model's frozen layers. It standardises the targets of every Keras loss, and "
+        "`clip=per_example` leaves `add_loss` unclipped.",
         forkable=False,
         older=False,
     ),
