@@ -43,12 +43,12 @@ class Attributes:
         self._objects = [_LogFile(one) if isinstance(one, loggers) else one for one in objects]
         self._first = [self._encoded(one, {}) for one in self._objects]
 
-    def saved(self) -> tuple[str, dict[str, np.ndarray]]:
-        """Return JSON, and the arrays that it names."""
+    def saved(self, *, only_first: bool = False) -> tuple[str, dict[str, np.ndarray]]:
+        """Return JSON, and the arrays that it names. All objects but the first can be left out."""
         arrays: dict[str, np.ndarray] = {}
-        changed = []
+        changed: list[dict[str, Any]] = []
         for one, first in zip(self._objects, self._first, strict=True):
-            now = self._encoded(one, arrays)
+            now = {} if only_first and changed else self._encoded(one, arrays)
             changed.append(
                 {name: value for name, value in now.items() if first.get(name, ...) != value}
             )

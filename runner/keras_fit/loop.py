@@ -13,6 +13,7 @@ import tensorflow as tf
 from runner.errors import ConfigError
 from runner.gradients.device import on_gpu
 from runner.keras_fit.data import Epochs
+from runner.keras_fit.sources import Source
 from runner.keras_fit.step import Result, Step, Trace, spec_of
 from runner.nn.graph import as_graph, call_options, nodes_of
 from runner.training.loop import MAX_CHUNK, Mode, run_steps, xla_refusal
@@ -40,6 +41,7 @@ class StepLoop:
 
     def __init__(self, step: Step, mode: Mode | None, steps: int = 0) -> None:
         self.step, self.mode, self._asked, self._steps = step, mode or "graph", mode, steps
+        self.before_trace: Callable[[Any], None] = lambda spec: None
         self._was_checked = False
         self.clear()
 
@@ -68,8 +70,7 @@ class StepLoop:
             self._source, self._by_form = data.source, {}
         if (form := data.block.form) not in self._by_form:
             spec = spec_of(next_batch(data))
-            self._first = spec if self._first is None else self._first
-            trace = self._trace(spec)
+            trace = self.trace_for(spec, data.source)
             looped = spec == self._first and data.block.stacked is not None and self._loops(trace)
             kind = (id(trace), looped, type(data.source), bool(data.source.arrays))
             if kind not in self._functions:
@@ -81,18 +82,21 @@ class StepLoop:
         logs, row, diverged = call(next_batch(data), tf.constant(step, tf.int64))
         return Outcome(row.numpy()[None], logs, bool(diverged))
 
-    def _trace(self, spec: Any) -> Trace:
+    def trace_for(self, spec: Any, source: Source) -> Trace:
         """Like Keras's, it leaves open the sizes in which this batch differs from the first.
 
         With `steps_per_execution`, so are those that the dataset leaves open. The loss of each
         output shows this, as Keras weighs a batch by its size only if that is fixed.
         """
-        is_grouped = self.step.model.steps_per_execution > 1
-        for other in (self._first, *([self._source.declared()] if is_grouped else [])):
+        self._first = spec if self._first is None else self._first
+        shared, is_grouped = spec, self.step.model.steps_per_execution > 1
+        for other in (self._first, *([source.declared()] if is_grouped else [])):
             with contextlib.suppress(ValueError, TypeError):  # It has another structure.
-                spec = tf.nest.map_structure(_common, spec, other)
+                shared = tf.nest.map_structure(_common, shared, other)
+        if repr(shared) not in self.step.traces:
+            self.before_trace(spec)
         try:
-            return self.step.traced(spec)
+            return self.step.traced(shared)
         except (TypeError, AttributeError, NotImplementedError, RecursionError) as error:
             error.add_note("If the step can't be traced, add compile=eager to the overrides.")
             raise

@@ -21,6 +21,7 @@ from runner.keras_fit.attributes import Attributes, decoded, encoded
 from runner.keras_fit.data import Epochs
 from runner.keras_fit.hooks import Batches
 from runner.keras_fit.program import KerasProgram
+from runner.keras_fit.traces import TraceLog
 from runner.store.checkpoints import Checkpoint
 from runner.training.callback import Rows
 from runner.training.progress import Progress
@@ -32,7 +33,10 @@ log = logging.getLogger(__name__)
 
 _HOST = "host/"
 _NOT_REPEATED = "the {} data gave other batches when it was read again to resume at step {:,}"
-_HOW_TO_REPEAT = "Seed what is random in it, and draw from tf.random in no parallel map."
+_HOW_TO_REPEAT = (
+    "Seed what is random in it, and draw from tf.random in no parallel map. Data that follows "
+    "the model or a callback can't be read again."
+)
 _TRACED_ANEW = "a callback had the step traced anew before the resume at step {:,}"
 _HOW_TO_KEEP = "Keep what it changes in a variable, or end the fit there and begin another."
 
@@ -114,6 +118,8 @@ class KerasTrainer(Trainer):
         self.model.stop_training = False
         self._attributes = Attributes([self.model, *fit.hooks.callbacks])
         self._random = Attributes([_global_generators()])
+        steps_by_name = {"training": self._training, "validation": self._validation}
+        self._traces = TraceLog(self._attributes, steps_by_name)
         self._resumed = None
         self._ends: list[int] = []
         if checkpoint:
@@ -149,8 +155,10 @@ class KerasTrainer(Trainer):
         """Leave the model, the callbacks and the random state as this fit did, and call no hook."""
         self._mute(True)
         self.call.data.reset()
-        self._make_variables(checkpoint)
+        self._trace_as_before(checkpoint)
         self.restore(checkpoint)
+        if self._position.traced_anew:
+            self.model.make_train_function(force=True)
         self._random.restore(checkpoint.progress["callbacks"]["fit"]["random"], _host(checkpoint))
 
     def read_again(self) -> None:
@@ -177,10 +185,12 @@ class KerasTrainer(Trainer):
             "position": encoded(vars(position), arrays, strict=False),
             "attributes": attributes,
             "random": randoms,
+            "traces": list(self._traces.entries),
         }
         self.progress.pinned = self._ends if self._pins else []
         checkpoint = super().checkpoint()
-        host = {_HOST + name: array for name, array in (arrays | more).items()}
+        arrays |= more | self._traces.arrays
+        host = {_HOST + name: array for name, array in arrays.items()}
         return replace(checkpoint, state={**checkpoint.state, **host})
 
     def log(self, metrics: Mapping[str, float]) -> None:
@@ -313,9 +323,13 @@ class KerasTrainer(Trainer):
         hooks.on_test_end(logs)
         return logs
 
-    def _make_variables(self, checkpoint: Checkpoint) -> None:
-        """Those that the checkpoint has. That takes a trace or, for an eager step, a run of it."""
+    def _trace_as_before(self, checkpoint: Checkpoint) -> None:
+        """This also makes the variables that the checkpoint has. An eager step is run for that."""
+        self.loop.follow_keras()
         self._training.prepare()
+        if self.loop.mode != "eager":
+            saved = checkpoint.progress["callbacks"]["fit"]
+            self._traces.repeat(saved.get("traces", []), _host(checkpoint))
         names = {name for name in checkpoint.state if not name.startswith(_HOST)}
         if self.loop.mode == "eager" and names - self.loop.state.variables.keys():
             self.loop.training.run(self.call.data, 0, 1)
@@ -345,8 +359,7 @@ class KerasTrainer(Trainer):
         # The hook may set up what isn't saved. What it changes of the rest is put back after it.
         if at.begun and at.epoch == at.first_epoch:
             hooks.on_epoch_begin(at.epoch)
-        self.loop.follow_keras()
-        self._make_variables(checkpoint)
+        self._trace_as_before(checkpoint)
         self.restore(checkpoint)
         self.read_again()
         # Data that draws from the global generators has drawn for the batches that it read ahead.
