@@ -2,7 +2,9 @@
 
 import importlib
 import importlib.util
+import os
 import sys
+import sysconfig
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +12,13 @@ from types import ModuleType
 from typing import Any
 
 from runner.errors import ConfigError, suggest
+
+_LIBRARIES = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
+
+
+def is_installed(file: str) -> bool:
+    """Whether a file of code belongs to Python or to an installed package."""
+    return file.startswith((*_LIBRARIES, "<frozen")) or "-packages/" in file
 
 
 def search_in(*folders: Path) -> None:

@@ -53,7 +53,9 @@ def fit(
             uploader.preload(request.config)
             training = Training(call, typed, request, opened=uploader.watch)
             history = training.fit()
-        if call.given.verbose and history.run:
+        if training.had_ended:
+            say(f"Not trained again: this fit's result is from {short_path(history.run.dir)}")
+        elif call.given.verbose and history.run:
             say(f"Recorded in {short_path(history.run.dir)}")
         if training.stop.signal:
             signal.raise_signal(training.stop.signal)

@@ -10,6 +10,7 @@ from keras.src.callbacks.monitor_callback import MonitorCallback
 
 from runner.calls import describe
 from runner.calls.call import Call
+from runner.calls.fingerprint import digest
 from runner.calls.session import ModelSession
 from runner.config import Config, for_role
 from runner.config.keys import declared
@@ -42,9 +43,9 @@ def identity(
     arguments = [describe.of_arguments(call), call.given.epochs, call.given.batch_size]
     typed = (one for one in overrides if declared(one.key).identifies and one.key != "name")
     return {
-        "model": describe.digest(model),
+        "model": digest(model),
         "data": describe.of_data(call),
-        "arguments": describe.digest(arguments),
+        "arguments": digest(arguments),
         "overrides": sorted(redact_override(one.text) for one in typed),
         "seed": seed,
         "after": after,

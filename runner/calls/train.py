@@ -20,6 +20,7 @@ from runner.analysis.diagnose.examine import examine
 from runner.analysis.wording import rate_found
 from runner.calls import describe, record, settings
 from runner.calls.call import Call
+from runner.calls.fingerprint import digest
 from runner.calls.model_files import MODEL_FILES, ModelFiles
 from runner.calls.session import session_of
 from runner.config import AUTO_RATE, PROJECT, Config, key_of, minimises, role_views
@@ -68,6 +69,7 @@ class Training:
         callbacks: Makes more callbacks for the trainer, given the metric that judges the run.
         opened: Hears of the run's folder and its config before the first step.
         place: Gives the file that Keras reads for a path.
+        had_ended: Whether the run had this fit already, so that nothing was trained.
     """
 
     call: Call
@@ -78,6 +80,7 @@ class Training:
     opened: Callable[[Path, Config], None] = lambda *_: None
     place: Callable[[str], Path] = lambda path: Path(path).absolute()
     stop: Stop = field(default_factory=Stop)
+    had_ended: bool = False
 
     def fit(self) -> keras.callbacks.History:
         """Do what `Model.fit` would, and return its history with `run` set."""
@@ -150,8 +153,8 @@ class Training:
         """Train, resume, or put back the end of a fit that the run has had."""
         session, checkpoint = self._session, self._checkpoint
         data = self.call.given.x, self.call.given.validation_data
-        has_ended = bool(checkpoint and self._number < len(ended_fits(checkpoint)))
-        if not has_ended:
+        self.had_ended = bool(checkpoint and self._number < len(ended_fits(checkpoint)))
+        if not self.had_ended:
             _read_up(data)  # Before Keras looks at their first batches.
         fit = self.call.live(session.seed, self._number)
         steps = fit.steps(self.call.model.steps_per_execution)
@@ -162,7 +165,7 @@ class Training:
             KerasTrainer(program, replace(fit, number=0)).fit()
             return
         trainer = KerasTrainer(program, fit, checkpoint, self._begin, pin=self._can_rerun)
-        if self.run and checkpoint and has_ended:
+        if self.run and checkpoint and self.had_ended:
             self._return_finished(self.run, checkpoint, trainer)
             for one, epochs in zip(data, (fit.data, fit.validation), strict=True):
                 if isinstance(epochs, Epochs) and not epochs.source.examples:
@@ -263,7 +266,7 @@ class Training:
         summary = {
             "name": session.name,
             "overrides": self.request.overrides,
-            "identity": describe.digest(fits[0]),
+            "identity": digest(fits[0]),
             "fits": fits if self._can_rerun else [],
             "roles": list(roles) if len(roles) != 1 else ["model"],
             "metric": monitor.metric,

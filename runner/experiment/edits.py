@@ -4,7 +4,6 @@ The check goes by results and never by text, so an edit that changes no result i
 """
 
 import sys
-import sysconfig
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,6 +19,7 @@ from runner.experiment.provenance import compute_setup
 from runner.gradients.role import Role
 from runner.nn.fingerprint import Fingerprint, agree, fingerprint
 from runner.nn.network import Network
+from runner.own_code import is_installed
 from runner.runs.run import Run
 from runner.store.checkpoints import Checkpoint
 from runner.tasks.task import Task
@@ -135,7 +135,6 @@ def _tolerance(config: Config) -> float:
 
 def _sources() -> dict[str, int]:
     """A checksum for each imported module that belongs to neither Python, a library nor us."""
-    installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
     files = {
         name: getattr(module, "__dict__", {}).get("__file__")
         for name, module in list(sys.modules.items())
@@ -144,7 +143,7 @@ def _sources() -> dict[str, int]:
         "/".join(Path(file).parts[-name.count(".") - 1 :]): zlib.crc32(Path(file).read_bytes())
         for name, file in files.items()
         if isinstance(file, str)
-        and not file.startswith(installed)
+        and not is_installed(file)
         and name.partition(".")[0] != "runner"
         and Path(file).is_file()
     }

@@ -8,16 +8,15 @@ import importlib.util
 import inspect
 import os
 import sys
-import sysconfig
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from types import CodeType, FrameType
 
+from runner.own_code import is_installed
 from runner.script.interpreter import OURS
 from runner.script.secrets import hide_secrets
 from runner.store.files import write_text
 
-_INSTALLED = (OURS, *(sysconfig.get_path(n) + os.sep for n in ("stdlib", "purelib", "platlib")))
 _LOOPS = (ast.For, ast.While)
 
 
@@ -76,7 +75,7 @@ class Sources:
 
 
 def _is_local(name: str, file: str) -> bool:
-    installed = file.startswith(_INSTALLED) or "-packages/" in file
+    installed = file.startswith(OURS) or is_installed(file)
     generated = name.startswith(("__autograph_generated", "__mp_main__", "runner."))
     return file.endswith(".py") and not (installed or generated) and Path(file).is_file()
 

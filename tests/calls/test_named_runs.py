@@ -13,7 +13,7 @@ import pytest
 import tensorflow as tf
 from keras import callbacks, layers, optimizers
 
-from fits import Interrupt, X, Y, fit, interrupted, line, same_weights
+from fits import Interrupt, X, Y, assert_close, fit, interrupted, line, same_weights
 from runner import ConfigError, Run
 from support import tiered, wait_for, write
 
@@ -136,9 +136,12 @@ def test_a_cell_that_is_run_again_after_ctrl_c_goes_on():
     assert (history.epoch, history.run.summary["step"]) == ([0, 1, 2], 9)
 
 
-def test_anything_else_under_the_name_is_refused():
+def test_anything_else_under_the_name_is_refused(capsys):
     fit(line(), X, Y, name="a", callbacks=[callbacks.EarlyStopping("loss")])
     summary = Run("outputs/a").summary
+    assert not capsys.readouterr().err
+    fit(line(), X, Y, name="a", callbacks=[callbacks.EarlyStopping("loss")])
+    assert "Not trained again" in capsys.readouterr().err
     others = [
         ("another model", {"model": line(None, layers.ReLU)}),
         ("another model", {"model": line(optimizers.SGD(0.01))}),
@@ -311,3 +314,35 @@ def test_a_fit_that_returns_at_once_puts_its_best_file_back_or_names_the_lost_co
     Path("outputs/fold0/summary.json").unlink()
     with pytest.raises(ConfigError, match=r"fold0 has no summary\.json"):
         program()
+
+
+@pytest.mark.parametrize(
+    "when", tiered(["between", "epoch", "batch", "forced"], ["between"], ["batch", "forced"])
+)
+def test_a_resume_has_the_traces_of_the_unbroken_run_for_short_batches_and_validation(when):
+    """Keras goes on with what a layer was like when each kind of batch first came."""
+
+    def program(train, **name):
+        model = line(None, lambda: layers.Dense(3), lambda: layers.LeakyReLU(0.1))
+        _, dense, leaky, _ = model.layers
+
+        def change(*_, **__):
+            leaky.negative_slope += 0.05
+            if when != "forced":
+                dense.trainable = False
+
+        hook = {f"on_{when}_end": change} if when in ("epoch", "batch") else {}
+        hooks = [callbacks.LambdaCallback(**hook), Interrupt()]
+        given = {"shuffle": False, "validation_data": (X, Y), "callbacks": hooks, "verbose": 0}
+        train(model, X, Y, 20, 1, **given, **name)
+        if when in ("between", "forced"):
+            change()
+            leaky.call = lambda x: x  # No checkpoint holds this.
+            model.make_train_function(force=when == "forced")
+            model.make_test_function(force=when == "forced")
+        history = train(model, X, Y, 20, 3, **given, **name)
+        return [*model.get_weights(), history.history["val_loss"]]
+
+    resumed = interrupted(lambda: program(fit, name="cut"), ("batch", 7))
+    assert_close(resumed, program(keras.Model.fit))
+    assert Run("outputs/cut").summary["exact"]
