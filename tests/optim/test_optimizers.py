@@ -84,6 +84,7 @@ def test_a_schedule_scales_the_step_and_not_the_weights(optimizer):
 @pytest.mark.exhaustive
 def test_every_key_changes_the_update(optimizer):
     node = options(Catalog().option("optimizer", optimizer))
+    del node["lazy"]  # It acts on embeddings alone, as gradients/test_sparse.py checks.
     needs = ["optimizer.momentum=0.8"] if "nesterov" in node else []
     others = {
         "exclude_layers": "[kernel]",
