@@ -1,42 +1,75 @@
 """A call of `fit` as plain values: for its run's config, and to know the same call again."""
 
+import contextlib
+import dis
+import functools
+import hashlib
 import inspect
+import json
 import types
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework.ops import EagerTensor
 
 from runner.calls.call import Call
-from runner.calls.fingerprint import (
-    array_of,
-    as_first_seen,
-    attributes_read,
-    content,
-    digest,
-    is_flat,
-    is_library,
-    is_numbers,
-    own_parts,
-    plain,
-)
 from runner.config import Config
 from runner.keras_fit.function import FunctionModel
 from runner.keras_fit.optimizers import with_rates
+from runner.redaction import redact
 
 _ARGUMENTS = (
     *("initial_epoch", "steps_per_epoch", "shuffle", "class_weight", "validation_split"),
     *("validation_steps", "validation_batch_size", "validation_freq"),
 )
+# These differ when the same thing is built again.
+_INCIDENTAL = {"name", "shared_object_id", "code", "build_config", "built", "stop_training"}
+_KERAS_FUNCTIONS = ("train_function", "test_function", "predict_function")
 _SHOWN = ("units", "filters", "kernel_size", "rate", "output_dim", "num_heads", "activation")
+_LARGEST_READ, _DEEPEST_CALL = 2**28, 3
+_ARRAYS = (np.generic, np.ndarray, EagerTensor)
+
+
+def digest(value: Any) -> str:
+    """Return a short hash of a description."""
+    return hashlib.sha256(json.dumps(plain(value), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def plain(value: Any) -> Any:
+    """Return what stays the same when a value is made again: its settings, or its code."""
+    if value is None or isinstance(value, bool | int | float | str):
+        return value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, _ARRAYS):
+        array = _array(value)
+        return plain(array.tolist()) if array.size <= 100 else _content(array)
+    if isinstance(value, bytes | complex | slice | range):
+        return repr(value)
+    if isinstance(value, Mapping):
+        items = ((str(key), item) for key, item in value.items() if key not in _INCIDENTAL)
+        return {k: redact(v, k) if type(v) is str else plain(v) for k, v in items}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, functools.partial):
+        return f"{_named(value.func)} {digest([value.args, value.keywords])[:8]}"
+    if function := function_in(value):
+        return function.__name__ + ("" if _is_library(function) else f" {_code(function)}")
+    if hasattr(value, "get_config") and not isinstance(value, keras.Model | type):
+        with contextlib.suppress(Exception):  # A user's may raise anything, and Keras needs none.
+            settings = plain(value.get_config())
+            if isinstance(value, keras.layers.RandomCrop):  # It draws one if it was given none.
+                del settings["seed"]
+            return {"class": type(value).__name__, **settings}
+    return type(value).__name__
 
 
 def of_model(model: keras.Model) -> Config:
     """Return what a model is and how it was compiled. It doesn't depend on its weights."""
     layers = model._flatten_layers()
-    whole: list[Any] = [[plain(layer), layer.trainable, own_parts(layer)] for layer in layers]
+    whole: list[Any] = [[plain(layer), layer.trainable, _own_parts(layer)] for layer in layers]
     whole += map(_connections, layers)
     compiled = model._compile_config.config
     described = {
@@ -61,7 +94,9 @@ def of_optimizer(optimizer: keras.Optimizer) -> Config:
     if callable(inner._learning_rate):
         settings["own_schedule"] = _named(inner._learning_rate)
     settings["learning_rate"] = float(str(np.float32(inner.learning_rate)))
-    target = f"keras.optimizers.{name}" if is_library(inner) else f"{type(inner).__module__}.{name}"
+    target = (
+        f"keras.optimizers.{name}" if _is_library(inner) else f"{type(inner).__module__}.{name}"
+    )
     given = {key: value for key, value in settings.items() if value is not None and key != "class"}
     return {"kind": name.lower(), "_target_": target, **given}
 
@@ -84,7 +119,7 @@ def of_data(call: Call) -> dict[str, str]:
 
 def _data(value: Any, within: int = 0) -> Iterator[Any]:
     """Of a stream, the arrays that it holds. Their order doesn't count, since it may be random."""
-    if isinstance(value, Mapping | list | tuple) and not is_flat(value):
+    if isinstance(value, Mapping | list | tuple) and not _is_flat(value):
         for part in value.values() if isinstance(value, Mapping) else value:
             yield from _data(part, within)
     elif isinstance(value, tf.data.Dataset):
@@ -95,7 +130,7 @@ def _data(value: Any, within: int = 0) -> Iterator[Any]:
     elif isinstance(value, tf.RaggedTensor | tf.SparseTensor):
         yield from _data(tf.nest.flatten(value, expand_composites=True), within)
     elif hasattr(value, "tocoo"):
-        yield value.shape, content(value.tocoo().data)
+        yield value.shape, _content(value.tocoo().data)
     elif isinstance(value, keras.utils.PyDataset | types.GeneratorType) and within < 3:
         frame = getattr(value, "gi_frame", None)
         # Those of a generator that an earlier fit has read from say only how far that came.
@@ -103,12 +138,36 @@ def _data(value: Any, within: int = 0) -> Iterator[Any]:
         yield getattr(value, "__name__", type(value).__name__), getattr(value, "num_batches", None)
         parts = frame.f_locals if frame else getattr(value, "__dict__", {})
         yield from _data(dict(parts), within + 1)
-        settings = parts.values() if frame else as_first_seen(value, attributes_read)
-        yield from (one for one in settings if isinstance(one, int | float))
     elif isinstance(value, np.ndarray | tf.Tensor | list | tuple) or hasattr(value, "iloc"):
-        yield content(array_of(value), ordered=not within)
+        yield _content(_array(value), ordered=not within)
     elif isinstance(value, range):
         yield repr(value)
+
+
+def _is_flat(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(x, int | float | str) for x in value)
+
+
+def _is_numbers(value: Any) -> bool:
+    return _is_flat(value) and not any(isinstance(x, str) for x in value)
+
+
+def _array(value: Any) -> np.ndarray:
+    if isinstance(value, tf.Tensor) and not value.dtype.is_numpy_compatible:
+        # Such as the ragged or sparse rows that a dataset holds.
+        return np.frombuffer(tf.io.serialize_tensor(value).numpy(), np.uint8)
+    return np.asarray(value.numpy() if isinstance(value, tf.Tensor) else value)
+
+
+def _content(array: np.ndarray, *, ordered: bool = True) -> list[Any]:
+    described = [array.dtype.kind, list(array.shape)]
+    if array.dtype.kind in "OSU":
+        items = [repr(item) for item in array.flat]
+        return [*described, zlib.crc32("".join(items if ordered else sorted(items)).encode())]
+    if not ordered and array.nbytes > _LARGEST_READ:
+        return described
+    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    return [*described, zlib.crc32(data.data) if ordered else int(data.sum(dtype=np.uint64))]
 
 
 def _callback(callback: Any) -> str:
@@ -118,7 +177,7 @@ def _callback(callback: Any) -> str:
         value = getattr(callback, name, None)
         value = abs(value) if name == "min_delta" and value else value  # Keras flips its sign.
         is_named = name in ("monitor", "mode", "schedule")
-        if isinstance(value, int | float) or ((is_named or is_numbers(value)) and value):
+        if isinstance(value, int | float) or ((is_named or _is_numbers(value)) and value):
             is_plain = name == "verbose" or value == parameter.default
             settings += [] if is_plain else [f"{name}={_named(value)}"]
     return f"{type(callback).__name__}({', '.join(settings)})"
@@ -150,6 +209,21 @@ def _short(layer: keras.Layer) -> str:
     return f"{type(layer).__name__}({','.join(shown)})".removesuffix("()")
 
 
+def _own_parts(layer: keras.Layer) -> list[Any]:
+    """The code and the settings of a user's own class, or of a `Lambda`."""
+    classes = [one for one in type(layer).__mro__ if not _is_library(one)]
+    members = [{k: v for k, v in vars(one).items() if not k.startswith("__")} for one in classes]
+    settings = {
+        name: value
+        for name, value in vars(layer).items()
+        if classes and name[0] != "_" and name not in _KERAS_FUNCTIONS
+        if isinstance(value, int | float | keras.Loss | functools.partial)
+        or function_in(value)
+        or (isinstance(value, str) and value.isidentifier())  # A path may have the time in it.
+    }
+    return [members, settings, getattr(layer, "_function", None)]
+
+
 def _connections(layer: keras.Layer) -> list[Any]:
     """Each operation of a functional model, and its arguments. A tensor is known by its place."""
     nodes = [node for level in getattr(layer, "_nodes_by_depth", {}).values() for node in level]
@@ -164,3 +238,57 @@ def _connections(layer: keras.Layer) -> list[Any]:
         ]
         for node in nodes
     ]
+
+
+def _is_library(value: Any) -> bool:
+    top = str(getattr(value, "__module__", "")).partition(".")[0]
+    return top in ("keras", "tensorflow", "runner", "builtins")
+
+
+def function_in(value: Any) -> types.FunctionType | None:
+    """Return the Python function within a method, a `tf.function` or another decorator."""
+    if not callable(value) or isinstance(value, type | keras.Operation):
+        return None
+    value = inspect.unwrap(getattr(value, "__func__", value))
+    value = getattr(value, "__func__", value)
+    return value if isinstance(value, types.FunctionType) else None
+
+
+def _code(function: types.FunctionType, depth: int = 0) -> str:
+    """Its operations and constants, and the numbers and functions that it reads, but no comment."""
+    codes = codes_in(function.__code__)
+    parts: list[Any] = []
+    for code in codes:
+        constants = [c for c in code.co_consts if c is not function.__doc__ or c is None]
+        parts += [code.co_code, code.co_names, constants]
+    appends = any("append" in code.co_names for code in codes)  # Then a list is a log.
+    for value in named_by(function).values():
+        is_list = _is_numbers(value) and not appends
+        if is_list or isinstance(value, (int, float, keras.Loss, *_ARRAYS)):
+            parts.append(value)
+        elif (other := function_in(value)) and depth < _DEEPEST_CALL:
+            parts.append(other.__name__ if _is_library(other) else _code(other, depth + 1))
+    return digest(parts)[:8]
+
+
+def codes_in(code: types.CodeType) -> list[types.CodeType]:
+    """Return a function's code, and that of each function within it."""
+    codes = [code]
+    for one in codes:
+        codes += [inner for inner in one.co_consts if isinstance(inner, types.CodeType)]
+    return codes
+
+
+def named_by(function: types.FunctionType) -> dict[str, Any]:
+    """Return the outer variables that a function reads and doesn't set, and its defaults."""
+    codes = codes_in(function.__code__)
+    uses = [(one.opname, one.argval) for code in codes for one in dis.get_instructions(code)]
+    counters = {name for kind, name in uses if kind in ("STORE_GLOBAL", "STORE_DEREF")}
+    names = (name for kind, name in uses if kind == "LOAD_GLOBAL")
+    outer = {name: function.__globals__.get(name) for name in names}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # It is still empty.
+            outer[name] = cell.cell_contents
+    defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+    read = {name: value for name, value in outer.items() if name not in counters}
+    return read | {f"default {number}": value for number, value in enumerate(defaults)}

@@ -10,7 +10,6 @@ from keras.src.callbacks.monitor_callback import MonitorCallback
 
 from runner.calls import describe
 from runner.calls.call import Call
-from runner.calls.fingerprint import digest
 from runner.calls.session import ModelSession
 from runner.config import Config, for_role
 from runner.config.keys import declared
@@ -43,9 +42,9 @@ def identity(
     arguments = [describe.of_arguments(call), call.given.epochs, call.given.batch_size]
     typed = (one for one in overrides if declared(one.key).identifies and one.key != "name")
     return {
-        "model": digest(model),
+        "model": describe.digest(model),
         "data": describe.of_data(call),
-        "arguments": digest(arguments),
+        "arguments": describe.digest(arguments),
         "overrides": sorted(redact_override(one.text) for one in typed),
         "seed": seed,
         "after": after,
@@ -60,6 +59,12 @@ def check_same(run: Run, then: Mapping[str, Any], now: Mapping[str, Any]) -> Non
         if old != new and None not in (old, new):
             raise ConfigError(
                 f"{run.dir} was trained with {words}. Choose another name, or delete that folder."
+            )
+    for path, value in then.get("constants", {}).items():
+        if now["constants"].get(path, value) != value:
+            raise ConfigError(
+                f"{run.dir} was trained with another value of {path}. Choose another name, or "
+                "delete that folder."
             )
 
 

@@ -18,9 +18,8 @@ from tensorflow.python.eager import context
 from runner.analysis import rate_chart
 from runner.analysis.diagnose.examine import examine
 from runner.analysis.wording import rate_found
-from runner.calls import describe, record, settings
+from runner.calls import constants, describe, record, settings
 from runner.calls.call import Call
-from runner.calls.fingerprint import digest
 from runner.calls.model_files import MODEL_FILES, ModelFiles
 from runner.calls.session import session_of
 from runner.config import AUTO_RATE, PROJECT, Config, key_of, minimises, role_views
@@ -140,6 +139,7 @@ class Training:
             session.seed = secrets.randbits(31) if known is None else known % 2**63
         model = [session.model, session.optimizers]
         self._identity = record.identity(call, model, self.overrides, seed, session.after)
+        self._identity["constants"] = self._stack.enter_context(constants.watched(call))
         self._number = session.fits
         # Being read changes what these hold. A resume finds out if they give other batches.
         is_read = isinstance(call.given.x, Iterator | keras.utils.PyDataset)
@@ -266,7 +266,7 @@ class Training:
         summary = {
             "name": session.name,
             "overrides": self.request.overrides,
-            "identity": digest(fits[0]),
+            "identity": describe.digest(fits[0]),
             "fits": fits if self._can_rerun else [],
             "roles": list(roles) if len(roles) != 1 else ["model"],
             "metric": monitor.metric,

@@ -1,0 +1,156 @@
+"""The settings that a fit's code reads from objects, as in `args.alpha` or `self._config["rate"]`.
+
+They tell a changed program from the one that a named run has had. A value that a fit changes, such
+as a counter, is state: a rerun passes over finished fits, so it need not come to the same value.
+"""
+
+import contextlib
+import functools
+import inspect
+import re
+import sys
+import types
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from runner.calls.call import Call
+from runner.calls.describe import codes_in, digest, function_in, named_by
+from runner.keras_fit.function import FunctionModel
+from runner.keras_fit.optimizers import held_optimizers, with_rates
+from runner.own_code import is_installed
+from runner.redaction import redact
+
+# What Keras calls on the user's objects. Their other methods count only if some code names them.
+_ENTRIES = {"__call__", "call", "train_step", "test_step", "compute_loss", "compute_metrics"}
+_ENTRIES |= {"update_state", "result", "__getitem__", "__len__"}
+_INCIDENTAL = {"name", "seed", "built", "history", "stop_training"}
+# A longer text may hold the time, and a longer list a random order.
+_WORD, _LONGEST_LIST = re.compile(r"[A-Za-z_]+\d{0,3}[A-Za-z_]*"), 16
+# A value's holder and its key there, for each that a fit of this process has changed.
+_state: set[tuple[int, Any]] = set()
+
+Found = dict[tuple[int, Any], tuple[str, str]]
+
+
+@contextlib.contextmanager
+def watched(call: Call) -> Iterator[dict[str, str]]:
+    """Give a hash of each setting, by its path, and note those that change in the block."""
+    given, model = call.given, call.model
+    hooks = keras.tree.flatten(getattr(given.callbacks, "callbacks", given.callbacks))
+    optimizers = [one for held in held_optimizers(model).values() for one in with_rates(held)]
+    roots = {
+        "model": model,
+        "step": model.step.function if isinstance(model, FunctionModel) else None,
+        **{key: model._compile_config.config[key] for key in ("loss", "metrics")},
+        "rates": [one._learning_rate for one in optimizers if callable(one._learning_rate)],
+        "schedules": [getattr(hook, "schedule", None) for hook in hooks],
+        "data": given.x,
+        "validation_data": given.validation_data,
+    }
+    # Other callbacks may read anything, such as the time, and matter only for what they change.
+    hooked = {"hooks": [[getattr(hook, n) for n in dir(hook) if n[:3] == "on_"] for hook in hooks]}
+    settings = _found(roots)
+    before = settings | _found(hooked)
+    try:
+        yield dict(pair for place, pair in settings.items() if place not in _state)
+    finally:
+        after = (_found(hooked) | _found(roots)).items()
+        _state.update(at for at, (_, value) in after if at in before and before[at][1] != value)
+
+
+def _found(roots: Mapping[str, Any]) -> Found:
+    """Search until the code that is reached names no further attribute or key."""
+    words, count = set(_ENTRIES), 0
+    found: Found = {}
+    while count < len(words):
+        count, found, seen = len(words), {}, {}
+        waiting = deque((None, key, value, key) for key, value in roots.items())
+        while waiting:
+            holder, key, value, path = waiting.popleft()
+            if (setting := _setting(value, key)) is not None:
+                found[id(value if isinstance(value, tf.Variable) else holder), key] = path, setting
+            elif id(value) not in seen:
+                seen[id(value)] = value
+                waiting += ((h, k, v, f"{path}.{k}") for h, k, v in _parts(value, words))
+    return found
+
+
+def _setting(value: Any, key: Any) -> str | None:
+    if isinstance(value, types.CodeType):
+        return digest([value.co_code, value.co_names, [*filter(_is_plain, value.co_consts)]])
+    is_variable = isinstance(value, tf.Variable) and not value.trainable
+    if is_variable or isinstance(value, np.ndarray | tf.__internal__.EagerTensor):
+        is_small = None not in value.shape and np.prod(value.shape) <= _LONGEST_LIST
+        return digest(np.asarray(value)) if is_small and "float" in str(value.dtype) else None
+    is_secret = isinstance(value, str) and redact(value, str(key)) != value
+    return digest(value) if _is_plain(value) and not is_secret else None
+
+
+def _is_plain(value: Any) -> bool:
+    is_word = isinstance(value, str) and bool(_WORD.fullmatch(value))
+    return is_word or isinstance(value, int | float | np.number)
+
+
+def _parts(value: Any, words: set[str]) -> Iterator[tuple[Any, Any, Any]]:
+    """What code with these `words` can reach from a value. Code of the user's adds its own."""
+    if isinstance(value, functools.partial):
+        yield from ((value, key, getattr(value, key)) for key in ("func", "args", "keywords"))
+    elif function := function_in(value):
+        if _is_own(function.__module__):
+            yield from _of_code(function.__code__, words)
+            yield from ((function, *pair) for pair in named_by(function).items())
+            yield function, "self", getattr(value, "__self__", None)
+    elif isinstance(value, types.GeneratorType):
+        if inspect.getgeneratorstate(value) == inspect.GEN_CREATED and (frame := value.gi_frame):
+            yield from _of_code(value.gi_code, words)
+            named = {name: frame.f_globals.get(name) for name in value.gi_code.co_names}
+            yield from ((value, *pair) for pair in (named | dict(frame.f_locals)).items())
+    elif isinstance(value, tf.data.Dataset):
+        yield value, "functions", [wrapper._func for wrapper in value._functions()]
+        yield value, "inputs", value._inputs()
+    elif isinstance(value, Mapping):  # All of a small one, if no key is named, as in `f(**config)`.
+        few = list(value) if len(value) <= _LONGEST_LIST else []
+        for key in sorted(word for word in words if word in value.keys()) or few:  # noqa: SIM118
+            with contextlib.suppress(Exception):  # Such as a config's missing value.
+                yield value, key, value[key]
+    elif isinstance(value, Sequence):
+        if not isinstance(value, str | bytes) and len(value) <= _LONGEST_LIST:
+            yield from ((value, *pair) for pair in enumerate(value))
+    elif not isinstance(value, types.ModuleType) or _is_own(value.__name__):
+        yield from _of_object(value, words)
+
+
+def _of_code(code: types.CodeType, words: set[str]) -> Iterator[tuple[Any, Any, Any]]:
+    for number, one in enumerate(codes_in(code)):
+        words.update(one.co_names, (text for text in one.co_consts if isinstance(text, str)))
+        yield code, f"code{number or ''}", one
+
+
+def _of_object(value: Any, words: set[str]) -> Iterator[tuple[Any, Any, Any]]:
+    names = words - _INCIDENTAL
+    if isinstance(value, keras.Layer):
+        yield from ((value, *pair) for pair in enumerate(value._flatten_layers()[1:], 1))
+        names |= {name for name, held in vars(value).items() if _is_own(type(held).__module__)}
+        if not _is_own(type(value).__module__):  # Such as the augmentation in a pipeline.
+            names |= inspect.signature(type(value)).parameters.keys() - _INCIDENTAL
+    elif type(value).__module__.startswith(("keras.", "tensorflow.", "numpy", "builtins")):
+        names = names if isinstance(value, type | types.ModuleType | keras.Loss) else set()
+    for name in sorted(names):
+        with contextlib.suppress(Exception):  # An attribute may be missing, or raise anything.
+            static = inspect.getattr_static(value, name, None)
+            if isinstance(static, property | functools.cached_property):  # Nothing is computed.
+                yield value, name, static.fget if isinstance(static, property) else static.func
+            else:
+                yield value, name, getattr(value, name)
+
+
+def _is_own(module: str) -> bool:
+    """Under a launcher or in a notebook, `__main__` has another's file or none."""
+    found = sys.modules.get(module) if module != "__main__" else None
+    file = getattr(found, "__file__", None)
+    return not found or bool(file and not is_installed(file) and not module.startswith("runner."))

@@ -1,0 +1,160 @@
+"""The settings that a fit's code reads from objects."""
+
+import functools
+import logging
+import types
+from argparse import Namespace
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import callbacks, layers
+from omegaconf import OmegaConf
+
+from fits import Interrupt, X, Y, fit, interrupted, line, same_weights
+from runner import ConfigError
+from runner.calls import constants
+from runner.calls.call import Call
+from runner.keras_fit.function import model_for
+
+
+def read(model=None, *data, **arguments):
+    with constants.watched(Call.of(model or line(), *data, **arguments)) as found:
+        return found
+
+
+def with_loss(loss):
+    model = line()
+    model.compile("sgd", loss)
+    return read(model)
+
+
+def reading(expression, **named):
+    return with_loss(eval(f"lambda y, p: {expression} * p", {"__name__": "script", **named}))
+
+
+def own(base, k):
+    class Own(base):
+        def __init__(self):
+            super().__init__()
+            self._config, self.started = {"k": k}, np.random.default_rng().random()
+            self.order = np.random.default_rng().permutation(8)
+
+        def call(self, *x):
+            return x[-1] * self._config["k"] + 0 * len(self.order)
+
+        def export(self):
+            return self.started
+
+        if base not in (keras.Layer, keras.Loss):
+            __call__ = __getitem__ = call
+
+    return Own()
+
+
+def module(**values):
+    vars(made := types.ModuleType("settings")).update(values)
+    return made
+
+
+def helper(config):
+    return config.k
+
+
+def scaled(scale):
+    yield X * scale, Y
+
+
+def pipeline(augment):
+    images = tf.data.Dataset.from_tensors((np.ones((2, 3, 3, 1), "float32"), Y[:2]))
+    return read(None, images.map(lambda x, y: (augment(x), y)).prefetch(1))
+
+
+CHANGES = {
+    "an attribute": lambda n: reading("args.k", args=Namespace(k=n)),
+    "a helper's argument": lambda n: reading("helper(args)", helper=helper, args=Namespace(k=n)),
+    "a class's attribute": lambda n: reading("C.k", C=type("C", (), {"k": n})),
+    "a module's attribute": lambda n: reading("settings.K", settings=module(K=n)),
+    "a key": lambda n: reading("c['loss'].get('k')", c={"loss": {"k": n}}),
+    "keywords": lambda n: reading("dict(**c)", c={"k": n}),
+    "a config's list": lambda n: reading("c.w[0]", c=OmegaConf.create({"w": [n, 1]})),
+    "a word": lambda n: reading("(MODE == 'l1')", MODE=f"l{n}"),
+    "a variable": lambda n: reading("v", v=tf.Variable(float(n), trainable=False)),
+    "a loss": lambda n: with_loss(own(keras.Loss, n)),
+    "a callable": lambda n: with_loss(own(object, n)),
+    "a layer": lambda n: read(line(None, lambda: own(keras.Layer, n))),
+    "a regulariser": lambda n: read(
+        line(None, lambda: layers.Dense(1, bias_regularizer=own(keras.Regularizer, n)))
+    ),
+    "a schedule": lambda n: read(
+        line(keras.optimizers.SGD(own(keras.optimizers.schedules.LearningRateSchedule, n)))
+    ),
+    "a scheduler": lambda n: read(callbacks=[callbacks.LearningRateScheduler(own(object, n))]),
+    "a step's object": lambda n: read(model_for(own(object, n).call, {"net": line()})),
+    "a PyDataset": lambda n: read(None, own(keras.utils.PyDataset, n)),
+    "a generator": lambda n: read(None, scaled(n)),
+    "an augmentation": lambda n: pipeline(
+        layers.Pipeline([layers.RandomCrop(2, 2), layers.GaussianNoise(n / 4)])
+    ),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_setting_is_found_in(change):
+    first, again, other = (CHANGES[change](n) for n in (1, 1, 2))
+    assert first == again
+    assert sum(value != other[path] for path, value in first.items()) >= 1
+
+
+def test_what_no_code_reads_and_a_secret_are_no_settings():
+    def found(n):
+        config = {"k": 1, "started": n, "api_key": "ab"[n], "run": f"run_2026010{n}"}
+        expression = "c['k'] * sum({1: p}.values()) * log.info(c['api_key'], c['run'])"
+        return reading(expression, c=config, log=logging.getLogger(str(n)))
+
+    assert found(0) == found(1)
+
+
+def test_functions_that_name_each_other_are_read_once():
+    def down(x, n):
+        return half(x)
+
+    half = functools.partial(down, n=1)
+    assert "loss.half.keywords.n" in with_loss(lambda y, p: half(p))
+
+
+def test_a_changed_setting_is_refused_by_its_name():
+    beta = tf.Variable(0.0, trainable=False)
+
+    def program(alpha, value):
+        args, model = Namespace(alpha=alpha), line()
+        beta.assign(value)
+        model.compile("sgd", lambda y, p: beta * args.alpha * (y - p) ** 2, run_eagerly=True)
+        fit(model, X, Y, 48, name="a")
+
+    program(1, 1)
+    for values, path in (((2, 1), "loss.args.alpha"), ((1, 2), "loss.beta")):
+        with pytest.raises(ConfigError, match=f"another value of {path}"):
+            program(*values)
+
+
+def test_what_an_earlier_stage_changed_does_not_keep_the_next_from_resuming():
+    def program(name):
+        constants._state.clear()  # As in a new process.
+        model, state, seen = line(), {"epoch": 0, "weight": 1.0}, Namespace(calls=0)
+
+        def count(y, p):
+            seen.calls += 1
+            return (y - p) ** 2
+
+        def begin(epoch, _):
+            state["weight"] = 1 / (epoch + 1)
+
+        hooks = [callbacks.LambdaCallback(on_epoch_begin=begin), Interrupt()]
+        for loss in (count, lambda y, p: state["weight"] * count(y, p)):
+            model.compile("sgd", loss, run_eagerly=True)
+            fit(model, X, Y, 24, 2, callbacks=hooks, name=name)
+        return model
+
+    assert same_weights(interrupted(lambda: program("cut"), ("batch", 7)), program("whole"))
