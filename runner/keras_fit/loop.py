@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from runner.errors import ConfigError
-from runner.gradients.device import on_gpu
+from runner.gradients.device import in_xla, on_gpu
 from runner.keras_fit.data import Epochs
 from runner.keras_fit.sources import Source
 from runner.keras_fit.step import Result, Step, Trace, spec_of
@@ -147,7 +147,9 @@ class StepLoop:
             offset, count, start = tf.unstack(span)
 
             def step(done: tf.Tensor) -> tuple[Any, ...]:
-                parts = (part[offset + done] for part in stacked)  # A GPU can't gather bytes.
+                # XLA would compile anew for each place of a slice, and a GPU can't gather bytes.
+                at = offset + done
+                parts = (tf.gather(part, at) if in_xla() else part[at] for part in stacked)
                 batch = make_batch([next(parts) if there else None for there in present], arrays)
                 logs, row, diverged = trace.step(batch, start + done)
                 return row, diverged, *tf.nest.flatten(logs)
