@@ -137,7 +137,10 @@ def _of_object(value: Any, words: set[str]) -> Iterator[tuple[Any, Any, Any]]:
         yield from ((value, *pair) for pair in enumerate(value._flatten_layers()[1:], 1))
         names |= {name for name, held in vars(value).items() if _is_own(type(held).__module__)}
         if not _is_own(type(value).__module__):  # Such as the augmentation in a pipeline.
-            names |= inspect.signature(type(value)).parameters.keys() - _INCIDENTAL
+            keys = sorted(inspect.signature(type(value)).parameters.keys() - _INCIDENTAL)
+            held = keras.tree.flatten([vars(value).get(key) for key in keys])
+            yield value, "arguments", int(digest([_setting(one, "") for one in held]), 16)
+            names -= {key for key in keys if not callable(vars(value).get(key))}
     elif type(value).__module__.startswith(("keras.", "tensorflow.", "numpy", "builtins")):
         names = names if isinstance(value, type | types.ModuleType | keras.Loss) else set()
     for name in sorted(names):
