@@ -31,6 +31,7 @@ _ENTRIES |= {"update_state", "result", "__getitem__", "__len__"}
 _INCIDENTAL = {"name", "seed", "built", "history", "stop_training"}
 # A longer text may hold the time, and a longer list a random order.
 _WORD, _LONGEST_LIST = re.compile(r"[A-Za-z_]+\d{0,3}[A-Za-z_]*"), 16
+_MOST_OBJECTS = 10_000  # Data may be a large graph of them.
 # A value's holder and its key there, for each that a fit of this process has changed.
 _state: set[tuple[int, Any]] = set()
 
@@ -53,7 +54,8 @@ def watched(call: Call) -> Iterator[dict[str, str]]:
         "validation_data": given.validation_data,
     }
     # Other callbacks may read anything, such as the time, and matter only for what they change.
-    hooked = {"hooks": [[getattr(hook, n) for n in dir(hook) if n[:3] == "on_"] for hook in hooks]}
+    methods = (getattr(hook, name) for hook in hooks for name in dir(hook) if name[:3] == "on_")
+    hooked = {str(number): method for number, method in enumerate(methods)}
     settings = _found(roots)
     before = settings | _found(hooked)
     try:
@@ -74,7 +76,7 @@ def _found(roots: Mapping[str, Any]) -> Found:
             holder, key, value, path = waiting.popleft()
             if (setting := _setting(value, key)) is not None:
                 found[id(value if isinstance(value, tf.Variable) else holder), key] = path, setting
-            elif id(value) not in seen:
+            elif id(value) not in seen and len(seen) < _MOST_OBJECTS:
                 seen[id(value)] = value
                 waiting += ((h, k, v, f"{path}.{k}") for h, k, v in _parts(value, words))
     return found
@@ -83,12 +85,13 @@ def _found(roots: Mapping[str, Any]) -> Found:
 def _setting(value: Any, key: Any) -> str | None:
     if isinstance(value, types.CodeType):
         return digest([value.co_code, value.co_names, [*filter(_is_plain, value.co_consts)]])
-    is_variable = isinstance(value, tf.Variable) and not value.trainable
+    is_variable = isinstance(value, tf.Variable) and not value.trainable and value.shape.rank == 0
     if is_variable or isinstance(value, np.ndarray | tf.__internal__.EagerTensor):
-        is_small = None not in value.shape and np.prod(value.shape) <= _LONGEST_LIST
-        return digest(np.asarray(value)) if is_small and "float" in str(value.dtype) else None
+        if np.prod(value.shape) > _LONGEST_LIST or "float" not in str(value.dtype):
+            return None
+        return digest(np.asarray(value.numpy() if tf.is_tensor(value) else value, float))
     is_secret = isinstance(value, str) and redact(value, str(key)) != value
-    return digest(value) if _is_plain(value) and not is_secret else None
+    return digest(str(value)) if _is_plain(value) and not is_secret else None
 
 
 def _is_plain(value: Any) -> bool:
@@ -148,8 +151,17 @@ def _of_object(value: Any, words: set[str]) -> Iterator[tuple[Any, Any, Any]]:
             static = inspect.getattr_static(value, name, None)
             if isinstance(static, property | functools.cached_property):  # Nothing is computed.
                 yield value, name, static.fget if isinstance(static, property) else static.func
-            else:
+            elif _is_held(value, name):
                 yield value, name, getattr(value, name)
+
+
+def _is_held(value: Any, name: str) -> bool:
+    """Not one that is made on demand, as by a mock, since those may have no end."""
+    part, again = getattr(value, name), getattr(value, name)
+    is_stored = name in getattr(value, "__dict__", ()) and not name.startswith("__")
+    if is_stored or function_in(part) or _is_plain(part):
+        return True
+    return part is again and not callable(part)
 
 
 def _is_own(module: str) -> bool:

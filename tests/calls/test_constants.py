@@ -4,6 +4,7 @@ import functools
 import logging
 import types
 from argparse import Namespace
+from unittest.mock import MagicMock
 
 import keras
 import numpy as np
@@ -81,6 +82,7 @@ CHANGES = {
     "a config's list": lambda n: reading("c.w[0]", c=OmegaConf.create({"w": [n, 1]})),
     "a word": lambda n: reading("(MODE == 'l1')", MODE=f"l{n}"),
     "a variable": lambda n: reading("v", v=tf.Variable(float(n), trainable=False)),
+    "a bfloat16": lambda n: reading("c.k", c=Namespace(k=tf.constant(n, tf.bfloat16))),
     "a loss": lambda n: with_loss(own(keras.Loss, n)),
     "a callable": lambda n: with_loss(own(object, n)),
     "a layer": lambda n: read(line(None, lambda: own(keras.Layer, n))),
@@ -122,6 +124,15 @@ def test_functions_that_name_each_other_are_read_once():
 
     half = functools.partial(down, n=1)
     assert "loss.half.keywords.n" in with_loss(lambda y, p: half(p))
+
+
+def test_attributes_that_are_made_on_demand_are_not_followed():
+    class Anything:
+        def __getattr__(self, name):
+            return 3 if name == "k" else Anything()
+
+    found = reading("mock.run.log(any.k, any.data.T)", mock=MagicMock(), any=Anything())
+    assert [path for path in found if "any" in path or "mock" in path] == ["loss.any.k"]
 
 
 def test_a_changed_setting_is_refused_by_its_name():
