@@ -69,6 +69,7 @@ def _found(roots: Mapping[str, Any]) -> Found:
     """Search until the code that is reached names no further attribute or key."""
     words, count = set(_ENTRIES), 0
     found: Found = {}
+    seen: dict[int, Any]
     while count < len(words):
         count, found, seen = len(words), {}, {}
         waiting = deque((None, key, value, key) for key, value in roots.items())
