@@ -201,5 +201,5 @@ def test_random_combinations(kind, tries, chance, tally):
                 assert ending(*runs_in("outputs")) == "finished"
                 tally.count("finished")
     tally.close(f"combinations, {kind.name}")
-    if not SHARE:  # Otherwise conftest.py judges all the lots together.
-        assert tally.counts["finished"] >= 0.8 * tries, tally.counts
+    least = 0.4 * (tries - 1) if SHARE else 0.8 * tries  # conftest.py judges the lots together too.
+    assert tally.counts["finished"] >= least, tally.counts

@@ -70,7 +70,8 @@ def test_two_workers_give_four_runs_equal_to_solo_under_one_parent(
     assert weights == [alone(run) for run in sweep.runs()]
     assert statuses(sweep) == ["finished"] * 4
     assert "runner train optimizer=adam" in result.out
-    assert re.search(r"\[0/4\]  000[01]  \d+/100  optimizer=adam", result.err)  # While jobs run.
+    job = r"(000[01]  \d+/100  optimizer=adam|000[23]  \d+/100  optimizer=sgd) clip=\w+"
+    assert re.search(rf"^\[0/4\]  {job}$", result.err, re.M)  # Either worker may be the first.
     parent = assert_once_each_under_one_parent(sweep)
     assert "compare.html" in [file.path for file in store()[0].list_artifacts(parent.info.run_id)]
 
