@@ -38,6 +38,7 @@ _HOW_TO_REPEAT = (
     "the model or a callback can't be read again."
 )
 _TRACED_ANEW = "a callback had the step traced anew before the resume at step {:,}"
+_NOT_TRACED = "the step could not be traced again for every kind of batch that it had met"
 _HOW_TO_KEEP = "Keep what it changes in a variable, or end the fit there and begin another."
 
 
@@ -329,7 +330,8 @@ class KerasTrainer(Trainer):
         self._training.prepare()
         if self.loop.mode != "eager":
             saved = checkpoint.progress["callbacks"]["fit"]
-            self._traces.repeat(saved.get("traces", []), _host(checkpoint))
+            if not self._traces.repeat(saved.get("traces", []), _host(checkpoint)):
+                self._inexact(_NOT_TRACED, "Give batches as plain tuples or dicts of tensors.")
         names = {name for name in checkpoint.state if not name.startswith(_HOST)}
         if self.loop.mode == "eager" and names - self.loop.state.variables.keys():
             self.loop.training.run(self.call.data, 0, 1)

@@ -1,5 +1,6 @@
 """Running the same program again."""
 
+import collections
 import shutil
 import signal
 import subprocess
@@ -346,3 +347,32 @@ def test_a_resume_has_the_traces_of_the_unbroken_run_for_short_batches_and_valid
     resumed = interrupted(lambda: program(fit, name="cut"), ("batch", 7))
     assert_close(resumed, program(keras.Model.fit))
     assert Run("outputs/cut").summary["exact"]
+
+
+Pair = collections.namedtuple("Pair", "x y")
+
+
+@pytest.mark.parametrize("kind", ["named tuple", "key like a secret's", "two named tuples"])
+def test_a_resume_has_the_traces_for_batches_in_any_container(kind):
+    class Own(keras.Model):
+        def train_step(self, data):
+            return super().train_step((data["token"], data["y"]) if "key" in kind else data[:])
+
+        def test_step(self, data):
+            return {"loss": tf.reduce_mean(tf.nest.flatten(data)[0])}
+
+    def batches(container):
+        make = (lambda x, y: {"token": x, "y": y}) if "key" in kind else container
+        return tf.data.Dataset.from_tensor_slices(make(X, Y)).batch(20)
+
+    def program(train, **name):
+        model = line(None, lambda: layers.Dense(3), kind=Own)
+        freeze = callbacks.LambdaCallback(lambda epoch, _: setattr(dense, "trainable", epoch < 1))
+        dense, other = model.layers[1], collections.namedtuple("Other", "a b")
+        given = {"validation_data": batches(other if "two" in kind else Pair), "shuffle": False}
+        train(model, batches(Pair), epochs=3, callbacks=[freeze, Interrupt()], **given, **name)
+        return model.get_weights()
+
+    resumed = interrupted(lambda: program(fit, name="cut"), ("batch", 4))
+    assert_close(resumed, program(keras.Model.fit))
+    assert Run("outputs/cut").summary["exact"] == ("two" not in kind)
