@@ -58,6 +58,12 @@ class Call:
             )
         return cls(model, SimpleNamespace(**bound.arguments))
 
+    @property
+    def callbacks(self) -> list[keras.callbacks.Callback]:
+        """Those that were given, in whatever container."""
+        given = self.given.callbacks
+        return keras.tree.flatten(getattr(given, "callbacks", given) or [])
+
     def live(self, seed: int, number: int) -> Fit:
         """Return the data and callbacks of the call, as fit `number` of a run with this seed."""
         model, given = self.model, self.given

@@ -10,13 +10,15 @@ import inspect
 import re
 import sys
 import types
+import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.src.layers.preprocessing.index_lookup import IndexLookup
 
 from runner.calls.call import Call
 from runner.calls.describe import codes_in, digest, function_in, named_by
@@ -32,17 +34,23 @@ _INCIDENTAL = {"name", "seed", "built", "history", "stop_training"}
 # A longer text may hold the time, and a longer list a random order.
 _WORD, _LONGEST_LIST = re.compile(r"[A-Za-z_]+\d{0,3}[A-Za-z_]*"), 16
 _MOST_OBJECTS = 10_000  # Data may be a large graph of them.
-# A value's holder and its key there, for each that a fit of this process has changed.
-_state: set[tuple[int, Any]] = set()
+# The values that a fit of this process has changed, by the id of their holder and their key there.
+_state: dict[tuple[int, Any], Any] = {}
 
-Found = dict[tuple[int, Any], tuple[str, str]]
+
+class _Setting(NamedTuple):
+    path: str
+    value: str | list[float]
+    holder: Any
+
+
+Found = dict[tuple[int, Any], _Setting]
 
 
 @contextlib.contextmanager
-def watched(call: Call) -> Iterator[dict[str, str]]:
-    """Give a hash of each setting, by its path, and note those that change in the block."""
-    given, model = call.given, call.model
-    hooks = keras.tree.flatten(getattr(given.callbacks, "callbacks", given.callbacks))
+def watched(call: Call) -> Iterator[dict[str, str | list[float]]]:
+    """Give what stands for each setting, by its path, and note those that change in the block."""
+    given, model, hooks = call.given, call.model, call.callbacks
     optimizers = [one for held in held_optimizers(model).values() for one in with_rates(held)]
     roots = {
         "model": model,
@@ -59,28 +67,63 @@ def watched(call: Call) -> Iterator[dict[str, str]]:
     settings = _found(roots)
     before = settings | _found(hooked)
     try:
-        yield dict(pair for place, pair in settings.items() if place not in _state)
+        yield {one.path: one.value for place, one in settings.items() if place not in _state}
     finally:
-        after = (_found(hooked) | _found(roots)).items()
-        _state.update(at for at, (_, value) in after if at in before and before[at][1] != value)
+        for place, one in (_found(hooked) | _found(roots)).items():
+            if before.get(place, one).value != one.value:
+                _note_as_state(place, one.holder)
+
+
+def first_change(then: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
+    """Return the path of a setting that both have, with other values."""
+    for path, old in then.items():
+        new = now.get(path, old)
+        if not (np.allclose(old, new, atol=1e-4) if type(old) is type(new) is list else old == new):
+            return path
+    return None
+
+
+def _note_as_state(place: tuple[int, Any], holder: Any) -> None:
+    """Only while the holder lives, since another object may get its id."""
+    try:
+        _state[place] = weakref.ref(holder, lambda _: _state.pop(place, None))
+    except TypeError:  # Such as a dict, which is then kept alive.
+        _state[place] = holder
 
 
 def _found(roots: Mapping[str, Any]) -> Found:
     """Search until the code that is reached names no further attribute or key."""
     words, count = set(_ENTRIES), 0
     found: Found = {}
-    seen: dict[int, Any]
+    seen: dict[int, tuple[str, Any]] = {}
     while count < len(words):
         count, found, seen = len(words), {}, {}
         waiting = deque((None, key, value, key) for key, value in roots.items())
         while waiting:
             holder, key, value, path = waiting.popleft()
             if (setting := _setting(value, key)) is not None:
-                found[id(value if isinstance(value, tf.Variable) else holder), key] = path, setting
+                holder = value if isinstance(value, tf.Variable) else holder
+                found[id(holder), key] = _Setting(path, setting, holder)
             elif id(value) not in seen and len(seen) < _MOST_OBJECTS:
-                seen[id(value)] = value
+                seen[id(value)] = path, value
                 waiting += ((h, k, v, f"{path}.{k}") for h, k, v in _parts(value, words))
+    for path, layer in seen.values():
+        if learned := _adapted(layer):
+            found[id(layer), "adapted"] = _Setting(f"{path} after adapt", learned, layer)
     return found
+
+
+def _adapted(layer: Any) -> str | list[float] | None:
+    """A vocabulary's hash, or two sums of statistics. Their last bits follow the data's order."""
+    if isinstance(layer, IndexLookup) and layer.lookup_table.size():
+        keys, values = (part.numpy().tolist() for part in layer.lookup_table.export())
+        return digest(repr(sorted(zip(keys, values, strict=True))))
+    if isinstance(layer, keras.layers.Normalization) and hasattr(layer, "adapt_mean"):
+        mean, variance = (np.asarray(v.numpy(), float) for v in layer.weights[:2])
+        spread = np.sqrt(variance + 1e-7 + 1e-4 * mean**2)
+        sums = np.array([np.arcsinh(mean / spread).sum(), np.log(spread).sum()])
+        return np.nan_to_num(sums / np.sqrt(mean.size)).tolist()
+    return None
 
 
 def _setting(value: Any, key: Any) -> str | None:
@@ -137,6 +180,8 @@ def _of_code(code: types.CodeType, words: set[str]) -> Iterator[tuple[Any, Any, 
 
 def _of_object(value: Any, words: set[str]) -> Iterator[tuple[Any, Any, Any]]:
     names = words - _INCIDENTAL
+    if type(value) is keras.layers.Normalization and _adapted(value):
+        return  # Its `mean` and `variance` are left to `_adapted`.
     if isinstance(value, keras.Layer):
         yield from ((value, *pair) for pair in enumerate(value._flatten_layers()[1:], 1))
         names |= {name for name, held in vars(value).items() if _is_own(type(held).__module__)}

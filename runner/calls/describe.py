@@ -103,10 +103,9 @@ def of_optimizer(optimizer: keras.Optimizer) -> Config:
 
 def of_arguments(call: Call) -> Config:
     """Return the arguments that bear on training, but for the data, its batches and the epochs."""
-    callbacks = getattr(call.given.callbacks, "callbacks", call.given.callbacks)
     described = {name: plain(getattr(call.given, name)) for name in _ARGUMENTS}
     shown = (keras.callbacks.History, keras.callbacks.ProgbarLogger)
-    callbacks = [one for one in keras.tree.flatten(callbacks or []) if type(one) not in shown]
+    callbacks = [one for one in call.callbacks if type(one) not in shown]
     return described | {"callbacks": list(map(_callback, callbacks))}
 
 

@@ -30,9 +30,8 @@ class ModelFiles(Callback):
     run: Run
 
     def __init__(self, call: Call, number: int, place: Callable[[str], Path]) -> None:
-        given = call.given.callbacks
-        hooks = keras.tree.flatten(getattr(given, "callbacks", given))
-        paths = [str(h.filepath) for h in hooks if isinstance(h, keras.callbacks.ModelCheckpoint)]
+        saver = keras.callbacks.ModelCheckpoint
+        paths = [str(hook.filepath) for hook in call.callbacks if isinstance(hook, saver)]
         # A path with a field, such as {epoch}, names a new file each time.
         files = [place(path) for path in paths if "{" not in path and "://" not in path]
         self._files = {f"{number}/{i}": file for i, file in enumerate(files)}

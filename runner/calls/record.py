@@ -8,7 +8,7 @@ from typing import Any
 import keras
 from keras.src.callbacks.monitor_callback import MonitorCallback
 
-from runner.calls import describe
+from runner.calls import constants, describe
 from runner.calls.call import Call
 from runner.calls.session import ModelSession
 from runner.config import Config, for_role
@@ -60,12 +60,11 @@ def check_same(run: Run, then: Mapping[str, Any], now: Mapping[str, Any]) -> Non
             raise ConfigError(
                 f"{run.dir} was trained with {words}. Choose another name, or delete that folder."
             )
-    for path, value in then.get("constants", {}).items():
-        if now["constants"].get(path, value) != value:
-            raise ConfigError(
-                f"{run.dir} was trained with another value of {path}. Choose another name, or "
-                "delete that folder."
-            )
+    if path := constants.first_change(then.get("constants", {}), now["constants"]):
+        raise ConfigError(
+            f"{run.dir} was trained with another value of {path}. Choose another name, or delete "
+            "that folder."
+        )
 
 
 def config_of(

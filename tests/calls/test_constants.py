@@ -1,6 +1,7 @@
 """The settings that a fit's code reads from objects."""
 
 import functools
+import gc
 import logging
 import types
 from argparse import Namespace
@@ -72,6 +73,12 @@ def pipeline(augment):
     return read(None, images.map(lambda x, y: (augment(x), y)).prefetch(1))
 
 
+def words(text):
+    vectorizer, texts = layers.TextVectorization(), tf.data.Dataset.from_tensors([text])
+    vectorizer.adapt(texts)
+    return read(None, texts.map(vectorizer))
+
+
 CHANGES = {
     "an attribute": lambda n: reading("args.k", args=Namespace(k=n)),
     "a helper's argument": lambda n: reading("helper(args)", helper=helper, args=Namespace(k=n)),
@@ -96,6 +103,7 @@ CHANGES = {
     "a step's object": lambda n: read(model_for(own(object, n).call, {"net": line()})),
     "a PyDataset": lambda n: read(None, own(keras.utils.PyDataset, n)),
     "a generator": lambda n: read(None, scaled(n)),
+    "a vocabulary": lambda n: words([b"a a \xe9", b"\xe9 \xe9 a"][n - 1]),
     "an augmentation": lambda n: pipeline(
         layers.Pipeline([layers.RandomCrop(2, 2), layers.GaussianNoise(n / 4)])
     ),
@@ -148,6 +156,31 @@ def test_a_changed_setting_is_refused_by_its_name():
     for values, path in (((2, 1), "loss.args.alpha"), ((1, 2), "loss.beta")):
         with pytest.raises(ConfigError, match=f"another value of {path}"):
             program(*values)
+
+
+def test_other_statistics_from_adapt_are_refused_and_another_order_of_the_rows_is_not():
+    wide = np.random.default_rng(0).normal([0, 1, 1e3, 5], [1, 1e-3, 1, 0], (480, 4))
+
+    def program(rows):
+        model = line(None, layers.Normalization, run_eagerly=True)
+        model.layers[1].adapt(tf.data.Dataset.from_tensor_slices(rows.astype("float32")).batch(32))
+        fit(model, wide, np.ones(480), 480, name="a")
+
+    program(wide)
+    program(wide[::-1])
+    with pytest.raises(ConfigError, match="after adapt"):
+        program(wide[:400])
+
+
+def test_state_is_forgotten_with_its_holder():
+    holder, model = Namespace(k=1), line()
+    model.compile("sgd", functools.partial(lambda y, p, c: c.k * p, c=holder))
+    with constants.watched(Call.of(model)):
+        holder.k = 2
+    assert (place := (id(holder), "k")) in constants._state
+    del holder, model
+    gc.collect()
+    assert place not in constants._state
 
 
 def test_what_an_earlier_stage_changed_does_not_keep_the_next_from_resuming():
