@@ -33,7 +33,7 @@ from runner.config import (
     options,
 )
 from runner.config.catalog import BUILT_IN, Catalog, read_yaml
-from runner.config.edit import Editor, UnknownKey
+from runner.config.edit import KIND_IS_TAKEN, Editor, UnknownKey
 from runner.config.keys import check_types, convert, declared
 from runner.config.overrides import Override, parse
 from runner.config.refusals import refuse_impossible
@@ -253,9 +253,9 @@ class Composer:
         for group, default in groups.items():
             node = composed.pop(group, None) or {}
             if not isinstance(node, dict) or (group in picked and "kind" in node):
-                raise ConfigError(
-                    f"In a preset, choose a {group} under defaults: - override /{group}: NAME"
-                )
+                fix = f"In a preset, choose a {group} under defaults: - override /{group}: NAME"
+                is_own = isinstance(node, dict) and is_users(node)
+                raise ConfigError(f"A file sets {group}.kind. {KIND_IS_TAKEN}" if is_own else fix)
             editor.set((group,), node.pop("kind", picked.get(group, default)))
             chosen, defaults_of_task = editor.config[group], tasks_own.get(group) or {}
             offered = [

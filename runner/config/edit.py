@@ -22,6 +22,7 @@ from runner.errors import ConfigError, listed
 from runner.redaction import FROM_ENV
 
 Keys = tuple[str, ...]
+KIND_IS_TAKEN = "The key kind names a choice, so an argument of yours needs another name."
 
 # Keys that hold named entries, in order, and the group that each entry is chosen from.
 LISTS = {
@@ -101,6 +102,8 @@ class Editor:
         elif local in _NAMED and not value:
             parent[key] = {}
         elif key == "kind" and self.group_at(path[:-1]):
+            if add and is_users(parent):
+                raise ConfigError(f"Can't add {_dotted(path)}. {KIND_IS_TAKEN}")
             self.set(path[:-1], value)
         elif (add and self._is_in_users(path)) or _is_free(path):
             parent[key] = value

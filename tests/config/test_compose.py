@@ -231,3 +231,11 @@ def test_a_tasks_default_reaches_a_users_builder_only_if_it_takes_it():
     assert built("model.path=net.py:wide") == [256, 256]
     with pytest.raises(ConfigError, match="takes no hidden"):
         built("model.path=net.py", "model.hidden=[3]")
+
+
+@pytest.mark.parametrize("words", [["model=wide"], ["model=mine", "+model.kind=cnn"]])
+def test_an_argument_called_kind_is_refused_and_picks_no_other_model(words):
+    write("conf/model/wide.yaml", "{_target_: net.build, kind: deep}")
+    write("conf/model/mine.yaml", "{_target_: net.build}")
+    with pytest.raises(ConfigError, match=r"kind\. The key kind names a choice"):
+        request(*words)
