@@ -10,6 +10,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 import pytest
 
 import shortcuts
@@ -84,6 +85,14 @@ def tiered(cases, quick=(), exhaustive=()):
     assert {*quick, *exhaustive} <= set(cases)
     marks = dict.fromkeys(quick, ()) | dict.fromkeys(exhaustive, pytest.mark.exhaustive)
     return [pytest.param(case, marks=marks.get(case, pytest.mark.slow)) for case in cases]
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        # A process shows as a zombie while its last threads still hold its files, and its locks.
+        ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+        return process.is_running() and not ended
+    return False
 
 
 def wait_for(condition, seconds=180):

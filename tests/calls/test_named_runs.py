@@ -169,7 +169,8 @@ def test_a_program_that_is_killed_ends_with_the_unbroken_weights():
         x = np.random.normal(size=(64, 4))
         model = keras.Sequential([keras.layers.Dropout(0.1), keras.layers.Dense(1)])
         model.compile("adam", "mse")
-        pause = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: time.sleep(0.02))
+        seconds = {30: 600} if __name__ == "__main__" else {}  # It is killed before it can end.
+        pause = keras.callbacks.LambdaCallback(lambda epoch, _: time.sleep(seconds.get(epoch, 0)))
         runner.fit(model, x, x[:, 0], 8, 50, 0, [pause], name=NAME, overrides=["tracking=none"])
     """
     write("cut.py", textwrap.dedent(program).replace("NAME", "'cut'"))

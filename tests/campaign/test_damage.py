@@ -44,7 +44,7 @@ def damages(file, chance):
     """What was done to the file, and its contents then, or None if it is gone."""
     whole = file.read_bytes()
     yield from {"removed": None, "emptied": b"", "cut short": whole[: len(whole) // 2]}.items()
-    start = chance.randrange(len(whole))
+    start = int(chance.random() * len(whole))  # One draw, though timings change a file's length.
     zeros = bytes(min(64, len(whole) - start))
     yield f"zeroed from {start}", whole[:start] + zeros + whole[start + 64 :]
     if file.suffix in (".json", ".yaml"):

@@ -23,6 +23,7 @@ def descend(weight, x, y, rate, limit=np.inf):
 
 @pytest.mark.parametrize("mode", ["graph", "eager", pytest.param("xla", marks=pytest.mark.slow)])
 def test_each_of_two_optimizers_is_clipped_as_numpy_does(mode):
+    keras.utils.set_random_seed(0)
     model = TwoOptimizers(optimizers.SGD(0.1), optimizers.SGD(0.1))
     coarse, fine = model.get_weights()
     overrides = ["clip=global_norm", "clip.threshold=1", "roles.fine_optimizer.clip.threshold=0.5"]

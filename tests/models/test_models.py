@@ -57,6 +57,7 @@ def test_sizes_match_those_worked_out_by_hand_and_published():
 
 
 def test_a_resnet_whose_blocks_add_nothing_still_passes_its_input_on():
+    keras.utils.set_random_seed(0)
     model = resnet.build((4, 4, 3), 2, filters=[5], blocks=2, batch_norm=False)
     for weight in model.weights:
         if weight.path.startswith("stage"):

@@ -4,7 +4,7 @@ import subprocess
 import psutil
 import pytest
 
-from support import RUNNER, Launcher, request, wait_for
+from support import RUNNER, Launcher, is_alive, request, wait_for
 
 
 @pytest.fixture
@@ -54,14 +54,6 @@ class Background(subprocess.Popen):
         self.kill()
         self.wait()
         wait_for(lambda: not any(map(is_alive, children)))
-
-
-def is_alive(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        # A process shows as a zombie while its last threads still hold its files, and its locks.
-        ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
-        return process.is_running() and not ended
-    return False
 
 
 @pytest.fixture

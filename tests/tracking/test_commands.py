@@ -18,7 +18,7 @@ import runner
 from runner.tracking import service
 from runner.tracking.connection import Connection
 from runner.tracking.uploader import Uploader
-from support import RUNNER, cli, request, store, wait_for, write
+from support import RUNNER, cli, is_alive, request, store, wait_for, write
 
 
 @pytest.fixture
@@ -110,7 +110,7 @@ def test_a_killed_trainer_leaves_a_killed_run_and_no_process(monkeypatch, upload
     finally:
         trainer.kill()
         trainer.wait()
-    wait_for(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+    wait_for(lambda: not is_alive(child))
     [stored] = store()[1]
     assert (stored.info.status, stored.data.metrics) == ("KILLED", {"loss": 1.0})
 

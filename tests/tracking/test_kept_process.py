@@ -14,7 +14,7 @@ from fabricate import log, make_run
 from runner.tracking import process
 from runner.tracking.store import embedded_uri
 from runner.tracking.uploader import Uploader
-from support import store, wait_for
+from support import is_alive, store, wait_for
 
 
 @pytest.fixture(autouse=True)
@@ -26,11 +26,7 @@ def no_kept_process():
 
 def services():
     children = psutil.Process().children()
-    return [c for c in children if not is_gone(c) and "runner.tracking.service" in c.cmdline()]
-
-
-def is_gone(child):
-    return not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
+    return [c for c in children if is_alive(c) and "runner.tracking.service" in c.cmdline()]
 
 
 def upload(run):
@@ -80,13 +76,13 @@ def test_a_process_that_died_or_has_an_outdated_environment_is_replaced(change, 
     assert process.take(uri, own) is first
     process.keep(first)
     if change == "killed":
-        [child] = services()
+        [child] = wait_for(services)  # Its command line shows only once it has started.
         child.kill()
-        wait_for(lambda: is_gone(child))
+        wait_for(lambda: not is_alive(child))
     else:
         monkeypatch.setenv(change, "other")
     process.keep(second := process.take(uri, own))
-    assert (second is first, len(services())) == (False, 1)
+    assert (second is first, len(wait_for(services))) == (False, 1)
 
 
 FORKS = """
@@ -107,5 +103,5 @@ def test_it_ends_with_a_killed_caller_though_a_forked_child_lives_on():
         children = psutil.Process(caller.pid).children()
         forked, service = sorted(children, key=lambda child: os.getsid(child.pid) == child.pid)
         caller.kill()
-        wait_for(lambda: is_gone(service))
-        assert not is_gone(forked)
+        wait_for(lambda: not is_alive(service))
+        assert is_alive(forked)
