@@ -13,7 +13,7 @@ from runner.errors import ConfigError
 from runner.gradients.updater import Updater
 from runner.keras_fit.attributes import Attributes
 from runner.keras_fit.hooks import watches_batches
-from runner.keras_fit.trainer import metric_name
+from runner.keras_fit.trainer import HOW_TO_SAVE, LOST, go_on_inexactly, metric_name
 from runner.keras_fit.updater import KerasUpdater
 from runner.training.callback import Callback, Rows
 from runner.training.callbacks.evaluation import Validation
@@ -63,7 +63,8 @@ class KerasCallbacks(Callback):
             for name, variable in trainer.loop.state.variables.items():
                 variable.assign(self.arrays.get(_BEFORE_END + name, weights[name]))
             for name in saved.keys() & self._attributes.keys():  # A replay leaves some out.
-                self._attributes[name].restore(saved[name], self.arrays)
+                if lost := self._attributes[name].restore(saved[name], self.arrays):
+                    go_on_inexactly(trainer.loop.task, LOST.format(", ".join(lost)), HOW_TO_SAVE)
         self._window = Window(**self.state["window"])
         self._model.stop_training |= self.state["stopped"]
         self._go_on(trainer)

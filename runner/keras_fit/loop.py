@@ -47,7 +47,7 @@ class StepLoop:
 
     def clear(self) -> None:
         """Have the step traced anew."""
-        self.first: Any = None  # The spec of the first batch.
+        self._first: Any = None
         self._source: Any = None
         self._in_loop: bool | None = None
         self.retrace()
@@ -71,7 +71,7 @@ class StepLoop:
         if (form := data.block.form) not in self._by_form:
             spec = spec_of(next_batch(data))
             trace = self.trace_for(spec, data.source)
-            looped = spec == self.first and data.block.stacked is not None and self._loops(trace)
+            looped = spec == self._first and data.block.stacked is not None and self._loops(trace)
             kind = (id(trace), looped, type(data.source), bool(data.source.arrays))
             if kind not in self._functions:
                 self._functions[kind] = self._looped(trace, data) if looped else self._single(trace)
@@ -88,9 +88,9 @@ class StepLoop:
         With `steps_per_execution`, so are those that the dataset leaves open. The loss of each
         output shows this, as Keras weighs a batch by its size only if that is fixed.
         """
-        self.first = spec if self.first is None else self.first
+        self._first = spec if self._first is None else self._first
         shared, is_grouped = spec, self.step.model.steps_per_execution > 1
-        for other in (self.first, *([source.declared()] if is_grouped else [])):
+        for other in (self._first, *([source.declared()] if is_grouped else [])):
             with contextlib.suppress(ValueError, TypeError):  # It has another structure.
                 shared = tf.nest.map_structure(_common, shared, other)
         if repr(shared) not in self.step.traces:

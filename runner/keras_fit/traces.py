@@ -15,7 +15,8 @@ from google.protobuf import text_format
 from tensorflow.core.protobuf.struct_pb2 import StructuredValue
 from tensorflow.python.saved_model.nested_structure_coder import NotEncodableError
 
-from runner.keras_fit.attributes import Attributes, decoded, encoded
+from runner.keras_fit.attributes import Attributes
+from runner.keras_fit.encoding import NotData, decoded, encoded
 from runner.keras_fit.hooks import Batches
 
 
@@ -41,37 +42,33 @@ class TraceLog:
         The layers are left as they were for the last.
         """
         for name, saved, changes in entries:
-            if saved is not None and (batches := self._steps.get(name)):
+            if (batches := self._steps.get(name)) and (spec := _spec_from(saved)) is not None:
                 self._attributes.restore(changes, arrays)
-                batches.loop.trace_for(self._spec_from(saved), batches.data.source)
-        return all(saved is not None for _, saved, _ in entries)
+                batches.loop.trace_for(spec, batches.data.source)
+        return all(_spec_from(saved) is not None for _, saved, _ in entries)
 
     def _note(self, name: str, spec: Any) -> None:
+        saved = None
+        with contextlib.suppress(NotEncodableError):
+            saved = encoded(tf.nest.map_structure(_text, spec), {}, strict=False)
         changes, arrays = self._attributes.saved(only_first=True)
-        self.entries.append([name, self._saved(spec), changes])
+        self.entries.append(
+            [name, saved if repr(_spec_from(saved)) == repr(spec) else None, changes]
+        )
         self.arrays |= arrays
-
-    def _saved(self, spec: Any) -> Any:
-        """JSON from which the spec can be made again, if there is any."""
-        with contextlib.suppress(ValueError, TypeError, NotEncodableError):
-            texts = tf.nest.map_structure(_text, spec)
-            for saved in (encoded(texts, {}, strict=False), {"leaves": tf.nest.flatten(texts)}):
-                if repr(self._spec_from(saved)) == repr(spec):
-                    return saved
-        return None
-
-    def _spec_from(self, saved: Any) -> Any:
-        """Containers of the user's own, such as named tuples, are those of the first batch."""
-        if isinstance(saved, dict):
-            texts = tf.nest.pack_sequence_as(self._steps["training"].loop.first, saved["leaves"])
-        else:
-            texts = decoded(saved, {})
-        return tf.nest.map_structure(lambda text: text and _part(text), texts)
 
 
 def _text(part: tf.TypeSpec | None) -> str:
     return text_format.MessageToString(tf.__internal__.saved_model.encode_structure(part), True)
 
 
-def _part(text: str) -> tf.TypeSpec | None:
-    return tf.__internal__.saved_model.decode_proto(text_format.Parse(text, StructuredValue()))
+def _spec_from(saved: Any) -> Any:
+    """None if it can't be made again, as for some containers of the user's own."""
+
+    def part(text: str | None) -> tf.TypeSpec | None:
+        proto = text and text_format.Parse(text, StructuredValue())
+        return proto and tf.__internal__.saved_model.decode_proto(proto)
+
+    with contextlib.suppress(NotData):
+        return tf.nest.map_structure(part, decoded(saved, {}))
+    return None

@@ -17,12 +17,14 @@ from keras.src.utils.python_utils import pythonify_logs
 from tensorflow.python.eager import context
 
 from runner.errors import ConfigError, suggest
-from runner.keras_fit.attributes import Attributes, decoded, encoded
+from runner.keras_fit.attributes import Attributes
 from runner.keras_fit.data import Epochs
+from runner.keras_fit.encoding import decoded, encoded
 from runner.keras_fit.hooks import Batches
 from runner.keras_fit.program import KerasProgram
 from runner.keras_fit.traces import TraceLog
 from runner.store.checkpoints import Checkpoint
+from runner.tasks.task import Task
 from runner.training.callback import Rows
 from runner.training.progress import Progress
 from runner.training.recorder import Recorder
@@ -39,6 +41,8 @@ _HOW_TO_REPEAT = (
 )
 _TRACED_ANEW = "a callback had the step traced anew before the resume at step {:,}"
 _NOT_TRACED = "the step could not be traced again for every kind of batch that it had met"
+LOST = "no checkpoint can bring back a callback's {}"
+HOW_TO_SAVE = "Make it in __init__, or keep its state in numbers, arrays and dataclasses."
 _HOW_TO_KEEP = "Keep what it changes in a variable, or end the fit there and begin another."
 
 
@@ -115,6 +119,7 @@ class KerasTrainer(Trainer):
             self._validation = Batches("test", program.validation, fit.validation, fit.hooks)
         self._position = _Position(fit.initial_epoch, fit.initial_epoch)
         self._has_begun = False
+        self._lost = ""  # The attributes of callbacks that the last restore couldn't put back.
 
         self.model.stop_training = False
         self._attributes = Attributes([self.model, *fit.hooks.callbacks])
@@ -148,7 +153,7 @@ class KerasTrainer(Trainer):
         """Put the model and Keras's callbacks back to a checkpoint, without moving the data."""
         self.loop.state.restore(checkpoint.state)
         saved, arrays = checkpoint.progress["callbacks"]["fit"], _host(checkpoint)
-        self._attributes.restore(saved["attributes"], arrays)
+        self._lost = ", ".join(self._attributes.restore(saved["attributes"], arrays))
         self._position = _Position(**decoded(saved["position"], arrays))
         self._training.logs = self._position.logs
 
@@ -158,6 +163,8 @@ class KerasTrainer(Trainer):
         self.call.data.reset()
         self._trace_as_before(checkpoint)
         self.restore(checkpoint)
+        if self._lost:
+            log.warning("The fit had ended, and %s. %s", LOST.format(self._lost), HOW_TO_SAVE)
         if self._position.traced_anew:
             self.model.make_train_function(force=True)
         self._random.restore(checkpoint.progress["callbacks"]["fit"]["random"], _host(checkpoint))
@@ -327,11 +334,13 @@ class KerasTrainer(Trainer):
     def _trace_as_before(self, checkpoint: Checkpoint) -> None:
         """This also makes the variables that the checkpoint has. An eager step is run for that."""
         self.loop.follow_keras()
-        self._training.prepare()
         if self.loop.mode != "eager":
             saved = checkpoint.progress["callbacks"]["fit"]
             if not self._traces.repeat(saved.get("traces", []), _host(checkpoint)):
-                self._inexact(_NOT_TRACED, "Give batches as plain tuples or dicts of tensors.")
+                go_on_inexactly(
+                    self.loop.task, _NOT_TRACED, "Give batches as plain tuples or dicts of tensors."
+                )
+        self._training.prepare()
         names = {name for name in checkpoint.state if not name.startswith(_HOST)}
         if self.loop.mode == "eager" and names - self.loop.state.variables.keys():
             self.loop.training.run(self.call.data, 0, 1)
@@ -372,20 +381,19 @@ class KerasTrainer(Trainer):
         if not data_draws:
             self._random.restore(saved["random"], _host(checkpoint))
         self._mute(False)
+        if self._lost:
+            go_on_inexactly(self.loop.task, LOST.format(self._lost), HOW_TO_SAVE)
         if at.traced_anew:  # Of what the callback changed, only layers' numbers were saved.
             self.model.make_train_function(force=True)
-            self._inexact(_TRACED_ANEW.format(self.step), _HOW_TO_KEEP)
+            go_on_inexactly(self.loop.task, _TRACED_ANEW.format(self.step), _HOW_TO_KEEP)
         self.loop.follow_keras()
         for name, then, now in zip(
             ("training", "validation"), at.digests, self._digests(), strict=True
         ):
             if then != now:
-                self._inexact(_NOT_REPEATED.format(name, self.step), _HOW_TO_REPEAT)
-
-    def _inexact(self, reason: str, fix: str) -> None:
-        if not self.loop.task.exact_reason:
-            self.loop.task.exact_reason = reason
-            log.warning("The run goes on, but not exactly: %s. %s", reason, fix)
+                go_on_inexactly(
+                    self.loop.task, _NOT_REPEATED.format(name, self.step), _HOW_TO_REPEAT
+                )
 
     def _mute(self, muted: bool) -> None:
         for batches in filter(None, [self._training, self._validation]):
@@ -393,6 +401,13 @@ class KerasTrainer(Trainer):
 
     def _digests(self) -> list[int]:
         return [self.call.data.digest, self._validation.data.digest if self._validation else 0]
+
+
+def go_on_inexactly(task: Task, reason: str, fix: str) -> None:
+    """Have the run marked as not exact, and say so once."""
+    if not task.exact_reason:
+        task.exact_reason = reason
+        log.warning("The run goes on, but not exactly: %s. %s", reason, fix)
 
 
 def metric_name(name: str) -> str:
