@@ -16,7 +16,8 @@ from runner import Run, machine
 from support import tiered
 
 STORED = Path(__file__).with_name("formats") / "2" / "later"
-KINDS = ["fit", "script", "frozen", "rescued", "adapters"]
+KINDS = ["fit", "script", "frozen", "rescued", "adapters", "collects"]
+PROGRAMS = {"fit": ["two_models.py", "fit"], "collects": ["collects.py"]}
 
 
 @pytest.mark.parametrize("name", tiered(KINDS, exhaustive=["adapters"]))
@@ -31,7 +32,7 @@ def test_a_run_loads_and_goes_on_to_where_its_twin_ended(name):
     assert all(array.tobytes() in stored for array in runner.load(run, "last").get_weights()[-2:])
 
     words = ["resume", name, f"threads={machine.cores()}"]
-    succeed(*(["two_models.py", name] if name == "fit" else words))
+    succeed(*PROGRAMS.get(name, words))
     assert run.summary["status"] == "finished"
     assert [one["step"] for one in run.summary["rescues"]] == [220] * (name == "rescued")
     assert run.trace()[: len(past)][past.columns].equals(past)
