@@ -21,15 +21,15 @@ import tensorflow as tf
 from keras.src.layers.preprocessing.index_lookup import IndexLookup
 
 from runner.calls.call import Call
-from runner.calls.describe import codes_in, digest, function_in, named_by
+from runner.calls.describe import codes_in, digest, function_in, functions_of, named_by
 from runner.keras_fit.function import FunctionModel
-from runner.keras_fit.optimizers import held_optimizers, with_rates
+from runner.keras_fit.optimizers import held_optimizers, value_variable, with_rates
 from runner.own_code import is_installed
 from runner.redaction import redact
 
 # What Keras calls on the user's objects. Their other methods count only if some code names them.
 _ENTRIES = {"__call__", "call", "train_step", "test_step", "compute_loss", "compute_metrics"}
-_ENTRIES |= {"update_state", "result", "__getitem__", "__len__"}
+_ENTRIES |= {"update_state", "result", "__getitem__", "__len__", "update_step"}
 _INCIDENTAL = {"name", "seed", "built", "history", "stop_training"}
 # A longer text may hold the time, and a longer list a random order.
 _WORD, _LONGEST_LIST = re.compile(r"[A-Za-z_]+\d{0,3}[A-Za-z_]*"), 16
@@ -56,6 +56,7 @@ def watched(call: Call) -> Iterator[dict[str, str | list[float]]]:
         "model": model,
         "step": model.step.function if isinstance(model, FunctionModel) else None,
         **{key: model._compile_config.config[key] for key in ("loss", "metrics")},
+        "optimizers": optimizers,
         "rates": [one._learning_rate for one in optimizers if callable(one._learning_rate)],
         "schedules": [getattr(hook, "schedule", None) for hook in hooks],
         "data": given.x,
@@ -66,8 +67,11 @@ def watched(call: Call) -> Iterator[dict[str, str | list[float]]]:
     hooked = {str(number): method for number, method in enumerate(methods)}
     settings = _found(roots)
     before = settings | _found(hooked)
+    fixed = {one.path: one.value for place, one in settings.items() if place not in _state}
+    # A rate is state too, but a fit that returns at once puts it back.
+    rates = [one._learning_rate for one in optimizers if not callable(one._learning_rate)]
     try:
-        yield {one.path: one.value for place, one in settings.items() if place not in _state}
+        yield fixed | {"the learning rate": digest([np.asarray(rate) for rate in rates])}
     finally:
         for place, one in (_found(hooked) | _found(roots)).items():
             if before.get(place, one).value != one.value:
@@ -101,6 +105,8 @@ def _found(roots: Mapping[str, Any]) -> Found:
         waiting = deque((None, key, value, key) for key, value in roots.items())
         while waiting:
             holder, key, value, path = waiting.popleft()
+            if not isinstance(holder, keras.Metric):  # Whose totals follow the weights.
+                value = value_variable(value)
             if (setting := _setting(value, key)) is not None:
                 holder = value if isinstance(value, tf.Variable) else holder
                 found[id(holder), key] = _Setting(path, setting, holder)
@@ -135,7 +141,7 @@ def _setting(value: Any, key: Any) -> str | None:
             return None
         return digest(np.asarray(value.numpy() if tf.is_tensor(value) else value, float))
     is_secret = isinstance(value, str) and redact(value, str(key)) != value
-    return digest(str(value)) if _is_plain(value) and not is_secret else None
+    return digest(str(value)) if (value is None or _is_plain(value)) and not is_secret else None
 
 
 def _is_plain(value: Any) -> bool:
@@ -158,7 +164,7 @@ def _parts(value: Any, words: set[str]) -> Iterator[tuple[Any, Any, Any]]:
             named = {name: frame.f_globals.get(name) for name in value.gi_code.co_names}
             yield from ((value, *pair) for pair in (named | dict(frame.f_locals)).items())
     elif isinstance(value, tf.data.Dataset):
-        yield value, "functions", [wrapper._func for wrapper in value._functions()]
+        yield value, "functions", functions_of(value)
         yield value, "inputs", value._inputs()
     elif isinstance(value, Mapping):  # All of a small one, if no key is named, as in `f(**config)`.
         few = list(value) if len(value) <= _LONGEST_LIST else []
@@ -189,7 +195,7 @@ def _of_object(value: Any, words: set[str]) -> Iterator[tuple[Any, Any, Any]]:
             keys = sorted(inspect.signature(type(value)).parameters.keys() - _INCIDENTAL)
             held = keras.tree.flatten([vars(value).get(key) for key in keys])
             yield value, "arguments", int(digest([_setting(one, "") for one in held]), 16)
-            names -= {key for key in keys if not callable(vars(value).get(key))}
+            names = (names - set(keys)) | {key for key in keys if callable(vars(value).get(key))}
     elif type(value).__module__.startswith(("keras.", "tensorflow.", "numpy", "builtins")):
         names = names if isinstance(value, type | types.ModuleType | keras.Loss) else set()
     for name in sorted(names):

@@ -6,9 +6,10 @@ import functools
 import hashlib
 import inspect
 import json
+import re
 import types
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -19,7 +20,7 @@ from tensorflow.python.framework.ops import EagerTensor
 from runner.calls.call import Call
 from runner.config import Config
 from runner.keras_fit.function import FunctionModel
-from runner.keras_fit.optimizers import with_rates
+from runner.keras_fit.optimizers import options_of, with_rates
 from runner.redaction import redact
 
 _ARGUMENTS = (
@@ -30,6 +31,7 @@ _ARGUMENTS = (
 _INCIDENTAL = {"name", "shared_object_id", "code", "build_config", "built", "stop_training"}
 _KERAS_FUNCTIONS = ("train_function", "test_function", "predict_function")
 _SHOWN = ("units", "filters", "kernel_size", "rate", "output_dim", "num_heads", "activation")
+_TUNING = re.compile("seed|parallel|buffer|prefetch")  # Of a pipeline's stage.
 _LARGEST_READ, _DEEPEST_CALL = 2**28, 3
 _ARRAYS = (np.generic, np.ndarray, EagerTensor)
 
@@ -39,8 +41,11 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(plain(value), sort_keys=True).encode()).hexdigest()[:16]
 
 
-def plain(value: Any) -> Any:
-    """Return what stays the same when a value is made again: its settings, or its code."""
+def plain(value: Any, without: Collection[str] = ()) -> Any:
+    """Return what stays the same when a value is made again: its settings, or its code.
+
+    Keys in `without` are left out at any depth.
+    """
     if value is None or isinstance(value, bool | int | float | str):
         return value.item() if isinstance(value, np.generic) else value
     if isinstance(value, _ARRAYS):
@@ -49,17 +54,17 @@ def plain(value: Any) -> Any:
     if isinstance(value, bytes | complex | slice | range):
         return repr(value)
     if isinstance(value, Mapping):
-        items = ((str(key), item) for key, item in value.items() if key not in _INCIDENTAL)
-        return {k: redact(v, k) if type(v) is str else plain(v) for k, v in items}
+        items = ((str(key), item) for key, item in value.items() if key not in without)
+        return {k: redact(v, k) if type(v) is str else plain(v, without) for k, v in items}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [plain(item, without) for item in value]
     if isinstance(value, functools.partial):
         return f"{_named(value.func)} {digest([value.args, value.keywords])[:8]}"
     if function := function_in(value):
         return function.__name__ + ("" if _is_library(function) else f" {_code(function)}")
     if hasattr(value, "get_config") and not isinstance(value, keras.Model | type):
         with contextlib.suppress(Exception):  # A user's may raise anything, and Keras needs none.
-            settings = plain(value.get_config())
+            settings = plain(value.get_config(), _INCIDENTAL)
             if isinstance(value, keras.layers.RandomCrop):  # It draws one if it was given none.
                 del settings["seed"]
             return {"class": type(value).__name__, **settings}
@@ -89,15 +94,14 @@ def of_model(model: keras.Model) -> Config:
 def of_optimizer(optimizer: keras.Optimizer) -> Config:
     """Return an optimizer as the node of a config."""
     inner = with_rates(optimizer)[0]
-    settings, name = plain(inner) if hasattr(inner, "get_config") else {}, type(inner).__name__
-    settings = settings if isinstance(settings, dict) else {}
+    settings, name = plain(options_of(inner), _INCIDENTAL), type(inner).__name__
     if callable(inner._learning_rate):
         settings["own_schedule"] = _named(inner._learning_rate)
     settings["learning_rate"] = float(str(np.float32(inner.learning_rate)))
     target = (
         f"keras.optimizers.{name}" if _is_library(inner) else f"{type(inner).__module__}.{name}"
     )
-    given = {key: value for key, value in settings.items() if value is not None and key != "class"}
+    given = {key: value for key, value in settings.items() if value is not None}
     return {"kind": name.lower(), "_target_": target, **given}
 
 
@@ -123,9 +127,10 @@ def _data(value: Any, within: int = 0) -> Iterator[Any]:
             yield from _data(part, within)
     elif isinstance(value, tf.data.Dataset):
         yield type(value).__name__, None if within else str(value.element_spec)
-        functions = [wrapper._func for wrapper in value._functions()]
-        yield int(value.cardinality()), getattr(value, "_batch_size", None), functions
-        yield from _data([getattr(value, "_tensors", None), *value._inputs()], within + 1)
+        counts = {k: v for k, v in vars(value).items() if _is_count(v) and not _TUNING.search(k)}
+        yield int(value.cardinality()), counts, functions_of(value)
+        yield _pairing(tensors := getattr(value, "_tensors", []))
+        yield from _data([tensors, *value._inputs()], within + 1)
     elif isinstance(value, tf.RaggedTensor | tf.SparseTensor):
         yield from _data(tf.nest.flatten(value, expand_composites=True), within)
     elif hasattr(value, "tocoo"):
@@ -141,6 +146,20 @@ def _data(value: Any, within: int = 0) -> Iterator[Any]:
         yield _content(_array(value), ordered=not within)
     elif isinstance(value, range):
         yield repr(value)
+
+
+def functions_of(dataset: tf.data.Dataset) -> list[Any]:
+    """Return what this stage of a pipeline calls. For `from_generator`, that has its arguments."""
+    functions = [wrapper._func for wrapper in dataset._functions()]
+    if functions and getattr(functions[0], "__module__", "").endswith(".from_generator_op"):
+        begin = inspect.getclosurevars(functions[0]).nonlocals["get_iterator_id_fn"]
+        held = inspect.getclosurevars(begin).nonlocals
+        return [held["generator_state"]._generator, *held["args"]]
+    return functions
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, EagerTensor) and value.shape == () and value.dtype == tf.int64
 
 
 def _is_flat(value: Any) -> bool:
@@ -166,20 +185,47 @@ def _content(array: np.ndarray, *, ordered: bool = True) -> list[Any]:
     if not ordered and array.nbytes > _LARGEST_READ:
         return described
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    return [*described, zlib.crc32(data.data) if ordered else int(data.sum(dtype=np.uint64))]
+    return [*described, zlib.crc32(data.data) if ordered else int(_row_hashes(array).sum())]
+
+
+def _row_hashes(array: np.ndarray) -> np.ndarray:
+    array = np.ascontiguousarray(array)
+    rows = array.reshape(len(array), array.size // max(len(array), 1)).view(np.uint8)
+    weights = np.random.RandomState(0).randint(2**32, size=rows.shape[1], dtype=np.uint32)
+    return np.einsum("ij,j->i", rows, weights, dtype=np.uint32).astype(np.uint64)
+
+
+def _pairing(tensors: list[tf.Tensor]) -> int:
+    """A hash of which rows go together, as an example and its label do, in any order."""
+    arrays = [_array(one) for one in tensors if one.dtype.is_numeric and one.shape.rank]
+    if len({len(one) for one in arrays}) != 1 or sum(one.nbytes for one in arrays) > _LARGEST_READ:
+        return 0
+    return int(np.prod([2 * _row_hashes(one) + 1 for one in arrays], axis=0).sum())
 
 
 def _callback(callback: Any) -> str:
     """Its numbers, what it monitors, and a scheduler's code. A path may have the time in it."""
-    settings = []
+    settings, kept_as = [], _attributes_for_arguments(type(callback))
     for name, parameter in inspect.signature(type(callback)).parameters.items():
-        value = getattr(callback, name, None)
+        value = getattr(callback, name, getattr(callback, kept_as.get(name, name), None))
         value = abs(value) if name == "min_delta" and value else value  # Keras flips its sign.
         is_named = name in ("monitor", "mode", "schedule")
         if isinstance(value, int | float) or ((is_named or _is_numbers(value)) and value):
             is_plain = name == "verbose" or value == parameter.default
             settings += [] if is_plain else [f"{name}={_named(value)}"]
     return f"{type(callback).__name__}({', '.join(settings)})"
+
+
+def _attributes_for_arguments(kind: type) -> dict[str, str]:
+    """Such as `{"rate": "_rate"}`, where a user's constructor has `self._rate = rate`."""
+    function, found = function_in(vars(kind).get("__init__")), {}
+    loaded: list[str] = []
+    for one in dis.get_instructions(function) if function and not _is_library(kind) else ():
+        if one.opname == "STORE_ATTR" and loaded[-1:] == ["self"] and len(loaded) > 1:
+            found[loaded[-2]] = one.argval
+        is_load = one.opname.startswith(("LOAD_FAST", "LOAD_DEREF"))
+        loaded = loaded + keras.tree.flatten(one.argval) if is_load else []
+    return found
 
 
 def _named(value: Any) -> Any:
@@ -220,7 +266,7 @@ def _own_parts(layer: keras.Layer) -> list[Any]:
         or function_in(value)
         or (isinstance(value, str) and value.isidentifier())  # A path may have the time in it.
     }
-    return [members, settings, getattr(layer, "_function", None)]
+    return [*plain([members, settings], _INCIDENTAL), getattr(layer, "function", None)]
 
 
 def _connections(layer: keras.Layer) -> list[Any]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras.src.callbacks.monitor_callback import MonitorCallback
 
 from runner.calls import constants, describe
@@ -30,6 +31,8 @@ _PARTS = {
     "seed": "another seed",
     "after": "other weights from the model's run before it",
 }
+# The fingerprint of a `PyDataset` that a fit has changed by reading it, and the one that it had.
+_as_given: dict[str, str] = {}
 
 
 def identity(
@@ -43,12 +46,22 @@ def identity(
     typed = (one for one in overrides if declared(one.key).identifies and one.key != "name")
     return {
         "model": describe.digest(model),
-        "data": describe.of_data(call),
+        "data": {name: _as_given.get(one, one) for name, one in describe.of_data(call).items()},
         "arguments": describe.digest(arguments),
         "overrides": sorted(redact_override(one.text) for one in typed),
         "seed": seed,
         "after": after,
     }
+
+
+def note_reading(call: Call, given: Mapping[str, str]) -> None:
+    """Know data as it was `given`, whatever this fit made of it. A rerun may pass over the fit."""
+    splits = {"train": call.given.x, "val": call.given.validation_data}
+    streams = [
+        k for k, v in splits.items() if isinstance(v, keras.utils.PyDataset | tf.data.Dataset)
+    ]
+    now = describe.of_data(call) if streams else {}
+    _as_given.update({now[name]: given[name] for name in streams if now[name] != given[name]})
 
 
 def check_same(run: Run, then: Mapping[str, Any], now: Mapping[str, Any]) -> None:

@@ -13,7 +13,7 @@ from runner.config.overrides import Override
 from runner.errors import ConfigError, suggest
 from runner.experiment import components
 from runner.experiment.updater import UpdaterBuilder
-from runner.keras_fit.optimizers import become, held_optimizers, inner_of, with_options
+from runner.keras_fit.optimizers import become, held_optimizers, inner_of, options_of, with_options
 from runner.keras_fit.program import KerasProgram
 from runner.keras_fit.updater import KerasUpdater, role_of
 
@@ -48,7 +48,7 @@ def override_optimizers(
             node = _view(with_rate(config), name)["optimizer"]
             new = components.call(node, "optimizer", without=("lazy",))
         elif own:
-            known, changes = optimizer.get_config(), {}
+            known, changes = options_of(optimizer), {}
             for key, one in own:
                 if (option := key.removeprefix("optimizer.")) in known:
                     changes[option] = convert(declared(key), one.key, one.value)

@@ -140,6 +140,8 @@ class Training:
         model = [session.model, session.optimizers]
         self._identity = record.identity(call, model, self.overrides, seed, session.after)
         self._identity["constants"] = self._stack.enter_context(constants.watched(call))
+        if self._can_rerun:
+            self._stack.callback(record.note_reading, call, self._identity["data"])
         self._number = session.fits
         # Being read changes what these hold. A resume finds out if they give other batches.
         is_read = isinstance(call.given.x, Iterator | keras.utils.PyDataset)

@@ -146,16 +146,24 @@ def held_optimizers(holder: Any) -> dict[str, keras.Optimizer]:
     return found
 
 
+def options_of(optimizer: keras.Optimizer) -> dict[str, Any]:
+    """Return its config. A schedule stays the object, since a user's need have no config."""
+    if not callable(schedule := optimizer._learning_rate):
+        return dict(optimizer.get_config())
+    vars(optimizer)["_learning_rate"] = None
+    try:
+        return {**optimizer.get_config(), "learning_rate": schedule}
+    finally:
+        vars(optimizer)["_learning_rate"] = schedule
+
+
 def with_options(optimizer: keras.Optimizer, changes: dict[str, Any]) -> keras.Optimizer | None:
     """Return a new optimizer with these options, or None if this one could take them."""
     if changes.keys() == {"learning_rate"} and not callable(optimizer._learning_rate):
         optimizer.learning_rate = changes["learning_rate"]
         return None
-    settings = optimizer.get_config()
-    if callable(optimizer._learning_rate):
-        settings["learning_rate"] = optimizer._learning_rate
     try:
-        new = type(optimizer).from_config(settings | changes)
+        new = type(optimizer).from_config(options_of(optimizer) | changes)
     except ValueError as error:
         raise ConfigError(f"{type(optimizer).__name__} refuses its overrides: {error}") from None
     vars(new).update({k: v for k, v in vars(optimizer).items() if k.startswith("_exclude_from")})

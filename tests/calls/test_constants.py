@@ -73,6 +73,22 @@ def pipeline(augment):
     return read(None, images.map(lambda x, y: (augment(x), y)).prefetch(1))
 
 
+def times(args):
+    return lambda x: x * args.k
+
+
+def own_optimizer(args):
+    class Own(keras.optimizers.SGD):
+        def update_step(self, gradient, variable, learning_rate):
+            self.assign_sub(variable, args.k * gradient)
+
+    return Own()
+
+
+def generated(args):
+    return read(None, tf.data.Dataset.from_generator(lambda: [X * args.k], tf.float32))
+
+
 def words(text):
     vectorizer, texts = layers.TextVectorization(), tf.data.Dataset.from_tensors([text])
     vectorizer.adapt(texts)
@@ -90,6 +106,12 @@ CHANGES = {
     "a word": lambda n: reading("(MODE == 'l1')", MODE=f"l{n}"),
     "a variable": lambda n: reading("v", v=tf.Variable(float(n), trainable=False)),
     "a bfloat16": lambda n: reading("c.k", c=Namespace(k=tf.constant(n, tf.bfloat16))),
+    "a Keras variable": lambda n: reading("v", v=keras.Variable(float(n), trainable=False)),
+    "None": lambda n: reading("(c.cap or 1)", c=Namespace(cap=[None, 0.1][n - 1])),
+    "a Lambda": lambda n: read(line(None, lambda: layers.Lambda(times(Namespace(k=n))))),
+    "an activation": lambda n: read(line(None, lambda: layers.Dense(1, times(Namespace(k=n))))),
+    "an optimizer": lambda n: read(line(own_optimizer(Namespace(k=n)))),
+    "a dataset's generator": lambda n: generated(Namespace(k=n)),
     "a loss": lambda n: with_loss(own(keras.Loss, n)),
     "a callable": lambda n: with_loss(own(object, n)),
     "a layer": lambda n: read(line(None, lambda: own(keras.Layer, n))),
@@ -156,6 +178,19 @@ def test_a_changed_setting_is_refused_by_its_name():
     for values, path in (((2, 1), "loss.args.alpha"), ((1, 2), "loss.beta")):
         with pytest.raises(ConfigError, match=f"another value of {path}"):
             program(*values)
+
+
+def test_another_rate_between_two_fits_is_refused_though_a_callback_changes_it_too():
+    def program(rate):
+        model, halve = line(run_eagerly=True), callbacks.LearningRateScheduler(lambda _, r: r / 2)
+        for between in (None, None, rate):
+            model.optimizer.learning_rate = between or model.optimizer.learning_rate
+            fit(model, X, Y, 48, callbacks=[halve], name="a")
+
+    program(0.01)
+    program(0.01)
+    with pytest.raises(ConfigError, match="another value of the learning rate"):
+        program(0.02)
 
 
 def test_other_statistics_from_adapt_are_refused_and_another_order_of_the_rows_is_not():

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
-from fits import X, Y, line
+from fits import X, Y, assert_close, fit, line
 from runner.calls import describe
 from runner.calls.call import Call
 
@@ -60,6 +60,8 @@ MODELS = {
     "a helper": lambda n: with_loss(defined(HELPED.format(n), "loss")),
     "a held loss": lambda n: Holder(keras.losses.Huber(n / 2)),
     "a held word": lambda n: Holder(["hinge", "wasserstein"][n - 1]),
+    "a Lambda": lambda n: line(None, lambda: layers.Lambda([lambda x: -x, lambda x: x][n - 1])),
+    "the weight of an output called code": lambda n: line(loss_weights={"code": n}),
     "a connection": lambda n: wired(lambda *tensors: tensors[n - 1] + tensors[2]),
     "a constant": lambda n: wired(lambda *tensors: tensors[2] * n),
 }
@@ -104,6 +106,11 @@ def test_a_pipeline_is_another_one_with_other_batches_or_another_map():
         lambda n: tf.data.Dataset.from_tensor_slices(tf.ragged.constant([[n], [2, 3]])),
         lambda n: tf.data.Dataset.from_tensor_slices(tf.sparse.eye(2) * float(n)),
         lambda n: tf.data.Dataset.from_tensors(f"word {n}"),
+        lambda n: tf.data.Dataset.from_tensor_slices(np.eye(2)[[0, 0, n - 1]]),
+        lambda n: tf.data.Dataset.from_tensor_slices((X, np.roll(Y, n))),
+        lambda n: tf.data.Dataset.from_tensor_slices(X).shard(3, n),
+        lambda n: tf.data.Dataset.from_generator(lambda rows=X * n: rows, tf.float32),
+        lambda n: tf.data.Dataset.from_generator(range, tf.int32, args=[n]),
     ],
 )
 def test_a_pipeline_is_known_by_any_tensors_that_it_holds(make):
@@ -113,8 +120,29 @@ def test_a_pipeline_is_known_by_any_tensors_that_it_holds(make):
 
 def test_a_callbacks_list_of_numbers_is_among_the_arguments():
     class Drops(keras.callbacks.Callback):
-        def __init__(self, milestones):
+        def __init__(self, milestones, factor):
             self.milestones = milestones
+            self._by = factor
 
-    described = describe.of_arguments(Call.of(line(), callbacks=[Drops([10, 20])]))
-    assert described["callbacks"] == ["Drops(milestones=[10, 20])"]
+    described = describe.of_arguments(Call.of(line(), callbacks=[Drops([10, 20], 0.5)]))
+    assert described["callbacks"] == ["Drops(milestones=[10, 20], factor=0.5)"]
+
+
+def test_a_pipeline_is_the_same_with_its_rows_in_another_order_and_other_tuning():
+    def pipeline(order, ahead):
+        rows = tf.data.Dataset.from_tensor_slices((X[order], Y[order])).shuffle(9, seed=ahead)
+        return describe.of_data(Call.of(line(), rows.map(tf.add, ahead).prefetch(ahead)))
+
+    assert pipeline(np.arange(48), 1) == pipeline(np.arange(48)[::-1], 2)
+
+
+def test_an_optimizer_whose_schedule_has_no_config_is_described_and_overridden():
+    class Flat(keras.optimizers.schedules.LearningRateSchedule):
+        def __call__(self, step):
+            return 0.1
+
+    model, twin = (line(keras.optimizers.SGD(Flat(), weight_decay=d)) for d in (0.25, 0.5))
+    assert describe.of_optimizer(model.optimizer)["weight_decay"] == 0.25
+    fit(model, X, Y, 48, overrides=["optimizer.weight_decay=0.5"])
+    twin.fit(X, Y, 48, verbose=0)
+    assert_close(model.get_weights(), twin.get_weights())

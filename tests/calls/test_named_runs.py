@@ -1,6 +1,7 @@
 """Running the same program again."""
 
 import collections
+import dataclasses
 import shutil
 import signal
 import subprocess
@@ -16,6 +17,7 @@ from keras import callbacks, layers, optimizers
 
 from fits import Interrupt, X, Y, assert_close, fit, interrupted, line, same_weights
 from runner import ConfigError, Run
+from runner.calls import record
 from support import tiered, wait_for, write
 
 
@@ -353,7 +355,7 @@ def test_a_resume_has_the_traces_of_the_unbroken_run_for_short_batches_and_valid
 Pair = collections.namedtuple("Pair", "x y")
 
 
-@pytest.mark.parametrize("kind", ["named tuple", "key like a secret's", "two named tuples"])
+@pytest.mark.parametrize("kind", ["named tuple", "key like a secret's"])
 def test_a_resume_has_the_traces_for_batches_in_any_container(kind):
     class Own(keras.Model):
         def train_step(self, data):
@@ -363,17 +365,103 @@ def test_a_resume_has_the_traces_for_batches_in_any_container(kind):
             return {"loss": tf.reduce_mean(tf.nest.flatten(data)[0])}
 
     def batches(container):
-        make = (lambda x, y: {"token": x, "y": y}) if "key" in kind else container
+        make = (lambda x, y: collections.OrderedDict(y=y, token=x)) if "key" in kind else container
         return tf.data.Dataset.from_tensor_slices(make(X, Y)).batch(20)
 
     def program(train, **name):
         model = line(None, lambda: layers.Dense(3), kind=Own)
         freeze = callbacks.LambdaCallback(lambda epoch, _: setattr(dense, "trainable", epoch < 1))
         dense, other = model.layers[1], collections.namedtuple("Other", "a b")
-        given = {"validation_data": batches(other if "two" in kind else Pair), "shuffle": False}
+        given = {"validation_data": batches(other), "shuffle": False}
         train(model, batches(Pair), epochs=3, callbacks=[freeze, Interrupt()], **given, **name)
         return model.get_weights()
 
     resumed = interrupted(lambda: program(fit, name="cut"), ("batch", 4))
     assert_close(resumed, program(keras.Model.fit))
-    assert Run("outputs/cut").summary["exact"] == ("two" not in kind)
+    assert Run("outputs/cut").summary["exact"]
+
+
+def test_a_resume_traces_with_what_the_first_epochs_hook_had_set():
+    def program(train, **name):
+        model = line(None, lambda: layers.Dense(3), lambda: layers.LeakyReLU(0.9))
+        anneal = callbacks.LambdaCallback(
+            lambda epoch, _: setattr(model.layers[2], "negative_slope", epoch / 10)
+        )
+        train(model, X, Y, 24, 3, callbacks=[anneal, Interrupt()], shuffle=False, **name)
+        return model.get_weights()
+
+    resumed = interrupted(lambda: program(fit, name="cut"), ("epoch", 2))
+    assert_close(resumed, program(keras.Model.fit))
+
+
+@dataclasses.dataclass(frozen=True)
+class Snapshot:
+    weights: list
+
+
+class Soup(callbacks.Callback):
+    """Ends with the mean of each epoch's weights, which it keeps in whatever `wrap` makes."""
+
+    def __init__(self, wrap, unwrap):
+        super().__init__()
+        self.wrap, self.unwrap, self.kept = wrap, unwrap, []
+
+    def on_epoch_end(self, epoch, logs=None):
+        self.kept.append(self.wrap(self.model))
+
+    def on_train_end(self, logs=None):
+        each = zip(*map(self.unwrap, self.kept), strict=True)
+        self.model.set_weights([np.mean(weights, 0) for weights in each])
+
+
+def cloned(model):
+    clone = keras.models.clone_model(model)
+    clone.set_weights(model.get_weights())
+    return clone
+
+
+KEPT = {
+    "clone": (cloned, lambda clone: clone.get_weights()),
+    "dataclass": (lambda model: Snapshot(model.get_weights()), lambda one: one.weights),
+    "named tuple": (lambda model: Pair(model.get_weights(), 0), lambda one: one.x),
+    "function": (lambda model: model.get_weights().copy, lambda one: one()),
+}
+
+
+@pytest.mark.parametrize("kind", KEPT)
+def test_what_a_callback_has_collected_is_resumed_or_the_run_is_marked(kind, caplog):
+    def program(train, **name):
+        model, soup = line(run_eagerly=True), Soup(*KEPT[kind])
+        train(model, X, Y, 48, 3, callbacks=[soup, Interrupt()], shuffle=False, **name)
+        return [*model.get_weights(), len(soup.kept)]
+
+    resumed = interrupted(lambda: program(fit, name="cut"), ("epoch", 2))
+    summary = Run("outputs/cut").summary
+    if kind == "function":
+        assert (summary["exact"], "Soup.kept" in summary["exact_reason"]) == (False, True)
+        assert "Soup.kept" in caplog.text
+    else:
+        assert summary["exact"]
+        assert_close(resumed, whole := program(keras.Model.fit))
+        assert_close(program(fit, name="cut"), whole)
+
+
+def test_a_pydataset_that_two_stages_share_may_change_as_it_is_read():
+    class Redrawn(Jitter):
+        rows = np.arange(16)
+
+        def on_epoch_end(self):
+            self.rows = self.random.choice(48, 16)
+
+        def __getitem__(self, index):
+            return X[self.rows], Y[self.rows]
+
+    def program(name):
+        record._as_given.clear()  # As in a new process.
+        model, data, hooks = line(), Redrawn(), [Interrupt()]
+        for rate in (0.05, 0.01):
+            model.compile(optimizers.SGD(rate), "mse", run_eagerly=True)
+            fit(model, data, epochs=2, callbacks=hooks, name=name)
+        return model
+
+    assert same_weights(interrupted(lambda: program("cut"), ("epoch", 3)), program("whole"))
