@@ -31,10 +31,15 @@ def continued(stored: Config, overrides: Sequence[Override]) -> Config:
             "Use `runner fork RUN --step N` for that. "
             f"A resume may change only: {listed(names, len(names))}."
         )
-    for key in hidden_keys(config):
-        raise ConfigError(f"{key} holds a secret, so it was not stored. Give it again: {key}=…")
+    ask_for_secrets(config)
     check_environment(config)
     return config
+
+
+def ask_for_secrets(config: Config) -> None:
+    """Refuse a config that still lacks a secret."""
+    for key in hidden_keys(config):
+        raise ConfigError(f"{key} holds a secret, so it was not stored. Give it again: {key}=…")
 
 
 def _is_fixed(key: str, old: object, new: object) -> bool:

@@ -32,6 +32,12 @@ def read(path: str) -> Source:
     return source
 
 
+def held_out_only(path: str) -> dict[str, Split]:
+    """Return the splits of a file that has no training examples, and nothing for any other."""
+    arrays, others = arrays_in(path, NAMES[3:], _HOW)
+    return {} if "x_train" in others else _splits(arrays)
+
+
 def arrays_in(
     path: str, names: Sequence[str] | None, how: str
 ) -> tuple[dict[str, np.ndarray], list[str]]:
@@ -62,6 +68,10 @@ def arrays_in(
 
 def from_arrays(arrays: Mapping[str, Arrays]) -> Source:
     """Make a source of `x_train`, optional `y_train` and `w_train`, and likewise val and test."""
+    return Source.of(_splits(arrays))
+
+
+def _splits(arrays: Mapping[str, Arrays]) -> dict[str, Split]:
     splits = {}
     for name in ("train", "val", "test"):
         x, y, weight = (arrays.get(f"{part}_{name}") for part in "xyw")
@@ -76,7 +86,7 @@ def from_arrays(arrays: Mapping[str, Arrays]) -> Source:
             if array.ndim == 0:
                 raise ConfigError(f"{label} is a single value. It needs a row for each example.")
         splits[name] = Split.of(x, {} if y is None else y, weight)
-    return Source.of(splits)
+    return splits
 
 
 def _check_size(archive: zipfile.ZipFile, names: Sequence[str], path: str) -> None:

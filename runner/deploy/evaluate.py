@@ -1,6 +1,7 @@
 """Scores a checkpoint, on the run's own held-out data or on other data."""
 
 import contextlib
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -9,8 +10,11 @@ import numpy as np
 
 from runner.config import Config, is_users
 from runner.config.compose import edited
+from runner.config.keys import declared
 from runner.config.overrides import Override, parse
-from runner.data import ids, text
+from runner.config.resume import ask_for_secrets, differences, hidden_keys
+from runner.data import ids, npz, text
+from runner.data.checks import checked
 from runner.data.dataset import Source, Spec, Split, labelled
 from runner.data.prepare import own_splits
 from runner.data.table import dialect, encoder
@@ -30,6 +34,8 @@ from runner.runs.run import Run
 if TYPE_CHECKING:
     from runner.tasks.task import Task
 
+log = logging.getLogger(__name__)
+
 _FILES = {"data.path": "test", "data.val_path": "val", "data.test_path": "test"}
 _CHANGEABLE = (*_FILES, *dialect.KEYS, "task.", "metrics", "device", "threads", "precision")
 # How the run was trained says nothing about the machine that scores it.
@@ -47,17 +53,22 @@ class Evaluation:
 
 def evaluate(run: Run, checkpoint: str = "best", overrides: Sequence[Override] = ()) -> Evaluation:
     """Score a checkpoint. Scaling, features and class names are the run's own, on any data."""
-    for override in overrides:
-        if not override.key.startswith(_CHANGEABLE):
+    secrets, given = hidden_keys(run.config), [override.key for override in overrides]
+    for key in given:
+        if not (key.startswith(_CHANGEABLE) or key in secrets or _is_argument(key, run.config)):
             names = [f"{key}*" if key.endswith(".") else key for key in _CHANGEABLE]
             raise ConfigError(
-                f"{override.key} has no part in scoring a trained model. "
-                f"Change only: {listed(names, len(names))}."
+                f"{key} has no part in scoring a trained model. Change only the arguments of a "
+                f"data function of your own, or: {listed(names, len(names))}."
             )
     spec, step = stored_spec(run), run.checkpoint(checkpoint).step
-    config = continuing(edited(edited(run.config, parse(_HERE)), overrides), run)
+    config = edited(edited(run.config, parse(_HERE)), overrides)
+    ask_for_secrets({"data": config["data"]})
+    # A secret that is only given again names no other data.
+    given = [key for key in given if key not in secrets or key in differences(run.config, config)]
+    config = continuing(config, run)
     run.find_own_code()
-    splits = _splits(run, config, spec, [override.key for override in overrides])
+    splits = _splits(run, config, spec, given)
     device = runtime.start(config).device
     import tensorflow as tf
 
@@ -76,6 +87,11 @@ def evaluate(run: Run, checkpoint: str = "best", overrides: Sequence[Override] =
         return Evaluation(step, metrics, list(class_reports(task, spec)))
 
 
+def _is_argument(key: str, config: Config) -> bool:
+    """Whether the key is for the user's data function, and not for the runner."""
+    return is_users(config["data"]) and key.startswith("data.") and not declared(key).always
+
+
 def _check_ids(task: "Task", splits: dict[str, Split]) -> None:
     """Not left to the lookup, which on a GPU answers an unknown id with zeros."""
     from runner.experiment.streams import id_counts
@@ -92,13 +108,19 @@ def _splits(run: Run, config: Config, spec: Spec, given: list[str]) -> dict[str,
     if config["task"].get("_any_classes_"):  # It asks only which examples share a class.
         spec = replace(spec, classes=None)
     files = [key for key in given if key in _FILES and config["data"][key[5:]]]
+    arguments = [key for key in given if key not in _FILES and _is_argument(key, config)]
+    is_npz = files and config["data"].get("_target_") == "runner.data.npz.read"
+    if is_npz and (some := npz.held_out_only(config["data"]["path"])):
+        return {name: as_trained(checked(one, name), spec, name) for name, one in some.items()}
     if (spec.encoding or {}).get("kind") in ("table", "text"):
         if others := _other_files(run, config, spec, files, given):
             return others
-    elif files and not _is_stream_moved(run, config):
+    elif (files or arguments) and not _is_stream_moved(run, config):
         splits, fingerprint = own_splits(_source(config, spec))
         if fingerprint != run.summary["data"]:
             held_out = {name: split for name, split in splits.items() if name != "train"}
+            if not (held_out or files):  # An argument may only alter the run's own examples.
+                log.warning("Every example is scored as test, even any that were trained on.")
             chosen = held_out or {"test": splits["train"]}
             return {name: as_trained(split, spec, name) for name, split in chosen.items()}
     data = data_builder.load(config)

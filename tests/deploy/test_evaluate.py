@@ -108,6 +108,8 @@ def test_arrays_keep_their_split_if_they_are_the_runs_and_are_otherwise_scored_w
     result = scored(run.dir, "data.path=new.npz")
     assert all(name.startswith("test/") for name in result)
     assert result["test/accuracy"] == pytest.approx(right[:7].mean())
+    np.savez("new.npz", x_test=x[:7], y_test=y[:7])
+    assert scored(run.dir, "data.path=new.npz") == result
     for labels, message in ((y + 1, "y_train lacks: 3"), (x, "predicts 3 classes")):
         np.savez("new.npz", x_train=x, y_train=labels)
         result = cli("evaluate", run.dir, "data.path=new.npz")
@@ -153,3 +155,30 @@ def test_a_data_function_with_dictionaries_follows_the_same_rule(train):
     run = train("data=pairs", "model=file", "model.path=own_pairs.py:build", "train.steps=0")
     assert scored(run.dir, "data.path=moved.npy") == scored(run.dir)
     assert scored(run.dir, "data.path=new.npy", "--per-class")["test/sign/support/True"] == 40
+
+
+GUARDED = """
+import numpy as np
+
+def read(file, api_key):
+    assert api_key == "hunter2hunter2"
+    x = np.load(file)
+    return x, x.argmax(1)
+"""
+
+
+@pytest.mark.slow
+def test_a_data_function_gets_its_secret_again_and_any_other_argument(train):
+    write("guarded.py", GUARDED)
+    write("conf/data/guarded.yaml", "_target_: guarded.read\nfile: old.npy\napi_key: ???\n")
+    old, new = np.random.RandomState(0).normal(size=(2, 40, 3))
+    np.save("old.npy", old), np.save("new.npy", new)
+    run = train("data=guarded", key := "data.api_key=hunter2hunter2", "train.steps=10")
+    assert "Give it again: data.api_key=" in cli("evaluate", run.dir).err
+    assert scored(run.dir, key) == pytest.approx(run.summary["best"]["metrics"])
+    assert "no part in scoring" in cli("evaluate", run.dir, key, "data.split_seed=1").err
+
+    right = runner.load(run)(new).numpy().argmax(1) == new.argmax(1)
+    assert scored(run.dir, key, "data.file=new.npy")["test/accuracy"] == pytest.approx(right.mean())
+    np.save("old.npy", new)
+    assert "The data has changed" in cli("evaluate", run.dir, key).err
