@@ -11,7 +11,7 @@ from runner.data.sample import Sample, hashes
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # Of 2⁶⁴. Its multiples spread evenly.
 # Not all, because a pass may drop its last few examples.
-_FOUND_AGAIN = 0.9
+FOUND_AGAIN = 0.9
 
 
 @dataclass
@@ -40,16 +40,17 @@ class Holdout:
             read += len(piece)
             if found := missing.intersection(hashes(piece.x).tolist()):
                 missing, last_found = missing - found, read
-            if len(missing) <= (1 - _FOUND_AGAIN) * distinct:
+            if len(missing) <= (1 - FOUND_AGAIN) * distinct:
                 return cls(True, fraction, seed)
             if read > last_found + first.examples:
                 break
         # A position tells an example only in a pass that ends, and targets show if it kept its own.
         if not (later and labelled(later[0], "y") and (first.whole or reader.elements)):
             return None
-        then = np.concatenate([hashes(piece.y) for piece in first.pieces])
+        then = _targets(first)
         in_order = np.array_equal(then, np.concatenate([*map(hashes, later)]))
-        return cls(False, fraction, seed) if in_order and len(set(then)) > 1 else None
+        by_position = in_order and len(set(then)) > 1 and not comes_round(reader, first)
+        return cls(False, fraction, seed) if by_position else None
 
     def keys(self, piece: Split) -> np.ndarray:
         """Return an integer for each example of a piece."""
@@ -60,3 +61,14 @@ class Holdout:
         if self.listed is not None:
             return np.isin(keys, self.listed)
         return (keys + np.uint64(self.seed)) * _GOLDEN_RATIO < self.fraction * 2**64
+
+
+def comes_round(reader: Reader, first: Sample) -> bool:
+    """Whether a pass brings its examples again: by `repeat`, or as its targets start over."""
+    then = _targets(first)
+    period = then.tobytes().find(then[: (len(then) + 1) // 2].tobytes(), 1) // then.itemsize
+    return reader.repeats or period > 50  # A shorter one may be classes that take turns.
+
+
+def _targets(sample: Sample) -> np.ndarray:
+    return np.concatenate([hashes(piece.y) for piece in sample.pieces])

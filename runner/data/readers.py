@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from runner.data.own import as_arrays, parts_of
 from runner.errors import ConfigError
 
 _PIECE_BYTES, _PIECE_EXAMPLES = 2**23, 256
+AS_BATCH = "If that is one example, make it a batch of one, as (x[None], y[None])."
 
 Reopen = Callable[[], "Reader"]
 
@@ -30,10 +31,13 @@ class Reader:
         elements: How many batches, or else examples, a pass has, if known. It may be infinite.
         batched: Whether the user made the batches.
         restarts: Whether a new pass needs no new call of the data function.
+        repeats: Whether a pass is known to go over its examples several times.
+        guessed_from: An element's shapes, if only they said that it is a batch.
     """
 
     elements: float | None = None
-    batched, restarts = True, False
+    batched, restarts, repeats = True, False, False
+    guessed_from: Sequence[tuple[int, ...]] = ()
 
     def __init__(self, data: Any, name: str, again: Reopen) -> None:
         self._data, self._name, self.reopened = data, name, again
@@ -66,9 +70,13 @@ class Reader:
         arrays = tf.nest.map_structure(np.array, arrays)  # A generator may fill the same again.
         if any(array.ndim == 0 for array in tf.nest.flatten(arrays)):
             arrays, self.batched = tf.nest.map_structure(lambda a: a[None], arrays), False
+        elif not (self.restarts or self.guessed_from):  # Only a generator doesn't say.
+            self.guessed_from = [array.shape for array in tf.nest.flatten(arrays)]
         if len({len(array) for array in tf.nest.flatten(arrays)}) > 1:
             shapes = tf.nest.map_structure(np.shape, arrays)
-            raise ConfigError(f"A batch has the shapes {shapes}. Give each a row for each example.")
+            raise ConfigError(
+                f"A batch has the shapes {shapes}. Give each a row for each example. {AS_BATCH}"
+            )
         x, y, weight = (arrays.get(f"{part}_{self._name}") for part in "xyw")
         x = each(lambda array: array[:, None] if array.ndim == 1 else array, x)
         return Split.of(x, {} if y is None else y, weight)
@@ -110,6 +118,10 @@ class DatasetReader(Reader):
         self.batched, count = _is_batched(data, leaves, as_in_keras), int(data.cardinality())
         if count != tf.data.UNKNOWN_CARDINALITY:
             self.elements = math.inf if count == tf.data.INFINITE_CARDINALITY else count
+        steps = lineages(data)
+        self.repeats = any("repeat" in some for some in steps)
+        if self.batched and as_in_keras and not any("batch" in step for step in steps[0]):
+            self.guessed_from = [leaf.shape for leaf in leaves]
         if not self.batched:
             size = _PIECE_BYTES // max(sum(leaf.nbytes for leaf in leaves), 1)
             fixed = all(spec.shape.is_fully_defined() for spec in specs)
@@ -144,23 +156,12 @@ def reader_of(data: Any, name: str, again: Reopen, as_in_keras: bool) -> Reader:
     return Reader(data, name, again)
 
 
-def trade_examples(train: Any, held_out: Any) -> bool:
-    """Return whether `take` and `skip` cut both from a shuffle that is new in each epoch."""
-
-    def cuts(data: Any) -> set[str]:
-        after = itertools.dropwhile(lambda step: step != "reshuffle", reversed(_steps(data)))
-        return {"take", "skip"}.intersection(after)
-
-    ours, theirs = cuts(train), cuts(held_out)
-    return any(one != other for one in ours for other in theirs)
-
-
 def _is_batched(dataset: tf.data.Dataset, first: list[np.ndarray], as_in_keras: bool) -> bool:
     """Whether the first axis counts examples."""
     if not first or not first[0].ndim or len({leaf.shape[:1] for leaf in first}) > 1:
         return False
     # One example may have as many targets as inputs, so shapes alone can't tell.
-    steps = _steps(dataset)
+    steps = lineages(dataset)[0]
     if last := next((step for step in steps if "batch" in step), None):
         return last != "unbatch"
     specs = tf.nest.flatten(dataset.element_spec)
@@ -171,13 +172,14 @@ def _is_batched(dataset: tf.data.Dataset, first: list[np.ndarray], as_in_keras: 
     return is_made and first[0].ndim > 1 and len({leaf.shape[:2] for leaf in first}) > 1
 
 
-def _steps(data: Any) -> list[str]:
-    """The names of a dataset's transformations, last first. TensorFlow has no public list."""
+def lineages(data: Any) -> list[list[str]]:
+    """Return a dataset's steps back to each source, last first. TensorFlow has no public list."""
     if not isinstance(data, tf.data.Dataset):
         return []
     name = type(data).__name__.lower().strip("_").removesuffix("dataset")
     name = "reshuffle" if getattr(data, "_reshuffle_each_iteration", False) else name
-    return [name, *_steps(next(iter(data._inputs()), None))]
+    earlier = [steps for parent in data._inputs() for steps in lineages(parent)]
+    return [[name, *steps] for steps in earlier or [[]]]
 
 
 def elements(iterator: Any) -> Iterator[Any]:

@@ -48,12 +48,13 @@ class Stream:
         """`size` is `data.read_ahead`, and `splits` says that it must supply validation too."""
         rest, auto = reader.first_pass(), _SAMPLE_TO_SPLIT if splits else SAMPLE
         self.first = first = Sample([]).extend(rest, auto if size == "auto" else (size, math.inf))
-        self.shuffled = not reader.batched
+        self.shuffled, self._sorted = not reader.batched, False
         while first.pieces and not first.is_mixed(has_classes):
             self.shuffled, before = True, first.examples
             if size == "auto":
                 first.extend(rest, (min(2 * before, MOST_KEPT[0]), MOST_KEPT[1]))
             if first.examples == before:
+                self._sorted = True
                 break
         self.examples = first.examples if first.whole else reader.elements
         if self.examples and reader.batched and not first.whole:
@@ -73,13 +74,20 @@ class Stream:
         self.holdout = Holdout.of(self._reader, self.first, fraction, seed)
         if not self.holdout:
             log.warning(
-                "There is no validation: the train data is endless, or both reordered and altered "
-                "in each pass, so examples taken from it could be trained on. Return a val split."
+                "There is no validation: the train data may be endless, or is altered in each pass "
+                "and also reordered or repeated, so examples taken from it could be trained on. "
+                "Return a val split."
             )
             return source
         train, keys = source.train, self._first_keys()
         if self.first.whole:  # Sorted, so that the split doesn't depend on the order of reading.
             return replace(source, train=train.take(np.argsort(keys, kind="stable")))
+        if self._sorted:
+            log.warning(
+                "Validation is taken from the first %s examples, which seem sorted, so it may be "
+                "unlike the rest. Shuffle the whole data, or return a val split.",
+                f"{self.first.examples:,}",
+            )
         held = self.holdout.holds(keys)
         return replace(source, train=train.take(~held), val=train.take(held))
 

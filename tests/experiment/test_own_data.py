@@ -70,6 +70,7 @@ def loaded(body, project, *overrides):
         "slices((X, Y)).batch(7).unbatch()",
         "slices((X, np.eye(2)[Y]))",
         "zip(X, Y)",
+        "zip(X[:, None], Y[:, None])",
         "tf.data.Dataset.from_generator(lambda: [(X[:9], Y[:9]), (X[9:], Y[9:])], "
         "output_signature=(tf.TensorSpec((None, 3)), tf.TensorSpec((None,), 'int64')))",
     ],
@@ -140,6 +141,8 @@ def test_tfrecords_that_are_read_at_once_resume_exactly_until_they_change(monkey
         ("X, pd.Series(['a', None] * 30)", "y_train is not an array"),
         ("{'a': X}, Y", "model=file"),
         ("((X, Y[1:]) for _ in range(2))", "a row for each example"),
+        ("zip(X, X)", "may be a batch or not"),
+        ("zip(X, np.eye(2)[Y])", "batch of one"),
         ("((X, X[:, :n]) for n in (2, 3))", "Pad the targets"),
         ("slices((X, Y)).take(0)", "is empty"),
         ("slices(X)", "lacks y_train"),

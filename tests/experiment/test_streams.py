@@ -176,6 +176,10 @@ def test_examples_held_out_of_a_stream_are_never_trained_on(n, steps, project):
         "endless()",
         "rows().map(noisy).shuffle(60)",
         "rows().shuffle(60).map(flipped)",
+        "rows().repeat(5).map(noisy)",
+        "rows(6000).repeat(2).batch(500).map(noisy)",
+        "rows().map(noisy).concatenate(rows().map(noisy))",
+        "batches([*range(0, 64, 8)] * 3)",
     ],
 )
 def test_nothing_is_held_out_where_an_example_could_not_be_known_again(train, project, caplog):
@@ -193,6 +197,95 @@ def test_take_and_skip_after_a_reshuffle_are_refused(val, project):
     function(body.format("", val))
     del sys.modules["mine"]
     assert "reshuffle_each_iteration=False" in refusal("data=mine")
+
+
+def test_repeated_examples_are_held_out_only_if_they_are_unaltered(project):
+    splits = loaded("return rows().repeat(5)", project, "data.read_ahead=all").splits
+    assert not set(origins(splits["val"].x)) & set(origins(splits["train"].x))
+    function("return rows().repeat(5).map(noisy)")
+    del sys.modules["mine"]
+    assert "Give each example once" in refusal("data=mine", "data.read_ahead=all")
+
+
+SPLITS = """
+mixed, pairs = rows().shuffle(60), lambda some: ((X[i], Y[i]) for i in some)
+part = lambda keep: mixed.enumerate().filter(lambda i, _: keep(i)).map(lambda _, row: row)
+form = ("float32", "int64"), ((3,), ())
+made = lambda order: tf.data.Dataset.from_generator(lambda: pairs(order(N)), *form)
+order = np.random.default_rng(len(READ)).permutation(N)  # Another in each call.
+READ.append(0)
+return dict({})"""
+
+
+@pytest.mark.parametrize(
+    ("splits", "says"),
+    [
+        ("train=part(lambda i: i % 5 > 0).map(noisy), val=part(lambda i: i % 5 < 1)", "reshuffle"),
+        ("train=mixed.shard(2, 0).map(noisy), val=mixed.shard(2, 1)", "reshuffle"),
+        ("train=(X[N:99], Y[N:99]), val=mixed.skip(30), test=mixed.take(30)", "val and test"),
+        ("train=pairs(order[20:]), val=(X[order[:20]], Y[order[:20]])", "fixed seed"),
+        ("train=pairs(order[20:]), test=pairs(order[:20])", "fixed seed"),
+        ("train=((X[i], 0.5) for i in order[20:]), val=((X[i], 0.5) for i in order[:20])", "seed"),
+        (
+            "train=made(np.random.permutation).skip(20).map(noisy), "
+            "val=made(np.random.permutation).take(20)",
+            "fixed seed",
+        ),
+    ],
+)
+def test_splits_that_would_trade_examples_are_refused(splits, says):
+    function(SPLITS.format(splits))
+    assert says in refusal("data=mine")
+
+
+@pytest.mark.parametrize(
+    "splits",
+    [
+        "train=mixed.filter(lambda x, _: x[1] > 0), val=mixed.filter(lambda v, _: v[1] <= 0)",
+        "train=mixed.take(50), val=rows(99).skip(N).shuffle(9).take(20)",
+        "train=made(range).skip(20), val=made(range).take(20).shuffle(20).map(flipped)",
+        "train=pairs(order), val=rows(99).skip(N).shuffle(39).map(noisy)",
+        "train=pairs(order), val=((X[i := np.random.randint(N, 99)], Y[i]) for _ in range(20))",
+        "train=pairs(order), val=(X[N:99], Y[N:99])",
+    ],
+)
+def test_splits_that_stay_apart_may_be_shuffled_sampled_and_augmented(splits, project, caplog):
+    dataset = loaded(SPLITS.format(splits), project)
+    assert not set(origins(dataset.splits["val"].x)) & set(origins(fed(dataset, 20)[0]))
+    assert not caplog.text
+
+
+def test_held_out_examples_that_are_all_new_in_each_call_get_a_warning(project, caplog):
+    loaded(SPLITS.format("train=pairs(order), val=(X[N:99] + len(READ), Y[N:99])"), project)
+    assert "its scores leak" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("y", "loss"),
+    [
+        ("np.eye(3)[kind]", "auto"),
+        ("np.eye(3)[kind] * 0.7 + 0.1", "cross_entropy"),
+        ("{'kind': np.eye(3)[kind], 'sign': Y[:18_000, None]}", "auto"),
+        ("np.array([[1, 1], [0, 1], [1, 0]])[kind]", "binary_cross_entropy"),
+        ("np.linspace(0, 9, 18_000)", "auto"),
+    ],
+)
+def test_validation_is_taken_from_all_of_a_sorted_stream(y, loss, project):
+    body = f"kind = np.arange(18_000) // 6000\nreturn rows().from_tensor_slices((X[:18_000], {y}))"
+    val = loaded(body, project, f"loss={loss}").splits["val"]
+    np.testing.assert_allclose(np.bincount(origins(val.x) // 6000), [1200] * 3, rtol=0.1)
+
+
+def test_validation_from_a_sample_that_stays_sorted_gets_a_warning(project, caplog):
+    loaded(
+        "return rows().from_tensor_slices((X, np.sort(X[:, 0])))", project, "data.read_ahead=200"
+    )
+    assert "seem sorted" in caplog.text
+
+
+def test_a_picture_and_its_mask_that_are_read_as_a_batch_get_a_warning(project, caplog):
+    loaded("return ((np.ones((8, 8, 3)) * x, np.eye(8)) for x in X[:9])", project)
+    assert "(8, 8, 3), (8, 8), which are read as a batch" in caplog.text
 
 
 def test_a_stream_that_is_sorted_by_class_is_read_until_its_classes_are_known(project):

@@ -36,7 +36,7 @@ KEYS: Keys = {
         r.FLAG,
         "Copies of an example stay on one side of that split, unless the features take so few "
         "values that chance explains them. Copies of a line of text always do. `false` also "
-        "accepts `tf.data` splits that `take` and `skip` cut from a reshuffle.",
+        "accepts streams whose splits trade examples, as when cut from a reshuffle.",
         forkable=False,
         always=True,
         older=False,
