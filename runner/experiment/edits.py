@@ -3,6 +3,7 @@
 The check goes by results and never by text, so an edit that changes no result is accepted.
 """
 
+import logging
 import sys
 import zlib
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from runner.config import Config, flatten
 from runner.errors import ConfigError, listed
 from runner.experiment import origin
 from runner.experiment.provenance import compute_setup
+from runner.experiment.streams import StreamRecord
 from runner.gradients.role import Role
 from runner.nn.fingerprint import Fingerprint, agree, fingerprint
 from runner.nn.network import Network
@@ -28,6 +30,8 @@ from runner.training.trainer import Trainer
 
 if TYPE_CHECKING:
     from runner.experiment.build import Experiment
+
+log = logging.getLogger(__name__)
 
 # Another processor or version changes the last bits, of which half precision has few.
 _TOLERANCE, _HALF_TOLERANCE = 2e-3, 5e-2
@@ -87,28 +91,44 @@ def check_training(experiment: "Experiment", trainer: Trainer, run: Run) -> None
         now = _fingerprints(loop.task.roles, loop.task.model)
     _compare(now, record, run, _tolerance(run.config))
 
-    earlier = run.checkpoints.nearest(trainer.step - 1) if _edited(record) else None
-    if experiment.data.stream or loop.task.exact_reason:  # Its batches need not repeat.
-        earlier = None
-    if earlier and earlier.progress.get("limits", {}) != trainer.progress.limits:
-        earlier = None
-    # Under another set-up, such as another `compile`, random draws may differ for that reason.
-    if not earlier or not _record(earlier).get("setup") == record["setup"] == compute_setup(
-        experiment
-    ):
+    if not (edited := _edited(record)):
         return
+    earlier, summary = run.checkpoints.nearest(trainer.step - 1), run.summary
+    varies = summary.get("exact_reason") and not summary.get("rounding_only")
+    # Under another set-up, such as another `compile`, random draws may differ for that reason.
+    if (
+        not earlier
+        or varies
+        or loop.task.exact_reason
+        or earlier.progress.get("limits", {}) != trainer.progress.limits
+        or not _record(earlier).get("setup") == record["setup"] == compute_setup(experiment)
+    ):
+        log.warning("Edited since: %s. No step can be repeated to check that.", listed(edited))
+        return
+    if stream := experiment.data.stream:
+        stream.expected = trainer.progress.callbacks[StreamRecord.__name__]["mark"]
+    if told := _other_result(trainer, earlier, run):
+        if stream:  # Only there does it show whether it gave the same examples.
+            loop.collect(trainer.step - 1)
+        if not stream or stream.repeats:
+            raise _refusal(told, record, run)
+
+
+def _other_result(trainer: Trainer, earlier: Checkpoint, run: Run) -> str | None:
+    """How the steps after a checkpoint now differ from the trace, if they do."""
+    loop, trace, told = trainer.loop, run.table("trace").read(earlier.step), []
+    assert trace
     newest = loop.state.snapshot()
     loop.state.restore(earlier.state)
-    trace = run.table("trace").read(earlier.step)
-    assert trace
     for i, step in enumerate(range(earlier.step, trainer.step)[:_REPLAYED_STEPS]):
         row, _ = loop.run(loop.collect(step)[0], step, 1)
         for name in (name for name in row if name.startswith(("train/loss", "grad/norm"))):
+            now = row[name][0]
             then = trace[name][i].as_py() if name in trace.column_names else np.nan
-            if not np.isclose(row[name][0], then, rtol=_tolerance(run.config), equal_nan=True):
-                told = f"Step {step + 1:,} now gives {name} {row[name][0]:.4g}, and gave {then:.4g}"
-                raise _refusal(told, record, run)
+            if not np.isclose(now, then, rtol=_tolerance(run.config), equal_nan=True):
+                told.append(f"Step {step + 1:,} now gives {name} {now:.4g}, and gave {then:.4g}")
     loop.state.restore(newest)
+    return next(iter(told), None)
 
 
 def _record(checkpoint: Checkpoint) -> dict[str, Any]:

@@ -138,6 +138,26 @@ def test_a_resume_a_fork_and_a_replay_go_on_at_the_same_place(train):
     assert fork.summary["fork"]["replay"]["reproduced"]
 
 
+def test_an_edit_of_the_loss_is_refused_on_resume_unless_it_changes_nothing_or_data_did():
+    def loss(factor):
+        formula = f"{factor} * tf.nn.sparse_softmax_cross_entropy_with_logits(y, logits)"
+        write("own.py", f"import tensorflow as tf\ndef loss(y, logits): return {formula}")
+        sys.modules.pop("own", None)
+
+    function(WITH_VAL.format("((x + os.path.exists('shift'), y) for x, y in endless())"))
+    write("conf/loss/own.yaml", "_target_: own.loss")
+    loss("1")
+    words = (*MINE, "loss=own", "checkpoint.every=60", "data.read_ahead=80")
+    whole, run = trained(*words, steps=210), trained(*words, steps=140)
+    loss("3.0")
+    refused = cli("resume", run.dir, "train.steps=210")
+    assert (refused.code, "now gives" in refused.err) == (2, True)
+    loss("1.00")
+    assert (sha(resumed(run, "train.steps=210")), run.summary["exact"]) == (sha(whole), True)
+    write("shift", "")
+    assert not resumed(whole, "train.steps=211").summary["exact"]
+
+
 def test_a_stream_that_does_not_repeat_goes_on_and_says_so():
     late = "x + (i > 200) * np.random.default_rng().normal()"
     function(WITH_VAL.format(f"(({late}, y) for i, (x, y) in enumerate(endless()))"))
