@@ -155,9 +155,10 @@ def _assembled(
         if stream and not stream.fed:  # The task reads the examples itself, so needs them all.
             return again(config, read_ahead="all")
         is_table = (data.spec.encoding or {}).get("kind") == "table"
-        if "inputs" in task.notes and is_table and config["data"]["normalize"]:
-            # The model expects raw values, and a table is scaled as it is read.
-            return again(config, normalize=False)
+        is_scaled = is_table and config["data"]["normalize"] and "_raw_" not in config["data"]
+        if is_scaled and "inputs" in task.notes:
+            # The model expects raw values, and a table's features are scaled as it is read.
+            return again(config, _raw_=True)
         if isinstance(task, OwnStep):  # Its targets are not scaled.
             data = replace(data, spec=task.context.spec)
         if not builds_alike(config):

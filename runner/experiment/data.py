@@ -68,6 +68,8 @@ def read_source(config: Config) -> Source:
     # A source that splits or scales for itself asks for these by naming them as parameters.
     asked = inspect.signature(read).parameters
     offered: dict[str, Any] = {key: node[key] for key in _PREPARATION if key in asked}
+    if "normalize" in asked and "_raw_" in node:  # Its targets are still scaled, by `prepare`.
+        offered["normalize"] = False
     if "predicts" in asked:
         offered["predicts"] = for_one_target(predicts(config))
     if columns := inherited_columns(config):

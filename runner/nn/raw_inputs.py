@@ -21,9 +21,8 @@ EXACT = (
 )
 _SCALING = (layers.Rescaling, layers.Normalization, layers.Discretization)
 
-# TensorFlow's operations that depend on the units of a lone input.
-_ARITHMETIC = ("Mul", "RealDiv", "AddV2", "BiasAdd", "Sub", "Log", "Log1p", "Sqrt")
-_COMPARING = ("Equal", "NotEqual")
+# TensorFlow's operations that fail at or below 0, where half of all standardised values lie.
+_POSITIVE = ("Log", "Log1p", "Sqrt", "Rsqrt", "Reciprocal", "RealDiv", "DivNoNan", "Pow")
 
 
 def why_raw(model: keras.Model, inputs: Any) -> str | None:
@@ -48,7 +47,8 @@ def why_raw(model: keras.Model, inputs: Any) -> str | None:
 def _preprocesses(graph: tf.Graph, inputs: list[tf.Tensor]) -> bool:
     """Whether a float input, before it meets any weight, is used in a way that needs its units.
 
-    This reads operations and not layers, so it sees into a `Lambda` or a subclass.
+    It is if anything computed from it meets a constant, is cast to ids or must be positive. This
+    reads operations and not layers, so it sees into a `Lambda` or a subclass.
     """
     varying = {tensor.name for tensor in inputs}
     raw = {tensor.name for tensor in inputs if tensor.dtype.is_floating}
@@ -56,12 +56,13 @@ def _preprocesses(graph: tf.Graph, inputs: list[tf.Tensor]) -> bool:
         given = varying.intersection(tensor.name for tensor in op.inputs)
         if (given or op.op_def.is_stateful) and op.type != "Shape":
             varying.update(tensor.name for tensor in op.outputs)
-        if not given or not given <= raw or "dropout" in op.name:  # That divides by its rate.
+        # Dropout divides by its rate, and a normalisation adds an epsilon to its squares.
+        is_exempt = "dropout" in op.name or op.type.startswith(("Square", "Shape"))
+        if not given or not given <= raw or op.op_def.is_stateful or is_exempt:
             continue
-        with_constants = sum(tensor.name in given for tensor in op.inputs) == 1
+        constants = [x for x in op.inputs if x.dtype.is_floating and x.name not in given]
         to_ids = op.type == "Cast" and op.outputs[0].dtype.is_integer
-        if to_ids or (with_constants and op.type in _ARITHMETIC + _COMPARING):
+        if to_ids or op.type in _POSITIVE or (constants and not op.type.startswith(REARRANGING)):
             return True
-        if op.type.startswith(REARRANGING):
-            raw.update(tensor.name for tensor in op.outputs)
+        raw.update(tensor.name for tensor in op.outputs)
     return False

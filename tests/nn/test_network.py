@@ -192,12 +192,18 @@ def test_a_step_that_was_assigned_to_the_model_runs_too():
         trained(*given(lambda *_: model, (X, LABELS)))
 
 
-def test_a_table_is_not_scaled_for_a_model_that_scales_it():
-    write("a.csv", "a,y\n" + "".join(f"{x},{y}\n" for x, y in zip(X[:, 0], LABELS, strict=True)))
+def test_a_table_is_not_scaled_for_a_model_that_scales_it_but_its_targets_are():
+    x, y = X[:, :1], 1000 * X[:, 1]
+    write("a.csv", "a,y\n" + "".join(f"{a},{b}\n" for a, b in zip(x[:, 0], y, strict=True)))
     words = given(stack(lambda: layers.Rescaling(0.5)), None)[::2]
-    run = trained(*words, "data=csv", "data.path=a.csv", "data.target=y", steps=1)
-    (column,) = stored_spec(resumed(run, "train.steps=2")).encoding["columns"]
+    words += ("data=csv", "data.path=a.csv", "data.target=y", "data.val_fraction=0", "name=a")
+    run = resumed(trained(*words, steps=1), "train.steps=2")
+    (column,) = stored_spec(run).encoding["columns"]
     assert (column["mean"], column["scale"]) == (0, 1)
+    kernel, bias = (model := runner.load(run, "last")).get_weights()
+    expected = (0.5 * x @ kernel + bias) * y.std() + y.mean()
+    np.testing.assert_allclose(model({"a": x}), expected, 1e-4)
+    assert sha(trained(*words, "name=whole", steps=2)) == sha(run)
 
 
 def test_a_frozen_bfloat16_layer_is_saved_and_resumed():
@@ -247,12 +253,23 @@ PREPROCESSING = {
     "log": starting_with(keras.ops.log1p),
     "ids": starting_with(lambda x: keras.ops.one_hot(keras.ops.cast(x, "int32"), 256)),
     "subclass": lambda *_: Scaling(),
+    "clipped": starting_with(lambda x: keras.ops.clip(x, 0, 255) / 255),
+    "floored": starting_with(lambda x: keras.ops.log(keras.ops.maximum(x, 1e-3))),
+    "pooled": starting_with(lambda x: keras.ops.mean(x, -1) / 255),
+    "threshold": starting_with(lambda x: keras.ops.cast(x > 128, "float32")),
+    "root": starting_with(lambda x: keras.ops.sqrt(keras.ops.abs(x))),
 }
 PLAIN = {
     "batch_norm": starting_with(lambda x: layers.BatchNormalization()(x)),
     "layer_norm": starting_with(lambda x: layers.LayerNormalization()(x)),
     "residual": starting_with(lambda x: (x + 0.1 * layers.Dense(3)(x)) / 2),
     "skip": starting_with(lambda x: 0.5 * layers.Concatenate()([x, layers.Dense(3)(x)])),
+    "rms_norm": starting_with(lambda x: layers.RMSNormalization()(x)),
+    "group_norm": starting_with(lambda x: layers.GroupNormalization(1)(x)),
+    "unit_norm": starting_with(lambda x: layers.UnitNormalization()(x)),
+    "padded": starting_with(lambda x: layers.MaxPooling2D()(layers.ZeroPadding2D()(x))),
+    "recurrent": starting_with(lambda x: layers.LSTM(2)(x[:, 0])),
+    "attention": starting_with(lambda x: layers.Attention()([x[:, 0], x[:, 0]])),
     "square": starting_with(lambda x: x * x),
     "pooling": starting_with(lambda x: layers.Lambda(lambda x: keras.ops.mean(x, 1))(x)),
     "dropout": starting_with(lambda x: layers.Dropout(1e-9)(x, training=True)),
