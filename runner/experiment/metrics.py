@@ -1,7 +1,8 @@
 """Builds the configured metrics."""
 
 import functools
-from collections.abc import Callable
+import inspect
+import logging
 from typing import Any
 
 import keras
@@ -13,6 +14,8 @@ from runner.errors import ConfigError, suggest
 from runner.experiment import components
 from runner.nn.activations import PROBABILITIES
 from runner.nn.metrics import Metric
+
+log = logging.getLogger(__name__)
 
 
 def build_metrics(entries: list[str | Config], spec: Spec) -> list[Metric]:
@@ -56,9 +59,10 @@ def _metric(entry: Config) -> Metric:
     if not is_users(node) and node["kind"].endswith("IoU"):
         node.setdefault("dtype", "float64")  # By default it rounds the examples' weights down.
     made: Any = components.callable_of(node, "metrics")
-    if isinstance(made, functools.partial):
-        function = _for_each_row(made.func) if is_users(node) else made.func
-        made = keras.metrics.MeanMetricWrapper(function, node["kind"], **made.keywords)
+    if isinstance(made, functools.partial) and is_users(node):
+        made = _OwnFunction(made, node["kind"])
+    elif isinstance(made, functools.partial):
+        made = keras.metrics.MeanMetricWrapper(made.func, node["kind"], **made.keywords)
     elif not hasattr(made, "update_state"):
         raise ConfigError(f"{node['_target_']} is no metric. Name a function or a keras.Metric.")
     made.name = name or made.name
@@ -67,11 +71,23 @@ def _metric(entry: Config) -> Metric:
     return made
 
 
-def _for_each_row(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Keras can't weight one number for all rows, such as scikit-learn's functions return."""
+class _OwnFunction(keras.metrics.Mean):
+    """A function that returns a value for each row or, as scikit-learn's do, one for all."""
 
-    def values(y: Any, prediction: Any, **options: Any) -> np.ndarray:
-        result = np.asarray(function(y, prediction, **options))
-        return result if result.ndim else np.full(len(y), result)
+    def __init__(self, function: functools.partial[Any], name: str) -> None:
+        super().__init__(name)
+        self._function, self._warned = function, False
+        self._weighs = "sample_weight" in inspect.signature(function).parameters
 
-    return values
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any) -> None:
+        offered = {"sample_weight": sample_weight} if self._weighs else {}
+        if not (values := np.asarray(self._function(y_true, y_pred, **offered))).ndim:
+            values = np.full(len(y_true), values)
+            if np.ptp(sample_weight) and not (self._weighs or self._warned):
+                self._warned = True
+                log.warning(
+                    "The metric %s ignores the examples' weights. Give it a parameter "
+                    "sample_weight, or have it return a value for each example.",
+                    self.name,
+                )
+        super().update_state(values, sample_weight)

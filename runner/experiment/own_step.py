@@ -15,7 +15,7 @@ from runner.config.catalog import built_in
 from runner.data.dataset import Spec
 from runner.errors import ConfigError, listed, suggest
 from runner.experiment import components
-from runner.experiment.data import for_loss
+from runner.experiment.data import for_loss, terms_for
 from runner.experiment.model import FIT_METHODS
 from runner.experiment.updater import UpdaterBuilder
 from runner.gradients.role import Role
@@ -73,6 +73,8 @@ def build_task(config: Config, context: Context, model: keras.Model, why: str) -
     task = _task(
         config, context, model, needs_heads=bool(heads) and not is_guessed, own_form=own_form
     )
+    if was_compiled and isinstance(task, ScoredOwnStep):  # Otherwise own code may read the labels.
+        task.numbered = [name for name in task.outputs if not _is_own(terms_for(config, name))]
     if not held_optimizers(model):
         keras.Model.compile(model, _optimizer(config["optimizer"]))
         model._compiled_for_run = True
@@ -83,7 +85,10 @@ def build_task(config: Config, context: Context, model: keras.Model, why: str) -
         _set_loss(model, own_form, config["loss"].get("weight"))
     elif heads and isinstance(task, ScoredOwnStep):
         soft = for_loss(config)["soft_labels"]
-        losses = {k: ConfiguredLoss(one, task.outputs[k], soft) for k, one in objectives.items()}
+        losses = {
+            name: ConfiguredLoss(one, task.outputs[name], soft, name in task.numbered)
+            for name, one in objectives.items()
+        }
         _set_loss(model, lone(losses))
         task.must_use_loss = not (is_guessed or "_run_" in config["data"])
     elif heads:
@@ -136,7 +141,9 @@ def _task(
                 "The model makes no prediction of each target, so remove the keys loss, metrics "
                 "and data.class_weight."
             )
-        return ScoredOwnStep(context, model)
+        scored = ScoredOwnStep(context, model)
+        if needs_heads or not any(output.estimates_labels for output in scored.outputs.values()):
+            return scored
     except ConfigError as error:
         if isinstance(error, NeedsClasses) and "int" in heads[error.head].target_dtype:
             raise
@@ -191,6 +198,10 @@ def _record_loss(config: Config, model: keras.Model, spec: Spec) -> None:
     config["loss"] = terms.get("", summed)
     if differs:
         raise OtherTargets
+
+
+def _is_own(terms: Config) -> bool:
+    return any(term["_target_"] == _ANY_LOSS for term in terms.values())
 
 
 def _set_loss(model: keras.Model, loss: Any, weight: float | None = None) -> None:

@@ -122,7 +122,8 @@ def _loss(node: Config, config: Config) -> Callable[..., tf.Tensor]:
         offered = dict.fromkeys(asked.keys() & {"sample_weight", "spec"})
         components.check_call(loss, node, "loss", "y", "prediction", **offered)
     is_keras = isinstance(loss, keras.losses.Loss) or node["_target_"].startswith("keras.")
-    return KerasLoss(loss) if is_keras and config["train"]["keras_semantics"] else loss
+    as_in_fit = is_keras and config["train"]["keras_semantics"]
+    return KerasLoss(loss, numbered="_predicts_" in node) if as_in_fit else loss
 
 
 @contextlib.contextmanager

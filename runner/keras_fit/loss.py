@@ -5,17 +5,20 @@ import tensorflow as tf
 from keras.src.backend.common import get_keras_mask, set_keras_mask
 
 from runner.errors import ConfigError
-from runner.nn.network import Output, as_logits
+from runner.nn.network import Output, as_logits, own_labels
 from runner.nn.objective import Objective
 
 
 class ConfiguredLoss(keras.losses.Loss):
     """Takes what the model returns, and targets as the source gave them.
 
-    Keras applies masks, weights and the reduction. With `soft_labels`, the terms take rows.
+    Keras applies masks, weights and the reduction. With `soft_labels`, the terms take rows. With
+    `numbered`, it is given class numbers in the place of labels.
     """
 
-    def __init__(self, objective: Objective, output: Output, soft_labels: bool) -> None:
+    def __init__(
+        self, objective: Objective, output: Output, soft_labels: bool, numbered: bool
+    ) -> None:
         super().__init__("loss", objective.reduction)
         if objective.layers:
             raise ConfigError(
@@ -23,6 +26,7 @@ class ConfiguredLoss(keras.losses.Loss):
             )
         objective.bind(output)
         self._objective, self._output, self._soft_labels = objective, output, soft_labels
+        self._labels = None if numbered else own_labels(output.spec)
 
     def call(self, y: tf.Tensor, result: tf.Tensor) -> tf.Tensor:
         """Return the loss of each example or, where Keras tells them apart, each position."""
@@ -31,6 +35,8 @@ class ConfiguredLoss(keras.losses.Loss):
         by_step = get_keras_mask(result) is not None or self.reduction == "sum"
         if by_step and result.shape.rank > 2 and not spec.positions:
             shape, width = (-1, *result.shape[1:-1]), result.shape[-1]
+        if self._labels:
+            y = tf.cast(tf.argmax(y[..., None] == tf.cast(self._labels, y.dtype), -1), y.dtype)
         rows = as_logits(result, self._output, self._output.activation_removed)
         rows = tf.reshape(rows, (-1, width))
         if spec.predicts != "classes" or spec.one_hot:

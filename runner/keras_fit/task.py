@@ -1,6 +1,6 @@
 """A task whose step is a compiled model's own `train_step`, on the batches of a `DataTask`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import keras
@@ -18,7 +18,7 @@ from runner.keras_fit.step import Step, TrainStep, spec_of
 from runner.keras_fit.updater import KerasUpdater
 from runner.nn.activations import has_graph, plain
 from runner.nn.keras_metrics import direction
-from runner.nn.network import lone, named_heads, named_inputs, overridden
+from runner.nn.network import lone, named_heads, named_inputs, overridden, own_labels
 from runner.tasks.supervised import Supervised
 from runner.tasks.task import Context, DataTask
 from runner.training.loop import CompiledLoop, Mode
@@ -31,6 +31,7 @@ class OwnStep(DataTask):
     """
 
     must_use_loss = False  # Whether the step is refused if it never calls the compiled loss.
+    numbered: Container[str] = ()  # The outputs whose loss takes class numbers, and not labels.
 
     def __init__(self, context: Context, network: keras.Model) -> None:
         self.model, self.metrics = plain(network), {"loss": "min"}
@@ -51,12 +52,14 @@ class OwnStep(DataTask):
         self.roles = {"model": Role(network)} if len(held_optimizers(network)) == 1 else {}
         self.untrained = [network]
 
-        rows = np.arange(self.context.batch_size)
-        tested = self._tested(held_out.take(rows[: len(held_out)])) if held_out else {"loss": 0}
+        tested = self._tested(self._first_batch(held_out)) if held_out else {"loss": 0}
+        self.metrics = _beside(self.metrics, tested, held_out)
         parts = (one for m in network.metrics for one in getattr(m, "metrics", None) or [m])
         known = {**self.metrics, **{one.name: way for one in parts if (way := direction(one))}}
         names = [*(name for name in self.metrics if name in tested or not _is_loss(name)), *tested]
-        ways = {name: known.get(name) or ("min" if "loss" in name else None) for name in names}
+        ways: dict[str, Any] = {
+            name: known.get(name) or ("min" if "loss" in name else None) for name in names
+        }
         self.metrics = dict(sorted(ways.items(), key=lambda way: not way[1])) or {"loss": "min"}
 
     def step(self, inputs: Any, step: tf.Tensor, key: Key, updaters: Mapping[str, Updater]) -> None:
@@ -81,11 +84,18 @@ class OwnStep(DataTask):
             lambda array: tf.cast(array, tf.float32) if array.dtype == "uint8" else array, x
         )
 
-    def _targets(self, y: Any, head: Spec) -> Any:
-        """Without a prediction for each class, their numbers would mean nothing."""
-        if head.classes and not head.one_hot and not isinstance(head.classes[0], str):
-            y = tf.where(y < 0, -1, tf.cast(tf.gather(head.classes, tf.maximum(y, 0)), tf.int32))
-        return _as_given(y, head)
+    def _first_batch(self, data: Split) -> Split:
+        return data.take(np.arange(min(len(data), self.context.batch_size)))
+
+    def _targets(self, y: Any, name: str, head: Spec) -> tf.Tensor:
+        """Encoded targets with the labels, shape and type that the source gave them."""
+        if name not in self.numbered and (labels := own_labels(head)):
+            y = tf.gather(labels, y)
+        elif head.one_hot and not y.dtype.is_floating:
+            y = tf.one_hot(y, head.target_shape[-1])
+        elif isinstance(head.ignore_class, int):
+            y = tf.where(y < 0, tf.cast(head.ignore_class, y.dtype), y)
+        return tf.cast(tf.reshape(y, (-1, *head.target_shape)), head.target_dtype)
 
     def _training_weight(self, y: Any, weight: tf.Tensor, is_weighted: bool) -> Any:
         return weight if is_weighted else None
@@ -95,7 +105,7 @@ class OwnStep(DataTask):
         if spec.predicts == "nothing":
             return x if weight is None else (x, None, weight)
         heads = named_heads(spec)
-        y = lone({k: self._targets(y[k] if k else y, head) for k, head in heads.items()})
+        y = lone({k: self._targets(y[k] if k else y, k, head) for k, head in heads.items()})
         return (x, y) if weight is None else (x, y, weight)
 
     def _tested(self, data: Split) -> dict[str, float]:
@@ -118,6 +128,7 @@ class OwnStep(DataTask):
         for seed, state in seeds:  # Or training would depend on when it is scored.
             seed.assign(state)
         logs = pythonify_logs(network._get_metrics_result_or_logs(logs))
+        network.reset_metrics()  # Or the next step's would include these examples.
         return {name: value for name, value in logs.items() if isinstance(value, float)}
 
 
@@ -131,17 +142,17 @@ class ScoredOwnStep(OwnStep, Supervised):
         self.outputs = self._network.outputs
 
     def score(self, data: Split) -> dict[str, float]:
-        scores = Supervised.score(self, data)
-        return {k: v for k, v in scores.items() if not _is_loss(k)} | self._tested(data)
+        scores = {k: v for k, v in Supervised.score(self, data).items() if not _is_loss(k)}
+        return _beside(scores, tested := self._tested(data), data) | tested
 
     def baseline_scores(self, split: str) -> dict[str, float]:
-        return {k: v for k, v in super().baseline_scores(split).items() if not _is_loss(k)}
+        if not (data := self.context.splits.get(split)):
+            return {}
+        scores = {k: v for k, v in super().baseline_scores(split).items() if not _is_loss(k)}
+        return _beside(scores, self._tested(self._first_batch(data)), data)
 
     def _inputs(self, x: Any) -> Any:
         return self._scaled(x)
-
-    def _targets(self, y: Any, head: Spec) -> Any:
-        return _as_given(y, head)
 
     def _training_weight(self, y: Any, weight: tf.Tensor, is_weighted: bool) -> Any:
         def of_head(name: str, head: Spec) -> tf.Tensor:
@@ -199,13 +210,10 @@ class OwnStepLoop(CompiledLoop):
         return {f"train/{name}": value for name, value in numbers.items()} | columns | sizes
 
 
-def _as_given(y: tf.Tensor, head: Spec) -> tf.Tensor:
-    """Return encoded targets in the shape and type that the source gave them."""
-    if head.one_hot and not y.dtype.is_floating:
-        y = tf.one_hot(y, head.target_shape[-1])
-    elif isinstance(head.ignore_class, int):
-        y = tf.where(y < 0, tf.cast(head.ignore_class, y.dtype), y)
-    return tf.cast(tf.reshape(y, (-1, *head.target_shape)), head.target_dtype)
+def _beside(ours: Mapping[str, Any], tested: Container[str], data: Split | None) -> dict[str, Any]:
+    """Keras's `metrics` ignore weights, so ours of the same names are renamed, as Keras would."""
+    taken = tested if data and np.ptp(data.weight) else ()
+    return {f"weighted_{k}" if k in taken and not _is_loss(k) else k: v for k, v in ours.items()}
 
 
 def _example(spec: Spec) -> Any:

@@ -45,14 +45,15 @@ def for_outputs(
 def update(metric: Metric, output: Output, y: Any, prediction: Any, weight: Any) -> None:
     """Add rows of encoded targets and of the network's output to a metric.
 
-    A user's own gets probabilities, and class numbers unless the source gave rows.
+    A user's own gets a probability for each of the model's units, and class numbers unless the
+    source gave rows.
     """
     spec = output.spec
     if spec.predicts == "flags" and "iou" in _kind(metric):  # Each output is a pixel.
         weight, spec = np.repeat(weight, spec.outputs), replace(spec, classes=[0, 1])
         y, prediction = np.int64(y.ravel() > 0.5), prediction.reshape(-1, 1)
     if spec.predicts in PROBABILITIES:
-        y, prediction = _for_classes(metric, spec, y, prediction)
+        y, prediction = _for_classes(metric, spec, y, prediction, output.one_unit)
     else:
         prediction = output.in_units(prediction)
     if isinstance(metric, keras.Metric):
@@ -72,14 +73,16 @@ def direction(metric: Metric) -> Direction:
     return getattr(metric, "direction", recorded.get(getattr(metric, "_direction", None)))
 
 
-def _for_classes(metric: Metric, spec: Spec, y: Any, logits: Any) -> tuple[Any, Any]:
+def _for_classes(
+    metric: Metric, spec: Spec, y: Any, logits: Any, one_unit: bool
+) -> tuple[Any, Any]:
     kind, options = _kind(metric), vars(metric)
     takes_logits = options.get("from_logits") or options.get("_from_logits")
     picks = options.get("class_id") is not None or options.get("top_k")
     by_class = picks or kind == "accuracy" or ("binary" not in kind and _has(kind, _BY_CLASS))
     if spec.predicts == "flags" and spec.classes and by_class:
         logits = np.pad(logits, [(0, 0), (1, 0)])
-    elif spec.predicts == "flags" or (spec.outputs == 2 and kind and not by_class):
+    elif spec.predicts == "flags" or (spec.outputs == 2 and (kind or one_unit) and not by_class):
         if spec.predicts == "classes":  # The second class is the positive one.
             y, logits = class_of(y), np.diff(logits)
         return np.float32(y.reshape(logits.shape)), logits if takes_logits else special.expit(

@@ -41,18 +41,26 @@ class NeedsClasses(ConfigError):
 class Output:
     """One output of a model: its targets, its final activation, and its shape.
 
-    That is the shape for an example or, where each position has a class, for a position.
+    That is the shape for an example or, where each position has a class, for a position. With
+    `one_unit`, the model returns one value for two classes, and the network the logits (0, that).
     """
 
     spec: Spec
     shape: tuple[int, ...]
     activation: str
     label: str = "The model"
+    one_unit: bool = False
 
     @property
     def activation_removed(self) -> bool:
         """Whether the model ends in probabilities, and the network returns their logits."""
         return self.activation == PROBABILITIES.get(self.spec.predicts)
+
+    @property
+    def estimates_labels(self) -> bool:
+        """Whether its one unit can't be a logit for a loss that sees labels such as 1 and 2."""
+        labels = own_labels(self.spec) if self.one_unit and not self.activation_removed else None
+        return labels is not None and not labels[0] < 0 < labels[1]
 
     def standardized(self, values: Any) -> Any:
         """Targets as the network predicts them. A row is a whole example, or one of its steps."""
@@ -210,6 +218,12 @@ def lone(named: Mapping[str, Any]) -> Any:
     return named.get("", named)
 
 
+def own_labels(head: Spec) -> list[Any] | None:
+    """The source's labels, if they are numbers other than the classes' 0, 1, 2…"""
+    labels = head.classes or []
+    return None if labels == [*range(len(labels))] or isinstance(labels[0], str) else labels
+
+
 def _raw_input(name: str, shape: tuple[int, ...], own: Any) -> keras.KerasTensor:
     dtype = own.dtype if own is not None and "int" in own.dtype else "float32"
     return keras.Input(shape, dtype=dtype, name=name or "input")
@@ -302,7 +316,7 @@ def _described(
         )
     if (head.predicts, head.outputs, shape) == ("classes", 2, (*head.positions, 1)):
         # One unit's sigmoid is the softmax of the logits (0, that unit).
-        return Output(head, (2,), "softmax" if activation == "sigmoid" else activation, label)
+        return Output(head, (2,), "softmax" if activation == "sigmoid" else activation, label, True)
     keeps_numbers = head.classes == list(range(head.outputs)) and not head.one_hot
     if keeps_numbers and (head.positions or head.ignore_class is not None):
         width = shape[-1] if shape and shape[:-1] == head.positions else None
@@ -335,7 +349,10 @@ def _check_shape(name: str, label: str, shape: tuple[Any, ...], head: Spec) -> N
             f"{wrong} End it in `outputs` channels. If a label marks what has no class, use "
             "loss=cross_entropy loss.ignore_class=LABEL."
         )
-    raise ConfigError(f"{wrong} End it in Dense(outputs).")
+    raise ConfigError(
+        f"{wrong} End it in Dense(outputs). If your loss needs other outputs, such as a mean and a "
+        "variance, compile the model with it, and leave out the keys loss and metrics."
+    )
 
 
 def _pooled(scaling: Scaling, channels: int) -> Scaling:
@@ -349,8 +366,7 @@ def _pooled(scaling: Scaling, channels: int) -> Scaling:
 
 def as_logits(tensor: Any, output: Output, inverts: bool) -> Any:
     """An output with the shape (examples, *positions, outputs). `inverts` is for probabilities."""
-    positions = output.spec.positions
-    one_unit = tensor.shape[1:] == (*positions, 1) and output.shape == (2,)
+    positions, one_unit = output.spec.positions, output.one_unit
     if inverts:
         tensor = activations.inverted(tensor, "sigmoid" if one_unit else output.activation)
     if one_unit:

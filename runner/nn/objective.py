@@ -9,19 +9,22 @@ import keras
 import tensorflow as tf
 
 from runner.data.dataset import Spec
-from runner.errors import ConfigError
+from runner.errors import ConfigError, listed
 from runner.gradients.chain import with_known_arguments
 from runner.nn import keras_losses
 from runner.nn.activations import PROBABILITIES, bounds_logits
-from runner.nn.network import Output
+from runner.nn.network import Output, own_labels
 
 _OF_LOGITS = ("logits", "probabilities")
 
 
 class KerasLoss:
-    """A Keras loss, which is given targets and predictions in the form that `Model.fit` would."""
+    """A Keras loss, which is given targets and predictions in the form that `Model.fit` would.
 
-    def __init__(self, loss: Callable[..., tf.Tensor]) -> None:
+    A user's own gets the source's labels, or with `numbered` the classes' numbers.
+    """
+
+    def __init__(self, loss: Callable[..., tf.Tensor], numbered: bool = False) -> None:
         is_object = isinstance(loss, keras.losses.Loss)
         function = loss.func if isinstance(loss, functools.partial) else loss
         kinds: Any = type(loss).__mro__ if is_object else [function]
@@ -31,6 +34,7 @@ class KerasLoss:
         stock = next((name for name in names if keras_losses.expects(name)), "")
         self.expects = keras_losses.expects(stock) or keras_losses.UNKNOWN
         self.loss, self.target = loss, f"keras.losses.{stock.rpartition('.')[2]}"
+        self._is_own, self._takes_labels = not stock, not (stock or numbered)
         self.ignore_class = options.get("ignore_class")
         reduction = getattr(loss, "reduction", "mean")
         self.reduction = "sum" if reduction in (None, "none") else reduction  # As a tape does.
@@ -48,15 +52,24 @@ class KerasLoss:
     def __call__(self, y: tf.Tensor, prediction: tf.Tensor, output: Output) -> tf.Tensor:
         """The loss of each example."""
         spec, form = output.spec, self.expects.prediction
-        if spec.predicts == "classes" and self.expects.one_hot and y.shape.rank == 1:
-            y = tf.one_hot(y, spec.outputs)
+        squash, one_hot = PROBABILITIES.get(spec.predicts), self.expects.one_hot
+        if self._takes_labels and (labels := own_labels(spec)):
+            y = tf.gather(labels, tf.cast(y, tf.int64))
+        if self._is_own and output.one_unit:
+            prediction, squash = prediction[:, 1:] - prediction[:, :1], "sigmoid"
+            y = y[:, None] if y.shape.rank == 1 else y[:, 1:]
+        elif spec.predicts == "classes" and y.shape.rank == 1:
+            one_hot |= self._takes_labels and spec.one_hot
+            y = tf.one_hot(y, spec.outputs) if one_hot else y
         if form != "standardized":
             y, prediction = output.in_units(y), output.in_units(prediction)
         if (output.activation_removed or form in _OF_LOGITS) and not self._takes_logits:
-            prediction = keras.activations.get(PROBABILITIES[spec.predicts])(prediction)
+            prediction = keras.activations.get(squash)(prediction)
         if y.shape.rank > 1 and prediction.shape[1] == spec.outputs:
             y, prediction = (tf.reshape(each, (-1, *output.shape)) for each in (y, prediction))
-        values = self._call(tf.cast(y, tf.float32), prediction)
+        values = self._call(y := tf.cast(y, tf.float32), prediction)
+        if self._is_own and y.shape[1:] == (1,) and values.shape[1:] not in ((), (1,)):
+            values = self._call(y[:, 0], prediction)  # It takes flat targets, and was broadcast.
         if self._pools:
             return tf.fill(tf.shape(y)[:1], values)
         if not values.shape.rank:
@@ -73,6 +86,11 @@ class KerasLoss:
             raise ConfigError(
                 f"The loss {self._name} is for {self.expects.predicts}, and the targets are taken "
                 f"as {predicts}. Write _predicts_: {self.expects.predicts} in its file."
+            )
+        if self._takes_labels and output.estimates_labels:
+            raise ConfigError(
+                f"The loss {self._name} may take the labels {listed(output.spec.classes or ())} "
+                "for quantities or for classes. Write _predicts_: numbers or flags in its file."
             )
         if form == "rates" and output.activation == "linear":
             raise ConfigError(

@@ -94,6 +94,58 @@ def test_a_compiled_loss_decides_what_the_targets_are():
     assert_as_fit(make, (X, LABELS % 2), "data.class_weight={1:3}", class_weight={1: 3})
 
 
+def hinge(y, score):
+    return ops.mean(ops.relu(1 - y * score), -1)
+
+
+class Hinged(keras.Model):
+    def compute_loss(self, x=None, y=None, y_pred=None, sample_weight=None, training=True):
+        return ops.mean(hinge(ops.cast(y, "float32")[:, None], y_pred))
+
+
+def test_own_code_gets_the_sources_labels_and_a_known_loss_their_numbers():
+    signs, sgd = 2 * (LABELS % 2) - 1, keras.optimizers.SGD
+    assert_as_fit(linear(units=1, loss=hinge), (X, signs))
+    assert_as_fit(linear(Hinged, units=1), (X, signs), "optimizer=sgd", compiled=(sgd(0.01),))
+
+    def from_zero(y, p):
+        return keras.losses.sparse_categorical_crossentropy(y - 5, p)
+
+    stock = linear(activation="softmax", loss="sparse_categorical_crossentropy")
+    assert_as_fit(stock, (X, LABELS + 5), compiled=(sgd(0.05, momentum=0.5), from_zero))
+    bare = linear(Penalised, "softmax")
+    assert_as_fit(bare, (X, LABELS + 5), "optimizer=sgd", compiled=(sgd(0.01), from_zero))
+
+
+def test_one_unit_that_learns_two_quantities_is_no_classifier():
+    y = LABELS % 2 + 1
+    run = assert_as_fit(linear(units=1, loss=lambda y, p: ops.mean((y - p) ** 2, -1)), (X, y))
+    assert runner.load(run)(X).shape == (12, 1)
+
+
+def test_compiled_metrics_stay_unweighted_beside_the_weighted_ones():
+    y, weight = np.int64(LABELS == 0), np.where(LABELS == 0, 10.0, 1.0)
+    make = linear(activation="sigmoid", loss="binary_crossentropy", metrics=["accuracy"])
+    few = np.arange(5) // 4
+    words = given(make, {"train": (X[:5], few), "val": (X, y, weight)})
+    run = trained(*words, "eval.every=1", steps=2)
+    right = (runner.load(run, "last")(X)[:, 0] > 0).numpy() == y
+    expected = {"accuracy": right.mean(), "weighted_accuracy": np.average(right, weights=weight)}
+    assert {k: run.summary["metrics"][f"val/{k}"] for k in expected} == pytest.approx(expected)
+    guess = pytest.approx(np.average(y == 0, weights=weight))
+    assert run.summary["baseline"] == {"val/weighted_accuracy": guess}
+    # A step's own score has no part of the validation before it.
+    assert set(np.round(5 * run.trace()["train/accuracy"], 4)) <= set(range(6))
+
+
+def test_a_loss_of_a_mean_and_a_variance_trains_as_its_refusal_advises():
+    def likelihood(y, p):
+        return (y[:, 0] - p[:, 0]) ** 2 * ops.exp(-p[:, 1]) + p[:, 1]
+
+    assert "compile the model" in refusal(*given(linear(units=2), (X, X[:, :1])))
+    assert_as_fit(linear(units=2, loss=likelihood), (X, X[:, :1]))
+
+
 def test_a_compiled_loss_ignores_its_class_at_each_pixel():
     images = RANDOM.normal(size=(6, 2, 4, 3)).astype(np.float32)
     masks = np.where(images[..., 0] > 1, 255, images.argmax(-1))

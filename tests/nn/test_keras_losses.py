@@ -180,3 +180,55 @@ def test_an_own_subclass_of_loss_learns_from_a_softmax_what_it_does_in_fit(kind)
     choice = {"_target_": f"{__name__}.{kind.__name__}"}
     _, model, learned = descended(stack(activation="softmax"), (X, LABELS), RAW, loss=choice)
     assert_fit_learns(learned, model, kind(), [(X, LABELS)] * 2)
+
+
+class Focal(keras.losses.Loss):
+    def call(self, y, p):
+        right = keras.ops.where(keras.ops.reshape(y, (-1, 1)) > 0, p, 1 - p)
+        return keras.ops.mean(-((1 - right) ** 2) * keras.ops.log(right), -1)
+
+
+class Margin(keras.losses.Loss):
+    def call(self, y, score):
+        return keras.ops.relu(1 - y * score[:, 0])
+
+
+class OfRows(keras.losses.Loss):
+    def call(self, y, p):
+        return -keras.ops.sum(y * keras.ops.log(p), -1)
+
+
+class FromOne(Brier):
+    def call(self, y, probability):
+        return super().call(y - 1, probability)
+
+
+@pytest.mark.parametrize(
+    ("kind", "y", "units", "activation"),
+    [
+        (Focal, YES[:, 0], 1, "sigmoid"),
+        (Margin, 2 * YES[:, 0] - 1, 1, None),
+        (OfRows, ONE_HOT, 3, "softmax"),
+        (FromOne, LABELS + 1, 3, "softmax"),
+    ],
+)
+def test_an_own_loss_gets_the_sources_labels_and_the_models_units(kind, y, units, activation):
+    def make(shape, outputs):
+        return stack(activation=activation)(shape, units)
+
+    choice = {"_target_": f"{__name__}.{kind.__name__}"}
+    _, model, learned = descended(make, (X, y), RAW, loss=choice)
+    assert_fit_learns(learned, model, kind(), [(X, y)] * 2)
+
+
+def test_an_own_loss_that_says_it_predicts_classes_gets_their_numbers():
+    choice = {"_target_": f"{__name__}.Brier", "_predicts_": "classes"}
+    _, model, learned = descended(stack(activation="softmax"), (X, LABELS + 5), RAW, loss=choice)
+    assert_fit_learns(learned, model, Brier(), [(X, LABELS)] * 2)
+
+
+def test_an_own_loss_on_one_unit_must_say_what_the_labels_1_and_2_are():
+    words = given(
+        lambda shape, _: stack()(shape, 1), (X, LABELS % 2 + 1), {"_target_": f"{__name__}.Margin"}
+    )
+    assert "_predicts_: numbers" in refusal(*words)

@@ -74,9 +74,32 @@ def test_several_labels_are_each_cut_at_a_half():
     assert_has(found, {"f1_score": f1, "binary_iou": iou})
 
 
-def test_numbers_are_scored_in_their_own_units():
+class Hits(keras.Metric):
+    def __init__(self):
+        super().__init__(name="hits")
+        self.total = self.add_weight(initializer="zeros")
+
+    def update_state(self, y, p, sample_weight):
+        self.total.assign_add(keras.ops.sum(keras.ops.reshape(y, (-1, 1)) * keras.ops.round(p)))
+
+    def result(self):
+        return self.total
+
+
+def test_own_metrics_get_the_one_unit_of_a_model_and_the_weights_that_they_ask_for():
+    def make(shape, outputs):
+        return stack(activation="sigmoid")(shape, 1)
+
+    names = f"{__name__}.Hits,sklearn.metrics.roc_auc_score"
+    scores, logits, _ = scored(YES, names, make=make)
+    auc = metrics.roc_auc_score(YES, logits[:, 1], sample_weight=WEIGHT)
+    assert_has(scores, {"hits": (YES * logits.argmax(1)).sum(), "roc_auc_score": auc})
+
+
+def test_numbers_are_scored_in_their_own_units(caplog):
     y = 100 + 10 * X[:, 0]
     found, answers, _ = scored(y, "mape,mae,sklearn.metrics.max_error")
+    assert caplog.text.count("max_error ignores the examples' weights") == 1
     mape = 100 * metrics.mean_absolute_percentage_error(y, answers, sample_weight=WEIGHT)
     assert_has(found, {"mape": mape, "max_error": metrics.max_error(y, answers)})
 
