@@ -2,14 +2,14 @@
 
 import itertools
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from runner.data.dataset import Split
 from runner.data.holdout import FOUND_AGAIN
-from runner.data.readers import lineages
+from runner.data.readers import lineages, sources
 from runner.data.sample import hashes
 from runner.errors import ConfigError
 
@@ -17,23 +17,33 @@ log = logging.getLogger(__name__)
 
 # Steps whose order is up to the user's code. `from_generator` ends in the first.
 OPAQUE = "flatmap", "interleave", "parallelinterleave"
+_CUTS = frozenset({"take", "skip", "shard", "window"})
 
 
 def cut_apart(given: Mapping[str, Any], after: tuple[str, ...]) -> list[tuple[str, str]]:
     """Return the pairs of splits that pick their examples by position, after one of these steps."""
+    cut = {name: _cuts(given.get(name), after) for name in ("train", "val", "test")}
+    return [
+        (a, b)
+        for a, b in itertools.combinations(cut, 2)
+        # Two that only take are samples.
+        if any(cut[a][data] | cut[b][data] != {"take"} for data in cut[a].keys() & cut[b].keys())
+    ]
 
-    def cuts(data: Any) -> set[str]:
-        found = set()
-        for steps in lineages(data):
-            later = list(itertools.dropwhile(lambda step: step not in after, reversed(steps)))
-            found |= {"take", "skip", "shard", "window"}.intersection(later)
-            # `enumerate` is a zip. Without it, a filter goes by what an example holds.
-            found |= {"filter"}.intersection(later[later.index("zip") :] if "zip" in later else ())
-        return found
 
-    cut = {name: found for name in ("train", "val", "test") if (found := cuts(given.get(name)))}
-    # Two that only take are samples, each of its own data.
-    return [(a, b) for a, b in itertools.combinations(cut, 2) if cut[a] | cut[b] != {"take"}]
+def _cuts(split: Any, after: tuple[str, ...]) -> dict[Hashable, set[str]]:
+    """The steps that pick by position, for each collection of examples that they pick from."""
+    found: dict[Hashable, set[str]] = {}
+    for index, steps in enumerate(lineages(split)):
+        later = list(itertools.dropwhile(lambda step: step not in after, reversed(steps)))
+        # `enumerate` is a zip. Without it, a filter goes by what an example holds.
+        numbered = later[later.index("zip") :] if "zip" in later else ()
+        if cuts := _CUTS.intersection(later) | {"filter"}.intersection(numbered):
+            source, earlier = sources(split)[index], _CUTS.intersection(steps[len(later) :])
+            # Not by identity, as each split may have made the same source anew.
+            examples = int(source.cardinality()), repr(list(source.take(1))), earlier
+            found.setdefault(examples, set()).update(cuts)
+    return found
 
 
 def check_shuffles(given: Mapping[str, Any]) -> None:
@@ -41,7 +51,8 @@ def check_shuffles(given: Mapping[str, Any]) -> None:
     for one, other in cut_apart(given, ("reshuffle",)):
         raise ConfigError(
             f"{one} and {other} are cut by position from a shuffle that is new in each reading, so "
-            "they would share examples. Use shuffle(…, reshuffle_each_iteration=False)."
+            "they would share examples. Use shuffle(…, reshuffle_each_iteration=False), and "
+            "shuffle=False in list_files."
         )
 
 
@@ -58,7 +69,7 @@ def check_steady(
     if targets and targets == targets_later and not traded:
         return
     what = f"The {name} data gave other examples when it was made again"
-    fix = "Split by a fixed seed, as with np.random.default_rng(0), before any other shuffle."
+    fix = "Pick them by a fixed seed, as with np.random.default_rng(0) in the data function."
     if traded or found.any():
         raise ConfigError(f"{what}, so other splits would get some of its own. {fix}")
     log.warning("%s. If it is cut from the same data as train, its scores leak. %s", what, fix)

@@ -39,11 +39,10 @@ def source_of(
     def opened(name: str, data: Any) -> Reader:
         return reader_of(data, name, lambda: opened(name, again(name)), keras_semantics)
 
-    ahead, stream, samples, readers, draws = options["read_ahead"], None, {}, {}, {}
+    ahead, stream, samples, readers = options["read_ahead"], None, {}, {}
     splits = bool(options["val_fraction"]) and not given.keys() & {"val", "x_val"}
     has_classes = predicts in ("classes", "flags") if isinstance(predicts, str) else None
     for name in (name for name in given if own.is_stream(given[name])):
-        draws[name] = random.getstate(), np.random.get_state()
         reader = readers[name] = opened(name, given[name])
         if name == "train" and ahead != "all":
             stream = Stream(reader, ahead, splits, has_classes)
@@ -88,9 +87,12 @@ def source_of(
         elif name not in samples or not samples[name].whole:
             continue
         elif is_remade:  # Only the split is in question, not what is drawn while reading it.
-            random.setstate(draws[name][0])
-            np.random.set_state(draws[name][1])
-            first, later = samples[name].pieces, readers[name].reopened().first_pass()
+            one, other = readers[name].reopened(), readers[name].reopened()
+            draws = random.getstate(), np.random.get_state()
+            first = list(one.first_pass())
+            random.setstate(draws[0])
+            np.random.set_state(draws[1])
+            later = other.first_pass()
         elif name in cut:
             first, later = samples[name].pieces, readers[name].later_pass()
         else:
@@ -103,9 +105,9 @@ def _check_batches(reader: Reader, name: str) -> None:
     """One example may look like a batch: vectors of one length, or a picture and its mask."""
     shapes = reader.guessed_from
     are_vectors = {len(shape) for shape in shapes} == {1}
-    has_picture = any(shape[2:] in ((1,), (3,), (4,)) for shape in shapes)
+    has_picture = any(shape[2:] in ((3,), (4,)) or shape[1:] == (shape[0], 1) for shape in shapes)
     what = f"The {name} data begins with the shapes {listed(shapes)}, which"
-    if are_vectors and len(shapes) < 3:
+    if are_vectors and len(shapes) < 3 and not reader.restarts:  # A dataset declares its axes.
         raise ConfigError(
             f"{what} may be a batch or not. {AS_BATCH} If it is a batch, give x as x[:, None]."
         )

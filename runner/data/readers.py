@@ -119,7 +119,8 @@ class DatasetReader(Reader):
         if count != tf.data.UNKNOWN_CARDINALITY:
             self.elements = math.inf if count == tf.data.INFINITE_CARDINALITY else count
         steps = lineages(data)
-        self.repeats = any("repeat" in some for some in steps)
+        # A repeated `from_tensors` is a constant for a zip, as in timeseries_dataset_from_array.
+        self.repeats = any("repeat" in some and some[-2:] != ["repeat", "tensor"] for some in steps)
         if self.batched and as_in_keras and not any("batch" in step for step in steps[0]):
             self.guessed_from = [leaf.shape for leaf in leaves]
         if not self.batched:
@@ -180,6 +181,11 @@ def lineages(data: Any) -> list[list[str]]:
     name = "reshuffle" if getattr(data, "_reshuffle_each_iteration", False) else name
     earlier = [steps for parent in data._inputs() for steps in lineages(parent)]
     return [[name, *steps] for steps in earlier or [[]]]
+
+
+def sources(data: tf.data.Dataset) -> list[tf.data.Dataset]:
+    """Return the dataset in which each of the `lineages` ends."""
+    return [source for parent in data._inputs() for source in sources(parent)] or [data]
 
 
 def elements(iterator: Any) -> Iterator[Any]:

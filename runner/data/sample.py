@@ -37,32 +37,36 @@ class Sample:
             self.whole = not piece
         return self
 
-    def is_mixed(self, has_classes: bool | None) -> bool:
+    def is_mixed(self, has_classes: bool | None, splits: bool) -> bool:
         """Whether its halves have like targets and one largest id, so that the rest should too.
 
         `has_classes` is None under `loss=auto`. A resume has the loss that was then chosen and must
         read as far, so numbers that could have been classes count too, unless they are constant.
+        Other numbers count only if it `splits` into training and validation.
         """
         whole = joined(self.pieces)
         if len(whole) < 2:
             return False
         halves = [whole.take(rows) for rows in np.array_split(np.arange(len(whole)), 2)]
-        if not all(_is_mixed(standard_target(y), has_classes) for y in keras.tree.flatten(whole.y)):
+        heads = map(standard_target, keras.tree.flatten(whole.y))
+        if not all(_is_mixed(y, has_classes, splits) for y in heads):
             return False
         return len({ids.vocabulary(Source(half), required=False) for half in halves}) == 1
 
 
-def _is_mixed(y: np.ndarray, has_classes: bool | None) -> bool:
+def _is_mixed(y: np.ndarray, has_classes: bool | None, splits: bool) -> bool:
     """Whether the halves have the same classes, or numbers whose middle halves overlap."""
     is_text = y.dtype.kind == "U"
     has_labels = targets.guess(y, soft_labels=True) == "classes"
-    y = y.argmax(-1) if has_labels and y.ndim > 1 and not is_text else y
+    if are_rows := has_labels and y.ndim > 1 and not is_text:
+        y = y.argmax(-1)
     if (has_classes or (has_labels and has_classes is None)) and (y == y[0]).all():
         return False
     if y.ndim == 1 and (has_classes or has_labels):
         one, other = map(np.unique, np.array_split(y, 2))
-        return np.array_equal(one, other)
-    if is_text or y.ndim > 2 or len(y) < 100:  # Few numbers may lie apart by chance.
+        # A row's width tells the classes, so only their order matters.
+        return np.array_equal(one, other) or (are_rows and (y[1:] == y[:-1]).mean() < 0.5)
+    if not splits or is_text or y.ndim > 2 or len(y) < 100:  # Few may lie apart by chance.
         return True
     one, other = (np.quantile(h, [0.25, 0.75], 0, method="lower") for h in np.array_split(y, 2))
     return not ((one[1] < other[0]) | (other[1] < one[0])).any()

@@ -49,7 +49,7 @@ class Stream:
         rest, auto = reader.first_pass(), _SAMPLE_TO_SPLIT if splits else SAMPLE
         self.first = first = Sample([]).extend(rest, auto if size == "auto" else (size, math.inf))
         self.shuffled, self._sorted = not reader.batched, False
-        while first.pieces and not first.is_mixed(has_classes):
+        while first.pieces and not first.is_mixed(has_classes, splits):
             self.shuffled, before = True, first.examples
             if size == "auto":
                 first.extend(rest, (min(2 * before, MOST_KEPT[0]), MOST_KEPT[1]))

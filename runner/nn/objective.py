@@ -1,5 +1,6 @@
 """The configured loss: a sum of named, weighted terms, which may be Keras's losses."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Mapping
@@ -48,6 +49,7 @@ class KerasLoss:
             "from_logits", getattr(loss, "from_logits", asks and is_object)
         )
         self._call = getattr(loss, "call", loss)  # An object's `__call__` averages the batch.
+        self._lone_target: tuple[int, ...] = ()
 
     def __call__(self, y: tf.Tensor, prediction: tf.Tensor, output: Output) -> tf.Tensor:
         """The loss of each example."""
@@ -57,7 +59,7 @@ class KerasLoss:
             y = tf.gather(labels, tf.cast(y, tf.int64))
         if self._is_own and output.one_unit:
             prediction, squash = prediction[:, 1:] - prediction[:, :1], "sigmoid"
-            y = y[:, None] if y.shape.rank == 1 else y[:, 1:]
+            y = y if y.shape.rank == 1 else y[:, 1:]
         elif spec.predicts == "classes" and y.shape.rank == 1:
             one_hot |= self._takes_labels and spec.one_hot
             y = tf.one_hot(y, spec.outputs) if one_hot else y
@@ -67,9 +69,9 @@ class KerasLoss:
             prediction = keras.activations.get(squash)(prediction)
         if y.shape.rank > 1 and prediction.shape[1] == spec.outputs:
             y, prediction = (tf.reshape(each, (-1, *output.shape)) for each in (y, prediction))
-        values = self._call(y := tf.cast(y, tf.float32), prediction)
-        if self._is_own and y.shape[1:] == (1,) and values.shape[1:] not in ((), (1,)):
-            values = self._call(y[:, 0], prediction)  # It takes flat targets, and was broadcast.
+        if self._is_own and y.shape[1:] in ((), (1,)):
+            y = tf.reshape(y, (-1, *self._lone_target))
+        values = self._call(tf.cast(y, tf.float32), prediction)
         if self._pools:
             return tf.fill(tf.shape(y)[:1], values)
         if not values.shape.rank:
@@ -79,9 +81,11 @@ class KerasLoss:
             )
         return tf.reduce_mean(values, list(range(1, values.shape.rank)))
 
-    def check(self, output: Output) -> None:
-        """Refuse a model whose output this loss can't learn from."""
+    def bind(self, output: Output) -> None:
+        """Prepare for a model's output, or refuse one that this loss can't learn from."""
         form, predicts = self.expects.prediction, output.spec.predicts
+        if self._is_own:
+            self._lone_target = _lone_target(self._call, output)
         if self.expects.predicts in PROBABILITIES and self.expects.predicts != predicts:
             raise ConfigError(
                 f"The loss {self._name} is for {self.expects.predicts}, and the targets are taken "
@@ -99,6 +103,26 @@ class KerasLoss:
             )
         if form in _OF_LOGITS or self._takes_logits:
             _check_logits(output)
+
+
+def _lone_target(loss: Callable[..., tf.Tensor], output: Output) -> tuple[int, ...]:
+    """The shape, () or (1,), in which a loss is to get a target that is one number.
+
+    It is the source's, unless only the other one avoids an error or pairing every target with every
+    prediction. A table's column has no shape that the loss could have been written for.
+    """
+    spec, rows = output.spec, 101  # No other axis is likely to be as long.
+    given = (1,) if spec.target_shape[len(spec.positions) :] == (1,) else ()
+    prediction = tf.TensorSpec((rows, *((1,) if output.one_unit else output.shape)))
+    for shape in (given, () if given else (1,)):
+        with contextlib.suppress(Exception):  # Any other fault shows when it is really called.
+            traced = tf.function(loss).get_concrete_function(
+                tf.TensorSpec((rows, *shape)), prediction
+            )
+            shapes = [x.shape for op in traced.graph.get_operations() for x in op.outputs]
+            if not any(each.rank and list(each).count(rows) > 1 for each in shapes):
+                return shape
+    return given
 
 
 class Objective:
@@ -126,7 +150,7 @@ class Objective:
         """Apply to this output of a model from now on, or refuse it if a term can't."""
         self._output = output
         for _, term in self._terms.values():
-            (term.check if isinstance(term, KerasLoss) else _check_logits)(output)
+            (term.bind if isinstance(term, KerasLoss) else _check_logits)(output)
 
     def __call__(
         self, y: tf.Tensor, prediction: tf.Tensor, weight: tf.Tensor

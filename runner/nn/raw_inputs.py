@@ -4,11 +4,11 @@ import contextlib
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import layers
 
 from runner.gradients.role import layers_of
-from runner.nn.activations import REARRANGING
 
 # These give particular values a meaning, such as an id or the mark of padding.
 EXACT = (
@@ -22,7 +22,12 @@ EXACT = (
 _SCALING = (layers.Rescaling, layers.Normalization, layers.Discretization)
 
 # TensorFlow's operations that fail at or below 0, where half of all standardised values lie.
-_POSITIVE = ("Log", "Log1p", "Sqrt", "Rsqrt", "Reciprocal", "RealDiv", "DivNoNan", "Pow")
+_POSITIVE = ("Log", "Log1p", "Sqrt", "Rsqrt", "Reciprocal", "RealDiv", "DivNoNan")
+# A constant in these is in the input's units. One in a fixed filter or a padding need not be.
+_WITH_UNITS = (
+    *("Mul", "AddV2", "BiasAdd", "Sub", "Maximum", "Minimum", "ClipByValue"),
+    *("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual"),
+)
 
 
 def why_raw(model: keras.Model, inputs: Any) -> str | None:
@@ -47,8 +52,7 @@ def why_raw(model: keras.Model, inputs: Any) -> str | None:
 def _preprocesses(graph: tf.Graph, inputs: list[tf.Tensor]) -> bool:
     """Whether a float input, before it meets any weight, is used in a way that needs its units.
 
-    It is if anything computed from it meets a constant, is cast to ids or must be positive. This
-    reads operations and not layers, so it sees into a `Lambda` or a subclass.
+    This reads operations and not layers, so it sees into a `Lambda` or a subclass.
     """
     varying = {tensor.name for tensor in inputs}
     raw = {tensor.name for tensor in inputs if tensor.dtype.is_floating}
@@ -61,8 +65,9 @@ def _preprocesses(graph: tf.Graph, inputs: list[tf.Tensor]) -> bool:
         if not given or not given <= raw or op.op_def.is_stateful or is_exempt:
             continue
         constants = [x for x in op.inputs if x.dtype.is_floating and x.name not in given]
+        is_root = op.type == "Pow" and any(np.any(tf.get_static_value(x) % 1) for x in constants)
         to_ids = op.type == "Cast" and op.outputs[0].dtype.is_integer
-        if to_ids or op.type in _POSITIVE or (constants and not op.type.startswith(REARRANGING)):
+        if to_ids or is_root or op.type in _POSITIVE or (constants and op.type in _WITH_UNITS):
             return True
         raw.update(tensor.name for tensor in op.outputs)
     return False

@@ -233,6 +233,8 @@ part = lambda keep: mixed.enumerate().filter(lambda i, _: keep(i)).map(lambda _,
 form = ("float32", "int64"), ((3,), ())
 made = lambda order: tf.data.Dataset.from_generator(lambda: pairs(order(N)), *form)
 order = np.random.default_rng(len(READ)).permutation(N)  # Another in each call.
+rng = np.random.default_rng(0)
+drawn = lambda low, high, count: (rng.integers(low, high) for _ in range(count))
 READ.append(0)
 return dict({})"""
 
@@ -241,6 +243,7 @@ return dict({})"""
     ("splits", "says"),
     [
         ("train=part(lambda i: i % 5 > 0).map(noisy), val=part(lambda i: i % 5 < 1)", "reshuffle"),
+        ("train=rows().shuffle(9).shard(2, 0), val=rows().shuffle(9).shard(2, 1)", "reshuffle"),
         ("train=mixed.shard(2, 0).map(noisy), val=mixed.shard(2, 1)", "reshuffle"),
         ("train=(X[N:99], Y[N:99]), val=mixed.skip(30), test=mixed.take(30)", "val and test"),
         ("train=pairs(order[20:]), val=(X[order[:20]], Y[order[:20]])", "fixed seed"),
@@ -263,6 +266,10 @@ def test_splits_that_would_trade_examples_are_refused(splits, says):
     [
         "train=mixed.filter(lambda x, _: x[1] > 0), val=mixed.filter(lambda v, _: v[1] <= 0)",
         "train=mixed.take(50), val=rows(99).skip(N).shuffle(9).take(20)",
+        "train=mixed.shard(2, 0), val=rows(99).skip(N).shuffle(9).take(20)",
+        "train=rows(99).take(N).shuffle(9).skip(5), val=rows(99).skip(N).shuffle(9).take(20)",
+        "train=mixed.skip(5), val=mixed.from_tensor_slices((X[N:99], Y[N:99])).shuffle(9).take(20)",
+        "train=pairs(drawn(0, N, 2000)), val=pairs(drawn(N, 99, 20))",
         "train=made(range).skip(20), val=made(range).take(20).shuffle(20).map(flipped)",
         "train=pairs(order), val=rows(99).skip(N).shuffle(39).map(noisy)",
         "train=pairs(order), val=((X[i := np.random.randint(N, 99)], Y[i]) for _ in range(20))",
@@ -294,6 +301,27 @@ def test_validation_is_taken_from_all_of_a_sorted_stream(y, loss, project):
     body = f"kind = np.arange(18_000) // 6000\nreturn rows().from_tensor_slices((X[:18_000], {y}))"
     val = loaded(body, project, f"loss={loss}").splits["val"]
     np.testing.assert_allclose(np.bincount(origins(val.x) // 6000), [1200] * 3, rtol=0.1)
+
+
+@pytest.mark.parametrize(
+    "y", ["np.eye(500)[np.random.default_rng(0).integers(0, 500, 4000)]", "np.arange(4000) / 7"]
+)
+def test_batches_with_many_classes_or_a_trend_keep_their_order_beside_a_val(y, project):
+    train = "rows().from_tensor_slices((X[:4000], y)).batch(32)"
+    dataset = loaded(f"y = {y}\nreturn dict(train={train}, val=(X[-9:], y[-9:]))", project)
+    assert len(dataset.splits["train"]) == 1024
+    np.testing.assert_array_equal(origins(fed(dataset, 3)[0])[:20], range(20))
+
+
+def test_augmented_windows_of_a_series_give_validation(project):
+    windows = "keras.utils.timeseries_dataset_from_array(X[:101], X[1:101, 1], 1, batch_size=10)"
+    assert len(loaded(f"return {windows}.map(noisy)", project).splits["val"]) == 20
+
+
+def test_a_dataset_whose_first_axes_are_open_gives_batches_of_one_feature(project):
+    made = "lambda: [(X[:50, 1], X[:50, 2])], output_signature=(tf.TensorSpec((None,)),) * 2"
+    dataset = loaded(f"return tf.data.Dataset.from_generator({made})", project)
+    assert dataset.splits["train"].x.shape == (40, 1)
 
 
 def test_validation_from_a_sample_that_stays_sorted_gets_a_warning(project, caplog):

@@ -3,6 +3,7 @@ import inspect
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from against_fit import assert_fit_learns, descended, given, stack
 from keras import layers
 from scipy.special import softmax
@@ -193,6 +194,32 @@ class Margin(keras.losses.Loss):
         return keras.ops.relu(1 - y * score[:, 0])
 
 
+class Flat(keras.losses.Loss):
+    def call(self, y, logit):
+        return tf.nn.weighted_cross_entropy_with_logits(y, logit[:, 0], 2.0)
+
+
+class Expanding(keras.losses.Loss):
+    def call(self, y, p):
+        return keras.ops.mean(keras.ops.square(y[:, None] - p), -1)
+
+
+class OfColumn(Brier):
+    def call(self, y, probability):
+        return super().call(y[:, 0], probability)
+
+
+class Pinball(keras.losses.Loss):
+    def call(self, y, p):
+        levels = np.float32([0.1, 0.5, 0.9])
+        return keras.ops.maximum(levels * (y - p), (levels - 1) * (y - p))
+
+
+class Squares(keras.losses.Loss):
+    def call(self, y, p):
+        return keras.ops.mean(keras.ops.square(y - p), -1)
+
+
 class OfRows(keras.losses.Loss):
     def call(self, y, p):
         return -keras.ops.sum(y * keras.ops.log(p), -1)
@@ -208,6 +235,11 @@ class FromOne(Brier):
     [
         (Focal, YES[:, 0], 1, "sigmoid"),
         (Margin, 2 * YES[:, 0] - 1, 1, None),
+        (Flat, YES[:, 0], 1, None),
+        (Expanding, YES[:, 0], 1, "sigmoid"),
+        (Expanding, X[:, 0], 1, None),
+        (OfColumn, LABELS[:, None], 3, "softmax"),
+        (Pinball, X[:, :1], 1, None),
         (OfRows, ONE_HOT, 3, "softmax"),
         (FromOne, LABELS + 1, 3, "softmax"),
     ],
@@ -219,6 +251,12 @@ def test_an_own_loss_gets_the_sources_labels_and_the_models_units(kind, y, units
     choice = {"_target_": f"{__name__}.{kind.__name__}"}
     _, model, learned = descended(make, (X, y), RAW, loss=choice)
     assert_fit_learns(learned, model, kind(), [(X, y)] * 2)
+
+
+def test_an_own_loss_for_a_column_gets_flat_targets_as_one():
+    choice = {"_target_": f"{__name__}.Squares"}
+    _, model, learned = descended(stack(), (X, X[:, 0]), RAW, loss=choice)
+    assert_fit_learns(learned, model, "mse", [(X, X[:, :1])] * 2)
 
 
 def test_an_own_loss_that_says_it_predicts_classes_gets_their_numbers():

@@ -258,6 +258,8 @@ PREPROCESSING = {
     "pooled": starting_with(lambda x: keras.ops.mean(x, -1) / 255),
     "threshold": starting_with(lambda x: keras.ops.cast(x > 128, "float32")),
     "root": starting_with(lambda x: keras.ops.sqrt(keras.ops.abs(x))),
+    "gamma": starting_with(lambda x: x**0.45),
+    "patches_scaled": starting_with(lambda x: keras.ops.image.extract_patches(x, 2) / 255),
 }
 PLAIN = {
     "batch_norm": starting_with(lambda x: layers.BatchNormalization()(x)),
@@ -270,7 +272,10 @@ PLAIN = {
     "padded": starting_with(lambda x: layers.MaxPooling2D()(layers.ZeroPadding2D()(x))),
     "recurrent": starting_with(lambda x: layers.LSTM(2)(x[:, 0])),
     "attention": starting_with(lambda x: layers.Attention()([x[:, 0], x[:, 0]])),
-    "square": starting_with(lambda x: x * x),
+    "square": starting_with(lambda x: x * x + x**2),
+    "patches": starting_with(lambda x: keras.ops.image.extract_patches(x, 2)),
+    "grey": starting_with(keras.ops.image.rgb_to_grayscale),
+    "antialiased": starting_with(lambda x: layers.Resizing(2, 2, antialias=True)(x)),
     "pooling": starting_with(lambda x: layers.Lambda(lambda x: keras.ops.mean(x, 1))(x)),
     "dropout": starting_with(lambda x: layers.Dropout(1e-9)(x, training=True)),
 }
