@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras import layers
 
 from runner.gradients.role import layers_of
+from runner.nn.activations import REARRANGING
 
 # These give particular values a meaning, such as an id or the mark of padding.
 EXACT = (
@@ -21,12 +22,21 @@ EXACT = (
 )
 _SCALING = (layers.Rescaling, layers.Normalization, layers.Discretization)
 
-# TensorFlow's operations that fail at or below 0, where half of all standardised values lie.
-_POSITIVE = ("Log", "Log1p", "Sqrt", "Rsqrt", "Reciprocal", "RealDiv", "DivNoNan")
-# A constant in these is in the input's units. One in a fixed filter or a padding need not be.
-_WITH_UNITS = (
-    *("Mul", "AddV2", "BiasAdd", "Sub", "Maximum", "Minimum", "ClipByValue"),
-    *("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual"),
+# TensorFlow's operations that fail at or below 0, where half of all standardised values lie, and
+# those that round to steps of the input's units.
+_NEED_UNITS = (
+    *("Log", "Log1p", "Xlogy", "Lgamma", "Sqrt", "Rsqrt", "Reciprocal", "RealDiv", "DivNoNan"),
+    *("Floor", "Ceil", "Round", "Rint", "Bucketize"),
+)
+# The starts of the names of those whose constants, such as a fixed filter, suit any units.
+_LINEAR = (
+    *REARRANGING,
+    "Conv",
+    "Depthwise",
+    "MatMul",
+    "BatchMatMul",
+    "Einsum",
+    "ScaleAndTranslate",
 )
 
 
@@ -61,13 +71,18 @@ def _preprocesses(graph: tf.Graph, inputs: list[tf.Tensor]) -> bool:
         if (given or op.op_def.is_stateful) and op.type != "Shape":
             varying.update(tensor.name for tensor in op.outputs)
         # Dropout divides by its rate, and a normalisation adds an epsilon to its squares.
-        is_exempt = "dropout" in op.name or op.type.startswith(("Square", "Shape"))
+        is_exempt = "dropout" in op.name or op.type.startswith("Shape")
         if not given or not given <= raw or op.op_def.is_stateful or is_exempt:
             continue
-        constants = [x for x in op.inputs if x.dtype.is_floating and x.name not in given]
-        is_root = op.type == "Pow" and any(np.any(tf.get_static_value(x) % 1) for x in constants)
+        has_constant = any(x.dtype.is_floating and x.name not in given for x in op.inputs)
         to_ids = op.type == "Cast" and op.outputs[0].dtype.is_integer
-        if to_ids or is_root or op.type in _POSITIVE or (constants and op.type in _WITH_UNITS):
+        if to_ids or op.type in _NEED_UNITS or (has_constant and not _suits_any_units(op)):
             return True
-        raw.update(tensor.name for tensor in op.outputs)
+        if not op.type.startswith("Square"):
+            raw.update(tensor.name for tensor in op.outputs)
     return False
+
+
+def _suits_any_units(op: tf.Operation) -> bool:
+    power = tf.get_static_value(op.inputs[1]) if op.type == "Pow" else None
+    return op.type.startswith(_LINEAR) if power is None else bool(np.isin(power, range(10)).all())

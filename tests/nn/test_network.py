@@ -258,6 +258,13 @@ PREPROCESSING = {
     "pooled": starting_with(lambda x: keras.ops.mean(x, -1) / 255),
     "threshold": starting_with(lambda x: keras.ops.cast(x > 128, "float32")),
     "root": starting_with(lambda x: keras.ops.sqrt(keras.ops.abs(x))),
+    "hour": starting_with(lambda x: x % 24),
+    "tens": starting_with(lambda x: x // 10),
+    "inverse": starting_with(lambda x: x**-1),
+    "base": starting_with(lambda x: 1.01**x),
+    "rounded": starting_with(keras.ops.round),
+    "distance": starting_with(layers.Lambda(lambda x: tf.math.squared_difference(x, 50.0))),
+    "powers": starting_with(layers.Lambda(lambda x: x ** tf.linspace(1.0, 2.0, 3) / 255)),
     "gamma": starting_with(lambda x: x**0.45),
     "patches_scaled": starting_with(lambda x: keras.ops.image.extract_patches(x, 2) / 255),
 }
