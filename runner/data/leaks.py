@@ -41,7 +41,7 @@ def _cuts(split: Any, after: tuple[str, ...]) -> dict[Hashable, set[str]]:
         if cuts := _CUTS.intersection(later) | {"filter"}.intersection(numbered):
             source, earlier = sources(split)[index], _CUTS.intersection(steps[len(later) :])
             # Not by identity, as each split may have made the same source anew.
-            examples = int(source.cardinality()), repr(list(source.take(1))), earlier
+            examples = int(source.cardinality()), repr(list(source.take(16))), earlier
             found.setdefault(examples, set()).update(cuts)
     return found
 

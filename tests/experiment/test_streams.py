@@ -233,6 +233,9 @@ part = lambda keep: mixed.enumerate().filter(lambda i, _: keep(i)).map(lambda _,
 form = ("float32", "int64"), ((3,), ())
 made = lambda order: tf.data.Dataset.from_generator(lambda: pairs(order(N)), *form)
 order = np.random.default_rng(len(READ)).permutation(N)  # Another in each call.
+def headed(low, high):  # Two sources of one length, with the same first row.
+    picked = np.r_[0, low:high]
+    return mixed.from_tensor_slices((X[picked], Y[picked])).skip(1).shuffle(9)
 rng = np.random.default_rng(0)
 drawn = lambda low, high, count: (rng.integers(low, high) for _ in range(count))
 READ.append(0)
@@ -269,6 +272,7 @@ def test_splits_that_would_trade_examples_are_refused(splits, says):
         "train=mixed.shard(2, 0), val=rows(99).skip(N).shuffle(9).take(20)",
         "train=rows(99).take(N).shuffle(9).skip(5), val=rows(99).skip(N).shuffle(9).take(20)",
         "train=mixed.skip(5), val=mixed.from_tensor_slices((X[N:99], Y[N:99])).shuffle(9).take(20)",
+        "train=headed(0, N).shard(2, 0), val=headed(N, 2 * N).take(20)",
         "train=pairs(drawn(0, N, 2000)), val=pairs(drawn(N, 99, 20))",
         "train=made(range).skip(20), val=made(range).take(20).shuffle(20).map(flipped)",
         "train=pairs(order), val=rows(99).skip(N).shuffle(39).map(noisy)",
