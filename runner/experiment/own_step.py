@@ -24,6 +24,7 @@ from runner.keras_fit.optimizers import become, held_optimizers, inner_of, with_
 from runner.keras_fit.task import OwnStep, OwnStepLoop, ScoredOwnStep
 from runner.keras_fit.updater import KerasUpdater, role_of
 from runner.nn.activations import plain
+from runner.nn.keras_losses import Expects, expects
 from runner.nn.network import NeedsClasses, lone, named_heads, overridden, with_heads
 from runner.nn.objective import KerasLoss, Objective
 from runner.tasks.task import Context
@@ -74,7 +75,11 @@ def build_task(config: Config, context: Context, model: keras.Model, why: str) -
         config, context, model, needs_heads=bool(heads) and not is_guessed, own_form=own_form
     )
     if was_compiled and isinstance(task, ScoredOwnStep):  # Otherwise own code may read the labels.
-        task.numbered = [name for name in task.outputs if not _is_own(terms_for(config, name))]
+        task.numbered = [
+            name
+            for name, output in task.outputs.items()
+            if not _takes_labels(terms_for(config, name), output.spec)
+        ]
     if not held_optimizers(model):
         keras.Model.compile(model, _optimizer(config["optimizer"]))
         model._compiled_for_run = True
@@ -142,7 +147,11 @@ def _task(
                 "and data.class_weight."
             )
         scored = ScoredOwnStep(context, model)
-        if needs_heads or not any(output.estimates_labels for output in scored.outputs.values()):
+        losses = _compiled_losses(model, spec) if model.compiled and not needs_heads else {}
+        if needs_heads or not any(
+            output.estimates_labels or (name in losses and losses[name].estimates_labels(output))
+            for name, output in scored.outputs.items()
+        ):
             return scored
     except ConfigError as error:
         if isinstance(error, NeedsClasses) and "int" in heads[error.head].target_dtype:
@@ -178,17 +187,9 @@ def _refuse_idle(config: Config, model: keras.Model, why: str) -> None:
 
 def _record_loss(config: Config, model: keras.Model, spec: Spec) -> None:
     """Put the compiled loss in the config, where it decides how the targets are encoded."""
-    given, terms, differs = getattr(model, "loss", None), {}, False
-    if isinstance(given, list | tuple):
-        names = getattr(model, "output_names", ()) if spec.heads else [""]
-        given = dict(zip(names, given, strict=False))
+    losses, terms, differs = _compiled_losses(model, spec), {}, False
     for name, head in named_heads(spec).items():
-        loss = given.get(name) if isinstance(given, dict) else given
-        known = (
-            KerasLoss(keras.losses.get(loss))
-            if loss and loss not in ("ce", "crossentropy")
-            else None
-        )
+        known = losses.get(name)
         terms[name] = built_in().option("loss", "compiled") | {"_guessed_": True}
         wanted = known.expects.predicts if known else None
         if known and wanted and not (wanted == "flags" and len(head.classes or ()) > 2):
@@ -200,8 +201,24 @@ def _record_loss(config: Config, model: keras.Model, spec: Spec) -> None:
         raise OtherTargets
 
 
-def _is_own(terms: Config) -> bool:
-    return any(term["_target_"] == _ANY_LOSS for term in terms.values())
+def _compiled_losses(model: keras.Model, spec: Spec) -> dict[str, KerasLoss]:
+    given = getattr(model, "loss", None)
+    if isinstance(given, list | tuple):
+        names = getattr(model, "output_names", ()) if spec.heads else [""]
+        given = dict(zip(names, given, strict=False))
+    losses = {k: given.get(k) if isinstance(given, dict) else given for k in named_heads(spec)}
+    return {
+        name: KerasLoss(keras.losses.get(loss))
+        for name, loss in losses.items()
+        if loss and loss not in ("ce", "crossentropy")
+    }
+
+
+def _takes_labels(terms: Config, head: Spec) -> bool:
+    """Whether the source's labels have a meaning in Keras: to own code, or -1 and 1 to a hinge."""
+    targets = [term["_target_"] for term in terms.values()]
+    are_hinges = all(expects(target) == Expects("flags", "scores") for target in targets)
+    return _ANY_LOSS in targets or (are_hinges and head.classes == [-1, 1])
 
 
 def _set_loss(model: keras.Model, loss: Any, weight: float | None = None) -> None:

@@ -53,7 +53,7 @@ class OwnStep(DataTask):
         self.untrained = [network]
 
         tested = self._tested(self._first_batch(held_out)) if held_out else {"loss": 0}
-        self.metrics = _beside(self.metrics, tested, held_out)
+        self.metrics = self._beside(self.metrics, tested, held_out)
         parts = (one for m in network.metrics for one in getattr(m, "metrics", None) or [m])
         known = {**self.metrics, **{one.name: way for one in parts if (way := direction(one))}}
         names = [*(name for name in self.metrics if name in tested or not _is_loss(name)), *tested]
@@ -84,13 +84,22 @@ class OwnStep(DataTask):
             lambda array: tf.cast(array, tf.float32) if array.dtype == "uint8" else array, x
         )
 
+    def _beside(
+        self, ours: Mapping[str, Any], tested: Container[str], data: Split | None
+    ) -> dict[str, Any]:
+        """Keras's `metrics` ignore weights and count labels from 0, so ours may be renamed."""
+        heads = named_heads(self.context.spec)
+        has_labels = any(own_labels(heads[name]) for name in heads if name not in self.numbered)
+        taken = tested if has_labels or (data and np.ptp(data.weight)) else ()
+        return {f"runner_{k}" if k in taken and not _is_loss(k) else k: v for k, v in ours.items()}
+
     def _first_batch(self, data: Split) -> Split:
         return data.take(np.arange(min(len(data), self.context.batch_size)))
 
     def _targets(self, y: Any, name: str, head: Spec) -> tf.Tensor:
         """Encoded targets with the labels, shape and type that the source gave them."""
         if name not in self.numbered and (labels := own_labels(head)):
-            y = tf.gather(labels, y)
+            y = tf.gather(labels, tf.cast(y, tf.int64))
         elif head.one_hot and not y.dtype.is_floating:
             y = tf.one_hot(y, head.target_shape[-1])
         elif isinstance(head.ignore_class, int):
@@ -143,13 +152,13 @@ class ScoredOwnStep(OwnStep, Supervised):
 
     def score(self, data: Split) -> dict[str, float]:
         scores = {k: v for k, v in Supervised.score(self, data).items() if not _is_loss(k)}
-        return _beside(scores, tested := self._tested(data), data) | tested
+        return self._beside(scores, tested := self._tested(data), data) | tested
 
     def baseline_scores(self, split: str) -> dict[str, float]:
         if not (data := self.context.splits.get(split)):
             return {}
         scores = {k: v for k, v in super().baseline_scores(split).items() if not _is_loss(k)}
-        return _beside(scores, self._tested(self._first_batch(data)), data)
+        return self._beside(scores, self._tested(self._first_batch(data)), data)
 
     def _inputs(self, x: Any) -> Any:
         return self._scaled(x)
@@ -208,12 +217,6 @@ class OwnStepLoop(CompiledLoop):
         sizes = {name: count for name in columns if name.startswith("train/weight")}
         numbers = {k: v for k, v in (logs or {}).items() if tf.is_tensor(v) and not v.shape.rank}
         return {f"train/{name}": value for name, value in numbers.items()} | columns | sizes
-
-
-def _beside(ours: Mapping[str, Any], tested: Container[str], data: Split | None) -> dict[str, Any]:
-    """Keras's `metrics` ignore weights, so ours of the same names are renamed, as Keras would."""
-    taken = tested if data and np.ptp(data.weight) else ()
-    return {f"weighted_{k}" if k in taken and not _is_loss(k) else k: v for k, v in ours.items()}
 
 
 def _example(spec: Spec) -> Any:

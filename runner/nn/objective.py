@@ -28,7 +28,7 @@ class KerasLoss:
     def __init__(self, loss: Callable[..., tf.Tensor], numbered: bool = False) -> None:
         is_object = isinstance(loss, keras.losses.Loss)
         function = loss.func if isinstance(loss, functools.partial) else loss
-        kinds: Any = type(loss).__mro__ if is_object else [function]
+        kinds: Any = [function] if hasattr(function, "__name__") else type(function).__mro__
         names = [f"{kind.__module__}.{kind.__name__}" for kind in kinds]
         self._name = kinds[0].__name__
         options = getattr(loss, "_fn_kwargs", None) or getattr(loss, "keywords", {})
@@ -91,7 +91,7 @@ class KerasLoss:
                 f"The loss {self._name} is for {self.expects.predicts}, and the targets are taken "
                 f"as {predicts}. Write _predicts_: {self.expects.predicts} in its file."
             )
-        if self._takes_labels and output.estimates_labels:
+        if self.estimates_labels(output):
             raise ConfigError(
                 f"The loss {self._name} may take the labels {listed(output.spec.classes or ())} "
                 "for quantities or for classes. Write _predicts_: numbers or flags in its file."
@@ -103,6 +103,21 @@ class KerasLoss:
             )
         if form in _OF_LOGITS or self._takes_logits:
             _check_logits(output)
+
+    def estimates_labels(self, output: Output) -> bool:
+        """Whether it may train a model's one unit to be the label itself, and not a logit."""
+        if not (self._takes_labels and output.one_unit) or output.activation_removed:
+            return False
+        if own_labels(output.spec):
+            return output.estimates_labels
+        # For the label 0, an estimate is best at 0, and a logit is better below.
+        y = tf.reshape([0.0, 1.0], (2, *_lone_target(self._call, output)))
+        exact, lower = tf.constant([[0.0], [1.0]]), tf.constant([[-1.0], [1.0]])
+        with contextlib.suppress(Exception):  # Any fault shows when it is really called.
+            loss = tf.function(self._call).get_concrete_function(y, exact)
+            if not loss.variables:  # Or this would change its state.
+                return bool(tf.reduce_sum(loss(y, exact)) < tf.reduce_sum(loss(y, lower)))
+        return False
 
 
 def _lone_target(loss: Callable[..., tf.Tensor], output: Output) -> tuple[int, ...]:
@@ -119,10 +134,25 @@ def _lone_target(loss: Callable[..., tf.Tensor], output: Output) -> tuple[int, .
             traced = tf.function(loss).get_concrete_function(
                 tf.TensorSpec((rows, *shape)), prediction
             )
-            shapes = [x.shape for op in traced.graph.get_operations() for x in op.outputs]
-            if not any(each.rank and list(each).count(rows) > 1 for each in shapes):
+            if not _broadcasts(traced.graph, rows):
                 return shape
     return given
+
+
+def _broadcasts(graph: tf.Graph, rows: int) -> bool:
+    """Whether a loss pairs targets with predictions. A ranking loss pairs each with their like."""
+
+    def has_pairs(tensors: list[tf.Tensor]) -> bool:
+        return any(x.shape.rank and list(x.shape).count(rows) > 1 for x in tensors)
+
+    origins = {x.op.name: {index} for index, x in enumerate(graph.inputs[:2])}
+    for op in graph.get_operations():
+        found = origins.setdefault(op.name, set())
+        if op.type != "Shape":
+            found.update(*(origins[x.op.name] for x in op.inputs))
+        if len(found) == 2 and has_pairs(op.outputs) and not has_pairs(op.inputs):
+            return True
+    return False
 
 
 class Objective:

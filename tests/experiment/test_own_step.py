@@ -98,6 +98,11 @@ def hinge(y, score):
     return ops.mean(ops.relu(1 - y * score), -1)
 
 
+class Margin:
+    def __call__(self, y, score):
+        return hinge(y, score)
+
+
 class Hinged(keras.Model):
     def compute_loss(self, x=None, y=None, y_pred=None, sample_weight=None, training=True):
         return ops.mean(hinge(ops.cast(y, "float32")[:, None], y_pred))
@@ -106,6 +111,7 @@ class Hinged(keras.Model):
 def test_own_code_gets_the_sources_labels_and_a_known_loss_their_numbers():
     signs, sgd = 2 * (LABELS % 2) - 1, keras.optimizers.SGD
     assert_as_fit(linear(units=1, loss=hinge), (X, signs))
+    assert_as_fit(linear(units=1, loss=Margin()), (X, signs))
     assert_as_fit(linear(Hinged, units=1), (X, signs), "optimizer=sgd", compiled=(sgd(0.01),))
 
     def from_zero(y, p):
@@ -117,8 +123,22 @@ def test_own_code_gets_the_sources_labels_and_a_known_loss_their_numbers():
     assert_as_fit(bare, (X, LABELS + 5), "optimizer=sgd", compiled=(sgd(0.01), from_zero))
 
 
-def test_one_unit_that_learns_two_quantities_is_no_classifier():
-    y = LABELS % 2 + 1
+@pytest.mark.parametrize("loss", ["hinge", hinge])
+def test_compiled_metrics_get_the_signs_of_a_hinge_and_our_accuracy_picks_the_best(loss):
+    def agree(y, score):
+        return ops.cast(ops.multiply(ops.reshape(y, (-1, 1)), score) > 0, "float32")
+
+    y = np.arange(12) % 2 * 2 - 1
+    make = linear(units=1, loss=loss, metrics=[agree, "accuracy"])
+    run = trained(*given(make, {"train": (X, y), "val": (X, y)}), steps=2)
+    right = np.mean((runner.load(run, "last")(X)[:, -1] > 0).numpy() == (y > 0))
+    assert run.summary["metric"] == "val/runner_accuracy"
+    for name in ("val/agree", "val/runner_accuracy"):
+        assert run.summary["metrics"][name] == pytest.approx(right)
+
+
+@pytest.mark.parametrize("y", [LABELS % 2, LABELS % 2 + 1])
+def test_one_unit_that_learns_two_quantities_is_no_classifier(y):
     run = assert_as_fit(linear(units=1, loss=lambda y, p: ops.mean((y - p) ** 2, -1)), (X, y))
     assert runner.load(run)(X).shape == (12, 1)
 
@@ -130,10 +150,10 @@ def test_compiled_metrics_stay_unweighted_beside_the_weighted_ones():
     words = given(make, {"train": (X[:5], few), "val": (X, y, weight)})
     run = trained(*words, "eval.every=1", steps=2)
     right = (runner.load(run, "last")(X)[:, 0] > 0).numpy() == y
-    expected = {"accuracy": right.mean(), "weighted_accuracy": np.average(right, weights=weight)}
+    expected = {"accuracy": right.mean(), "runner_accuracy": np.average(right, weights=weight)}
     assert {k: run.summary["metrics"][f"val/{k}"] for k in expected} == pytest.approx(expected)
     guess = pytest.approx(np.average(y == 0, weights=weight))
-    assert run.summary["baseline"] == {"val/weighted_accuracy": guess}
+    assert run.summary["baseline"] == {"val/runner_accuracy": guess}
     # A step's own score has no part of the validation before it.
     assert set(np.round(5 * run.trace()["train/accuracy"], 4)) <= set(range(6))
 

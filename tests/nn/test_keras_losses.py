@@ -220,6 +220,12 @@ class Squares(keras.losses.Loss):
         return keras.ops.mean(keras.ops.square(y - p), -1)
 
 
+class Cox(keras.losses.Loss):
+    def call(self, time, risk):
+        later = tf.cast(tf.transpose(time) >= time, "float32")
+        return tf.math.log(tf.reduce_sum(later * tf.transpose(tf.exp(risk)), -1)) - risk[:, 0]
+
+
 class OfRows(keras.losses.Loss):
     def call(self, y, p):
         return -keras.ops.sum(y * keras.ops.log(p), -1)
@@ -240,6 +246,7 @@ class FromOne(Brier):
         (Expanding, X[:, 0], 1, None),
         (OfColumn, LABELS[:, None], 3, "softmax"),
         (Pinball, X[:, :1], 1, None),
+        (Cox, X[:, :1], 1, None),
         (OfRows, ONE_HOT, 3, "softmax"),
         (FromOne, LABELS + 1, 3, "softmax"),
     ],
@@ -265,8 +272,7 @@ def test_an_own_loss_that_says_it_predicts_classes_gets_their_numbers():
     assert_fit_learns(learned, model, Brier(), [(X, LABELS)] * 2)
 
 
-def test_an_own_loss_on_one_unit_must_say_what_the_labels_1_and_2_are():
-    words = given(
-        lambda shape, _: stack()(shape, 1), (X, LABELS % 2 + 1), {"_target_": f"{__name__}.Margin"}
-    )
+@pytest.mark.parametrize(("loss", "y"), [("Margin", LABELS % 2 + 1), ("Squares", LABELS % 2)])
+def test_an_own_loss_that_may_train_one_unit_to_be_the_label_must_say_so(loss, y):
+    words = given(lambda shape, _: stack()(shape, 1), (X, y), {"_target_": f"{__name__}.{loss}"})
     assert "_predicts_: numbers" in refusal(*words)

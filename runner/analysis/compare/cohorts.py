@@ -41,9 +41,8 @@ def into_cohorts(results: Sequence[Result], metric: str | None) -> list[Cohort]:
         mains = _main_metrics(on_same_data.results)
 
         def basis(result: Result, mains: list[str] = mains) -> Config:
-            own = (
-                name for name in mains if name in (*result.metrics, result.summary.get("metric"))
-            )
+            known = (*result.metrics, result.summary.get("metric"))
+            own = (name for name in mains if name in known and not _is_compiled(result, name))
             return _examples(result) | _measure(result, metric or next(own, mains[0]))
 
         cohorts += _agreeing(on_same_data.results, basis)
@@ -95,11 +94,18 @@ def _measure(result: Result, metric: str) -> Config:
     """Accuracy means the same under any task and loss. The loss itself doesn't."""
     split, _, name = metric.partition("/")
     if "loss" not in metric and not (split == "train" and name in result.loss.values()):
-        return {"metrics": metric}
+        kind = {"metrics/compiled": _is_compiled(result, metric)} if result.metrics else {}
+        return {"metrics": metric, **kind}
     basis = {"metrics": metric, "tasks": result.settings["task"], "losses": result.loss}
     if "val/rmse" in result.metrics:  # The loss is that of the scaled targets.
         basis["losses/scale"] = result.settings.get("data.normalize")
     return basis
+
+
+def _is_compiled(result: Result, metric: str) -> bool:
+    """Whether this is a compiled metric that took the name of a score with another meaning."""
+    split, _, name = metric.partition("/")
+    return f"{split}/runner_{name}" in result.metrics
 
 
 def _main_metrics(results: Sequence[Result]) -> list[str]:

@@ -141,7 +141,7 @@ def _against_guessing(history: History) -> Iterator[tuple[bool, str]]:
     wrong = sizes.get("val", math.inf) * (1 - commonest or 1)
     luck = float(np.clip(1.5 / math.sqrt(wrong), 0.1, 0.5))
     for name, baseline in baselines.items():
-        score = name.rpartition("/")[2].removeprefix("weighted_")
+        score = name.rpartition("/")[2].removeprefix("runner_")
         curve, perfect = history.curves.get(name), _PERFECT.get(score)
         if not name.startswith("val/") or perfect is None or baseline in (None, perfect):
             continue

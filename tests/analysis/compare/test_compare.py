@@ -238,6 +238,15 @@ def test_tasks_with_no_metric_in_common_each_keep_their_own():
     assert [row["metric"] for row in ranked()] == ["val/accuracy", "val/loss"]
 
 
+def test_a_compiled_accuracy_that_ignores_weights_is_not_ranked_with_a_weighted_one():
+    make_run(score=0.9)
+    both = {"val/accuracy": 0.88, "val/runner_accuracy": 0.9}
+    make_run("model=cnn", metric="val/runner_accuracy", metrics=both, best=None)
+    assert [(row["rank"], row["mean"]) for row in ranked()] == [(1, 0.9)] * 2
+    assert [row["rank"] for row in ranked("--metric", "val/accuracy")] == [1, 1]
+    assert "different metrics" in cli("compare").err
+
+
 def test_losses_of_scaled_and_unscaled_targets_are_not_ranked_together():
     for normalize, loss in (("true", 0.5), ("false", 40.0)):
         make_run(
