@@ -200,9 +200,11 @@ class Spec:
         def scaling(numbers: dict[str, list[float]] | None) -> Scaling | None:
             return Scaling(**numbers) if numbers else None
 
-        inputs, heads = saved.get("inputs") or {}, saved.get("heads") or {}
+        inputs, heads = saved["inputs"] or {}, saved["heads"] or {}
         return replace(
             cls(**saved),
+            # Every version stored these, so a lost one must not pass for its default.
+            **{key: saved[key] for key in ("classes", "class_counts", "encoding", "vocabulary")},
             input_shape=tuple(saved["input_shape"]),
             positions=tuple(saved.get("positions", ())),
             target_shape=tuple(saved.get("target_shape", ())),

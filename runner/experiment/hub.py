@@ -49,8 +49,10 @@ def record(node: Config) -> Config:
         )
     name, revision = node["name"], node["revision"]
     if "_run_" in node:
-        if (kept := read_json(Path(node["_run_"], ORIGIN_FILE)))["name"] != name:
+        if (kept := read_json(file := Path(node["_run_"], ORIGIN_FILE)))["name"] != name:
             raise ConfigError(f"The run's weights are those of {kept['name']}. Start a new run.")
+        if not kept.keys() & {"text", "images"}:
+            raise ConfigError(f"{file} is damaged. Restore it from a copy.")
         return kept
     folder = _folder(name, revision, _DESCRIPTIONS)
     found = _digest(folder) if expanded(name).is_dir() else folder.name

@@ -25,7 +25,10 @@ EARLIER, OUTPUT_FILE = "earlier", "output.txt"
 
 ORIGIN_FILE = "origin.json"
 # What every version has put in the summary of a run that has begun, and commands rely on.
-_RECORDED = ("name", "overrides", "data", "step", "steps", "seconds", "metric", "maximize")
+_RECORDED = (
+    *("name", "overrides", "data", "step", "steps", "seconds"),
+    *("metric", "maximize", "metrics", "best", "weights_sha256"),
+)
 
 
 class Run(RunFolder):

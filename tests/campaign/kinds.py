@@ -139,7 +139,8 @@ def outcome():
     """All that must be the same however the runs were stopped, and what stages.py reported."""
     keys = ("status", "step", "best", "weights_sha256", "rescues", "exact")
     runs, report = runs_in("outputs"), Path("report.json")
-    facts = {(str(run.dir), key): run.summary.get(key) for run in runs for key in keys}
+    unsaid = {"rescues": [], "exact": True}  # What a summary of an earlier version means.
+    facts = {(str(run.dir), key): (unsaid | run.summary).get(key) for run in runs for key in keys}
     facts["stages.py", "report"] = report.exists() and json.loads(report.read_text())
     return facts, [table for run in runs for table in (run.trace(), untimed_metrics(run))]
 

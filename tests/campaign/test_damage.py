@@ -27,8 +27,8 @@ pytestmark = pytest.mark.usefixtures("quickly")
 
 SETTINGS = "tracking=none", "compile=graph", "log.layers=false"
 READERS = [["runs"], ["compare", "job"], ["diagnose", "job"], ["evaluate", "job"], ["clean"]]
-# The cases of the short form and of the full one. Other kinds add just a few files to `arrays`.
-CASES = dict.fromkeys(KINDS, (0, 30)) | {"arrays": (12, 180), "fit": (3, 90), "script": (0, 80)}
+# The cases of the short form, and a number that covers all of any kind's.
+SHORT, ALL = {"arrays": 12, "fit": 3}, 300
 # Without one of these, a config is a sound one of an earlier version, which means something else.
 LATER_KEYS = {"rescue", "script", "args"}
 
@@ -104,7 +104,7 @@ def test_any_damaged_file_is_passed_over_or_named(
     assert {result.code for result in undamaged} <= {0, 2}
     saved = [run.checkpoints for run in runs_in("outputs") if run.checkpoints.steps()]
     bests = {one.file(one.latest().best_step).resolve() for one in saved}
-    for file, how, damaged in most_varied_first(chance)[: size(*CASES[kind.name]) or 4]:
+    for file, how, damaged in most_varied_first(chance)[: size(SHORT.get(kind.name, 0), ALL) or 4]:
         with tally.case(f"{file} {how}"):
             go_back_to(killed)
             file.unlink() if damaged is None else file.write_bytes(damaged)

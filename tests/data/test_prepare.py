@@ -173,6 +173,14 @@ def test_each_of_several_targets_is_described_alone_and_the_description_survives
     assert Spec.from_json(json.loads(json.dumps(asdict(data.spec)))) == data.spec
 
 
+@pytest.mark.parametrize("key", ["classes", "encoding", "vocabulary", "inputs", "heads"])
+def test_a_stored_description_that_has_lost_a_key_does_not_get_its_default(key):
+    saved = asdict(prepared().spec)
+    del saved[key]
+    with pytest.raises(KeyError, match=key):
+        Spec.from_json(saved)
+
+
 def test_validation_images_are_never_augmented():
     split = replace(Split.of(X, X[:, 0]), augmentation=Augmentation(flip=True))
     train, val = prepare(Source(split)).splits.values()
